@@ -1,0 +1,39 @@
+// Where the elements of a tensor lie, once it is in memory.
+
+#ifndef CG_ANALYSIS_LAYOUT_H
+#define CG_ANALYSIS_LAYOUT_H
+
+#include "cg/Dialect/CG/CGOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace cg {
+
+/// The strides that `tensor` has, or would have if it were stored.
+Strides getStrides(mlir::Value tensor);
+void setStrides(mlir::Operation *op, llvm::ArrayRef<int64_t> strides);
+/// The strides in which the caller wants a result.
+Strides getResultStrides(mlir::func::FuncOp function, unsigned result);
+
+/// The first tensor behind any views.
+mlir::Value getViewBase(mlir::Value tensor);
+
+/// A tensor that can be addressed in the memory of `base`. All figures count elements.
+struct StridedView {
+  mlir::Value base;
+  int64_t offset;
+  Strides strides;
+};
+
+/// Fails if the addresses of `tensor` are not linear in its indices, or run backwards.
+std::optional<StridedView> getStridedView(mlir::Value tensor);
+
+/// The strides of its strided view if `tensor` has one, and otherwise row-major strides.
+Strides getApparentStrides(mlir::Value tensor);
+
+/// What the address of a buffer or stored tensor is known to be a multiple of, in bytes.
+int64_t getAlignment(mlir::Value value);
+int64_t getAlignment(const StridedView &view);
+
+} // namespace cg
+
+#endif

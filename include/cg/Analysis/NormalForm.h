@@ -1,0 +1,76 @@
+// The tensor ops that remain after import: how to build them, and what they read.
+//
+// A generic reads each input at its own loop index, so all reindexing is in views. Its loops are
+// the dimensions of its result, followed, if it is sequential, by those it reduces in order.
+
+#ifndef CG_ANALYSIS_NORMALFORM_H
+#define CG_ANALYSIS_NORMALFORM_H
+
+#include "cg/Dialect/CG/CGOps.h"
+#include "cg/Support/IndexSpace.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace cg {
+
+/// Whether a function is past bufferization, or was written with commands.
+bool isOnBuffers(mlir::func::FuncOp function);
+
+using ScalarBuilder = llvm::function_ref<mlir::Value(mlir::OpBuilder &, mlir::ValueRange)>;
+
+/// Builds a generic over `inputs`, which all have the shape of `type`.
+mlir::Value createElementwise(mlir::OpBuilder &builder, mlir::Location loc,
+                              mlir::RankedTensorType type, mlir::ValueRange inputs,
+                              ScalarBuilder body);
+/// Extends or truncates a floating-point tensor.
+mlir::Value createFloatCast(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value tensor,
+                            mlir::Type element);
+mlir::Value createSplat(mlir::OpBuilder &builder, mlir::Location loc, mlir::RankedTensorType type,
+                        mlir::Attribute value);
+mlir::Value createZeros(mlir::OpBuilder &builder, mlir::Location loc, mlir::RankedTensorType type);
+mlir::Value createReduce(mlir::OpBuilder &builder, mlir::Location loc,
+                         mlir::arith::AtomicRMWKind kind, mlir::Value source,
+                         llvm::ArrayRef<int64_t> dimensions);
+/// Repeats `source` along new `dimensions`, to reach `shape`.
+mlir::Value createBroadcast(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
+                            llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> dimensions);
+mlir::Value createPad(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
+                      llvm::ArrayRef<int64_t> low, llvm::ArrayRef<int64_t> high,
+                      mlir::Attribute value);
+
+/// The value that a reduction of `kind` starts from.
+mlir::TypedAttr getIdentity(mlir::arith::AtomicRMWKind kind, mlir::Type element);
+/// The kind of reduction that has `op` as its combiner.
+std::optional<mlir::arith::AtomicRMWKind> getReductionKind(mlir::Operation *op);
+
+/// Constants and `tensor.empty`: ops that belong to no region, and that cost nothing to repeat.
+bool isConstantLike(mlir::Operation *op);
+/// Whether a generated kernel can compute `op`.
+bool isFusible(mlir::Operation *op);
+/// Reports `op`, or each op in its body, if it is not part of the normal form.
+mlir::LogicalResult verifyNormalForm(mlir::Operation *op);
+/// The tensors whose elements `op` reads, gathered ones included.
+llvm::SmallVector<mlir::Value> getTensorInputs(mlir::Operation *op);
+/// Whether `op` is an integer division by something other than a non-zero constant.
+bool mayDivideByZero(mlir::Operation *op);
+/// Whether `op` asserts, gathers at indices that may be out of range, or may divide by zero.
+bool hasChecks(mlir::Operation *op);
+/// Erases pure ops without users, which leaves the rest of the IR as it is.
+void eraseDeadOps(mlir::Block &block);
+
+/// Part of a concatenation or insertion: `result[offsets + i * steps] = tensor[i]`.
+struct Piece {
+  mlir::Value tensor;
+  llvm::SmallVector<int64_t> offsets, steps;
+
+  /// The index in `tensor`, which is meaningful only where the piece covers `index`.
+  Index getIndex(IndexSpace &space, llvm::ArrayRef<mlir::AffineExpr> index) const;
+};
+
+/// The pieces of `op`, if it has any. An element comes from the first piece that covers it, and
+/// the last covers all that the others leave.
+llvm::SmallVector<Piece> getPieces(mlir::Operation *op);
+
+} // namespace cg
+
+#endif

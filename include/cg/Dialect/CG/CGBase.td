@@ -1,0 +1,116 @@
+// The cg dialect, its types and its attributes.
+
+#ifndef CG_DIALECT_CG_CGBASE_TD
+#define CG_DIALECT_CG_CGBASE_TD
+
+include "cg/Dialect/CG/Interfaces.td"
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def CG_Dialect : Dialect {
+  let name = "cg";
+  let cppNamespace = "::cg";
+  let summary = "Tensor programs as CUDA graphs";
+  let description = [{
+    The dialect has two levels. On tensors it adds to `linalg` what that cannot say: transfers,
+    library routines, layouts, capture regions and fusions. On buffers it describes a graph:
+    pools, slices, commands, and their order by tokens or by streams and events.
+
+    Arguments and results of a function take these attributes:
+
+    | Attribute | Meaning |
+    |---|---|
+    | `cg.host` | The tensor lives in host memory. |
+    | `cg.strides = array<i64: ...>` | The tensor's strides in elements. Row-major if absent. |
+    | `cg.alignment = N` | The argument's address is a multiple of N bytes. 16 if absent. |
+    | `cg.output` | The buffer argument is a result, which the caller allocates. |
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+  let hasConstantMaterializer = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+}
+
+class CG_Op<string mnemonic, list<Trait> traits = []> : Op<CG_Dialect, mnemonic, traits>;
+
+class CG_Type<string name, string keyword> : TypeDef<CG_Dialect, name> {
+  let mnemonic = keyword;
+}
+
+def CG_Token : CG_Type<"Token", "token"> {
+  let summary = "the completion of a command";
+}
+
+def CG_Stream : CG_Type<"Stream", "stream"> {
+  let summary = "a queue of commands that run in order";
+}
+
+def CG_Event : CG_Type<"Event", "event"> {
+  let summary = "a point in a stream";
+}
+
+def CG_Tensor : StaticShapeTensorOf<[AnySignlessIntegerOrIndex, AnyFloat]>;
+def CG_Buffer : Type<CPred<"::cg::isBufferType($_self)">,
+                     "statically shaped memref with static, non-negative strides and no offset",
+                     "::mlir::MemRefType">;
+def CG_DeviceBuffer : Type<And<[CG_Buffer.predicate, CPred<"!::cg::isHostBuffer($_self)">]>,
+                           "device buffer", "::mlir::MemRefType">;
+def CG_HostBuffer : Type<And<[CG_Buffer.predicate, CPred<"::cg::isHostBuffer($_self)">]>,
+                         "host buffer", "::mlir::MemRefType">;
+
+def CG_HostAttr : AttrDef<CG_Dialect, "Host"> {
+  let mnemonic = "host";
+  let summary = "The memory space of host buffers";
+  let description = [{
+    ```mlir
+    memref<8xf32, #cg.host>
+    ```
+  }];
+}
+
+class CG_RoutineAttr<string name, string keyword>
+    : AttrDef<CG_Dialect, name, [DeclareAttrInterfaceMethods<CG_RoutineAttrInterface>]> {
+  let mnemonic = keyword;
+}
+
+def CG_MatmulAttr : CG_RoutineAttr<"Matmul", "matmul"> {
+  let summary = "A batched matrix product, through cuBLASLt";
+  let description = [{
+    `[B, M, K] x [B, K, N] -> [B, M, N]`. Half types accumulate in f32, and may give an f32
+    result. `tf32` allows f32 inputs to be rounded to TensorFloat-32.
+  }];
+  let parameters = (ins DefaultValuedParameter<"bool", "false">:$tf32);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def CG_ConvolutionAttr : CG_RoutineAttr<"Convolution", "convolution"> {
+  let summary = "A convolution as PyTorch defines it, through cuDNN";
+  let description = [{
+    `[N, C, ...] x [K, C / groups, ...] -> [N, K, ...]`, with two or three spatial dimensions.
+    `padding` adds zeros on both sides.
+  }];
+  let parameters = (ins "::mlir::DenseI64ArrayAttr":$strides, "::mlir::DenseI64ArrayAttr":$padding,
+                        "::mlir::DenseI64ArrayAttr":$dilations,
+                        DefaultValuedParameter<"int64_t", "1">:$groups,
+                        DefaultValuedParameter<"bool", "false">:$tf32);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def CG_AttentionAttr : CG_RoutineAttr<"Attention", "attention"> {
+  let summary = "Scaled dot-product attention, through cuDNN";
+  let description = [{
+    `softmax(scale * Q K^T + bias) V` for Q `[B, H, S, D]`, K `[B, G, T, D]`, V `[B, G, T, E]` and
+    an optional bias `[B, H, S, T]`. `G` divides `H`. With `causal`, query `s` sees keys `0..s`.
+    A query that sees no key gives zeros.
+  }];
+  let parameters = (ins "::mlir::FloatAttr":$scale,
+                        DefaultValuedParameter<"bool", "false">:$causal);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+#endif

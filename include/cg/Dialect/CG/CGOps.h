@@ -1,0 +1,92 @@
+// The cg dialect.
+
+#ifndef CG_DIALECT_CG_CGOPS_H
+#define CG_DIALECT_CG_CGOPS_H
+
+#include "cg/Support/Strides.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "cg/Dialect/CG/CGDialect.h.inc"
+#include "cg/Dialect/CG/CGEnums.h.inc"
+
+namespace cg {
+
+inline constexpr llvm::StringLiteral hostAttrName = "cg.host";
+inline constexpr llvm::StringLiteral stridesAttrName = "cg.strides";
+inline constexpr llvm::StringLiteral alignmentAttrName = "cg.alignment";
+inline constexpr llvm::StringLiteral outputAttrName = "cg.output";
+/// On a `gpu.func`: the messages of its checks, in the order of their status words.
+inline constexpr llvm::StringLiteral checksAttrName = "cg.checks";
+
+/// The widest access that a kernel makes, and the default alignment of arguments.
+inline constexpr int64_t vectorBytes = 16;
+/// The alignment of pools, of planned slices and of constants.
+inline constexpr int64_t poolAlignment = 256;
+
+struct BufferUse {
+  mlir::OpOperand *operand;
+  Access access;
+
+  mlir::Value getBuffer() const { return operand->get(); }
+  mlir::MemRefType getType() const { return mlir::cast<mlir::MemRefType>(getBuffer().getType()); }
+  bool writes() const { return access == Access::Write || access == Access::ReadWrite; }
+};
+
+struct CaptureObstacle {
+  /// Completes "capture region ...".
+  llvm::StringRef action;
+  llvm::StringRef remedy;
+};
+
+bool isBufferType(mlir::Type type);
+bool isHostBuffer(mlir::Type type);
+mlir::MemRefType getBufferType(mlir::ShapedType shape, llvm::ArrayRef<int64_t> strides, bool onHost);
+Strides getStrides(mlir::MemRefType type);
+/// The bytes from a buffer's first element to the end of its last.
+int64_t getSpanBytes(mlir::MemRefType type);
+
+/// The bits that a fill repeats in place of `value`, if CUDA can fill with it.
+std::optional<llvm::APInt> getFillPattern(mlir::TypedAttr value);
+
+/// Builds the view `result[i...] = source[index(i...)]`, folded where possible.
+mlir::Value createView(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
+                       llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<mlir::AffineExpr> index);
+mlir::Value createReshape(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
+                          llvm::ArrayRef<int64_t> shape);
+
+inline mlir::RankedTensorType getTensorType(mlir::Value tensor) {
+  return mlir::cast<mlir::RankedTensorType>(tensor.getType());
+}
+inline llvm::ArrayRef<int64_t> getShape(mlir::Value shaped) {
+  return mlir::cast<mlir::ShapedType>(shaped.getType()).getShape();
+}
+inline int64_t getNumElements(mlir::Value shaped) { return getNumElements(getShape(shaped)); }
+
+} // namespace cg
+
+#include "cg/Dialect/CG/CGAttrInterfaces.h.inc"
+#include "cg/Dialect/CG/CGOpInterfaces.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "cg/Dialect/CG/CGTypes.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "cg/Dialect/CG/CGAttrs.h.inc"
+
+namespace cg {
+void getCommandEffects(CommandOpInterface command,
+                       llvm::SmallVectorImpl<mlir::MemoryEffects::EffectInstance> &effects);
+} // namespace cg
+
+#define GET_OP_CLASSES
+#include "cg/Dialect/CG/CGOps.h.inc"
+
+#endif

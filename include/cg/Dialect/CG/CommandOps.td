@@ -1,0 +1,93 @@
+// The nodes of a graph.
+
+#ifndef CG_DIALECT_CG_COMMANDOPS_TD
+#define CG_DIALECT_CG_COMMANDOPS_TD
+
+include "cg/Dialect/CG/CGBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+class CG_CommandOp<string mnemonic, dag commandArguments, string commandFormat,
+                   list<Trait> traits = []>
+    : CG_Op<mnemonic, traits # [
+        AttrSizedOperandSegments, ParentOneOf<["CaptureOp", "HostOp"]>,
+        DeclareOpInterfaceMethods<MemoryEffectsOpInterface>, CG_CommandOpInterface]> {
+  let arguments = !con((ins Optional<CG_Stream>:$stream, Variadic<CG_Token>:$after),
+                       commandArguments);
+  let results = (outs CG_Token:$token);
+  let assemblyFormat = "(`on` `(` $stream^ `)`)? (`after` `(` $after^ `)`)? " # commandFormat;
+  let extraClassDeclaration = [{
+    ::llvm::SmallVector<::cg::BufferUse> getBufferUses();
+  }];
+  let extraClassDefinition = [{
+    void $cppClass::getEffects(
+        ::llvm::SmallVectorImpl<::mlir::MemoryEffects::EffectInstance> &effects) {
+      ::cg::getCommandEffects(*this, effects);
+    }
+  }];
+  let hasVerifier = 1;
+  let hasCanonicalizeMethod = 1;
+}
+
+def CG_LaunchOp : CG_CommandOp<"launch",
+    (ins SymbolRefAttr:$kernel, OptionalAttr<DenseI64ArrayAttr>:$grid,
+         OptionalAttr<DenseI64ArrayAttr>:$block, Variadic<CG_Buffer>:$buffers,
+         DenseI32ArrayAttr:$accesses), [{
+      $kernel (`grid` $grid^)? (`block` $block^)?
+      custom<BufferList>($buffers, type($buffers), $accesses) attr-dict
+    }], [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Run a kernel";
+  let description = [{
+    The kernel is a `cg.kernel`, a `gpu.func` or a `cg.binary`. The last two need `grid` and
+    `block`, of one to three sizes each. Each argument is marked `read`, `write` or `read_write`,
+    or `value` for a host buffer of one element that is passed by value. The marks are checked
+    against the body of a `gpu.func`.
+
+    ```mlir
+    %t1 = cg.launch after(%t0) @kernels::@scale grid [4] block [64]
+        (read %x : memref<256xf32>, write %y : memref<256xf32>)
+    ```
+  }];
+}
+
+def CG_CopyOp : CG_CommandOp<"copy", (ins CG_Buffer:$source, CG_Buffer:$target),
+    "$source `to` $target attr-dict `:` type($source) `to` type($target)"> {
+  let summary = "Copy a dense buffer to another of the same layout";
+  let description = [{
+    ```mlir
+    %t = cg.copy %a to %b : memref<4xf32> to memref<4xf32>
+    ```
+  }];
+}
+
+def CG_FillOp : CG_CommandOp<"fill", (ins TypedAttrInterface:$value, CG_Buffer:$target),
+    "$value `into` $target attr-dict `:` type($target)"> {
+  let summary = "Set every element of a dense buffer";
+  let description = [{
+    CUDA fills with patterns of up to four bytes, so the two halves of a 64-bit value must be
+    equal, as they are in zero.
+
+    ```mlir
+    %t = cg.fill 1.0 : f32 into %a : memref<4xf32>
+    ```
+  }];
+}
+
+def CG_LibraryOp : CG_CommandOp<"library",
+    (ins CG_RoutineAttrInterface:$routine, Variadic<CG_Buffer>:$inputs, CG_Buffer:$output,
+         Optional<CG_Buffer>:$workspace), [{
+      $routine `ins` `(` $inputs `:` type($inputs) `)` `out` `(` $output `:` type($output) `)`
+      (`workspace` `(` $workspace^ `:` type($workspace) `)`)? attr-dict
+    }]> {
+  let summary = "Call cuBLASLt or cuDNN";
+  let description = [{
+    The library picks an algorithm that fits in the workspace. The host device has plain versions
+    of the routines.
+
+    ```mlir
+    %t = cg.library #cg.matmul<> ins(%a, %b : memref<1x4x8xf32>, memref<1x8x2xf32>)
+        out(%c : memref<1x4x2xf32>)
+    ```
+  }];
+}
+
+#endif

@@ -1,0 +1,69 @@
+// Interfaces and enums of the cg dialect.
+
+#ifndef CG_DIALECT_CG_INTERFACES_TD
+#define CG_DIALECT_CG_INTERFACES_TD
+
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def CG_Access : I32Enum<"Access", "how a command uses a buffer", [
+  I32EnumCase<"Read", 1, "read">,
+  I32EnumCase<"Write", 2, "write">,
+  I32EnumCase<"ReadWrite", 3, "read_write">,
+  I32EnumCase<"Value", 4, "value">
+]> {
+  let cppNamespace = "::cg";
+}
+
+def CG_CommandOpInterface : OpInterface<"CommandOpInterface"> {
+  let cppNamespace = "::cg";
+  let description = [{
+    One node of a graph. A command declares every buffer that it touches, waits for tokens and
+    gives a token. Until streams are lowered, it may also sit on a stream.
+  }];
+  let methods = [
+    InterfaceMethod<"The buffers touched, in argument order.",
+                    "::llvm::SmallVector<::cg::BufferUse>", "getBufferUses">,
+    InterfaceMethod<"The tokens waited for.", "::mlir::OperandRange", "getAfter">,
+    InterfaceMethod<"", "::mlir::MutableOperandRange", "getAfterMutable">,
+    InterfaceMethod<"The stream, or null.", "::mlir::Value", "getStream">,
+    InterfaceMethod<"", "::mlir::MutableOperandRange", "getStreamMutable">,
+    InterfaceMethod<"", "::mlir::Value", "getToken">
+  ];
+}
+
+def CG_RegionOpInterface : OpInterface<"RegionOpInterface"> {
+  let cppNamespace = "::cg";
+  let description = "A region that runs as one graph, on the device or on the host.";
+  let extraClassDeclaration = [{
+    ::mlir::Block &getBlock() { return getOperation()->getRegion(0).front(); }
+  }];
+}
+
+def CG_UncapturableOpInterface : OpInterface<"UncapturableOpInterface"> {
+  let cppNamespace = "::cg";
+  let description = "An op that a CUDA graph cannot hold, and that runs between graphs.";
+  let methods = [
+    InterfaceMethod<"Why not, and what to do.", "::cg::CaptureObstacle", "getObstacle">
+  ];
+}
+
+def CG_RoutineAttrInterface : AttrInterface<"RoutineAttr"> {
+  let cppNamespace = "::cg";
+  let description = "Names a library routine and holds its settings.";
+  let methods = [
+    InterfaceMethod<"Checks the types of the inputs and of the result.",
+                    "::llvm::LogicalResult", "verifyTypes",
+                    (ins "::llvm::ArrayRef<::mlir::ShapedType>":$inputs,
+                         "::mlir::ShapedType":$result,
+                         "::llvm::function_ref<::mlir::InFlightDiagnostic()>":$emitError)>
+  ];
+}
+
+def CG_RoutineOpInterface : OpInterface<"RoutineOpInterface"> {
+  let cppNamespace = "::cg";
+  let description = "A tensor op that a library routine may compute.";
+  let methods = [InterfaceMethod<"", "::cg::RoutineAttr", "getRoutine">];
+}
+
+#endif

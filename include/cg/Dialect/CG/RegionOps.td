@@ -1,0 +1,85 @@
+// Ops that group other ops: graphs and fusions.
+
+#ifndef CG_DIALECT_CG_REGIONOPS_TD
+#define CG_DIALECT_CG_REGIONOPS_TD
+
+include "cg/Dialect/CG/CGBase.td"
+
+class CG_GraphOp<string mnemonic>
+    : CG_Op<mnemonic, [CG_RegionOpInterface, RecursiveMemoryEffects,
+                       SingleBlockImplicitTerminator<"YieldOp">]> {
+  let results = (outs Variadic<AnyType>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "(`->` type($results)^)? attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+  let hasCanonicalizeMethod = 1;
+}
+
+def CG_CaptureOp : CG_GraphOp<"capture"> {
+  let summary = "Device work that becomes one CUDA graph";
+  let description = [{
+    The body holds tensor ops or commands. It may take one argument, the stream on which the graph
+    is launched. Commands are ordered by their tokens and streams alone. Regions run in program
+    order.
+
+    The body must not read back, synchronize, allocate or copy pageable memory. Each stream forked
+    in it must be joined, and it may wait only for events that it records.
+
+    ```mlir
+    cg.capture {
+    ^bb0(%main: !cg.stream):
+      %t = cg.copy on(%main) %a to %b : memref<4xf32> to memref<4xf32>
+    }
+    ```
+  }];
+}
+
+def CG_HostOp : CG_GraphOp<"host"> {
+  let summary = "Host work between graphs";
+  let description = [{
+    Like `cg.capture`, on host tensors or host buffers. The host device runs it.
+
+    ```mlir
+    cg.host {
+      %t = cg.fill 1.0 : f32 into %h : memref<4xf32, #cg.host>
+    }
+    ```
+  }];
+}
+
+def CG_FusionOp : CG_Op<"fusion", [IsolatedFromAbove, RecursiveMemoryEffects, SingleBlock]> {
+  let summary = "Tensor ops that become one kernel";
+  let description = [{
+    Only the operands and the results exist in memory. All results have the same number of
+    elements, apart from those that have one element for each row of a reduction.
+
+    ```mlir
+    %sums = cg.fusion(%x) : (tensor<4x8xf32>) -> tensor<4xf32> {
+    ^bb0(%arg: tensor<4x8xf32>):
+      %0 = cg.reduce addf %arg over [1] : tensor<4x8xf32> -> tensor<4xf32>
+      cg.yield %0 : tensor<4xf32>
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<CG_Tensor>:$inputs);
+  let results = (outs Variadic<CG_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat =
+      "`(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $region";
+  let hasRegionVerifier = 1;
+}
+
+def CG_YieldOp : CG_Op<"yield", [Pure, Terminator,
+                                 ParentOneOf<["CaptureOp", "HostOp", "FusionOp", "KernelOp"]>]> {
+  let summary = "Give the results of a region";
+  let description = [{
+    ```mlir
+    cg.yield %0 : tensor<4xf32>
+    ```
+  }];
+  let arguments = (ins Variadic<AnyType>:$values);
+  let builders = [OpBuilder<(ins), [{}]>];
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+#endif

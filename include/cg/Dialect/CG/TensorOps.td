@@ -1,0 +1,114 @@
+// Computations on tensors that linalg cannot express, or not compactly.
+
+#ifndef CG_DIALECT_CG_TENSOROPS_TD
+#define CG_DIALECT_CG_TENSOROPS_TD
+
+include "cg/Dialect/CG/CGBase.td"
+include "mlir/Dialect/Arith/IR/ArithBase.td"
+
+def CG_ViewOp : CG_Op<"view", [Pure, AllElementTypesMatch<["source", "result"]>]> {
+  let summary = "Reindex a tensor";
+  let description = [{
+    `result[i...] = source[map(i...)]`. Reshapes, slices, transposes, broadcasts and sliding
+    windows are all views. A view of a view folds into one, and no view moves data by itself.
+
+    ```mlir
+    %t = cg.view %x by affine_map<(i, j) -> (j, i)> : tensor<4x8xf32> -> tensor<8x4xf32>
+    ```
+  }];
+  let arguments = (ins CG_Tensor:$source, AffineMapAttr:$map);
+  let results = (outs CG_Tensor:$result);
+  let assemblyFormat = "$source `by` $map attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
+  let hasFolder = 1;
+}
+
+def CG_RelayoutOp : CG_Op<"relayout", [NoMemoryEffect, AllTypesMatch<["source", "result"]>]> {
+  let summary = "Store a tensor in memory of its own, with given strides";
+  let description = [{
+    The value is unchanged. The producer of `source` usually fuses with this op, and so writes the
+    wanted layout directly.
+
+    ```mlir
+    %nhwc = cg.relayout %x strides [192, 1, 24, 3] : tensor<2x3x8x8xf16>
+    ```
+  }];
+  let arguments = (ins CG_Tensor:$source, DenseI64ArrayAttr:$strides);
+  let results = (outs CG_Tensor:$result);
+  let assemblyFormat = "$source `strides` $strides attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def CG_ReduceOp : CG_Op<"reduce", [Pure, AllElementTypesMatch<["source", "result"]>]> {
+  let summary = "Combine elements along dimensions, in any order";
+  let description = [{
+    The result lacks the reduced dimensions. Half types accumulate in f32. The order of combination
+    depends on the types alone, so every run gives the same bits.
+
+    ```mlir
+    %sums = cg.reduce addf %x over [1] : tensor<4x8xf32> -> tensor<4xf32>
+    ```
+  }];
+  let arguments = (ins AtomicRMWKindAttr:$kind, CG_Tensor:$source, DenseI64ArrayAttr:$dimensions);
+  let results = (outs CG_Tensor:$result);
+  let assemblyFormat =
+      "$kind $source `over` $dimensions attr-dict `:` type($source) `->` type($result)";
+  let extraClassDeclaration = [{
+    /// The sizes of the reduced dimensions.
+    ::llvm::SmallVector<int64_t> getReducedShape();
+    /// The source index that has `kept` in the kept dimensions and `reduced` in the others.
+    ::llvm::SmallVector<::mlir::AffineExpr> getSourceIndex(
+        ::llvm::ArrayRef<::mlir::AffineExpr> kept, ::llvm::ArrayRef<::mlir::AffineExpr> reduced);
+  }];
+  let hasVerifier = 1;
+}
+
+class CG_RoutineOp<string mnemonic> : CG_Op<mnemonic, [Pure, CG_RoutineOpInterface]> {
+  let results = (outs CG_Tensor:$result);
+  let assemblyFormat = "$routine `(` operands `)` attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def CG_MatmulOp : CG_RoutineOp<"matmul"> {
+  let summary = "Batched matrix product";
+  let description = [{
+    See `#cg.matmul`. When `rhs` is one matrix broadcast over the batch, canonicalization folds the
+    batch into the rows of `lhs`.
+
+    ```mlir
+    %c = cg.matmul <> (%a, %b) : (tensor<1x4x8xf32>, tensor<1x8x2xf32>) -> tensor<1x4x2xf32>
+    ```
+  }];
+  let arguments = (ins CG_Tensor:$lhs, CG_Tensor:$rhs, CG_MatmulAttr:$routine);
+  let hasCanonicalizeMethod = 1;
+}
+
+def CG_ConvolutionOp : CG_RoutineOp<"convolution"> {
+  let summary = "Convolution";
+  let description = [{
+    See `#cg.convolution`.
+
+    ```mlir
+    %y = cg.convolution <strides = [1, 1], padding = [1, 1], dilations = [1, 1]> (%x, %w)
+        : (tensor<1x3x8x8xf16>, tensor<4x3x3x3xf16>) -> tensor<1x4x8x8xf16>
+    ```
+  }];
+  let arguments = (ins CG_Tensor:$input, CG_Tensor:$filter, CG_ConvolutionAttr:$routine);
+}
+
+def CG_AttentionOp : CG_RoutineOp<"attention"> {
+  let summary = "Scaled dot-product attention";
+  let description = [{
+    See `#cg.attention`.
+
+    ```mlir
+    %o = cg.attention <scale = 0.125, causal = true> (%q, %k, %v)
+        : (tensor<1x4x16x64xbf16>, tensor<1x2x16x64xbf16>, tensor<1x2x16x64xbf16>)
+        -> tensor<1x4x16x64xbf16>
+    ```
+  }];
+  let arguments = (ins CG_Tensor:$query, CG_Tensor:$key, CG_Tensor:$value,
+                       Optional<CG_Tensor>:$bias, CG_AttentionAttr:$routine);
+}
+
+#endif

@@ -1,0 +1,122 @@
+// Every pass, in pipeline order.
+
+include "mlir/Pass/PassBase.td"
+
+class FunctionPass<string flag> : Pass<flag, "::mlir::func::FuncOp"> {
+  let dependentDialects = ["::cg::CGDialect", "::mlir::linalg::LinalgDialect",
+                           "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"];
+}
+
+// Phase 1: tensors
+
+def ImportLinalg : FunctionPass<"cg-import-linalg"> {
+  let summary = "Rewrite torch-mlir's linalg-on-tensors into a small normal form";
+  let description = [{
+    Afterwards a function holds constants, `cg.view`, `cg.reduce`, the routine ops, transfers,
+    `tensor.concat`, `tensor.insert_slice` and `linalg.generic`. A generic has one used result. It
+    has reduction loops only if its combiner cannot be reordered.
+  }];
+}
+
+def RaiseAttention : FunctionPass<"cg-raise-attention"> {
+  let summary = "Recognize half-precision attention that PyTorch decomposed into f32 ops";
+}
+
+def SimplifyRoutines : FunctionPass<"cg-simplify-routines"> {
+  let summary = "Fold casts, padding, causal masks and repeated heads into routines";
+}
+
+def SelectLibraries : FunctionPass<"cg-select-libraries"> {
+  let summary = "Keep the routines that a library supports, and decompose the others";
+  let options = [Option<"tf32", "tf32", "bool", "false",
+                        "Let libraries round f32 inputs to TensorFloat-32">];
+}
+
+def VerifyTensors : Pass<"cg-verify-tensors", "::mlir::func::FuncOp"> {
+  let summary = "Report every op that is not in the normal form";
+}
+
+// Phase 2: placed
+
+def LegalizeConstants : FunctionPass<"cg-legalize-constants"> {
+  let summary = "Remove transfers of constants, and pass live host scalars as launch parameters";
+}
+
+def FoldConstants : FunctionPass<"cg-fold-constants"> {
+  let summary = "Evaluate small ops on constants, and turn splats into immediates";
+}
+
+def SplitReductions : FunctionPass<"cg-split-reductions"> {
+  let summary = "Reduce in two steps where one kernel would leave most of the GPU idle";
+}
+
+def AssignLayouts : FunctionPass<"cg-assign-layouts"> {
+  let summary = "Choose strides, and insert cg.relayout where a user needs others";
+}
+
+def FormCaptures : FunctionPass<"cg-form-captures"> {
+  let summary = "Group device ops into as few capture regions as the read-backs allow";
+}
+
+// Phase 3: fused
+
+def Fuse : FunctionPass<"cg-fuse"> {
+  let summary = "Group tensor ops into kernels";
+  let options = [Option<"remarks", "remarks", "bool", "false",
+                        "Give the reason for each refusal to fuse">];
+}
+
+// Phase 4: commands
+
+def Bufferize : Pass<"cg-bufferize", "::mlir::ModuleOp"> {
+  let summary = "Turn tensors into buffers, and fusions and routines into commands on one stream";
+  let dependentDialects = ["::cg::CGDialect", "::mlir::memref::MemRefDialect"];
+}
+
+def StreamsToDependencies : Pass<"cg-streams-to-dependencies", "::mlir::func::FuncOp"> {
+  let summary = "Replace streams and events by tokens";
+}
+
+def Schedule : Pass<"cg-schedule", "::mlir::func::FuncOp"> {
+  let summary = "Keep only the edges that data needs, so that branches run in parallel";
+  let description = "The input must be free of races; the pass checks that first.";
+}
+
+def PlanPools : Pass<"cg-plan-pools", "::mlir::func::FuncOp"> {
+  let summary = "Place temporaries in a pool, sharing bytes where the graph orders their uses";
+  let description = [{
+    Branches that may run at once cannot share bytes. If keeping them all would take over a quarter
+    more than a serial run needs, plus `slack`, edges are added so that large buffers can share.
+  }];
+  let options = [Option<"slack", "slack", "int64_t", "64 << 20",
+                        "Bytes that parallel branches may always add to a pool">];
+}
+
+def CheckRaces : Pass<"cg-check-races", "::mlir::func::FuncOp"> {
+  let summary = "Report unordered commands that touch the same bytes, one of them writing";
+}
+
+// Phase 5: kernels
+
+def EmitKernels : Pass<"cg-emit-kernels", "::mlir::ModuleOp"> {
+  let summary = "Turn each cg.kernel into a gpu.func";
+  let dependentDialects = [
+    "::mlir::cf::ControlFlowDialect", "::mlir::gpu::GPUDialect", "::mlir::LLVM::LLVMDialect",
+    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"];
+}
+
+def LowerChecks : Pass<"cg-lower-checks", "::mlir::ModuleOp"> {
+  let summary = "Make a failed cf.assert in a kernel set a status word and end its thread";
+  let description = "CUDA's own assertions would destroy the context.";
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+                           "::mlir::memref::MemRefDialect"];
+}
+
+def CompileKernels : Pass<"cg-compile-kernels", "::mlir::ModuleOp"> {
+  let summary = "Lower each launched gpu.func through NVVM to a cg.binary";
+  let options = [
+    Option<"chip", "chip", "std::string", "\"sm_80\"", "The oldest GPU to run on">,
+    Option<"ptx", "ptx", "bool", "true", "Generate PTX for capture regions">,
+    Option<"host", "host", "bool", "true", "Generate host images for capture regions">];
+}

@@ -1,0 +1,135 @@
+/* The C API of the runtime. Any thread may call any function. */
+
+#ifndef CG_RUNTIME_H
+#define CG_RUNTIME_H
+
+/* NOLINTBEGIN(modernize-*, readability-identifier-naming, performance-enum-size): this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define CG_API __attribute__((visibility("default")))
+
+typedef enum cg_status {
+  CG_OK = 0,
+  CG_INVALID_ARGUMENT = 1,
+  CG_INVALID_PLAN = 2,
+  /* A driver, library or GPU is missing or too old. */
+  CG_UNAVAILABLE = 3,
+  CG_OUT_OF_MEMORY = 4,
+  /* An assertion or bounds check in a kernel failed. The program stays usable. */
+  CG_CHECK_FAILED = 5,
+  CG_DEVICE_ERROR = 6
+} cg_status;
+
+/* The message of the last call on this thread that did not return CG_OK. */
+CG_API const char *cg_last_error(void);
+
+/* Plans */
+
+typedef struct cg_plan cg_plan;
+
+typedef enum cg_element {
+  CG_BOOL, CG_I8, CG_I16, CG_I32, CG_I64, CG_F16, CG_BF16, CG_F32, CG_F64
+} cg_element;
+
+/* Strides count elements. */
+typedef struct cg_tensor_type {
+  cg_element element;
+  size_t rank;
+  const int64_t *shape;
+  const int64_t *strides;
+} cg_tensor_type;
+
+typedef enum cg_role { CG_INPUT, CG_MUTATED, CG_OUTPUT } cg_role;
+
+typedef struct cg_binding {
+  cg_tensor_type type;
+  cg_role role;
+  int on_host;
+  size_t alignment;
+  /* The bytes from the first element to the end of the last. */
+  size_t size;
+} cg_binding;
+
+typedef struct cg_plan_info {
+  size_t binding_count;
+  const cg_binding *bindings;
+  /* Graphs on the device, and their nodes. */
+  size_t graph_count, node_count;
+  size_t cublas_node_count, cudnn_node_count;
+  size_t pool_size, constants_size;
+} cg_plan_info;
+
+/* Maps and checks a plan file. A plan holds machine code: load only those that you trust. */
+CG_API cg_status cg_plan_load(const char *path, cg_plan **plan);
+CG_API void cg_plan_release(cg_plan *plan);
+/* Valid until the plan is released. */
+CG_API const cg_plan_info *cg_plan_get_info(const cg_plan *plan);
+
+/* Devices */
+
+typedef struct cg_device cg_device;
+/* A CUstream or cudaStream_t, or NULL for the default one. The host device ignores it. */
+typedef void *cg_stream;
+
+/* Provides arenas and constants. `allocate` returns memory aligned to 256 bytes, or NULL. */
+typedef struct cg_allocator {
+  void *(*allocate)(void *user, size_t size, cg_stream stream);
+  void (*release)(void *user, void *memory);
+  void *user;
+} cg_allocator;
+
+/* With a NULL `allocator`, memory comes from the driver. */
+CG_API cg_status cg_device_open_cuda(int ordinal, const cg_allocator *allocator, cg_device **device);
+/* With `checking`, nodes run in a random order drawn from `seed`, on poisoned pools and outputs. */
+CG_API cg_status cg_device_open_host(int checking, uint64_t seed, cg_device **device);
+CG_API void cg_device_release(cg_device *device);
+/* As in "sm_90"; empty for the host device. */
+CG_API const char *cg_device_get_chip(const cg_device *device);
+
+/* For callers with no CUDA code of their own. Both copies have finished with host memory when they
+ * return. */
+CG_API cg_status cg_device_allocate(cg_device *device, size_t size, void **memory);
+CG_API cg_status cg_device_free(cg_device *device, void *memory);
+CG_API cg_status cg_device_upload(cg_device *device, void *target, const void *source, size_t size,
+                                  cg_stream stream);
+CG_API cg_status cg_device_read_back(cg_device *device, void *target, const void *source,
+                                     size_t size, cg_stream stream);
+
+/* Programs */
+
+/* A plan, loaded on a device. It keeps both alive. */
+typedef struct cg_program cg_program;
+
+typedef struct cg_tensor {
+  void *data;
+  cg_tensor_type type;
+} cg_tensor;
+
+typedef struct cg_program_stats {
+  /* Launches and instantiations of the device's graphs, and nodes patched for new addresses. */
+  uint64_t launches, instantiations, patches;
+} cg_program_stats;
+
+CG_API cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **program);
+/* Waits for the device first. */
+CG_API void cg_program_release(cg_program *program);
+
+/* Queues one call on `stream`, with a tensor for each binding. Types, strides and alignment must
+ * match, and what is written must overlap nothing else. Addresses may differ from call to call. */
+CG_API cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_t count,
+                                   cg_stream stream);
+/* Waits for `stream`, and reports a check that failed since the last report. */
+CG_API cg_status cg_program_wait(cg_program *program, cg_stream stream);
+CG_API cg_program_stats cg_program_get_stats(const cg_program *program);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, readability-identifier-naming, performance-enum-size) */
+
+#endif

@@ -1,0 +1,43 @@
+// From compiled IR to a plan, and from a plan to everything that cg-translate writes.
+
+#ifndef CG_TARGET_PLAN_H
+#define CG_TARGET_PLAN_H
+
+#include "cg/Analysis/Constants.h"
+#include "cg/Runtime/Plan_generated.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "llvm/Support/Error.h"
+
+namespace cg {
+
+/// A constant at its place among those of its space. The data belongs to the MLIR context.
+struct PlacedConstant {
+  plan::Space space;
+  uint64_t offset, size;
+  ConstantData data;
+};
+
+struct CompiledPlan {
+  plan::PlanT table;
+  /// In ascending order of offset within each space.
+  std::vector<PlacedConstant> constants;
+};
+
+/// Takes the output of --cg-pipeline, and checks it for races once more.
+mlir::FailureOr<CompiledPlan> buildPlan(mlir::ModuleOp module);
+
+/// Passes the constants of `space` to `write`, piece by piece, padding included.
+void writeConstants(const CompiledPlan &plan, plan::Space space, llvm::function_ref<void(llvm::StringRef)> write);
+
+void writePlanFile(const CompiledPlan &plan, llvm::raw_ostream &os);
+void writePtx(const CompiledPlan &plan, llvm::raw_ostream &os);
+void writeDot(const CompiledPlan &plan, llvm::raw_ostream &os);
+
+/// The graph-building source of the C++ project, alone.
+llvm::Error writeCppSource(const CompiledPlan &plan, llvm::raw_ostream &os);
+/// The whole project. `folder` must be new, empty, or a project written before.
+llvm::Error writeCppProject(const CompiledPlan &plan, llvm::StringRef folder);
+
+} // namespace cg
+
+#endif

@@ -1,0 +1,138 @@
+#include "cg/Analysis/CommandGraph.h"
+#include "llvm/ADT/MapVector.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace cg {
+
+Footprint::Footprint(Value buffer) : root(buffer), type(cast<MemRefType>(buffer.getType())) {
+  while (auto slice = root.getDefiningOp<SliceOp>()) {
+    begin += slice.getOffsetAttr().getInt();
+    root = slice.getSource();
+  }
+  end = begin + getSpanBytes(type);
+}
+
+/// A stride in bytes, and how many times at most it can be taken.
+using Steps = std::pair<int64_t, int64_t>;
+
+/// Whether some choice of steps, largest strides first, adds up to `distance`.
+static bool canReach(ArrayRef<Steps> steps, int64_t distance, int &budget) {
+  if (steps.empty())
+    return distance == 0;
+  int64_t rest = 0;
+  for (auto [stride, count] : steps.drop_front())
+    rest += stride * count;
+  auto [stride, count] = steps.front();
+  int64_t fewest = llvm::divideCeilSigned(std::max<int64_t>(distance - rest, 0), stride);
+  for (int64_t taken = fewest; taken <= std::min(count, distance / stride); ++taken)
+    if (--budget < 0 || canReach(steps.drop_front(), distance - taken * stride, budget))
+      return true;
+  return false;
+}
+
+bool Footprint::overlaps(const Footprint &other) const {
+  if (root != other.root || std::max(begin, other.begin) >= std::min(end, other.end))
+    return false;
+  // A shared byte is some steps forward from our first, and some steps back from the other's last.
+  std::map<int64_t, int64_t, std::greater<>> counts;
+  for (MemRefType buffer : {type, other.type}) {
+    int64_t bytes = getElementBytes(buffer.getElementType());
+    counts[1] += bytes - 1;
+    for (auto [size, stride] : llvm::zip_equal(buffer.getShape(), getStrides(buffer)))
+      if (stride != 0)
+        counts[stride * bytes] += size - 1;
+  }
+  int budget = 100000;
+  return canReach(SmallVector<Steps>(counts.begin(), counts.end()), other.end - 1 - begin, budget);
+}
+
+CommandGraph::CommandGraph(RegionOpInterface region) {
+  for (auto command : region.getBlock().getOps<CommandOpInterface>()) {
+    llvm::BitVector before(commands.size());
+    for (Value token : command.getAfter()) {
+      unsigned predecessor = getNumber(token.getDefiningOp());
+      before |= ancestors[predecessor];
+      before.set(predecessor);
+    }
+    numbers[command] = commands.size();
+    commands.push_back(command);
+    ancestors.push_back(std::move(before));
+  }
+}
+
+void CommandGraph::forEachConflict(function_ref<void(const Conflict &)> visit) const {
+  struct Touch {
+    unsigned command;
+    BufferUse use;
+    Footprint footprint;
+  };
+  struct Touches {
+    SmallVector<Touch> reads, writes;
+  };
+  DenseMap<Value, Touches> earlier;
+  for (unsigned number : llvm::seq(size())) {
+    for (BufferUse use : (*this)[number].getBufferUses()) {
+      Touch touch{number, use, Footprint(use.getBuffer())};
+      Touches &touches = earlier[touch.footprint.root];
+      auto compareWith = [&](ArrayRef<Touch> others) {
+        for (const Touch &other : others)
+          if (other.footprint.overlaps(touch.footprint))
+            visit({other.command, number, other.use, use});
+      };
+      compareWith(touches.writes);
+      if (use.writes())
+        compareWith(touches.reads);
+      (use.writes() ? touches.writes : touches.reads).push_back(touch);
+    }
+  }
+}
+
+void CommandGraph::setEdges(ArrayRef<llvm::BitVector> predecessors) {
+  for (auto [number, command] : llvm::enumerate(commands)) {
+    llvm::BitVector before(number);
+    SmallVector<Value> tokens;
+    const llvm::BitVector &wanted = predecessors[number];
+    for (int other = wanted.find_last(); other >= 0; other = wanted.find_prev(other)) {
+      if (before[other])
+        continue;
+      before |= ancestors[other];
+      before.set(other);
+      tokens.insert(tokens.begin(), commands[other].getToken());
+    }
+    command.getAfterMutable().assign(tokens);
+    ancestors[number] = std::move(before);
+  }
+}
+
+LogicalResult checkRaces(RegionOpInterface region) {
+  for (auto command : region.getBlock().getOps<CommandOpInterface>())
+    if (command.getStream())
+      return command.emitOpError("is on a stream; run --cg-streams-to-dependencies first");
+  CommandGraph graph(region);
+  llvm::BitVector reported(graph.size());
+  graph.forEachConflict([&](const Conflict &conflict) {
+    if (graph.precedes(conflict.first, conflict.second) || reported[conflict.second])
+      return;
+    reported.set(conflict.second);
+    auto verb = [](BufferUse use) { return use.writes() ? "writes" : "reads"; };
+    if (conflict.first == conflict.second) {
+      InFlightDiagnostic error =
+          graph[conflict.second].emitError("command writes bytes that another of its arguments covers");
+      error.attachNote(conflict.firstUse.getBuffer().getLoc()) << "one argument is defined here";
+      error.attachNote(conflict.secondUse.getBuffer().getLoc())
+          << "and the other here; pass one buffer as read_write, or use two that do not overlap";
+      return;
+    }
+    InFlightDiagnostic error = graph[conflict.second].emitError("race: this command ")
+                               << verb(conflict.secondUse) << " bytes that an unordered command "
+                               << verb(conflict.firstUse);
+    error.attachNote(graph[conflict.first].getLoc())
+        << "the other command is here; order the two with a token, a stream or an event";
+  });
+  return success(reported.none());
+}
+
+} // namespace cg

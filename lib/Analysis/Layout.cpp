@@ -1,0 +1,89 @@
+#include "cg/Analysis/Layout.h"
+#include "cg/Support/IndexSpace.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace cg {
+
+Strides getStrides(Value tensor) {
+  DenseI64ArrayAttr strides;
+  if (auto argument = dyn_cast<BlockArgument>(tensor)) {
+    Operation *owner = argument.getOwner()->getParentOp();
+    unsigned number = argument.getArgNumber();
+    if (isa<FusionOp>(owner))
+      return getStrides(owner->getOperand(number));
+    if (auto kernel = dyn_cast<KernelOp>(owner))
+      return getStrides(kernel.getBufferType(number));
+    strides = cast<func::FuncOp>(owner).getArgAttrOfType<DenseI64ArrayAttr>(number, stridesAttrName);
+  } else if (Operation *op = tensor.getDefiningOp(); isa<FusionOp, RegionOpInterface>(op)) {
+    unsigned number = cast<OpResult>(tensor).getResultNumber();
+    return getStrides(op->getRegion(0).front().getTerminator()->getOperand(number));
+  } else if (auto relayout = dyn_cast<RelayoutOp>(op)) {
+    strides = relayout.getStridesAttr();
+  } else {
+    strides = op->getAttrOfType<DenseI64ArrayAttr>(stridesAttrName);
+  }
+  return strides ? Strides(strides.asArrayRef()) : getRowMajorStrides(getShape(tensor));
+}
+
+void setStrides(Operation *op, ArrayRef<int64_t> strides) {
+  ArrayRef<int64_t> shape = getShape(op->getResult(0));
+  if (isSameLayout(shape, strides, getRowMajorStrides(shape)))
+    op->removeAttr(stridesAttrName);
+  else
+    op->setAttr(stridesAttrName, DenseI64ArrayAttr::get(op->getContext(), strides));
+}
+
+Strides getResultStrides(func::FuncOp function, unsigned result) {
+  if (auto strides = function.getResultAttrOfType<DenseI64ArrayAttr>(result, stridesAttrName))
+    return Strides(strides.asArrayRef());
+  return getRowMajorStrides(cast<ShapedType>(function.getResultTypes()[result]).getShape());
+}
+
+Value getViewBase(Value tensor) {
+  while (auto view = tensor.getDefiningOp<ViewOp>())
+    tensor = view.getSource();
+  return tensor;
+}
+
+std::optional<StridedView> getStridedView(Value tensor) {
+  IndexSpace space(tensor.getContext());
+  Index variables = space.addVariables(getShape(tensor)), index = variables;
+  while (auto view = tensor.getDefiningOp<ViewOp>()) {
+    index = space.apply(view.getMap(), index);
+    tensor = view.getSource();
+  }
+  LinearForm address = space.getLinearForm(space.linearize(index, getStrides(tensor)));
+  if (!llvm::all_of(address.terms, [](LinearForm::Term term) {
+        return isa<AffineDimExpr>(term.atom) && term.coefficient > 0;
+      }))
+    return std::nullopt;
+  return StridedView{tensor, address.constant, llvm::map_to_vector(variables, [&](AffineExpr v) {
+                       return address.getCoefficient(v);
+                     })};
+}
+
+Strides getApparentStrides(Value tensor) {
+  std::optional<StridedView> view = getStridedView(tensor);
+  return view ? view->strides : getRowMajorStrides(getShape(tensor));
+}
+
+int64_t getAlignment(Value value) {
+  if (auto slice = value.getDefiningOp<SliceOp>())
+    return std::gcd(getAlignment(slice.getSource()), slice.getOffsetAttr().getInt());
+  auto argument = dyn_cast<BlockArgument>(value);
+  if (!argument)
+    return poolAlignment;
+  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  auto bytes = function.getArgAttrOfType<IntegerAttr>(argument.getArgNumber(), alignmentAttrName);
+  return bytes ? bytes.getInt() : vectorBytes;
+}
+
+int64_t getAlignment(const StridedView &view) {
+  return std::gcd(getAlignment(view.base),
+                  view.offset * getElementBytes(getTensorType(view.base).getElementType()));
+}
+
+} // namespace cg

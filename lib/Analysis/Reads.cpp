@@ -1,0 +1,92 @@
+#include "cg/Analysis/Reads.h"
+#include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Layout.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+
+namespace cg {
+
+/// The reads of its own operands that an op makes for one element of its result.
+static SmallVector<Read> getDirectReads(IndexSpace &space, const Read &read) {
+  Operation *op = read.tensor.getDefiningOp();
+  if (auto view = dyn_cast<ViewOp>(op))
+    return {{view.getSource(), space.apply(view.getMap(), read.index), read.isRegular}};
+  if (auto reduce = dyn_cast<ReduceOp>(op))
+    return {{reduce.getSource(),
+             reduce.getSourceIndex(read.index, space.addVariables(reduce.getReducedShape())),
+             false}};
+  SmallVector<Read> reads;
+  if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
+    Index loops = read.index;
+    for (int64_t size : llvm::drop_begin(generic.getStaticLoopRanges(), loops.size()))
+      loops.push_back(space.addVariable(size));
+    bool isSequential = loops.size() != read.index.size();
+    for (Value input : generic.getInputs())
+      reads.push_back({input, loops, read.isRegular && !isSequential});
+    for (Value init : isSequential ? ValueRange(generic.getOutputs()) : ValueRange())
+      reads.push_back({init, read.index, read.isRegular});
+    for (auto gather : generic.getBody()->getOps<tensor::ExtractOp>())
+      reads.push_back({gather.getTensor(), space.addVariables(getShape(gather.getTensor())), false});
+    return reads;
+  }
+  for (const Piece &piece : getPieces(op))
+    reads.push_back({piece.tensor, piece.getIndex(space, read.index), false});
+  if (isa<RelayoutOp, ParameterOp>(op))
+    reads.push_back({op->getOperand(0), read.index, read.isRegular});
+  return reads;
+}
+
+SmallVector<Read> collectReads(IndexSpace &space, Value tensor, ArrayRef<AffineExpr> index,
+                               function_ref<bool(Value)> isStored, bool expandRoot) {
+  SmallVector<Read> reads, pending{{tensor, Index(index), true}};
+  if (expandRoot)
+    pending = getDirectReads(space, pending.front());
+  DenseSet<std::tuple<Value, AffineExpr, int>> seen;
+  while (!pending.empty()) {
+    Read read = pending.pop_back_val();
+    AffineExpr position = space.flatten(read.index, getShape(read.tensor));
+    if (getSplatValue(read.tensor) || !seen.insert({read.tensor, position, read.isRegular}).second)
+      continue;
+    if (isa<BlockArgument>(read.tensor) || isStored(read.tensor))
+      reads.push_back(read);
+    else
+      llvm::append_range(pending, llvm::reverse(getDirectReads(space, read)));
+  }
+  return reads;
+}
+
+ReductionShape::ReductionShape(ReduceOp op)
+    : op(op), rows(getNumElements(op.getResult())), columns(getNumElements(op.getReducedShape())) {}
+
+Index ReductionShape::getResultIndex(IndexSpace &space, AffineExpr row) const {
+  return space.unflattenInMemoryOrder(row, getShape(op), getStrides(op));
+}
+
+Index ReductionShape::getSourceIndex(IndexSpace &space, AffineExpr row, AffineExpr column) const {
+  Strides source = getApparentStrides(op.getSource());
+  Strides reduced = llvm::map_to_vector(op.getDimensions(), [&](int64_t i) { return source[i]; });
+  return op.getSourceIndex(getResultIndex(space, row),
+                           space.unflattenInMemoryOrder(column, op.getReducedShape(), reduced));
+}
+
+bool ReductionShape::hasContiguousRows(function_ref<bool(Value)> isStored) const {
+  IndexSpace space(op.getContext());
+  AffineExpr row = space.addVariable(rows), column = space.addVariable(columns);
+  int64_t balance = 0;
+  for (const Read &read :
+       collectReads(space, op.getSource(), getSourceIndex(space, row, column), isStored)) {
+    Strides strides = getStrides(read.tensor);
+    AffineExpr address = space.linearize(read.index, strides);
+    int64_t span = getSpan(getShape(read.tensor), strides);
+    int64_t alongRow = std::abs(space.getFirstStep(address, column));
+    int64_t acrossRows = std::abs(space.getFirstStep(address, row));
+    if (alongRow != 0)
+      balance += acrossRows == 0 || alongRow <= acrossRows ? span : -span;
+    else if (acrossRows == 1 && address.isFunctionOfDim(1))
+      balance -= span;
+  }
+  return balance >= 0;
+}
+
+} // namespace cg

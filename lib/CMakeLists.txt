@@ -1,0 +1,17 @@
+add_subdirectory(Runtime)
+add_subdirectory(Target)
+
+# One shared library holds the compiler and its LLVM. The tools are thin wrappers around it.
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
+     Support/*.cpp Dialect/*.cpp Analysis/*.cpp Import/*.cpp Transforms/*.cpp Codegen/*.cpp
+     Target/*.cpp Driver/*.cpp)
+list(FILTER compiler_sources EXCLUDE REGEX /lib/Target/Project/)
+add_library(cg_compiler SHARED ${compiler_sources})
+add_dependencies(cg_compiler cg_tablegen cg_schema)
+target_link_libraries(cg_compiler PRIVATE cg_llvm)
+target_link_options(cg_compiler PRIVATE LINKER:--no-undefined)
+target_compile_options(cg_compiler PRIVATE -fno-exceptions "SHELL:-Xclang -fno-pch-timestamp")
+target_precompile_headers(cg_compiler PRIVATE Precompiled.h)
+set_source_files_properties(Codegen/Ptx.cpp PROPERTIES
+                            COMPILE_OPTIONS --embed-dir=${CG_NVVM_ROOT}/nvvm/libdevice)
+install(TARGETS cg_compiler LIBRARY DESTINATION lib)

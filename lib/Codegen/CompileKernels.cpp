@@ -1,0 +1,143 @@
+#include "Images.h"
+#include "cg/Dialect/CG/CGOps.h"
+#include "cg/Passes.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/IR/Threading.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "llvm/Transforms/Utils/Cloning.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_COMPILEKERNELS
+#include "cg/Passes.h.inc"
+
+namespace {
+
+struct Job {
+  gpu::GPUFuncOp source;
+  SmallVector<LaunchOp> launches;
+  BinaryOp binary;
+  /// The kernel alone, with the helpers of its module.
+  gpu::GPUModuleOp isolated;
+  bool needsPtx = false, needsHost = false;
+};
+
+/// A name that is valid in PTX and in C++.
+std::string toIdentifier(StringRef name) {
+  std::string identifier = name.empty() || !llvm::isAlpha(name.front()) ? "kernel_" : "";
+  for (char character : name)
+    identifier += llvm::isAlnum(character) ? character : '_';
+  return identifier;
+}
+
+void addLowering(OpPassManager &passes) {
+  OpPassManager &modules = passes.nest<gpu::GPUModuleOp>();
+  modules.addPass(createConvertGpuOpsToNVVMOps({.useBarePtrCallConv = true}));
+  modules.addPass(createReconcileUnrealizedCastsPass());
+}
+
+struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
+  using Base::Base;
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    OpPassManager passes;
+    addLowering(passes);
+    passes.getDependentDialects(registry);
+  }
+
+  void prepare(Job &job, SymbolTable &symbols, ModuleOp scratch) {
+    OpBuilder builder(&getContext());
+    Location loc = job.source.getLoc();
+    auto parameters = llvm::map_to_vector(job.launches.front().getBufferUses(),
+                                          [](BufferUse use) { return getSpanBytes(use.getType()); });
+    job.binary = BinaryOp::create(builder, loc, builder.getStringAttr(toIdentifier(job.source.getName())),
+                                  builder.getDenseI64ArrayAttr(parameters),
+                                  job.source->getAttrOfType<ArrayAttr>(checksAttrName), nullptr, nullptr, nullptr);
+    StringAttr name = symbols.insert(job.binary);
+    for (LaunchOp launch : job.launches) {
+      bool onHost = isa<HostOp>(launch->getParentOp());
+      job.needsPtx |= ptx && !onHost;
+      job.needsHost |= host || onHost;
+    }
+
+    builder.setInsertionPointToEnd(scratch.getBody());
+    job.isolated = gpu::GPUModuleOp::create(builder, loc, name);
+    builder.setInsertionPointToEnd(job.isolated.getBody());
+    for (Operation &op : *job.source->getBlock()) {
+      auto function = dyn_cast<gpu::GPUFuncOp>(op);
+      if (function == job.source)
+        cast<gpu::GPUFuncOp>(builder.clone(op)).setName(name);
+      else if (!function || !function.isKernel())
+        builder.clone(op);
+    }
+  }
+
+  LogicalResult compile(Job &job) {
+    llvm::LLVMContext context;
+    std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(job.isolated, context, job.binary.getName());
+    if (!module)
+      return failure();
+    auto take = [&](llvm::Expected<std::string> image, StringAttr attribute) -> LogicalResult {
+      if (!image)
+        return job.source.emitError("cannot compile the kernel: ") << llvm::toString(image.takeError());
+      job.binary->setAttr(attribute, StringAttr::get(&getContext(), *image));
+      return success();
+    };
+    if (job.needsHost) {
+      SmallVector<int64_t> bytes(job.binary.getParameters());
+      bytes.push_back(job.binary.getChecks() ? 4 * static_cast<int64_t>(job.binary.getChecks()->size()) : 0);
+      if (failed(take(compileToHostObject(*llvm::CloneModule(*module), job.binary.getName(), bytes),
+                      job.binary.getHostAttrName())))
+        return failure();
+    }
+    if (!job.needsPtx)
+      return success();
+    job.binary.setChip(StringRef(chip));
+    return take(compileToPtx(*module, job.binary.getName(), chip), job.binary.getPtxAttrName());
+  }
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (!isSupportedChip(chip)) {
+      emitError(UnknownLoc::get(&getContext()), "unknown chip '") << chip << "': give sm_80 or a newer one, such as sm_90";
+      return signalPassFailure();
+    }
+    SymbolTableCollection tables;
+    llvm::MapVector<Operation *, Job> jobs;
+    module.walk([&](LaunchOp launch) {
+      if (auto function = tables.lookupNearestSymbolFrom<gpu::GPUFuncOp>(launch, launch.getKernel())) {
+        jobs[function].source = function;
+        jobs[function].launches.push_back(launch);
+      }
+    });
+
+    auto scratch = ModuleOp::create(module.getLoc());
+    module.push_back(scratch);
+    for (auto &[function, job] : jobs)
+      prepare(job, tables.getSymbolTable(module), scratch);
+    RewritePatternSet expansions(&getContext());
+    arith::populateCeilFloorDivExpandOpsPatterns(expansions);
+    walkAndApplyPatterns(scratch, std::move(expansions));
+    OpPassManager lowering(ModuleOp::getOperationName());
+    addLowering(lowering);
+    if (failed(runPipeline(lowering, scratch)) ||
+        failed(failableParallelForEach(&getContext(), jobs, [&](auto &entry) { return compile(entry.second); })))
+      return signalPassFailure();
+
+    scratch.erase();
+    for (auto &[function, job] : jobs)
+      for (LaunchOp launch : job.launches)
+        launch.setKernelAttr(SymbolRefAttr::get(job.binary));
+    for (auto container : llvm::make_early_inc_range(module.getOps<gpu::GPUModuleOp>()))
+      container.erase();
+  }
+};
+
+} // namespace
+} // namespace cg

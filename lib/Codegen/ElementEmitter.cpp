@@ -1,0 +1,252 @@
+#include "ElementEmitter.h"
+#include "ScalarOps.h"
+#include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Element.h"
+#include "cg/Analysis/Layout.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace cg {
+
+/// One evaluation of a generic's body. Index arithmetic stays symbolic for as long as it can, so
+/// that a gather along an outer dimension still loads whole vectors.
+class ElementEmitter::Body {
+public:
+  Body(ElementEmitter &emitter, linalg::GenericOp op, Index loops, ValueRange accumulators)
+      : emitter(emitter), b(emitter.b), indices(emitter.indices), op(op), loops(std::move(loops)) {
+    for (auto [input, argument] : llvm::zip_equal(op.getInputs(), op.getRegionInputArgs()))
+      values[argument] = emitter.emit(input, this->loops);
+    for (auto [argument, value] : llvm::zip(op.getRegionOutputArgs(), accumulators))
+      values[argument] = value;
+  }
+
+  SmallVector<Value> emit() {
+    for (Operation &scalar : op.getBody()->without_terminator()) {
+      b.setLoc(scalar.getLoc());
+      if (auto assertion = dyn_cast<cf::AssertOp>(scalar))
+        emitCheck(b, get(assertion.getArg()), assertion.getMsg());
+      else if (auto gather = dyn_cast<tensor::ExtractOp>(scalar))
+        values.try_emplace(gather, emitGather(gather));
+      else if (!getAffine(scalar.getResult(0)))
+        get(scalar.getResult(0));
+    }
+    return llvm::map_to_vector(op.getBody()->getTerminator()->getOperands(), [&](Value v) { return get(v); });
+  }
+
+private:
+  AffineExpr getAffine(Value scalar) {
+    if (auto found = affine.find(scalar); found != affine.end())
+      return found->second;
+    Operation *producer = scalar.getDefiningOp();
+    AffineExpr expr = getAffineResult(indices, producer, loops, [&](unsigned operand) {
+      return getAffine(producer->getOperand(operand));
+    });
+    return affine[scalar] = expr;
+  }
+
+  Value get(Value scalar) {
+    if (Value value = values.lookup(scalar))
+      return value;
+    Value value;
+    if (AffineExpr expr = getAffine(scalar)) {
+      value = indices.emit(expr, 64);
+    } else if (Operation *producer = scalar.getDefiningOp()) {
+      auto operands = llvm::map_to_vector(producer->getOperands(), [&](Value v) { return get(v); });
+      if (llvm::any_of(ValueRange(operands).getTypes(), llvm::IsaPred<VectorType>))
+        for (Value &operand : operands)
+          operand = indices.broadcast(operand);
+      value = emitScalarOp(b, producer, operands);
+    }
+    return values[scalar] = value;
+  }
+
+  Value emitGather(tensor::ExtractOp gather) {
+    Index index;
+    for (auto [dimension, scalar, size] : llvm::enumerate(gather.getIndices(), getShape(gather.getTensor()))) {
+      AffineExpr expr = getAffine(scalar);
+      if (!expr || indices.getInterval(expr).min < 0 || indices.getInterval(expr).max >= size) {
+        // An overflowing cast gives poison, which LLVM may assume to pass the check.
+        Value value = LLVM::FreezeOp::create(b, get(scalar));
+        Value limit = createInteger(b, value.getType(), size);
+        emitCheck(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value, limit),
+                  "index out of range for dimension " + Twine(dimension) + " of size " + Twine(size));
+        expr = indices.bind(value, size);
+      }
+      index.push_back(expr);
+    }
+    if (getNumElements(gather.getTensor()) == 0)
+      return emitConstant(b, b.getZeroAttr(gather.getType()));
+    return emitter.emit(gather.getTensor(), index);
+  }
+
+  ElementEmitter &emitter;
+  ImplicitLocOpBuilder &b;
+  IndexEmitter &indices;
+  linalg::GenericOp op;
+  Index loops;
+  DenseMap<Value, Value> values;
+  DenseMap<Value, AffineExpr> affine;
+};
+
+Value ElementEmitter::emit(Value tensor, ArrayRef<AffineExpr> index) {
+  std::pair key(tensor, indices.flatten(index, getShape(tensor)));
+  if (!known.count(key))
+    supply(tensor, index, compute(tensor, index));
+  return indices.inActiveLane(known.lookup(key));
+}
+
+void ElementEmitter::supply(Value tensor, ArrayRef<AffineExpr> index, Value element) {
+  // Users in this kernel must see what users in other kernels will load.
+  if (llvm::any_of(tensor.getUsers(), llvm::IsaPred<YieldOp>))
+    element = roundAsStored(b, element, getElementTypeOrSelf(tensor));
+  known.insert({tensor, indices.flatten(index, getShape(tensor))}, element);
+}
+
+Value ElementEmitter::compute(Value tensor, ArrayRef<AffineExpr> index) {
+  if (auto argument = dyn_cast<BlockArgument>(tensor))
+    return emitArgument(argument, index);
+  if (TypedAttr splat = getSplatValue(tensor))
+    return emitConstant(b, splat);
+  Operation *op = tensor.getDefiningOp();
+  if (isa<tensor::EmptyOp>(op))
+    return emitConstant(b, b.getZeroAttr(getElementTypeOrSelf(tensor)));
+  if (auto view = dyn_cast<ViewOp>(op))
+    return emit(view.getSource(), indices.apply(view.getMap(), index));
+  if (isa<RelayoutOp, ParameterOp>(op))
+    return emit(op->getOperand(0), index);
+  if (auto reduce = dyn_cast<ReduceOp>(op))
+    return emitSerialReduction(reduce, index);
+  if (isa<linalg::GenericOp>(op))
+    return emitGeneric(cast<OpResult>(tensor), index);
+  return emitPieces(getPieces(op), index);
+}
+
+Value ElementEmitter::emitArgument(BlockArgument argument, ArrayRef<AffineExpr> index) {
+  Value stored = parameters[argument.getArgNumber()];
+  if (isa<MemRefType>(stored.getType()))
+    stored = load(stored, kernel.getAlignments()[argument.getArgNumber()],
+                  indices.linearize(index, getStrides(argument)));
+  return fromStorage(b, stored, getElementTypeOrSelf(argument));
+}
+
+Value ElementEmitter::widenFor(ArrayRef<AffineExpr> index, Value value) {
+  return llvm::any_of(index, [&](AffineExpr expr) { return indices.varies(expr); }) ? indices.broadcast(value) : value;
+}
+
+Value ElementEmitter::emitGeneric(OpResult result, ArrayRef<AffineExpr> index) {
+  auto op = cast<linalg::GenericOp>(result.getOwner());
+  if (op.getNumReductionLoops() == 0)
+    return Body(*this, op, Index(index), {}).emit().front();
+  SmallVector<int64_t> ranges = op.getStaticLoopRanges();
+  ArrayRef<int64_t> reduced = ArrayRef(ranges).drop_front(index.size());
+  auto inits = llvm::map_to_vector(op.getOutputs(), [&](Value init) { return widenFor(index, emit(init, index)); });
+  auto emitIteration = [&](AffineExpr step, ValueRange accumulators) {
+    Scope scope(*this);
+    Index loops(index);
+    llvm::append_range(loops, indices.unflatten(step, reduced));
+    return llvm::map_to_vector(Body(*this, op, loops, accumulators).emit(),
+                               [&](Value value) { return widenFor(index, value); });
+  };
+  return indices.emitLoop(getNumElements(reduced), inits, emitIteration)[result.getResultNumber()];
+}
+
+Value ElementEmitter::emitSerialReduction(ReduceOp op, ArrayRef<AffineExpr> index) {
+  SmallVector<int64_t> reduced = op.getReducedShape();
+  Value identity = emitConstant(b, getIdentity(op.getKind(), op.getType().getElementType()));
+  auto emitIteration = [&](AffineExpr step, ValueRange total) -> SmallVector<Value> {
+    Scope scope(*this);
+    Value term = emit(op.getSource(), op.getSourceIndex(index, indices.unflatten(step, reduced)));
+    return {arith::getReductionOp(op.getKind(), b, op.getLoc(), total[0], widenFor(index, term))};
+  };
+  return indices.emitLoop(getNumElements(reduced), widenFor(index, identity), emitIteration).front();
+}
+
+Value ElementEmitter::emitByLane(function_ref<Value()> emitLane) {
+  SmallVector<Value> lanes;
+  indices.forEachLane([&] {
+    Scope scope(*this);
+    lanes.push_back(emitLane());
+  });
+  return vector::FromElementsOp::create(b, VectorType::get(indices.getWidth(), lanes[0].getType()), lanes);
+}
+
+Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> index) {
+  const Piece &piece = pieces.front();
+  if (pieces.size() == 1)
+    return emit(piece.tensor, piece.getIndex(indices, index));
+
+  // The piece covers the index if all of these are non-negative.
+  SmallVector<AffineExpr> margins;
+  for (auto [expr, offset, step, size] : llvm::zip_equal(index, piece.offsets, piece.steps, getShape(piece.tensor))) {
+    for (AffineExpr margin : {expr - offset, (size - 1) * step + offset - expr, -((expr - offset) % step)}) {
+      // Dividing keeps the sign, and drops the lane where vectors do not straddle the edge.
+      margin = indices.simplify(margin);
+      if (indices.varies(margin))
+        margin = indices.simplify(margin.floorDiv(indices.getWidth()));
+      if (indices.getInterval(margin).max < 0)
+        return emitPieces(pieces.drop_front(), index);
+      if (indices.getInterval(margin).min < 0)
+        margins.push_back(margin);
+    }
+  }
+  if (margins.empty())
+    return emitPieces(pieces.take_front(), index);
+  if (llvm::any_of(margins, [&](AffineExpr margin) { return indices.varies(margin); }))
+    return emitByLane([&] { return emitPieces(pieces, index); });
+
+  Value isCovered = createInteger(b, b.getI1Type(), -1);
+  for (AffineExpr margin : margins)
+    isCovered = b.createOrFold<arith::AndIOp>(indices.emitIsNonNegative(margin), isCovered);
+  Type type = widenFor(index, emitConstant(b, b.getZeroAttr(getElementTypeOrSelf(piece.tensor)))).getType();
+  auto branch = scf::IfOp::create(b, type, isCovered, /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  for (auto [block, chosen] : {std::pair(branch.thenBlock(), pieces.take_front()), {branch.elseBlock(), pieces.drop_front()}}) {
+    Scope scope(*this);
+    b.setInsertionPointToStart(block);
+    scf::YieldOp::create(b, widenFor(index, emitPieces(chosen, index)));
+  }
+  return branch.getResult(0);
+}
+
+static llvm::Align getAlignmentAt(Value buffer, int64_t alignment, AffineExpr address) {
+  int64_t bytes = getElementBytes(getElementTypeOrSelf(buffer));
+  return llvm::Align(std::gcd(alignment, address.getLargestKnownDivisor() * bytes));
+}
+
+Value ElementEmitter::load(Value buffer, int64_t alignment, AffineExpr address) {
+  if (!indices.varies(address))
+    return memref::LoadOp::create(b, buffer, indices.emitOffset(address));
+  AffineExpr base = indices.getConsecutiveBase(address);
+  if (!base)
+    return emitByLane([&] { return load(buffer, alignment, address); });
+  return vector::LoadOp::create(b, VectorType::get(indices.getWidth(), getElementTypeOrSelf(buffer)), buffer,
+                                indices.emitOffset(base), /*nontemporal=*/false,
+                                getAlignmentAt(buffer, alignment, base));
+}
+
+void ElementEmitter::store(Value buffer, int64_t alignment, AffineExpr address, Value stored) {
+  if (!indices.varies(address))
+    memref::StoreOp::create(b, indices.inActiveLane(stored), buffer, indices.emitOffset(address));
+  else if (AffineExpr base = indices.getConsecutiveBase(address))
+    vector::StoreOp::create(b, indices.broadcast(stored), buffer, indices.emitOffset(base),
+                            /*nontemporal=*/false, getAlignmentAt(buffer, alignment, base));
+  else
+    indices.forEachLane([&] { store(buffer, alignment, address, stored); });
+}
+
+void ElementEmitter::store(unsigned result, ArrayRef<AffineExpr> index, Value element) {
+  unsigned number = kernel.getBody()->getNumArguments() + result;
+  MemRefType type = kernel.getBufferType(number);
+  store(parameters[number], kernel.getAlignments()[number], indices.linearize(index, getStrides(type)),
+        toStorage(b, element, type.getElementType()));
+}
+
+} // namespace cg

@@ -1,0 +1,109 @@
+#include "Emitters.h"
+#include "cg/Analysis/Constants.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_EMITKERNELS
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// Every buffer is passed flat, so that addresses are plain affine expressions.
+gpu::GPUFuncOp declareFunction(OpBuilder &builder, KernelOp kernel) {
+  SmallVector<Type> types;
+  for (MemRefType buffer : kernel.getBufferTypes()) {
+    Type element = getStorageType(buffer.getElementType());
+    types.push_back(isHostBuffer(buffer) ? element : MemRefType::get({getSpan(buffer.getShape(), getStrides(buffer))}, element));
+  }
+  auto function = gpu::GPUFuncOp::create(builder, kernel.getLoc(), kernel.getName(), builder.getFunctionType(types, {}));
+  function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), builder.getUnitAttr());
+  // The race check keeps what a command writes apart from its other arguments.
+  for (auto [number, type] : llvm::enumerate(types))
+    if (isa<MemRefType>(type))
+      function.setArgAttr(number, LLVM::LLVMDialect::getNoAliasAttrName(), builder.getUnitAttr());
+  return function;
+}
+
+LogicalResult checkEmittable(KernelOp kernel) {
+  for (Operation &op : kernel.getBody()->without_terminator()) {
+    auto constant = dyn_cast<arith::ConstantOp>(op);
+    if (failed(verifyNormalForm(&op)))
+ return failure();
+ if ((!isFusible(&op) && !isConstantLike(&op)) ||
+        (constant && isa<TensorType>(constant.getType()) && !getSplatValue(constant)))
+      return op.emitOpError("cannot be part of a kernel");
+  }
+  return success();
+}
+
+/// The most demanding op picks the emitter.
+LogicalResult emitBody(KernelBuilder &builder) {
+  KernelOp kernel = builder.kernel;
+  auto allSizesIn = [&](ArrayRef<int64_t> sizes) {
+    return llvm::all_of(builder.getResults(), [&](Value result) {
+      return getNumElements(result) > 0 && llvm::is_contained(sizes, getNumElements(result));
+    });
+  };
+  for (ReduceOp op : kernel.getOps<ReduceOp>()) {
+    ReductionShape shape(op);
+    if (shape.columns <= 1 || !allSizesIn({shape.rows, shape.rows * shape.columns}))
+      continue;
+    if (shape.hasContiguousRows([](Value) { return false; }))
+      emitRowKernel(builder, shape);
+    else
+      emitColumnKernel(builder, shape);
+    return success();
+  }
+  if (!allSizesIn(getNumElements(builder.getResults().front())))
+    return kernel.emitOpError("needs non-empty results of one size, or of a reduction's two sizes");
+  if (!tryEmitTransposeKernel(builder))
+    emitLoopKernel(builder);
+  return success();
+}
+
+struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    SmallVector<KernelOp> kernels(module.getOps<KernelOp>());
+    if (kernels.empty())
+      return;
+    OpBuilder builder(&getContext());
+    auto container = gpu::GPUModuleOp::create(builder, module.getLoc(), "kernels");
+    SymbolTable(module).insert(container);
+    builder.setInsertionPointToEnd(container.getBody());
+
+    DenseMap<StringAttr, std::pair<int64_t, int64_t>> grids;
+    for (KernelOp kernel : kernels) {
+      KernelBuilder kernelBuilder(kernel, declareFunction(builder, kernel));
+      if (failed(checkEmittable(kernel)) || failed(emitBody(kernelBuilder)))
+        return signalPassFailure();
+      if (kernelBuilder.blocks > INT32_MAX) {
+        kernel.emitError("tensor is too large: its kernel needs more than 2^31 blocks");
+        return signalPassFailure();
+      }
+      gpu::ReturnOp::create(kernelBuilder.b);
+      grids[kernel.getSymNameAttr()] = {kernelBuilder.blocks, kernelBuilder.threads};
+    }
+    module.walk([&](LaunchOp launch) {
+      auto grid = grids.find(launch.getKernel().getRootReference());
+      if (grid == grids.end())
+        return;
+      launch.setKernelAttr(SymbolRefAttr::get(container.getSymNameAttr(), FlatSymbolRefAttr::get(grid->first)));
+      launch.setGrid(ArrayRef(grid->second.first));
+      launch.setBlock(ArrayRef(grid->second.second));
+    });
+    for (KernelOp kernel : kernels)
+      kernel.erase();
+  }
+};
+
+} // namespace
+} // namespace cg

@@ -1,0 +1,42 @@
+// The ways to spread a fusion over threads.
+
+#ifndef CG_LIB_CODEGEN_EMITTERS_H
+#define CG_LIB_CODEGEN_EMITTERS_H
+
+#include "KernelBuilder.h"
+#include "cg/Analysis/Reads.h"
+
+namespace cg {
+
+/// For results of one size.
+void emitLoopKernel(KernelBuilder &kernel);
+/// Like the loop emitter, for inputs that run across the results. Declines if none does.
+bool tryEmitTransposeKernel(KernelBuilder &kernel);
+
+/// For results that have an element for each element, or for each row, of a reduction.
+void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape);
+void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape);
+
+/// How the threads of a reduction kernel share its rows.
+struct RowSharing {
+  /// This thread's row, or rows if the lanes run across them.
+  ClampedIndex row;
+  /// This thread's number among the `threads` that share the row.
+  mlir::AffineExpr slot;
+  int64_t threads;
+  /// The columns of one access, and the variable that runs over them.
+  int64_t width;
+  mlir::AffineExpr lane;
+  /// The accesses of a thread in each trip of its loop. If one trip covers the row, there is no
+  /// loop, and the row stays in registers from one reduction to the next.
+  int64_t unroll;
+  /// Gives every thread of a row the combination of all their partial results.
+  llvm::function_ref<mlir::Value(mlir::Value partial, mlir::arith::AtomicRMWKind)> combine;
+};
+
+/// Emits all reductions of that shape, in as few passes over the row as they allow; then the results.
+void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing);
+
+} // namespace cg
+
+#endif

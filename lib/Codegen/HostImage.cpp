@@ -1,0 +1,266 @@
+// Rewrites an NVVM kernel for the CPU, so that the host device tests the code that a GPU would run.
+// Each thread becomes a coroutine that suspends at barriers and shuffles.
+
+#include "Images.h"
+#include "cg/Runtime/HostKernel.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/Analysis/ValueTracking.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/ReplaceConstant.h"
+#include "llvm/Transforms/Utils/Cloning.h"
+
+using namespace llvm;
+using cg::host::Thread;
+using cg::host::ThreadState;
+
+namespace cg {
+namespace {
+
+constexpr unsigned sharedAddressSpace = 3;
+
+class HostRewriter {
+public:
+  HostRewriter(Module &module, Function &kernel) : module(module), kernel(kernel), b(module.getContext()) {}
+
+  Error run(ArrayRef<int64_t> bytes) {
+    if (Error error = inlineHelpers())
+      return error;
+    createEntry(bytes);
+    if (Error error = placeSharedMemory())
+      return error;
+    // Rewriting splits blocks, so the instructions are listed first.
+    for (Instruction *instruction : to_vector(make_pointer_range(instructions(entry)))) {
+      b.SetInsertPoint(instruction);
+      if (auto *call = dyn_cast<CallInst>(instruction)) {
+        if (Error error = rewriteCall(*call))
+          return error;
+      } else if (isa<ReturnInst>(instruction) && instruction->getParent() != exit) {
+        b.CreateBr(finish);
+        instruction->eraseFromParent();
+      } else if (auto *address = dyn_cast<GetElementPtrInst>(instruction)) {
+        // A bad address must reach its check as a number, not as poison.
+        address->setNoWrapFlags(GEPNoWrapFlags::none());
+      } else {
+        checkAccess(*instruction);
+      }
+    }
+    createExits();
+    return Error::success();
+  }
+
+private:
+  Error inlineHelpers() {
+    for (int depth = 0; depth < 64; ++depth) {
+      SmallVector<CallInst *> calls;
+      for (Instruction &instruction : instructions(kernel))
+        if (auto *call = dyn_cast<CallInst>(&instruction))
+          if (call->getCalledFunction() && !call->getCalledFunction()->isDeclaration())
+            calls.push_back(call);
+      if (calls.empty())
+        return Error::success();
+      InlineFunctionInfo info;
+      for (CallInst *call : calls)
+        InlineFunction(*call, info);
+    }
+    return createStringError("the host device cannot run recursive functions");
+  }
+
+  Value *getField(size_t offset) { return b.CreateConstGEP1_64(b.getInt8Ty(), entry->getArg(1), offset); }
+  Value *loadWord(size_t offset) { return b.CreateLoad(b.getInt32Ty(), getField(offset)); }
+  void storeWord(size_t offset, Value *word) { b.CreateStore(word, getField(offset)); }
+  void setState(ThreadState state) { storeWord(offsetof(Thread, state), b.getInt32(static_cast<uint32_t>(state))); }
+
+  /// Moves the body into a function that takes its arguments as an array, as CUDA does.
+  void createEntry(ArrayRef<int64_t> bytes) {
+    PointerType *pointer = b.getPtrTy();
+    entry = Function::Create(FunctionType::get(pointer, {pointer, pointer}, false), Function::ExternalLinkage,
+                             host::startSymbol, module);
+    entry->addFnAttr(Attribute::NoUnwind);
+    prologue = BasicBlock::Create(b.getContext(), "", entry);
+    BasicBlock *first = &kernel.getEntryBlock();
+    entry->splice(entry->end(), &kernel);
+    b.SetInsertPoint(prologue);
+    for (Argument &argument : kernel.args()) {
+      Value *slot = b.CreateLoad(pointer, b.CreateConstGEP1_64(pointer, entry->getArg(0), argument.getArgNo()));
+      Value *value = b.CreateAlignedLoad(argument.getType(), slot, Align(1));
+      argument.replaceAllUsesWith(value);
+      extents[value] = {argument.getArgNo(), static_cast<uint64_t>(bytes[argument.getArgNo()])};
+    }
+    b.CreateBr(first);
+    for (Function &function : module)
+      if (&function != entry && !function.isDeclaration())
+        function.deleteBody();
+    finish = BasicBlock::Create(b.getContext(), "", entry);
+    exit = BasicBlock::Create(b.getContext(), "", entry);
+  }
+
+  Error placeSharedMemory() {
+    uint64_t offset = 0;
+    b.SetInsertPoint(prologue->getTerminator());
+    for (GlobalVariable &global : make_early_inc_range(module.globals())) {
+      if (global.getAddressSpace() != sharedAddressSpace)
+        continue;
+      uint64_t size = module.getDataLayout().getTypeAllocSize(global.getValueType());
+      Value *base = b.CreateLoad(global.getType(), getField(offsetof(Thread, shared)));
+      Value *start = b.CreateConstGEP1_64(b.getInt8Ty(), base, offset);
+      convertUsersOfConstantsToInstructions({&global});
+      global.replaceAllUsesWith(start);
+      global.eraseFromParent();
+      extents[start] = {host::sharedMemoryArgument, size};
+      offset = alignTo(offset + size, 16);
+    }
+    return offset <= host::sharedMemoryBytes ? Error::success()
+                                             : createStringError("the kernel takes over 48 KiB of shared memory");
+  }
+
+  /// Ends the thread if an access leaves its buffer, or is misaligned as a GPU would not allow.
+  void checkAccess(Instruction &instruction) {
+    auto *atomic = dyn_cast<AtomicRMWInst>(&instruction);
+    Value *address = atomic ? atomic->getPointerOperand() : getLoadStorePointerOperand(&instruction);
+    if (!address)
+      return;
+    Value *base = address;
+    while (!extents.contains(base) && (isa<GetElementPtrInst, AddrSpaceCastInst>(base)))
+      base = cast<Instruction>(base)->getOperand(0);
+    auto extent = extents.find(base);
+    if (extent == extents.end())
+      return;
+    auto [argument, bytes] = extent->second;
+    uint64_t size = module.getDataLayout().getTypeStoreSize(atomic ? atomic->getType() : getLoadStoreType(&instruction));
+    Align alignment = atomic ? atomic->getAlign() : getLoadStoreAlignment(&instruction);
+    Value *number = b.CreatePtrToInt(address, b.getInt64Ty());
+    Value *offset = b.CreateSub(number, b.CreatePtrToInt(base, b.getInt64Ty()));
+    Value *isBad = size > bytes ? b.getTrue() : b.CreateICmpUGT(offset, b.getInt64(bytes - size));
+    isBad = b.CreateOr(isBad, b.CreateIsNotNull(b.CreateAnd(number, alignment.value() - 1)));
+
+    BasicBlock *before = instruction.getParent(), *after = before->splitBasicBlock(&instruction);
+    before->getTerminator()->eraseFromParent();
+    BasicBlock *&fault = faults[argument];
+    if (!fault) {
+      b.SetInsertPoint(fault = BasicBlock::Create(b.getContext(), "", entry));
+      storeWord(offsetof(Thread, faultArgument), b.getInt32(argument));
+      b.CreateBr(finish);
+    }
+    b.SetInsertPoint(before);
+    b.CreateCondBr(isBad, fault, after);
+  }
+
+  Value *createSuspend(bool isFinal) {
+    return b.CreateIntrinsic(Intrinsic::coro_suspend, {ConstantTokenNone::get(b.getContext()), b.getInt1(isFinal)});
+  }
+
+  void suspendBefore(Instruction &instruction, ThreadState state) {
+    isCoroutine = true;
+    setState(state);
+    BasicBlock *before = instruction.getParent(), *after = before->splitBasicBlock(&instruction);
+    before->getTerminator()->eraseFromParent();
+    b.SetInsertPoint(before);
+    Value *outcome = createSuspend(/*isFinal=*/false);
+    b.CreateSwitch(outcome, exit)->addCase(b.getInt8(0), after);
+    b.SetInsertPoint(&instruction);
+  }
+
+  Value *rewriteShuffle(CallInst &call, host::ShuffleMode mode) {
+    Type *type = call.getArgOperand(1)->getType();
+    storeWord(offsetof(Thread, shuffle.mode), b.getInt32(static_cast<uint32_t>(mode)));
+    storeWord(offsetof(Thread, shuffle.value), call.getArgOperand(1));
+    storeWord(offsetof(Thread, shuffle.operand), call.getArgOperand(2));
+    storeWord(offsetof(Thread, shuffle.clamp), call.getArgOperand(3));
+    suspendBefore(call, ThreadState::AtShuffle);
+    Value *result = b.CreateLoad(type, getField(offsetof(Thread, shuffle.result)));
+    if (call.getType() == type)
+      return result;
+    Value *pair = b.CreateInsertValue(PoisonValue::get(call.getType()), result, 0);
+    return b.CreateInsertValue(pair, b.CreateIsNotNull(loadWord(offsetof(Thread, shuffle.isInRange))), 1);
+  }
+
+  Error rewriteCall(CallInst &call) {
+    StringRef fullName = call.getCalledFunction() ? call.getCalledFunction()->getName() : "", name = fullName;
+    if (!name.consume_front("llvm.nvvm."))
+      return Error::success();
+    auto registers = StringSwitch<std::optional<size_t>>(name.drop_back())
+                         .Case("read.ptx.sreg.tid.", offsetof(Thread, threadIndex))
+                         .Case("read.ptx.sreg.ctaid.", offsetof(Thread, blockIndex))
+                         .Case("read.ptx.sreg.ntid.", offsetof(Thread, blockSize))
+                         .Case("read.ptx.sreg.nctaid.", offsetof(Thread, gridSize))
+                         .Default(std::nullopt);
+    auto shuffle = StringSwitch<std::optional<host::ShuffleMode>>(name)
+                       .StartsWith("shfl.sync.bfly", host::ShuffleMode::Xor)
+                       .StartsWith("shfl.sync.up", host::ShuffleMode::Up)
+                       .StartsWith("shfl.sync.down", host::ShuffleMode::Down)
+                       .StartsWith("shfl.sync.idx", host::ShuffleMode::Index)
+                       .Default(std::nullopt);
+    if (registers)
+      call.replaceAllUsesWith(loadWord(*registers + sizeof(uint32_t) * (name.back() - 'x')));
+    else if (name == "read.ptx.sreg.laneid")
+      call.replaceAllUsesWith(loadWord(offsetof(Thread, lane)));
+    else if (shuffle)
+      call.replaceAllUsesWith(rewriteShuffle(call, *shuffle));
+    else if (name == "barrier.cta.sync.aligned.all")
+      suspendBefore(call, ThreadState::AtBarrier);
+    else
+      return createStringError("the host device lacks " + fullName + "; compile with host=false");
+    call.eraseFromParent();
+    return Error::success();
+  }
+
+  void createExits() {
+    PointerType *pointer = b.getPtrTy();
+    Value *null = ConstantPointerNull::get(pointer), *handle = null;
+    b.SetInsertPoint(finish);
+    setState(ThreadState::Done);
+    if (isCoroutine)
+      b.CreateSwitch(createSuspend(/*isFinal=*/true), exit);
+    else
+      b.CreateBr(exit);
+    if (isCoroutine) {
+      entry->setPresplitCoroutine();
+      b.SetInsertPoint(&prologue->front());
+      Value *id = b.CreateIntrinsic(Intrinsic::coro_id, {b.getInt32(host::frameAlignment), null, null, null});
+      Value *size = b.CreateIntrinsic(Intrinsic::coro_size, {b.getInt64Ty()}, {});
+      Value *frame = b.CreateCall(FunctionType::get(pointer, {pointer, b.getInt64Ty()}, false),
+                                  b.CreateLoad(pointer, getField(offsetof(Thread, allocateFrame))),
+                                  {entry->getArg(1), size});
+      handle = b.CreateIntrinsic(Intrinsic::coro_begin, {id, frame});
+    }
+    b.SetInsertPoint(exit);
+    if (isCoroutine)
+      b.CreateIntrinsic(Intrinsic::coro_end, {handle, b.getFalse(), ConstantTokenNone::get(b.getContext())});
+    b.CreateRet(handle);
+
+    Function *resume = Function::Create(FunctionType::get(b.getVoidTy(), {pointer}, false),
+                                        Function::ExternalLinkage, host::resumeSymbol, module);
+    resume->addFnAttr(Attribute::NoUnwind);
+    b.SetInsertPoint(BasicBlock::Create(b.getContext(), "", resume));
+    b.CreateIntrinsic(Intrinsic::coro_resume, {resume->getArg(0)});
+    b.CreateRetVoid();
+  }
+
+  Module &module;
+  Function &kernel, *entry = nullptr;
+  IRBuilder<> b;
+  BasicBlock *prologue = nullptr, *finish = nullptr, *exit = nullptr;
+  /// For the start of each buffer, its argument number and its size.
+  DenseMap<Value *, std::pair<uint32_t, uint64_t>> extents;
+  DenseMap<uint64_t, BasicBlock *> faults;
+  bool isCoroutine = false;
+};
+
+} // namespace
+
+Expected<std::string> compileToHostObject(Module &module, StringRef kernel, ArrayRef<int64_t> bytes) {
+  std::unique_ptr<TargetMachine> machine =
+      createTargetMachine("x86_64-unknown-linux-gnu", "x86-64-v2", "", CodeGenOptLevel::Less);
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(machine->createDataLayout());
+  if (Error error = HostRewriter(module, *module.getFunction(kernel)).run(bytes))
+    return error;
+  // libdevice names its functions after those of the C library.
+  for (Function &function : module)
+    if (StringRef name = function.getName(); name.consume_front("__nv_"))
+      function.setName(name.str());
+  return optimizeAndEmit(module, *machine, OptimizationLevel::O1, CodeGenFileType::ObjectFile);
+}
+
+} // namespace cg

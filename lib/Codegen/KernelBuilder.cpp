@@ -1,0 +1,88 @@
+#include "KernelBuilder.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+
+namespace cg {
+
+KernelBuilder::KernelBuilder(KernelOp kernel, gpu::GPUFuncOp function)
+    : kernel(kernel), function(function),
+      b(ImplicitLocOpBuilder::atBlockEnd(kernel.getLoc(), &function.front())), indices(b),
+      elements(b, indices, kernel, function.getArguments()) {}
+
+Strides KernelBuilder::getResultStrides(unsigned result) {
+  return getStrides(kernel.getBufferType(kernel.getBody()->getNumArguments() + result));
+}
+
+int64_t KernelBuilder::chooseWidth(int64_t size) {
+  int64_t narrowest = 8, widest = 1;
+  for (MemRefType type : kernel.getBufferTypes()) {
+    int64_t bytes = getElementBytes(type.getElementType());
+    if (type.getNumElements() * 2 >= size) {
+      narrowest = std::min(narrowest, bytes);
+      widest = std::max(widest, bytes);
+    }
+  }
+  if (narrowest > widest)
+    return 4;
+  // A thread that takes more than 32 bytes of one tensor spreads the accesses of its warp too far.
+  return std::min(vectorBytes / narrowest, 2 * vectorBytes / widest);
+}
+
+void KernelBuilder::beginGrid(StringRef emitter, int64_t blockCount, int64_t threadCount) {
+  blocks = blockCount;
+  threads = threadCount;
+  function->setAttr("cg.emitter", b.getStringAttr(emitter));
+  function.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
+  auto bind = [&](Value id, int64_t size) {
+    return indices.bind(arith::IndexCastOp::create(b, b.getI32Type(), id), size);
+  };
+  block = bind(gpu::BlockIdOp::create(b, gpu::Dimension::x), blocks);
+  thread = bind(gpu::ThreadIdOp::create(b, gpu::Dimension::x), threads);
+}
+
+Value KernelBuilder::addShared(Type element, int64_t size) {
+  auto space = gpu::AddressSpaceAttr::get(b.getContext(), gpu::AddressSpace::Workgroup);
+  return function.addWorkgroupAttribution(MemRefType::get({size}, element, AffineMap(), space), b.getLoc());
+}
+
+SmallVector<PendingStore> KernelBuilder::computeResults(int64_t size, AffineExpr position) {
+  SmallVector<PendingStore> stores;
+  for (auto [number, result] : llvm::enumerate(getResults())) {
+    if (getNumElements(result) != size)
+      continue;
+    Index index = indices.unflatten(position, getShape(result));
+    stores.emplace_back(number, index, elements.emit(result, index));
+  }
+  return stores;
+}
+
+AffineExpr KernelBuilder::getPositionInStoreOrder(AffineExpr offset) {
+  ArrayRef<int64_t> shape = getShape(getResults().front());
+  return indices.flatten(indices.unflattenInMemoryOrder(offset, shape, getResultStrides(0)), shape);
+}
+
+void KernelBuilder::storeIf(ArrayRef<Value> conditions, ArrayRef<PendingStore> stores) {
+  if (stores.empty())
+    return;
+  emitIf(conditions, [&] {
+    for (const PendingStore &store : stores)
+      elements.store(store.result, store.index, store.element);
+  });
+}
+
+void KernelBuilder::emitIf(ArrayRef<Value> conditions, function_ref<void()> body) {
+  Value all;
+  for (Value condition : conditions)
+    if (condition)
+      all = all ? arith::AndIOp::create(b, all, condition) : condition;
+  if (!all)
+    return body();
+  auto branch = scf::IfOp::create(b, all, /*withElseRegion=*/false);
+  OpBuilder::InsertionGuard guard(b);
+  ElementEmitter::Scope scope(elements);
+  b.setInsertionPointToStart(branch.thenBlock());
+  body();
+}
+
+} // namespace cg

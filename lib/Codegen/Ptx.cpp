@@ -1,0 +1,50 @@
+#include "Images.h"
+#include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/Linker/Linker.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/Transforms/IPO/Internalize.h"
+
+using namespace llvm;
+
+namespace cg {
+
+static constexpr StringLiteral triple = "nvptx64-nvidia-cuda";
+
+alignas(4) static constexpr unsigned char libdevice[] = {
+#embed "libdevice.10.bc"
+};
+
+bool isSupportedChip(StringRef chip) {
+  StringRef digits = chip;
+  unsigned version = 0;
+  return digits.consume_front("sm_") && !digits.consumeInteger(10, version) && version >= 80 &&
+         createTargetMachine(triple, "", "", CodeGenOptLevel::None)->getMCSubtargetInfo()->isCPUStringValid(chip);
+}
+
+static Error linkLibdevice(Module &module) {
+  MemoryBufferRef buffer(StringRef(reinterpret_cast<const char *>(libdevice), sizeof(libdevice)), "libdevice");
+  Expected<std::unique_ptr<Module>> library = getLazyBitcodeModule(buffer, module.getContext());
+  if (!library)
+    return library.takeError();
+  (*library)->setTargetTriple(module.getTargetTriple());
+  (*library)->setDataLayout(module.getDataLayout());
+  if (Linker::linkModules(module, std::move(*library), Linker::LinkOnlyNeeded))
+    return createStringError("cannot link libdevice");
+  return Error::success();
+}
+
+Expected<std::string> compileToPtx(Module &module, StringRef kernel, StringRef chip) {
+  // PTX 9.0 is that of CUDA 13.0, the oldest driver that the runtime accepts.
+  std::unique_ptr<TargetMachine> machine = createTargetMachine(triple, chip, "+ptx90", CodeGenOptLevel::Aggressive);
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(machine->createDataLayout());
+  // Without this, libdevice's square root is approximate.
+  module.addModuleFlag(Module::Override, "nvvm-reflect-prec-sqrt", 1);
+  if (any_of(module, [](Function &function) { return function.getName().starts_with("__nv_"); }))
+    if (Error error = linkLibdevice(module))
+      return error;
+  internalizeModule(module, [&](const GlobalValue &value) { return value.getName() == kernel; });
+  return optimizeAndEmit(module, *machine, OptimizationLevel::O3, CodeGenFileType::AssemblyFile);
+}
+
+} // namespace cg

@@ -1,0 +1,133 @@
+// What row and column kernels share: the passes over a row.
+
+#include "Emitters.h"
+#include "ScalarOps.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+
+namespace cg {
+namespace {
+
+/// The reductions of that shape, grouped so that each group needs only those before it.
+SmallVector<SmallVector<ReduceOp>> groupIntoPasses(KernelOp kernel, const ReductionShape &shape) {
+  SmallVector<SmallVector<ReduceOp>> passes;
+  DenseMap<Value, size_t> passesNeeded;
+  for (Operation &op : kernel.getBody()->without_terminator()) {
+    size_t needed = 0;
+    for (Value input : getTensorInputs(&op))
+      needed = std::max(needed, passesNeeded.lookup(input));
+    auto reduce = dyn_cast<ReduceOp>(op);
+    if (reduce && ReductionShape(reduce).rows == shape.rows && ReductionShape(reduce).columns == shape.columns) {
+      passes.resize(std::max(passes.size(), needed + 1));
+      passes[needed++].push_back(reduce);
+    }
+    for (Value result : op.getResults())
+      passesNeeded[result] = needed;
+  }
+  return passes;
+}
+
+class ReductionPasses {
+public:
+  ReductionPasses(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing)
+      : kernel(kernel), b(kernel.b), indices(kernel.indices), shape(shape), sharing(sharing),
+        trips(ceilDiv(shape.columns / sharing.width, sharing.threads * sharing.unroll)) {
+    if (trips == 1)
+      onlyTrip = getColumns(indices.getConstant(0));
+  }
+
+  void run() {
+    for (ArrayRef<ReduceOp> pass : groupIntoPasses(kernel.kernel, shape))
+      reduce(pass);
+
+    AffineExpr row = sharing.row.expr;
+    int64_t size = shape.rows * shape.columns;
+    if (llvm::any_of(kernel.getResults(), [&](Value v) { return getNumElements(v) == size; }))
+      forEachTrip({}, [&](ArrayRef<ClampedIndex> columns, ValueRange) {
+        auto stores = llvm::map_to_vector(columns, [&](ClampedIndex column) {
+          Index index = shape.getSourceIndex(indices, row, column.expr);
+          return kernel.computeResults(size, indices.flatten(index, getShape(shape.op.getSource())));
+        });
+        for (auto [column, pending] : llvm::zip_equal(columns, stores))
+          kernel.storeIf({sharing.row.isValid, column.isValid}, pending);
+        return SmallVector<Value>();
+      });
+    AffineExpr position = indices.flatten(shape.getResultIndex(indices, row), getShape(shape.op));
+    kernel.storeIf({sharing.row.isValid, indices.clamp(sharing.slot, 1).isValid},
+                   kernel.computeResults(shape.rows, position));
+  }
+
+private:
+  /// Threads past the end repeat the last columns, so that no load needs a branch.
+  SmallVector<ClampedIndex> getColumns(AffineExpr trip) {
+    return llvm::map_to_vector(llvm::seq(sharing.unroll), [&](int64_t step) {
+      ClampedIndex vector = indices.clamp((trip * sharing.unroll + step) * sharing.threads + sharing.slot,
+                                          shape.columns / sharing.width);
+      return ClampedIndex{vector.expr * sharing.width + sharing.lane, vector.isValid};
+    });
+  }
+
+  SmallVector<Value> forEachTrip(ValueRange inits,
+                                 function_ref<SmallVector<Value>(ArrayRef<ClampedIndex>, ValueRange)> body) {
+    if (trips == 1)
+      return body(onlyTrip, inits);
+    return indices.emitLoop(trips, inits, [&](AffineExpr trip, ValueRange carried) {
+      ElementEmitter::Scope scope(kernel.elements);
+      return body(getColumns(trip), carried);
+    });
+  }
+
+  Value combineLanes(Value partial, arith::AtomicRMWKind kind) {
+    SmallVector<Value> lanes;
+    indices.forEachLane([&] { lanes.push_back(indices.inActiveLane(partial)); });
+    for (size_t half = lanes.size() / 2; half > 0; half /= 2)
+      for (size_t i : llvm::seq(half))
+        lanes[i] = arith::getReductionOp(kind, b, b.getLoc(), lanes[i], lanes[i + half]);
+    return lanes.front();
+  }
+
+  void reduce(ArrayRef<ReduceOp> pass) {
+    auto identities = llvm::map_to_vector(pass, [&](ReduceOp op) {
+      return indices.broadcast(emitConstant(b, getIdentity(op.getKind(), op.getType().getElementType())));
+    });
+    auto accumulate = [&](ArrayRef<ClampedIndex> columns, SmallVector<Value> totals) {
+      for (ClampedIndex column : columns) {
+        for (auto [reduction, total, identity] : llvm::zip_equal(pass, totals, identities)) {
+          ReduceOp op = reduction;
+          Index index = ReductionShape(op).getSourceIndex(indices, sharing.row.expr, column.expr);
+          Value term = indices.broadcast(kernel.elements.emit(op.getSource(), index));
+          b.setLoc(op.getLoc());
+          if (column.isValid)
+            term = arith::SelectOp::create(b, column.isValid, term, identity);
+          total = arith::getReductionOp(op.getKind(), b, op.getLoc(), total, term);
+        }
+      }
+      return totals;
+    };
+    SmallVector<Value> totals = forEachTrip(identities, accumulate);
+    for (auto [reduction, total] : llvm::zip_equal(pass, totals)) {
+      ReduceOp op = reduction;
+      if (sharing.width > 1)
+        total = combineLanes(total, op.getKind());
+      kernel.elements.supply(op, ReductionShape(op).getResultIndex(indices, sharing.row.expr),
+                             sharing.combine(total, op.getKind()));
+    }
+  }
+
+  KernelBuilder &kernel;
+  ImplicitLocOpBuilder &b;
+  IndexEmitter &indices;
+  const ReductionShape &shape;
+  const RowSharing &sharing;
+  int64_t trips;
+  SmallVector<ClampedIndex> onlyTrip;
+};
+
+} // namespace
+
+void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing) {
+  ReductionPasses(kernel, shape, sharing).run();
+}
+
+} // namespace cg

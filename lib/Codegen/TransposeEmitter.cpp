@@ -1,0 +1,171 @@
+// Stages tiles of transposed inputs in shared memory, so that loads and stores both coalesce.
+
+#include "Emitters.h"
+#include "ScalarOps.h"
+#include "cg/Analysis/Layout.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace cg {
+namespace {
+
+constexpr int64_t threads = 256;
+constexpr int64_t sharedBytes = 44 << 10;
+/// With a shorter side, a tile would be mostly empty.
+constexpr int64_t shortestSide = 8;
+constexpr int64_t fewestElements = 4096;
+
+/// The results, in store order, as `[outer, across, along]`: results are contiguous in `along`,
+/// and the transposed inputs in `across`.
+struct Axes {
+  int64_t across, along;
+  bool operator==(const Axes &) const = default;
+};
+
+/// The axes in which an input at `address` is transposed, as a function of the store `offset`.
+std::optional<Axes> findAxes(IndexSpace &space, AffineExpr address, AffineExpr offset, int64_t size) {
+  for (auto [atom, coefficient] : space.getLinearForm(address).terms) {
+    auto getDivisor = [](AffineExpr e) {
+      return cast<AffineConstantExpr>(cast<AffineBinaryOpExpr>(e).getRHS()).getValue();
+    };
+    bool wraps = atom.getKind() == AffineExprKind::Mod;
+    AffineExpr quotient = wraps ? cast<AffineBinaryOpExpr>(atom).getLHS() : atom;
+    if (coefficient != 1 || quotient.getKind() != AffineExprKind::FloorDiv ||
+        cast<AffineBinaryOpExpr>(quotient).getLHS() != offset)
+      continue;
+    Axes axes{wraps ? getDivisor(atom) : size / getDivisor(quotient), getDivisor(quotient)};
+    if (std::min(axes.across, axes.along) >= shortestSide && size % (axes.across * axes.along) == 0 &&
+        std::abs(space.getFirstStep(address, offset)) > 1)
+      return axes;
+  }
+  return std::nullopt;
+}
+
+/// A read whose index is a function of the store offset.
+struct StagedRead {
+  Value tensor;
+  Index index;
+  Value tile;
+};
+
+class TransposeEmitter {
+public:
+  explicit TransposeEmitter(KernelBuilder &kernel)
+      : kernel(kernel), indices(kernel.indices), size(getNumElements(kernel.getResults().front())),
+        offset(indices.addVariable(size)) {}
+
+  bool run() {
+    if (size < fewestElements)
+      return false;
+    findReads();
+    if (reads.empty())
+      return false;
+    int64_t tilesAlong = ceilDiv(axes.along, side), tilesAcross = ceilDiv(axes.across, side);
+    int64_t outer = size / (axes.across * axes.along);
+    kernel.beginGrid("transpose", outer * tilesAcross * tilesAlong, threads);
+    tile = indices.unflatten(kernel.block, {outer, tilesAcross, tilesAlong});
+    for (StagedRead &read : reads)
+      read.tile = kernel.addShared(getStorageType(getElementTypeOrSelf(read.tensor)), side * getPitch(read));
+
+    forEachVector(/*lanesRunAlong=*/false, [&](const Spot &spot) {
+      for (StagedRead &read : reads) {
+        Value element = kernel.elements.emit(read.tensor, getIndex(read, spot));
+        kernel.elements.store(read.tile, getBytes(read.tensor), getSharedAddress(read, spot),
+                              toStorage(kernel.b, element, getElementTypeOrSelf(read.tensor)));
+      }
+    });
+    gpu::BarrierOp::create(kernel.b);
+    forEachVector(/*lanesRunAlong=*/true, [&](const Spot &spot) {
+      for (StagedRead &read : reads) {
+        Value stored = kernel.elements.load(read.tile, getBytes(read.tensor), getSharedAddress(read, spot));
+        kernel.elements.supply(read.tensor, getIndex(read, spot),
+                               fromStorage(kernel.b, stored, getElementTypeOrSelf(read.tensor)));
+      }
+      kernel.emitIf(spot.isValid, [&] {
+        kernel.storeIf({}, kernel.computeResults(size, kernel.getPositionInStoreOrder(spot.offset)));
+      });
+    });
+    return true;
+  }
+
+private:
+  /// A place in the tile, and the store offset that it stands for.
+  struct Spot {
+    AffineExpr across, along, offset;
+    SmallVector<Value, 2> isValid;
+  };
+
+  static int64_t getBytes(Value tensor) { return getElementBytes(getElementTypeOrSelf(tensor)); }
+
+  /// One extra word in each line of the tile spreads its columns over the banks.
+  int64_t getPitch(const StagedRead &read) const { return side + ceilDiv(4, getBytes(read.tensor)); }
+
+  AffineExpr getSharedAddress(const StagedRead &read, const Spot &spot) {
+    return indices.simplify(spot.along * getPitch(read) + spot.across);
+  }
+
+  Index getIndex(const StagedRead &read, const Spot &spot) {
+    return llvm::map_to_vector(read.index, [&](AffineExpr e) { return indices.simplify(e.replace(offset, spot.offset)); });
+  }
+
+  void findReads() {
+    AffineExpr position = kernel.getPositionInStoreOrder(offset);
+    int64_t bytes = 0;
+    for (Value result : kernel.getResults()) {
+      for (Read &read : collectReads(indices, result, indices.unflatten(position, getShape(result)),
+                                     [](Value) { return false; })) {
+        std::optional<Axes> found = findAxes(indices, indices.linearize(read.index, getStrides(read.tensor)), offset, size);
+        bool isKnown = llvm::any_of(reads, [&](const StagedRead &other) {
+          return other.tensor == read.tensor && other.index == read.index;
+        });
+        if (!read.isRegular || !found || isKnown || (!reads.empty() && *found != axes) ||
+            (bytes + getBytes(read.tensor)) * 32 * 36 > sharedBytes)
+          continue;
+        axes = *found;
+        bytes += getBytes(read.tensor);
+        reads.push_back({read.tensor, read.index, nullptr});
+      }
+    }
+    bool isLarge = std::min(axes.across, axes.along) > 32 && size >= 8 * saturatingThreads;
+    side = isLarge && bytes <= 4 ? 64 : 32;
+  }
+
+  /// Spreads the tile over the threads, with lanes and then threads running along one axis.
+  void forEachVector(bool lanesRunAlong, function_ref<void(const Spot &)> visit) {
+    ElementEmitter::Scope scope(kernel.elements);
+    int64_t fastSize = lanesRunAlong ? axes.along : axes.across;
+    int64_t slowSize = lanesRunAlong ? axes.across : axes.along;
+    AffineExpr fastTile = tile[lanesRunAlong ? 2 : 1], slowTile = tile[lanesRunAlong ? 1 : 2];
+    int64_t width = std::gcd(std::min(kernel.chooseWidth(size), side * side / threads), fastSize);
+    int64_t vectorsPerLine = side / width, linesPerStep = threads / vectorsPerLine;
+    AffineExpr lane = indices.beginLanes(width), vector = kernel.thread % vectorsPerLine;
+    ClampedIndex fast = indices.clamp(fastTile * vectorsPerLine + vector, fastSize / width);
+    for (int64_t step : llvm::seq(side / linesPerStep)) {
+      AffineExpr line = kernel.thread.floorDiv(vectorsPerLine) + step * linesPerStep;
+      ClampedIndex slow = indices.clamp(slowTile * side + line, slowSize);
+      Index local{line, vector * width + lane}, global{slow.expr, fast.expr * width + lane};
+      if (!lanesRunAlong) {
+        std::swap(local[0], local[1]);
+        std::swap(global[0], global[1]);
+      }
+      visit({local[0], local[1], indices.simplify((tile[0] * axes.across + global[0]) * axes.along + global[1]),
+             {fast.isValid, slow.isValid}});
+    }
+  }
+
+  KernelBuilder &kernel;
+  IndexEmitter &indices;
+  int64_t size, side = 0;
+  AffineExpr offset;
+  Axes axes{};
+  Index tile;
+  SmallVector<StagedRead> reads;
+};
+
+} // namespace
+
+bool tryEmitTransposeKernel(KernelBuilder &kernel) { return TransposeEmitter(kernel).run(); }
+
+} // namespace cg

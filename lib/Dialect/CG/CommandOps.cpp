@@ -1,0 +1,202 @@
+#include "Verifiers.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+using namespace mlir;
+using namespace cg;
+
+void cg::getCommandEffects(CommandOpInterface command,
+                           SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  for (BufferUse use : command.getBufferUses()) {
+    if (use.access != Access::Write)
+      effects.emplace_back(MemoryEffects::Read::get(), use.operand);
+    if (use.writes())
+      effects.emplace_back(MemoryEffects::Write::get(), use.operand);
+  }
+  // A command that writes nothing may still fail a check, or order the commands around it.
+  effects.emplace_back(MemoryEffects::Write::get());
+}
+
+static LogicalResult verifyWrites(CommandOpInterface command) {
+  return success(llvm::all_of(command.getBufferUses(), [&](BufferUse use) {
+    return !use.writes() || succeeded(verifyWritable(command, use.getBuffer()));
+  }));
+}
+
+static LogicalResult dropRepeatedTokens(CommandOpInterface command, PatternRewriter &rewriter) {
+  SetVector<Value> tokens(llvm::from_range, command.getAfter());
+  if (tokens.size() == command.getAfter().size())
+    return failure();
+  rewriter.modifyOpInPlace(command,
+                           [&] { command.getAfterMutable().assign(tokens.getArrayRef()); });
+  return success();
+}
+
+LogicalResult LaunchOp::canonicalize(LaunchOp op, PatternRewriter &rewriter) {
+  return dropRepeatedTokens(op, rewriter);
+}
+LogicalResult CopyOp::canonicalize(CopyOp op, PatternRewriter &rewriter) {
+  return dropRepeatedTokens(op, rewriter);
+}
+LogicalResult FillOp::canonicalize(FillOp op, PatternRewriter &rewriter) {
+  return dropRepeatedTokens(op, rewriter);
+}
+LogicalResult LibraryOp::canonicalize(LibraryOp op, PatternRewriter &rewriter) {
+  return dropRepeatedTokens(op, rewriter);
+}
+
+SmallVector<BufferUse> LaunchOp::getBufferUses() {
+  SmallVector<BufferUse> uses;
+  for (auto [operand, access] : llvm::zip(getBuffersMutable(), getAccesses()))
+    uses.push_back({&operand, static_cast<Access>(access)});
+  return uses;
+}
+
+static bool fitsLimits(std::optional<ArrayRef<int64_t>> sizes, ArrayRef<int64_t> limits) {
+  return !sizes || (!sizes->empty() && sizes->size() <= limits.size() &&
+                    llvm::all_of(llvm::zip(*sizes, limits), [](auto pair) {
+                      return std::get<0>(pair) >= 1 && std::get<0>(pair) <= std::get<1>(pair);
+                    }));
+}
+
+LogicalResult LaunchOp::verify() {
+  if (getAccesses().size() != getBuffers().size() ||
+      !llvm::all_of(getAccesses(), [](int32_t value) { return symbolizeAccess(value); }))
+    return emitOpError("needs an access mark for each buffer");
+  if (!fitsLimits(getGrid(), {INT32_MAX, 65535, 65535}))
+    return emitOpError("needs one to three grid sizes, at most 2147483647, 65535 and 65535");
+  if (!fitsLimits(getBlock(), {1024, 1024, 64}) ||
+      getNumElements(getBlock().value_or(ArrayRef<int64_t>())) > 1024)
+    return emitOpError("needs one to three block sizes, of at most 1024 threads in all");
+  for (BufferUse use : getBufferUses())
+    if (use.access == Access::Value && use.getType().getNumElements() != 1)
+      return emitOpError("can pass only a single element by value, not ") << use.getType();
+  return verifyWrites(*this);
+}
+
+/// Whether a `gpu.func` parameter takes this buffer. A flat parameter takes any layout.
+static bool isPassableAs(BufferUse use, Type parameter) {
+  MemRefType buffer = use.getType();
+  if (use.access == Access::Value)
+    return getStorageType(parameter) == getStorageType(buffer.getElementType());
+  auto expected = dyn_cast<MemRefType>(parameter);
+  if (!isBufferType(parameter) ||
+      getStorageType(expected.getElementType()) != getStorageType(buffer.getElementType()))
+    return false;
+  if (expected.getRank() == 1 && expected.getLayout().isIdentity())
+    return getSpanBytes(expected) == getSpanBytes(buffer);
+  return expected.getShape() == buffer.getShape() &&
+         isSameLayout(buffer.getShape(), getStrides(buffer), getStrides(expected));
+}
+
+/// The first op that may write through `buffer`, or through anything derived from it.
+static Operation *findWriter(Value buffer) {
+  for (Operation *user : buffer.getUsers()) {
+    if (!isa<MemoryEffectOpInterface>(user) || hasEffect<MemoryEffects::Write>(user, buffer))
+      return user;
+    for (Value derived : user->getResults())
+      if (Operation *writer = isa<MemRefType>(derived.getType()) ? findWriter(derived) : nullptr)
+        return writer;
+  }
+  return nullptr;
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  Operation *kernel = symbols.lookupNearestSymbolFrom(*this, getKernel());
+  auto function = dyn_cast_if_present<FunctionOpInterface>(kernel);
+  if (!isa_and_present<KernelOp, BinaryOp>(kernel) &&
+      !(function && kernel->getName().getStringRef() == "gpu.func" && !function.isExternal()))
+    return emitOpError() << getKernel() << " is not a cg.kernel, gpu.func or cg.binary";
+  if (isa<KernelOp>(kernel) ? getGrid() || getBlock() : !getGrid() || !getBlock())
+    return emitOpError("needs a grid and a block unless, and only unless, it runs a cg.kernel");
+
+  SmallVector<BufferUse> uses = getBufferUses();
+  auto verifyArguments = [&](size_t count, function_ref<bool(size_t)> matches) -> LogicalResult {
+    size_t index = 0;
+    while (count == uses.size() && index < count && matches(index))
+      ++index;
+    if (count == uses.size() && index == count)
+      return success();
+    InFlightDiagnostic error = emitOpError();
+    if (count != uses.size())
+      error << "passes " << uses.size() << " arguments to a kernel that takes " << count;
+    else
+      error << "argument " << index << " does not match the kernel's parameter";
+    error.attachNote(kernel->getLoc()) << "the kernel is defined here";
+    return error;
+  };
+  if (auto binary = dyn_cast<BinaryOp>(kernel))
+    return verifyArguments(binary.getParameters().size(), [&](size_t i) {
+      return getSpanBytes(uses[i].getType()) == binary.getParameters()[i];
+    });
+  if (auto fused = dyn_cast<KernelOp>(kernel))
+    return verifyArguments(fused.getBuffers().size(), [&](size_t i) {
+      MemRefType type = fused.getBufferType(i);
+      return (uses[i].access == Access::Value) == isHostBuffer(type) &&
+             uses[i].writes() == (i >= fused.getBody()->getNumArguments()) &&
+             getBufferType(type, getStrides(type), false) ==
+                 getBufferType(uses[i].getType(), getStrides(uses[i].getType()), false);
+    });
+
+  size_t parameters = function.getNumArguments() - (function->hasAttr(checksAttrName) ? 1 : 0);
+  if (failed(verifyArguments(parameters, [&](size_t i) {
+        return isPassableAs(uses[i], function.getArgumentTypes()[i]);
+      })))
+    return failure();
+  for (auto [index, use] : llvm::enumerate(uses)) {
+    Operation *writer = use.access == Access::Read ? findWriter(function.getArgument(index)) : nullptr;
+    if (!writer)
+      continue;
+    InFlightDiagnostic error = emitOpError("marks argument ") << index << " as only read";
+    error.attachNote(writer->getLoc()) << "but the kernel may write it here";
+    return error;
+  }
+  return success();
+}
+
+SmallVector<BufferUse> CopyOp::getBufferUses() {
+  return {{&getSourceMutable(), Access::Read}, {&getTargetMutable(), Access::Write}};
+}
+
+LogicalResult CopyOp::verify() {
+  return success(succeeded(verifyByteCopy(*this, getSource().getType(), getTarget().getType())) &&
+                 succeeded(verifyWrites(*this)));
+}
+
+std::optional<APInt> cg::getFillPattern(TypedAttr value) {
+  APInt bits = isa<FloatAttr>(value) ? cast<FloatAttr>(value).getValue().bitcastToAPInt()
+                                     : cast<IntegerAttr>(value).getValue();
+  if (bits.getBitWidth() <= 32)
+    return bits.zext(llvm::PowerOf2Ceil(std::max(bits.getBitWidth(), 8U)));
+  return bits.getBitWidth() == 64 && bits.isSplat(32) ? std::optional(bits.trunc(32)) : std::nullopt;
+}
+
+SmallVector<BufferUse> FillOp::getBufferUses() { return {{&getTargetMutable(), Access::Write}}; }
+
+LogicalResult FillOp::verify() {
+  MemRefType type = getTarget().getType();
+  if (!isa<IntegerAttr, FloatAttr>(getValue()) || getValue().getType() != type.getElementType() ||
+      !isDense(type.getShape(), getStrides(type)))
+    return emitOpError("needs a dense buffer, and a number of its element type");
+  if (!getFillPattern(getValue()))
+    return emitOpError("cannot repeat a 64-bit value whose halves differ; launch a kernel");
+  return verifyWrites(*this);
+}
+
+SmallVector<BufferUse> LibraryOp::getBufferUses() {
+  SmallVector<BufferUse> uses;
+  for (OpOperand &input : getInputsMutable())
+    uses.push_back({&input, Access::Read});
+  uses.push_back({&getOutputMutable(), Access::Write});
+  for (OpOperand &workspace : getWorkspaceMutable())
+    uses.push_back({&workspace, Access::Write});
+  return uses;
+}
+
+LogicalResult LibraryOp::verify() {
+  auto inputs = llvm::map_to_vector(getInputs().getTypes(), llvm::CastTo<ShapedType>);
+  if (failed(getRoutine().verifyTypes(inputs, getOutput().getType(), [&] { return emitOpError(); })))
+    return failure();
+  if (auto workspace = getWorkspace(); workspace && !workspace.getType().getLayout().isIdentity())
+    return emitOpError("needs a dense workspace");
+  return verifyWrites(*this);
+}

@@ -1,0 +1,95 @@
+#include "Verifiers.h"
+
+using namespace mlir;
+using namespace cg;
+
+LogicalResult cg::verifyByteCopy(Operation *op, MemRefType source, MemRefType target) {
+  if (source.getShape() != target.getShape() ||
+      source.getElementType() != target.getElementType() ||
+      !isDense(source.getShape(), getStrides(source)) ||
+      !isSameLayout(source.getShape(), getStrides(source), getStrides(target)))
+    return op->emitOpError("needs dense buffers of one shape, element type and layout");
+  return success();
+}
+
+LogicalResult cg::verifyWritable(Operation *op, Value buffer) {
+  auto type = cast<MemRefType>(buffer.getType());
+  if (!isNonOverlapping(type.getShape(), getStrides(type)))
+    return op->emitOpError("writes a buffer whose elements overlap: ") << type;
+  while (auto slice = buffer.getDefiningOp<SliceOp>())
+    buffer = slice.getSource();
+  if (!buffer.getDefiningOp<ConstantOp>())
+    return success();
+  InFlightDiagnostic error = op->emitOpError("writes a constant");
+  error.attachNote(buffer.getLoc()) << "the constant is defined here";
+  return error;
+}
+
+static constexpr CaptureObstacle allocation{"allocates memory",
+                                            "allocate before the region, or slice a cg.pool"};
+
+CaptureObstacle AllocOp::getObstacle() { return allocation; }
+CaptureObstacle PoolOp::getObstacle() { return allocation; }
+
+/// Scratch memory is reused by the next call, so only commands and transfers may see it.
+static LogicalResult verifyNoEscape(Value scratch) {
+  for (Operation *user : scratch.getUsers()) {
+    if (auto slice = dyn_cast<SliceOp>(user)) {
+      if (failed(verifyNoEscape(slice)))
+        return failure();
+    } else if (!isa<CommandOpInterface, UploadOp, ReadBackOp>(user)) {
+      InFlightDiagnostic error =
+          emitError(scratch.getLoc(), "pool memory escapes, but the next call will reuse it");
+      error.attachNote(user->getLoc())
+          << "it escapes through '" << user->getName() << "' here; copy it to an output instead";
+      return error;
+    }
+  }
+  return success();
+}
+
+LogicalResult AllocOp::verify() { return verifyNoEscape(getResult()); }
+
+LogicalResult PoolOp::verify() {
+  MemRefType type = getResult().getType();
+  if (type.getRank() != 1 || !type.getElementType().isInteger(8) || !type.getLayout().isIdentity())
+    return emitOpError("must be a plain one-dimensional buffer of i8");
+  return verifyNoEscape(getResult());
+}
+
+LogicalResult SliceOp::verify() {
+  MemRefType source = getSource().getType(), result = getResult().getType();
+  if (isHostBuffer(source) != isHostBuffer(result))
+    return emitOpError("must be in the memory space of its source");
+  int64_t offset = getOffsetAttr().getInt(), available = getSpanBytes(source);
+  if (offset < 0 || offset > available - getSpanBytes(result)) {
+    InFlightDiagnostic error = emitError("slice is out of bounds: it takes ")
+                               << getSpanBytes(result) << " bytes at offset " << offset;
+    error.attachNote(getSource().getLoc()) << "its source has " << available << " bytes";
+    return error;
+  }
+  if (offset % getElementBytes(result.getElementType()) != 0)
+    return emitOpError("offset ") << offset << " is not aligned for " << result.getElementType();
+  return success();
+}
+
+OpFoldResult SliceOp::fold(FoldAdaptor /*adaptor*/) {
+  if (getSource().getType() == getResult().getType())
+    return getSource();
+  auto outer = getSource().getDefiningOp<SliceOp>();
+  if (!outer || outer.getOffset() % getElementBytes(getResult().getType().getElementType()) != 0)
+    return {};
+  setOffset(getOffset() + outer.getOffset());
+  getSourceMutable().assign(outer.getSource());
+  return getResult();
+}
+
+LogicalResult ConstantOp::verify() {
+  ShapedType data = getValue().getShapedType();
+  MemRefType type = getResult().getType();
+  if (!isa<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>(getValue()) ||
+      data.getShape() != type.getShape() || data.getElementType() != type.getElementType() ||
+      !type.getLayout().isIdentity())
+    return emitOpError("needs dense data, and a row-major buffer of its shape and element type");
+  return success();
+}

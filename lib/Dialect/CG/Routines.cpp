@@ -1,0 +1,92 @@
+// The shapes and element types that each routine accepts, on tensors and on buffers alike.
+
+#include "cg/Dialect/CG/CGOps.h"
+
+using namespace mlir;
+using namespace cg;
+
+using EmitError = function_ref<InFlightDiagnostic()>;
+
+static LogicalResult verifyRanksAndElements(ArrayRef<ShapedType> inputs, ShapedType result,
+                                            int64_t rank, EmitError emitError) {
+  for (ShapedType type : inputs)
+    if (type.getRank() != rank || type.getElementType() != inputs[0].getElementType())
+      return emitError() << "needs inputs of rank " << rank << " with one element type";
+  Type element = inputs[0].getElementType();
+  if (!isa<FloatType>(element))
+    return emitError() << "needs floating-point inputs";
+  if (result.getElementType() != element && !(isHalf(element) && result.getElementType().isF32()))
+    return emitError() << "cannot give " << result.getElementType() << " for inputs of " << element;
+  return success();
+}
+
+static LogicalResult verifyShape(StringRef name, ShapedType type, ArrayRef<int64_t> expected,
+                                 EmitError emitError) {
+  if (type.getShape() == expected)
+    return success();
+  return emitError() << "needs a " << name << " of shape [" << expected << "], not ["
+                     << type.getShape() << "]";
+}
+
+LogicalResult MatmulAttr::verifyTypes(ArrayRef<ShapedType> inputs, ShapedType result,
+                                      EmitError emitError) const {
+  if (inputs.size() != 2)
+    return emitError() << "needs two inputs";
+  if (failed(verifyRanksAndElements(inputs, result, 3, emitError)))
+    return failure();
+  ArrayRef<int64_t> lhs = inputs[0].getShape();
+  int64_t columns = inputs[1].getDimSize(2);
+  return success(
+      succeeded(verifyShape("second input", inputs[1], {lhs[0], lhs[2], columns}, emitError)) &&
+      succeeded(verifyShape("result", result, {lhs[0], lhs[1], columns}, emitError)));
+}
+
+LogicalResult ConvolutionAttr::verifyTypes(ArrayRef<ShapedType> inputs, ShapedType result,
+                                           EmitError emitError) const {
+  int64_t spatial = getStrides().size();
+  if (inputs.size() != 2 || spatial < 2 || spatial > 3 || getPadding().size() != spatial ||
+      getDilations().size() != spatial)
+    return emitError() << "needs two inputs, and two or three strides, paddings and dilations";
+  if (failed(verifyRanksAndElements(inputs, result, spatial + 2, emitError)))
+    return failure();
+  ArrayRef<int64_t> input = inputs[0].getShape(), filter = inputs[1].getShape();
+  if (getGroups() < 1 || filter[0] % getGroups() != 0 || filter[1] * getGroups() != input[1])
+    return emitError() << "cannot apply " << filter[0] << " filters of " << filter[1]
+                       << " channels to " << input[1] << " channels in " << getGroups()
+                       << " groups";
+  SmallVector<int64_t> expected{input[0], filter[0]};
+  for (int64_t i = 0; i < spatial; ++i) {
+    int64_t slack = input[i + 2] + 2 * getPadding()[i] - getDilations()[i] * (filter[i + 2] - 1);
+    if (getStrides()[i] < 1 || getDilations()[i] < 1 || getPadding()[i] < 0 || slack < 1)
+      return emitError() << "has a window that does not fit spatial dimension " << i;
+    expected.push_back((slack - 1) / getStrides()[i] + 1);
+  }
+  return verifyShape("result", result, expected, emitError);
+}
+
+LogicalResult AttentionAttr::verifyTypes(ArrayRef<ShapedType> inputs, ShapedType result,
+                                         EmitError emitError) const {
+  if (inputs.size() != 3 && inputs.size() != 4)
+    return emitError() << "needs a query, a key, a value and an optional bias";
+  if (failed(verifyRanksAndElements(inputs.take_front(3), result, 4, emitError)))
+    return failure();
+  Type element = inputs[0].getElementType();
+  if (result.getElementType() != element)
+    return emitError() << "must give " << element;
+  ArrayRef<int64_t> query = inputs[0].getShape();
+  int64_t groups = inputs[1].getDimSize(1), keys = inputs[1].getDimSize(2);
+  int64_t width = inputs[2].getDimSize(3);
+  if (groups == 0 || query[1] % groups != 0)
+    return emitError() << "cannot share " << groups << " key heads among " << query[1] << " heads";
+  if (inputs.size() == 4) {
+    Type bias = inputs[3].getElementType();
+    if (bias != element && !(isHalf(element) && bias.isF32()))
+      return emitError() << "cannot add a bias of " << bias << " to scores of " << element;
+    if (failed(verifyShape("bias", inputs[3], {query[0], query[1], query[2], keys}, emitError)))
+      return failure();
+  }
+  return success(
+      succeeded(verifyShape("key", inputs[1], {query[0], groups, keys, query[3]}, emitError)) &&
+      succeeded(verifyShape("value", inputs[2], {query[0], groups, keys, width}, emitError)) &&
+      succeeded(verifyShape("result", result, {query[0], query[1], query[2], width}, emitError)));
+}

@@ -1,0 +1,141 @@
+#include "cg/Dialect/CG/CGOps.h"
+#include "cg/Support/IndexSpace.h"
+
+using namespace mlir;
+using namespace cg;
+
+Value cg::createView(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> shape,
+                     ArrayRef<AffineExpr> index) {
+  return builder.createOrFold<ViewOp>(loc, getTensorType(source).clone(shape), source,
+                                      AffineMap::get(shape.size(), 0, index, builder.getContext()));
+}
+
+Value cg::createReshape(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> shape) {
+  IndexSpace space(builder.getContext());
+  AffineExpr position = space.flatten(space.addVariables(shape), shape);
+  return createView(builder, loc, source, shape, space.unflatten(position, getShape(source)));
+}
+
+LogicalResult ViewOp::verify() {
+  ArrayRef<int64_t> shape = getType().getShape(), sourceShape = getShape(getSource());
+  if (!isIndexMap(getMap()) || getMap().getNumDims() != shape.size() ||
+      getMap().getNumResults() != sourceShape.size())
+    return emitOpError("needs an affine map from the result's indices to the source's");
+  if (getNumElements(shape) == 0)
+    return success();
+  IndexSpace space(getContext());
+  Index index = space.apply(getMap(), space.addVariables(shape));
+  for (auto [dimension, expr] : llvm::enumerate(index)) {
+    Interval bounds = space.getInterval(expr);
+    if (bounds.min < 0 || bounds.max >= sourceShape[dimension])
+      return emitOpError("may read indices ")
+             << bounds.min << " to " << bounds.max << " of dimension " << dimension
+             << ", whose size is " << sourceShape[dimension];
+  }
+  return success();
+}
+
+/// Whether `index` may replace a view's map: it is small, and its bounds are still evident.
+static bool isTractable(IndexSpace &space, ArrayRef<AffineExpr> index, ArrayRef<int64_t> shape) {
+  constexpr int maxNodes = 200;
+  int nodes = 0;
+  for (auto [expr, size] : llvm::zip_equal(index, shape)) {
+    expr.walk([&](AffineExpr) { ++nodes; });
+    Interval bounds = space.getInterval(expr);
+    if (bounds.min < 0 || bounds.max >= size)
+      return false;
+  }
+  return nodes <= maxNodes;
+}
+
+OpFoldResult ViewOp::fold(FoldAdaptor adaptor) {
+  if (auto splat = dyn_cast_if_present<SplatElementsAttr>(adaptor.getSource()))
+    return splat.resizeSplat(getType());
+  IndexSpace space(getContext());
+  Index variables = space.addVariables(getType().getShape());
+  Index index = space.apply(getMap(), variables);
+  Value source = getSource();
+  if (auto producer = source.getDefiningOp<ViewOp>()) {
+    Index composed = space.apply(producer.getMap(), index);
+    if (isTractable(space, composed, getShape(producer.getSource()))) {
+      source = producer.getSource();
+      index = composed;
+    }
+  }
+  AffineMap identity = AffineMap::getMultiDimIdentityMap(variables.size(), getContext());
+  if (source.getType() == getType() && index == space.apply(identity, variables))
+    return source;
+  if (source == getSource())
+    return {};
+  getSourceMutable().assign(source);
+  setMap(AffineMap::get(variables.size(), 0, index, getContext()));
+  return getResult();
+}
+
+LogicalResult RelayoutOp::verify() {
+  ArrayRef<int64_t> shape = getType().getShape();
+  if (getStrides().size() != shape.size() ||
+      llvm::any_of(getStrides(), [](int64_t stride) { return stride < 0; }) ||
+      getSpan(shape, getStrides()) > maxSpan || !isNonOverlapping(shape, getStrides()))
+    return emitOpError("needs a stride for each dimension, such that no elements overlap");
+  return success();
+}
+
+SmallVector<int64_t> ReduceOp::getReducedShape() {
+  return llvm::map_to_vector(getDimensions(),
+                             [&](int64_t dimension) { return getShape(getSource())[dimension]; });
+}
+
+Index ReduceOp::getSourceIndex(ArrayRef<AffineExpr> kept, ArrayRef<AffineExpr> reduced) {
+  Index index(kept);
+  for (auto [dimension, expr] : llvm::zip_equal(getDimensions(), reduced))
+    index.insert(index.begin() + dimension, expr);
+  return index;
+}
+
+LogicalResult ReduceOp::verify() {
+  using Kind = arith::AtomicRMWKind;
+  bool onFloats = llvm::is_contained(
+      {Kind::addf, Kind::mulf, Kind::maximumf, Kind::minimumf, Kind::maxnumf, Kind::minnumf},
+      getKind());
+  Type element = getType().getElementType();
+  if (getKind() == Kind::assign || (onFloats ? !isa<FloatType>(element) : !element.isInteger()))
+    return emitOpError("cannot combine ") << element << " with " << stringifyEnum(getKind());
+  SmallVector<int64_t> shape(getShape(getSource()));
+  auto previous = static_cast<int64_t>(shape.size());
+  for (int64_t dimension : llvm::reverse(getDimensions())) {
+    if (dimension < 0 || dimension >= previous)
+      return emitOpError("needs dimensions of its source, in ascending order");
+    shape.erase(shape.begin() + dimension);
+    previous = dimension;
+  }
+  if (getType().getShape() != ArrayRef(shape))
+    return emitOpError("must give ") << getType().clone(shape);
+  return success();
+}
+
+static LogicalResult verifyRoutine(RoutineOpInterface op) {
+  auto inputs = llvm::map_to_vector(op->getOperandTypes(), llvm::CastTo<ShapedType>);
+  return op.getRoutine().verifyTypes(inputs, getTensorType(op->getResult(0)),
+                                     [&] { return op->emitOpError(); });
+}
+
+LogicalResult MatmulOp::verify() { return verifyRoutine(*this); }
+LogicalResult ConvolutionOp::verify() { return verifyRoutine(*this); }
+LogicalResult AttentionOp::verify() { return verifyRoutine(*this); }
+
+LogicalResult MatmulOp::canonicalize(MatmulOp op, PatternRewriter &rewriter) {
+  ArrayRef<int64_t> lhs = getShape(op.getLhs()), rhs = getShape(op.getRhs());
+  auto broadcast = op.getRhs().getDefiningOp<ViewOp>();
+  if (lhs[0] <= 1 || !broadcast || broadcast.getMap().isFunctionOfDim(0))
+    return failure();
+  Location loc = op.getLoc();
+  int64_t rows = lhs[0] * lhs[1];
+  Value stacked = createReshape(rewriter, loc, op.getLhs(), {1, rows, lhs[2]});
+  Value matrix = createView(rewriter, loc, broadcast.getSource(), {1, rhs[1], rhs[2]},
+                            broadcast.getMap().getResults());
+  Value product = MatmulOp::create(rewriter, loc, op.getType().clone({1, rows, rhs[2]}), stacked,
+                                   matrix, op.getRoutine());
+  rewriter.replaceOp(op, createReshape(rewriter, loc, product, op.getType().getShape()));
+  return success();
+}

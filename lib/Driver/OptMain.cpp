@@ -1,0 +1,31 @@
+#include "cg/Driver/Driver.h"
+#include "cg/Driver/cg_compiler.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/InitLLVM.h"
+
+using namespace mlir;
+
+int cg_opt_main(int argc, char **argv) {
+  llvm::InitLLVM signals(argc, argv);
+  DialectRegistry registry;
+  cg::registerDialects(registry);
+  cg::registerPassesAndPipelines();
+  auto [inputPath, outputPath] = registerAndParseCLIOptions(argc, argv, "cg-opt: runs cg's passes\n", registry);
+  MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
+  if (config.shouldShowDialects() || config.shouldListPasses())
+    return asMainReturnCode(MlirOptMain(argc, argv, inputPath, outputPath, registry));
+
+  llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> input = cg::readInput(inputPath);
+  if (!input)
+    return asMainReturnCode(cg::report(input.takeError(), llvm::errs()));
+  // The output file changes only on success. A failed run has printed its own diagnostics.
+  LogicalResult result = success();
+  llvm::Error error = llvm::writeToOutput(outputPath, [&](raw_ostream &os) {
+    result = MlirOptMain(os, std::move(*input), registry, config);
+    return failed(result) ? llvm::createStringError("") : llvm::Error::success();
+  });
+  if (succeeded(result))
+    return asMainReturnCode(cg::report(std::move(error), llvm::errs()));
+  llvm::consumeError(std::move(error));
+  return EXIT_FAILURE;
+}

@@ -1,0 +1,99 @@
+// The phases of the compiler. Each can be run by its own flag, on the output of the one before.
+
+#include "cg/Driver/Driver.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+#include <mutex>
+
+using namespace mlir;
+
+namespace cg {
+namespace {
+
+struct Options : PassPipelineOptions<Options> {
+  Option<std::string> chip{*this, "chip", llvm::cl::desc("The oldest GPU to run on"), llvm::cl::init("sm_80")};
+  Option<bool> tf32{*this, "tf32", llvm::cl::desc("Let libraries round f32 inputs to TensorFloat-32")};
+  Option<bool> ptx{*this, "ptx", llvm::cl::desc("Generate GPU code"), llvm::cl::init(true)};
+  Option<bool> host{*this, "host", llvm::cl::desc("Generate code for the host device"), llvm::cl::init(true)};
+  Option<bool> remarks{*this, "remarks", llvm::cl::desc("Give the reason for each refusal to fuse")};
+};
+
+void addCleanup(OpPassManager &passes) {
+  passes.addPass(createCanonicalizerPass());
+  passes.addPass(createCSEPass());
+}
+
+void addTensorsPhase(OpPassManager &module, const Options &options) {
+  OpPassManager &passes = module.nest<func::FuncOp>();
+  passes.addPass(createImportLinalg());
+  passes.addPass(createVerifyTensors());
+  passes.addPass(createRaiseAttention());
+  passes.addPass(createSimplifyRoutines());
+  passes.addPass(createSelectLibraries({.tf32 = options.tf32}));
+  addCleanup(passes);
+  passes.addPass(createVerifyTensors());
+}
+
+void addPlacedPhase(OpPassManager &module, const Options & /*options*/) {
+  OpPassManager &passes = module.nest<func::FuncOp>();
+  passes.addPass(createLegalizeConstants());
+  passes.addPass(createFoldConstants());
+  passes.addPass(createAssignLayouts());
+  passes.addPass(createSplitReductions());
+  passes.addPass(createFormCaptures());
+}
+
+void addFusedPhase(OpPassManager &module, const Options &options) {
+  module.addNestedPass<func::FuncOp>(createFuse({.remarks = options.remarks}));
+}
+
+void addCommandsPhase(OpPassManager &module, const Options & /*options*/) {
+  module.addPass(createBufferize());
+  OpPassManager &passes = module.nest<func::FuncOp>();
+  passes.addPass(createStreamsToDependencies());
+  passes.addPass(createSchedule());
+  passes.addPass(createPlanPools());
+  passes.addPass(createCheckRaces());
+}
+
+void addKernelsPhase(OpPassManager &module, const Options &options) {
+  module.addPass(createEmitKernels());
+  module.addPass(createCSEPass());
+  module.addPass(createLowerChecks());
+  module.addPass(createCompileKernels({.chip = options.chip, .ptx = options.ptx, .host = options.host}));
+}
+
+struct Phase {
+  const char *flag, *summary;
+  void (*add)(OpPassManager &, const Options &);
+};
+
+constexpr std::array phases{
+    Phase{"cg-phase-tensors", "Phase 1: import into the normal form", addTensorsPhase},
+    Phase{"cg-phase-placed", "Phase 2: legalize constants, assign layouts, form captures", addPlacedPhase},
+    Phase{"cg-phase-fused", "Phase 3: group ops into kernels", addFusedPhase},
+    Phase{"cg-phase-commands", "Phase 4: bufferize, schedule, plan pools, check for races", addCommandsPhase},
+    Phase{"cg-phase-kernels", "Phase 5: emit and compile kernels", addKernelsPhase}};
+
+} // namespace
+
+void registerPassesAndPipelines() {
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    registerCGPasses();
+    registerCanonicalizerPass();
+    registerCSEPass();
+    for (const Phase &phase : phases)
+      PassPipelineRegistration<Options>(phase.flag, phase.summary, phase.add);
+    PassPipelineRegistration<Options>("cg-pipeline", "All phases, from linalg or cg IR to the input of cg-translate",
+                                      [](OpPassManager &module, const Options &options) {
+                                        for (const Phase &phase : phases)
+                                          phase.add(module, options);
+                                      });
+  });
+}
+
+} // namespace cg

@@ -1,0 +1,177 @@
+#include "Rounding.h"
+#include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Element.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/Matchers.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_SIMPLIFYROUTINES
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// Any element of a tensor.
+struct AnyElement {
+  explicit AnyElement(Value tensor)
+      : shape(getShape(tensor)), space(tensor.getContext()), variables(space.addVariables(shape)),
+        element(space, tensor, variables) {}
+
+  ArrayRef<int64_t> shape;
+  IndexSpace space;
+  Index variables;
+  Element element;
+};
+
+/// The tensor of half values that `element` extends, if there is one.
+Value getUnextended(OpBuilder &builder, Location loc, const AnyElement &any, const Element &element) {
+  if (!element.get<arith::ExtFOp>() || !element[0].getHolder() ||
+      !isHalf(getElementTypeOrSelf(element[0].getHolder())))
+    return {};
+  return element[0].createView(builder, loc, any.variables, any.shape);
+}
+
+Value getUnextended(OpBuilder &builder, Value tensor) {
+  AnyElement any(tensor);
+  return getUnextended(builder, tensor.getLoc(), any, any.element);
+}
+
+/// Products of half values are exact in f32, so the routine may as well take the halves.
+void narrowInputs(OpBuilder &builder, Operation *op) {
+  Value lhs = getUnextended(builder, op->getOperand(0)), rhs = getUnextended(builder, op->getOperand(1));
+  if (lhs && rhs && getElementTypeOrSelf(lhs) == getElementTypeOrSelf(rhs) &&
+      getElementTypeOrSelf(op->getResult(0)).isF32())
+    op->setOperands({lhs, rhs});
+}
+
+/// PyTorch, too, rounds a convolution before it adds the bias.
+void narrowResult(OpBuilder &builder, Operation *op) {
+  Value result = op->getResult(0);
+  Type half = getElementTypeOrSelf(op->getOperand(0)), wide = getElementTypeOrSelf(result);
+  if (half == wide || !isOnlyRoundedTo(result, half, /*allowsBias=*/isa<ConvolutionOp>(op)))
+    return;
+  result.setType(getTensorType(result).clone(half));
+  builder.setInsertionPointAfter(op);
+  Value extended = createFloatCast(builder, op->getLoc(), result, wide);
+  result.replaceAllUsesExcept(extended, extended.getDefiningOp());
+}
+
+void foldRoundTrip(OpBuilder &builder, linalg::GenericOp op) {
+  AnyElement any(op.getResult(0));
+  if (!any.element.get<arith::TruncFOp>())
+    return;
+  Value original = getUnextended(builder, op.getLoc(), any, any.element[0]);
+  if (original && original.getType() == op.getType(0))
+    op.getResult(0).replaceAllUsesWith(original);
+}
+
+void foldPadding(OpBuilder &builder, ConvolutionOp op) {
+  AnyElement input(op.getInput());
+  auto pad = input.element.get<tensor::InsertSliceOp>();
+  TypedAttr background = pad ? getSplatValue(pad.getDest()) : TypedAttr();
+  if (!background || !matchPattern(background, m_AnyZeroFloat()) || !pad.hasUnitStride())
+    return;
+  ConvolutionAttr routine = op.getRoutine();
+  SmallVector<int64_t> padding(routine.getPadding().asArrayRef()), shape(input.shape);
+  const Index &index = input.element.getIndex();
+  for (auto [expr, low, inner, outer] : llvm::zip_equal(index, pad.getStaticOffsets(),
+                                                        pad.getStaticSizes(), getShape(pad))) {
+    if (inner == outer)
+      continue;
+    auto variable = dyn_cast<AffineDimExpr>(expr);
+    unsigned dimension = variable ? variable.getPosition() : 0;
+    if (dimension < 2 || shape[dimension] != outer || inner + 2 * low != outer ||
+        llvm::count_if(index, [&](AffineExpr i) { return i.isFunctionOfDim(dimension); }) != 1)
+      return;
+    padding[dimension - 2] += low;
+    shape[dimension] = inner;
+  }
+  op.getInputMutable().assign(createView(builder, op.getLoc(), pad.getSource(), shape, index));
+  op.setRoutineAttr(ConvolutionAttr::get(op.getContext(), routine.getStrides(),
+                                         builder.getDenseI64ArrayAttr(padding),
+                                         routine.getDilations(), routine.getGroups(), routine.getTf32()));
+}
+
+/// Drops a bias that is 0 wherever key <= query, and either 0 or -inf everywhere else.
+void foldCausalBias(AttentionOp op) {
+  ArrayRef<int64_t> shape = getShape(op.getBias());
+  IndexSpace space(op.getContext());
+  Index i = space.addVariables(shape);
+  AffineExpr gap = space.addVariable(std::max(shape[2], shape[3]));
+  auto evaluateAt = [&](AffineExpr query, AffineExpr key) {
+    return Element(space, op.getBias(), {i[0], i[1], query, key}).foldToFloat();
+  };
+  std::optional<double> future = evaluateAt(i[2], i[2] + gap + 1);
+  if (evaluateAt(i[3] + gap, i[3]) != 0.0 || (future != -INFINITY && future != 0.0))
+    return;
+  op.getBiasMutable().clear();
+  op.setRoutineAttr(AttentionAttr::get(op.getContext(), op.getRoutine().getScale(),
+                                       op.getRoutine().getCausal() || future == -INFINITY));
+}
+
+/// `tensor` with each run of `repeats` equal heads reduced to one, or null if they may differ.
+Value getDistinctHeads(OpBuilder &builder, Value tensor, int64_t repeats) {
+  auto view = tensor.getDefiningOp<ViewOp>();
+  if (!view)
+    return {};
+  SmallVector<int64_t> shape(getShape(tensor));
+  shape[1] /= repeats;
+  IndexSpace space(builder.getContext());
+  Index i = space.addVariables(shape);
+  Index index = space.apply(view.getMap(), {i[0], i[1] * repeats + space.addVariable(repeats), i[2], i[3]});
+  if (llvm::any_of(index, [](AffineExpr expr) { return expr.isFunctionOfDim(4); }))
+    return {};
+  return createView(builder, view.getLoc(), view.getSource(), shape, index);
+}
+
+void foldRepeatedHeads(OpBuilder &builder, AttentionOp op) {
+  int64_t heads = getShape(op.getKey())[1];
+  for (int64_t repeats = heads; repeats > 1; --repeats) {
+    Value key = heads % repeats == 0 ? getDistinctHeads(builder, op.getKey(), repeats) : Value();
+    if (Value value = key ? getDistinctHeads(builder, op.getValue(), repeats) : Value()) {
+      op.getKeyMutable().assign(key);
+      op.getValueMutable().assign(value);
+      return;
+    }
+  }
+}
+
+void simplifyAttention(OpBuilder &builder, AttentionOp op) {
+  foldRepeatedHeads(builder, op);
+  if (!op.getBias())
+    return;
+  Value narrow = getUnextended(builder, op.getBias());
+  if (narrow && getElementTypeOrSelf(narrow) == op.getType().getElementType())
+    op.getBiasMutable().assign(narrow);
+  foldCausalBias(op);
+}
+
+struct SimplifyRoutines : impl::SimplifyRoutinesBase<SimplifyRoutines> {
+  void runOnOperation() override {
+    if (isOnBuffers(getOperation()))
+      return;
+    Block &body = getOperation().front();
+    for (Operation &op : body) {
+      OpBuilder builder(&op);
+      if (isa<MatmulOp, ConvolutionOp>(op))
+        narrowInputs(builder, &op);
+      if (auto convolution = dyn_cast<ConvolutionOp>(op))
+        foldPadding(builder, convolution);
+      if (isa<MatmulOp, ConvolutionOp>(op))
+        narrowResult(builder, &op);
+      else if (auto attention = dyn_cast<AttentionOp>(op))
+        simplifyAttention(builder, attention);
+      else if (auto generic = dyn_cast<linalg::GenericOp>(op))
+        foldRoundTrip(builder, generic);
+    }
+    eraseDeadOps(body);
+  }
+};
+
+} // namespace
+} // namespace cg

@@ -1,0 +1,137 @@
+#include "CudaDevice.h"
+
+namespace cg::runtime {
+
+std::unique_ptr<Device> openCudaDevice(int ordinal, const cg_allocator *allocator) {
+  return std::make_unique<CudaDevice>(ordinal, allocator);
+}
+
+CudaDevice::CudaDevice(int ordinal, const cg_allocator *custom) : ordinal(ordinal) {
+  if (custom && (!custom->allocate || !custom->release))
+    throw Error(CG_INVALID_ARGUMENT, "an allocator needs both of its functions");
+  if (custom)
+    allocator = *custom;
+  CUdevice handle = 0;
+  if (getDriver().cuDeviceGet(&handle, ordinal) != CUDA_SUCCESS)
+    throw Error(CG_UNAVAILABLE, "there is no CUDA device ", ordinal);
+  int major = 0, minor = 0;
+  CG_CUDA(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle);
+  CG_CUDA(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle);
+  architecture = major * 10 + minor;
+  chip = "sm_" + std::to_string(architecture);
+  if (architecture < 80)
+    throw Error(CG_UNAVAILABLE, "the GPU is ", chip, ", and cg needs sm_80 or newer");
+  // Never released, since the library handles made in it last for the whole process.
+  CG_CUDA(cuDevicePrimaryCtxRetain, &context, handle);
+}
+
+std::unique_ptr<Module> CudaDevice::load(const plan::PlanT &table, plan::Space /*space*/) {
+  ContextScope scope(context);
+  return std::make_unique<CudaModule>(*this, table);
+}
+
+void *CudaDevice::allocate(size_t size, cg_stream stream) {
+  ContextScope scope(context);
+  void *memory = nullptr;
+  if (allocator) {
+    memory = allocator->allocate(allocator->user, size, stream);
+  } else {
+    CUresult result = getDriver().cuMemAlloc(reinterpret_cast<CUdeviceptr *>(&memory), size);
+    check(result == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : result, "cuMemAlloc");
+  }
+  if (!memory)
+    throw Error(CG_OUT_OF_MEMORY, "out of device memory: cannot allocate ", size, " bytes");
+  return memory;
+}
+
+void CudaDevice::release(void *memory) {
+  ContextScope scope(context);
+  if (allocator)
+    allocator->release(allocator->user, memory);
+  else
+    CG_CUDA(cuMemFree, toDevicePointer(memory));
+}
+
+void CudaDevice::upload(void *target, const void *source, size_t size, cg_stream stream) {
+  if (size == 0)
+    return;
+  ContextScope scope(context);
+  CG_CUDA(cuMemcpyHtoDAsync, toDevicePointer(target), source, size, static_cast<CUstream>(stream));
+  // The driver has staged pageable memory by now. Pinned memory, which it knows, is read later.
+  CUmemorytype type{};
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  void *slot = &type;
+  CG_CUDA(cuPointerGetAttributes, 1, &attribute, &slot, toDevicePointer(source));
+  if (type == CU_MEMORYTYPE_HOST)
+    synchronize(stream);
+}
+
+void CudaDevice::readBack(void *target, const void *source, size_t size, cg_stream stream) {
+  ContextScope scope(context);
+  if (size > 0)
+    CG_CUDA(cuMemcpyDtoHAsync, target, toDevicePointer(source), size, static_cast<CUstream>(stream));
+  synchronize(stream);
+}
+
+void CudaDevice::synchronize(cg_stream stream) {
+  ContextScope scope(context);
+  CG_CUDA(cuStreamSynchronize, static_cast<CUstream>(stream));
+}
+
+void CudaDevice::synchronizeAll() {
+  ContextScope scope(context);
+  // Synchronizing the device would invalidate a recording.
+  std::scoped_lock lock(recordingMutex);
+  CG_CUDA(cuCtxSynchronize);
+}
+
+uint64_t CudaDevice::identify(cg_stream stream) {
+  ContextScope scope(context);
+  CUstreamCaptureStatus status{};
+  CG_CUDA(cuStreamIsCapturing, static_cast<CUstream>(stream), &status);
+  if (status != CU_STREAM_CAPTURE_STATUS_NONE)
+    throw Error(CG_INVALID_ARGUMENT, "cannot launch on a stream that is being captured");
+  unsigned long long id = 0;
+  CG_CUDA(cuStreamGetId, static_cast<CUstream>(stream), &id);
+  return id;
+}
+
+OwnedGraph CudaDevice::createGraph() {
+  CUgraph graph = nullptr;
+  CG_CUDA(cuGraphCreate, &graph, 0);
+  return {graph, {context}};
+}
+
+OwnedGraph CudaDevice::record(library::Call &call, const std::vector<void *> &operands, void *workspace) {
+  if (OwnedGraph graph = createGraph(); call.populate(graph.get(), operands, workspace))
+    return graph;
+
+  std::scoped_lock lock(recordingMutex);
+  if (!recordingStream) {
+    CUstream stream = nullptr;
+    CG_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    recordingStream = {stream, {context}};
+  }
+  // Another thread that synchronizes the whole device invalidates the recording.
+  constexpr int attempts = 8;
+  for (int attempt = 1;; ++attempt) {
+    CG_CUDA(cuStreamBeginCapture, recordingStream.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    std::exception_ptr failure;
+    try {
+      call.enqueue(recordingStream.get(), operands, workspace);
+    } catch (const std::exception &) {
+      failure = std::current_exception();
+    }
+    CUgraph recorded = nullptr;
+    CUresult result = getDriver().cuStreamEndCapture(recordingStream.get(), &recorded);
+    OwnedGraph graph(recorded, {context});
+    if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED && attempt < attempts)
+      continue;
+    if (failure)
+      std::rethrow_exception(failure);
+    check(result, "recording a library call");
+    return graph;
+  }
+}
+
+} // namespace cg::runtime

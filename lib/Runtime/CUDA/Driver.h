@@ -1,0 +1,69 @@
+// The CUDA driver, loaded at run time.
+
+#ifndef CG_LIB_RUNTIME_CUDA_DRIVER_H
+#define CG_LIB_RUNTIME_CUDA_DRIVER_H
+
+#include <cuda.h>
+
+#include <memory>
+#include <type_traits>
+
+namespace cg::runtime {
+
+// clang-format off
+#define CG_DRIVER_FUNCTIONS(X)                                                                     \
+  X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSynchronize) X(cuDeviceGet)                        \
+  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)                                              \
+  X(cuGetErrorString) X(cuGraphAddNode) X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphExecDestroy)   \
+  X(cuGraphExecNodeSetParams) X(cuGraphInstantiate) X(cuGraphLaunch) X(cuInit) X(cuMemAlloc)       \
+  X(cuMemFree) X(cuMemFreeHost) X(cuMemHostAlloc) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync)        \
+  X(cuModuleGetFunction) X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuPointerGetAttributes)         \
+  X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)               \
+  X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamSynchronize)
+// clang-format on
+
+/// cuda.h renames some of these to versioned symbols, in the members as in their uses.
+struct Driver {
+#define CG_DECLARE(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses)
+  CG_DRIVER_FUNCTIONS(CG_DECLARE)
+#undef CG_DECLARE
+};
+
+/// Throws if there is no usable driver.
+const Driver &getDriver();
+
+/// Throws unless `result` is success.
+void check(CUresult result, const char *call);
+/// For destructors: prints a failure.
+void warn(CUresult result, const char *call);
+
+#define CG_CUDA(name, ...) check(getDriver().name(__VA_ARGS__), #name)
+#define CG_CUDA_OR_WARN(name, ...) warn(getDriver().name(__VA_ARGS__), #name)
+
+/// Makes a context current for a scope, on any thread.
+class ContextScope {
+public:
+  explicit ContextScope(CUcontext context) { CG_CUDA_OR_WARN(cuCtxPushCurrent, context); }
+  ~ContextScope() { CG_CUDA_OR_WARN(cuCtxPopCurrent, nullptr); }
+  ContextScope(const ContextScope &) = delete;
+  ContextScope &operator=(const ContextScope &) = delete;
+};
+
+/// Owns a driver handle, and destroys it in its context.
+template <typename Handle, auto destroy>
+struct Destroy {
+  CUcontext context;
+  void operator()(Handle handle) const {
+    ContextScope scope(context);
+    warn((getDriver().*destroy)(handle), "destroying a handle");
+  }
+};
+template <typename Handle, auto destroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<Handle, destroy>>;
+using OwnedGraph = Owned<CUgraph, &Driver::cuGraphDestroy>;
+
+inline CUdeviceptr toDevicePointer(const void *address) { return reinterpret_cast<CUdeviceptr>(address); }
+
+} // namespace cg::runtime
+
+#endif

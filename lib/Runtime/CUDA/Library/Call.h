@@ -1,0 +1,74 @@
+// Calls to cuBLASLt and cuDNN. The runtime and emitted C++ projects share this folder, so it
+// depends on nothing else in cg.
+
+#ifndef CG_LIBRARY_CALL_H
+#define CG_LIBRARY_CALL_H
+
+#include <cstdint>
+#include <stdexcept>
+#include <vector>
+
+// NOLINTBEGIN(readability-identifier-naming): the types behind CUDA's handles.
+struct CUstream_st;
+struct CUgraph_st;
+// NOLINTEND(readability-identifier-naming)
+
+#pragma GCC visibility push(default)
+namespace cg::library {
+
+enum class Element : uint8_t { F16, BF16, F32, F64 };
+
+struct Tensor {
+  Element element;
+  std::vector<int64_t> shape, strides;
+  /// Every address that the call is given is a multiple of this.
+  size_t alignment;
+};
+
+struct Problem {
+  /// The ordinal of the current device.
+  int device;
+  /// The inputs, then the output.
+  std::vector<Tensor> operands;
+  size_t workspaceBytes;
+};
+
+struct Matmul {
+  bool tf32;
+};
+
+struct Convolution {
+  std::vector<int64_t> strides, padding, dilations;
+  bool tf32;
+};
+
+struct Attention {
+  double scale;
+  bool causal;
+};
+
+struct Failure : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// A problem with its algorithm chosen. Choosing runs nothing on the GPU.
+class Call {
+public:
+  virtual ~Call() = default;
+
+  virtual void enqueue(CUstream_st *stream, const std::vector<void *> &operands, void *workspace) = 0;
+  /// Adds the work to an empty graph without recording it, if the library can.
+  virtual bool populate(CUgraph_st * /*graph*/, const std::vector<void *> & /*operands*/, void * /*workspace*/) {
+    return false;
+  }
+};
+
+// The caller owns the result.
+extern "C" Call *cgCreateMatmul(const Problem &problem, const Matmul &settings);
+extern "C" Call *cgCreateConvolution(const Problem &problem, const Convolution &settings);
+extern "C" Call *cgCreateAttention(const Problem &problem, const Attention &settings);
+
+} // namespace cg::library
+#pragma GCC visibility pop
+
+#endif

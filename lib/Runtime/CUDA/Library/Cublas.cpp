@@ -1,0 +1,122 @@
+// Matrix products through cuBLASLt.
+
+#include "Call.h"
+
+#include <cublasLt.h>
+
+#include <array>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <string>
+
+namespace cg::library {
+namespace {
+
+void check(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    throw Failure(std::string("cuBLASLt: ") + cublasLtGetStatusString(status));
+}
+
+cublasLtHandle_t getHandle(int device) {
+  static std::mutex mutex;
+  static std::map<int, cublasLtHandle_t> handles;
+  std::scoped_lock lock(mutex);
+  cublasLtHandle_t &handle = handles[device];
+  if (!handle)
+    check(cublasLtCreate(&handle));
+  return handle;
+}
+
+template <typename Object, typename Attribute, typename Value>
+void set(cublasStatus_t (*setter)(Object *, Attribute, const void *, size_t), Object &object,
+         Attribute attribute, Value value) {
+  check(setter(&object, attribute, &value, sizeof(value)));
+}
+
+/// cuBLASLt is column-major, so it sees a row-major matrix as its transpose. Returns the operation
+/// that gives the transpose of `tensor` either way.
+cublasOperation_t describeTranspose(cublasLtMatrixLayoutOpaque_t &layout, const Tensor &tensor) {
+  constexpr std::array types{CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F};
+  const std::vector<int64_t> &shape = tensor.shape, &strides = tensor.strides;
+  auto runsAlong = [&](int inner, int outer) {
+    return (shape[inner] == 1 || strides[inner] == 1) && (shape[outer] == 1 || strides[outer] >= shape[inner]);
+  };
+  int inner = runsAlong(2, 1) ? 2 : 1, outer = 3 - inner;
+  if (!runsAlong(inner, outer))
+    throw Failure("cuBLASLt needs matrices with contiguous rows or contiguous columns");
+  check(cublasLtMatrixLayoutInit(&layout, types.at(static_cast<size_t>(tensor.element)), shape[inner], shape[outer],
+                                 shape[outer] == 1 ? shape[inner] : strides[outer]));
+  if (shape[0] > 1) {
+    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(shape[0]));
+    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, strides[0]);
+  }
+  return inner == 2 ? CUBLAS_OP_N : CUBLAS_OP_T;
+}
+
+uint32_t getAlignment(const Tensor &tensor) {
+  constexpr std::array<size_t, 4> sizes{2, 2, 4, 8};
+  size_t batchStep = tensor.shape[0] > 1 ? tensor.strides[0] * sizes.at(static_cast<size_t>(tensor.element)) : 0;
+  return static_cast<uint32_t>(std::gcd(tensor.alignment, batchStep));
+}
+
+/// Computes the transposed product, `rhs' x lhs'`.
+class MatmulCall : public Call {
+public:
+  MatmulCall(const Problem &problem, const Matmul &settings)
+      : handle(getHandle(problem.device)), isDouble(problem.operands[0].element == Element::F64),
+        workspaceBytes(problem.workspaceBytes) {
+    const Tensor &lhs = problem.operands[0], &rhs = problem.operands[1], &result = problem.operands[2];
+    cublasComputeType_t compute = isDouble ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
+    if (settings.tf32 && lhs.element == Element::F32)
+      compute = CUBLAS_COMPUTE_32F_FAST_TF32;
+    check(cublasLtMatmulDescInit(&operation, compute, isDouble ? CUDA_R_64F : CUDA_R_32F));
+    set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, describeTranspose(a, rhs));
+    set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB, describeTranspose(b, lhs));
+    if (describeTranspose(c, result) != CUBLAS_OP_N)
+      throw Failure("cuBLASLt needs a result with contiguous rows");
+
+    cublasLtMatmulPreferenceOpaque_t preference{};
+    check(cublasLtMatmulPreferenceInit(&preference));
+    auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(workspaceBytes));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, getAlignment(rhs));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, getAlignment(lhs));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, getAlignment(result));
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, getAlignment(result));
+    // The other schemes add partial products in the result's type.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, static_cast<uint32_t>(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
+    int found = 0;
+    check(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &a, &b, &c, &c, &preference, 1, &choice, &found));
+    if (found == 0)
+      throw Failure("cuBLASLt has no algorithm for this product");
+  }
+
+  void enqueue(CUstream_st *stream, const std::vector<void *> &operands, void *workspace) override {
+    auto multiply = [&](auto one, auto zero) {
+      check(cublasLtMatmul(handle, &operation, &one, operands[1], &a, operands[0], &b, &zero, operands[2], &c,
+                           operands[2], &c, &choice.algo, workspace, workspaceBytes, stream));
+    };
+    if (isDouble)
+      multiply(1.0, 0.0);
+    else
+      multiply(1.0F, 0.0F);
+  }
+
+private:
+  cublasLtHandle_t handle;
+  bool isDouble;
+  size_t workspaceBytes;
+  cublasLtMatmulDescOpaque_t operation{};
+  cublasLtMatrixLayoutOpaque_t a{}, b{}, c{};
+  cublasLtMatmulHeuristicResult_t choice{};
+};
+
+} // namespace
+
+Call *cgCreateMatmul(const Problem &problem, const Matmul &settings) { return new MatmulCall(problem, settings); }
+
+} // namespace cg::library

@@ -1,0 +1,185 @@
+// Convolution and attention through cuDNN's graph API.
+
+#include "Call.h"
+
+#include <cudnn_frontend.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+#include <numeric>
+
+namespace cg::library {
+namespace {
+
+namespace fe = cudnn_frontend;
+using Operand = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+void check(fe::error_t status) {
+  if (status.is_bad())
+    throw Failure("cuDNN: " + status.get_message());
+}
+
+void check(cudnnStatus_t status) {
+  if (status != CUDNN_STATUS_SUCCESS)
+    throw Failure(std::string("cuDNN: ") + cudnnGetErrorString(status));
+}
+
+/// A handle serves one thread at a time.
+struct Handle {
+  std::mutex mutex;
+  cudnnHandle_t handle = nullptr;
+};
+
+Handle &getHandle(int device) {
+  static std::mutex mutex;
+  static std::map<int, Handle> handles;
+  std::scoped_lock lock(mutex);
+  Handle &entry = handles[device];
+  if (!entry.handle)
+    check(cudnnCreate(&entry.handle));
+  return entry;
+}
+
+/// The stride of a dimension of size 1 addresses nothing, but cuDNN reads the layout from it. This
+/// gives each such dimension the stride that it has if `order` runs from innermost to outermost.
+Tensor withLayout(Tensor tensor, const std::vector<size_t> &order) {
+  int64_t next = 1;
+  for (size_t dimension : order) {
+    if (tensor.shape[dimension] == 1)
+      tensor.strides[dimension] = next;
+    next = std::max(next, tensor.shape[dimension] * tensor.strides[dimension]);
+  }
+  return tensor;
+}
+
+class CudnnCall : public Call {
+public:
+  explicit CudnnCall(const Problem &problem) : shared(getHandle(problem.device)) {
+    graph.set_intermediate_data_type(fe::DataType_t::FLOAT).set_compute_data_type(fe::DataType_t::FLOAT);
+  }
+
+  /// Operands are identified by their position.
+  Operand addInput(const Tensor &tensor) {
+    fe::graph::Tensor_attributes attributes;
+    describe(attributes, tensor);
+    return graph.tensor(attributes);
+  }
+
+  void addOutput(const Operand &output, const Tensor &tensor) { describe(output->set_output(true), tensor); }
+
+  void build(const Problem &problem, const std::vector<fe::NumericalNote_t> &excluded) {
+    std::scoped_lock lock(shared.mutex);
+    check(graph.validate());
+    check(graph.build_operation_graph(shared.handle));
+    check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
+    graph.deselect_numeric_notes(excluded);
+    graph.deselect_workspace_greater_than(static_cast<int64_t>(problem.workspaceBytes));
+    check(graph.check_support());
+    check(graph.build_plans());
+    if (graph.get_workspace_size() > static_cast<int64_t>(problem.workspaceBytes))
+      throw Failure("cuDNN needs a workspace of " + std::to_string(graph.get_workspace_size()) + " bytes");
+  }
+
+  void enqueue(CUstream_st *stream, const std::vector<void *> &operands, void *workspace) override {
+    std::scoped_lock lock(shared.mutex);
+    auto addresses = getAddresses(operands);
+    check(cudnnSetStream(shared.handle, stream));
+    fe::error_t status = graph.execute(shared.handle, addresses, workspace);
+    // The handle outlives the stream.
+    check(cudnnSetStream(shared.handle, nullptr));
+ check(std::move(status));
+  }
+
+// This needs the driver's library at link time, which emitted projects do without.
+#ifdef CG_LINKS_DRIVER
+  bool populate(CUgraph_st *target, const std::vector<void *> &operands, void *workspace) override {
+    std::scoped_lock lock(shared.mutex);
+    std::vector<fe::BehaviorNote_t> notes;
+    check(graph.get_behavior_notes(notes));
+    if (std::ranges::count(notes, fe::BehaviorNote_t::SUPPORTS_CUDA_GRAPH_NATIVE_API) == 0)
+      return false;
+    auto addresses = getAddresses(operands);
+    check(graph.populate_cuda_graph(shared.handle, addresses, workspace, target));
+    return true;
+  }
+#endif
+
+  fe::graph::Graph graph;
+
+private:
+  void describe(fe::graph::Tensor_attributes &attributes, const Tensor &tensor) {
+    constexpr std::array types{fe::DataType_t::HALF, fe::DataType_t::BFLOAT16, fe::DataType_t::FLOAT, fe::DataType_t::DOUBLE};
+    if (tensor.alignment < 16)
+      throw Failure("cuDNN needs operands that are aligned to 16 bytes");
+    attributes.set_uid(++operandCount)
+        .set_dim(tensor.shape)
+        .set_stride(tensor.strides)
+        .set_data_type(types.at(static_cast<size_t>(tensor.element)));
+  }
+
+  static std::unordered_map<int64_t, void *> getAddresses(const std::vector<void *> &operands) {
+    std::unordered_map<int64_t, void *> addresses;
+    for (void *address : operands)
+      addresses.emplace(static_cast<int64_t>(addresses.size()) + 1, address);
+    return addresses;
+  }
+
+  Handle &shared;
+  int64_t operandCount = 0;
+};
+
+} // namespace
+
+Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
+  const std::vector<Tensor> &operands = problem.operands;
+  // Channels are last unless some operand has a spatial dimension inside them.
+  bool channelsLast = std::ranges::all_of(operands, [](const Tensor &tensor) {
+    return tensor.shape[1] == 1 || tensor.strides[1] == 1;
+  });
+  std::vector<size_t> order(operands[0].shape.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  if (channelsLast)
+    std::rotate(order.begin(), order.end() - 2, order.end() - 1);
+
+  auto call = std::make_unique<CudnnCall>(problem);
+  Operand input = call->addInput(withLayout(operands[0], order));
+  Operand filter = call->addInput(withLayout(operands[1], order));
+  auto attributes = fe::graph::Conv_fprop_attributes()
+                        .set_stride(settings.strides)
+                        .set_padding(settings.padding)
+                        .set_dilation(settings.dilations);
+  call->addOutput(call->graph.conv_fprop(input, filter, attributes), withLayout(operands[2], order));
+  std::vector excluded{fe::NumericalNote_t::DOWN_CONVERT_INPUTS, fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION,
+                       fe::NumericalNote_t::NONDETERMINISTIC};
+  // On f32 inputs, tensor cores mean TF32.
+  if (operands[0].element == Element::F32 && !settings.tf32)
+    excluded.push_back(fe::NumericalNote_t::TENSOR_CORE);
+  call->build(problem, excluded);
+  return call.release();
+}
+
+Call *cgCreateAttention(const Problem &problem, const Attention &settings) {
+  const std::vector<size_t> order{3, 2, 1, 0};
+  auto call = std::make_unique<CudnnCall>(problem);
+  Operand query = call->addInput(withLayout(problem.operands[0], order));
+  Operand key = call->addInput(withLayout(problem.operands[1], order));
+  Operand value = call->addInput(withLayout(problem.operands[2], order));
+  auto attributes = fe::graph::SDPA_attributes()
+                        .set_generate_stats(false)
+                        .set_attn_scale(static_cast<float>(settings.scale))
+                        .set_causal_mask(settings.causal);
+  if (problem.operands.size() == 5) {
+    Tensor bias = problem.operands[3];
+    for (size_t dimension : {0, 1})
+      if (bias.strides[dimension] == 0)
+        bias.shape[dimension] = 1;
+    attributes.set_bias(call->addInput(withLayout(bias, order)));
+  }
+  call->addOutput(call->graph.sdpa(query, key, value, attributes)[0], withLayout(problem.operands.back(), order));
+  call->build(problem, {});
+  return call.release();
+}
+
+} // namespace cg::library

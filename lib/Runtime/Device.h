@@ -1,0 +1,96 @@
+// What the core asks of a device.
+
+#ifndef CG_LIB_RUNTIME_DEVICE_H
+#define CG_LIB_RUNTIME_DEVICE_H
+
+#include "Plan.h"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+namespace cg::runtime {
+
+struct Counters {
+  std::atomic<uint64_t> launches, instantiations, patches;
+};
+
+/// One graph of a plan, ready to launch on one stream. One thread at a time uses it.
+class GraphInstance {
+public:
+  virtual ~GraphInstance() = default;
+  virtual void launch(Bases bases, cg_stream stream) = 0;
+};
+
+/// The kernels of a plan on a device, with the status words of their checks.
+class Module {
+public:
+  explicit Module(const plan::PlanT &table) : table(table) {
+    for (const auto &kernel : table.kernels) {
+      firstWords.push_back(wordCount);
+      wordCount += kernel->checks.size();
+    }
+  }
+  virtual ~Module() = default;
+
+  virtual std::unique_ptr<GraphInstance> instantiate(const plan::GraphT &graph) = 0;
+
+  /// Throws for the first check that has failed, and clears them all.
+  void reportFailedCheck() {
+    const std::string *first = nullptr;
+    uint32_t *word = words;
+    for (const auto &kernel : table.kernels)
+      for (const std::string &message : kernel->checks)
+        if (std::atomic_ref(*word++).exchange(0) != 0 && !first)
+          first = &message;
+    if (first)
+      throw Error(CG_CHECK_FAILED, *first);
+  }
+
+  /// The last argument of a kernel that has checks.
+  uint32_t *getStatusWords(uint32_t kernel) const { return words + firstWords[kernel]; }
+
+  const plan::PlanT &table;
+  Counters counters{};
+
+protected:
+  /// Zeroed memory for `wordCount` words, which both the device and the host can reach.
+  uint32_t *words = nullptr;
+  size_t wordCount = 0;
+
+private:
+  std::vector<size_t> firstWords;
+};
+
+class Device {
+public:
+  virtual ~Device() = default;
+
+  /// Loads the kernels that the graphs in `space` launch.
+  virtual std::unique_ptr<Module> load(const plan::PlanT &table, plan::Space space) = 0;
+
+  /// Memory aligned to 256 bytes.
+  virtual void *allocate(size_t size, cg_stream stream) = 0;
+  virtual void release(void *memory) = 0;
+  virtual void upload(void *target, const void *source, size_t size, cg_stream stream) = 0;
+  virtual void readBack(void *target, const void *source, size_t size, cg_stream stream) = 0;
+  virtual void synchronize(cg_stream stream) = 0;
+  virtual void synchronizeAll() = 0;
+  /// A number that no other stream has or will have. Throws if `stream` cannot take launches.
+  virtual uint64_t identify(cg_stream stream) = 0;
+
+  std::string chip;
+  /// Whether device memory is host memory.
+  bool isHost = false;
+  /// Whether scratch memory and outputs are to be poisoned before each call.
+  bool poisons = false;
+};
+
+std::unique_ptr<Device> openCudaDevice(int ordinal, const cg_allocator *allocator);
+
+/// The host device is a library of its own, since it holds part of LLVM.
+extern "C" CG_API Device *cgOpenHostDevice(bool checking, uint64_t seed);
+
+} // namespace cg::runtime
+
+#endif

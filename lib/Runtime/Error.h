@@ -1,0 +1,24 @@
+// The runtime throws inside, and turns exceptions into statuses at its C API.
+
+#ifndef CG_LIB_RUNTIME_ERROR_H
+#define CG_LIB_RUNTIME_ERROR_H
+
+#include "cg/Runtime/cg_runtime.h"
+
+#include <sstream>
+#include <stdexcept>
+
+namespace cg::runtime {
+
+class CG_API Error : public std::runtime_error {
+public:
+  template <typename... Parts>
+  explicit Error(cg_status status, const Parts &...parts)
+      : std::runtime_error((std::ostringstream() << ... << parts).str()), status(status) {}
+
+  cg_status status;
+};
+
+} // namespace cg::runtime
+
+#endif

@@ -1,0 +1,149 @@
+// Runs plans on the CPU, one node at a time.
+
+#include "../Device.h"
+#include "Image.h"
+#include "Routines.h"
+
+#include <random>
+
+namespace cg::runtime {
+namespace {
+
+class HostModule : public Module {
+public:
+  HostModule(const plan::PlanT &table, plan::Space space, std::optional<uint64_t> seed)
+      : Module(table), seed(seed), images(table.kernels.size()), status(wordCount) {
+    words = status.data();
+    for (const auto &step : table.steps) {
+      const plan::GraphT *graph = step->action.AsGraph();
+      if (!graph || graph->space != space)
+        continue;
+      for (const auto &node : graph->nodes)
+        if (const plan::LaunchT *launch = node->command.AsLaunch(); launch && !images[launch->kernel].start)
+          images[launch->kernel] = loadImage(*table.kernels[launch->kernel]);
+    }
+  }
+
+  std::unique_ptr<GraphInstance> instantiate(const plan::GraphT &graph) override;
+
+  void run(const plan::CommandUnion &command, Bases bases) const {
+    if (const plan::LaunchT *launch = command.AsLaunch()) {
+      run(*launch, bases);
+    } else if (const plan::LibraryT *library = command.AsLibrary()) {
+      runRoutine(*library, bases);
+    } else if (const plan::CopyT *copy = command.AsCopy()) {
+      std::copy_n(resolve(bases, *copy->source), copy->source->size(), resolve(bases, *copy->target));
+    } else if (const plan::FillT *fill = command.AsFill()) {
+      for (size_t offset = 0; offset < fill->target->size(); offset += fill->pattern_size)
+        std::memcpy(resolve(bases, *fill->target) + offset, &fill->pattern, fill->pattern_size);
+    }
+  }
+
+  /// Present in the checking mode.
+  const std::optional<uint64_t> seed;
+
+private:
+  void run(const plan::LaunchT &launch, Bases bases) const {
+    size_t count = launch.arguments.size();
+    std::vector<void *> addresses(count + 1, getStatusWords(launch.kernel)), arguments(count + 1);
+    for (size_t i = 0; i <= count; ++i) {
+      if (i < count)
+        addresses[i] = resolve(bases, *launch.arguments[i]->buffer);
+      arguments[i] = i < count && launch.arguments[i]->by_value ? addresses[i] : static_cast<void *>(&addresses[i]);
+    }
+    runGrid(images[launch.kernel], *launch.grid, *launch.block, arguments.data());
+  }
+
+  std::vector<Image> images;
+  std::vector<uint32_t> status;
+};
+
+class HostGraph : public GraphInstance {
+public:
+  HostGraph(HostModule &module, const plan::GraphT &graph)
+      : module(module), graph(graph), random(module.seed.value_or(0)) {
+    ++module.counters.instantiations;
+  }
+
+  void launch(Bases bases, cg_stream /*stream*/) override {
+    for (size_t number : getOrder()) {
+      const plan::NodeT &node = *graph.nodes[number];
+      try {
+        module.run(node.command, bases);
+      } catch (const Error &error) {
+        throw Error(error.status, node.location, ": ", error.what());
+      }
+    }
+    ++module.counters.launches;
+  }
+
+private:
+  /// In the checking mode, any order that the edges allow. Otherwise program order.
+  std::vector<size_t> getOrder() {
+    size_t count = graph.nodes.size();
+    std::vector<size_t> order, ready, waiting(count);
+    std::vector<std::vector<size_t>> successors(count);
+    for (size_t number = 0; number < count; ++number) {
+      waiting[number] = graph.nodes[number]->after.size();
+      for (plan::Edge edge : graph.nodes[number]->after)
+        successors[edge.source()].push_back(number);
+      if (!module.seed)
+        order.push_back(number);
+      else if (waiting[number] == 0)
+        ready.push_back(number);
+    }
+    while (!ready.empty()) {
+      std::swap(ready[random() % ready.size()], ready.back());
+      order.push_back(ready.back());
+      ready.pop_back();
+      for (size_t successor : successors[order.back()])
+        if (--waiting[successor] == 0)
+          ready.push_back(successor);
+    }
+    return order;
+  }
+
+  HostModule &module;
+  const plan::GraphT &graph;
+  std::mt19937_64 random;
+};
+
+std::unique_ptr<GraphInstance> HostModule::instantiate(const plan::GraphT &graph) {
+  return std::make_unique<HostGraph>(*this, graph);
+}
+
+class HostDevice : public Device {
+public:
+  explicit HostDevice(std::optional<uint64_t> seed) : seed(seed) {
+    isHost = true;
+    poisons = seed.has_value();
+  }
+
+  std::unique_ptr<Module> load(const plan::PlanT &table, plan::Space space) override {
+    return std::make_unique<HostModule>(table, space, seed);
+  }
+  void *allocate(size_t size, cg_stream /*stream*/) override { return ::operator new(size, alignment); }
+  void release(void *memory) override { ::operator delete(memory, alignment); }
+  void upload(void *target, const void *source, size_t size, cg_stream /*stream*/) override {
+    std::copy_n(static_cast<const std::byte *>(source), size, static_cast<std::byte *>(target));
+  }
+  void readBack(void *target, const void *source, size_t size, cg_stream stream) override {
+    upload(target, source, size, stream);
+  }
+  // A launch has finished when it returns.
+  void synchronize(cg_stream /*stream*/) override {}
+  void synchronizeAll() override {}
+  uint64_t identify(cg_stream /*stream*/) override { return 0; }
+
+private:
+  static constexpr std::align_val_t alignment{256};
+  std::optional<uint64_t> seed;
+};
+
+} // namespace
+
+Device *cgOpenHostDevice(bool checking, uint64_t seed) {
+  return new HostDevice(checking ? std::optional(seed) : std::nullopt);
+}
+
+} // namespace cg::runtime

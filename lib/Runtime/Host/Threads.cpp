@@ -1,0 +1,140 @@
+// Simulates the threads of a grid. A warp runs as far as it can before the next one starts, so a
+// missing barrier shows as a wrong result.
+
+#include "Image.h"
+
+#include <algorithm>
+#include <memory_resource>
+
+namespace cg::runtime {
+namespace {
+
+using host::ThreadState;
+
+constexpr uint32_t warpSize = 32;
+
+struct Thread : host::Thread {
+  void *handle;
+  std::pmr::memory_resource *frames;
+};
+
+void *allocateFrame(host::Thread *thread, uint64_t bytes) {
+  return static_cast<Thread *>(thread)->frames->allocate(bytes, host::frameAlignment);
+}
+
+std::array<uint32_t, 3> toArray(plan::Extent extent) { return {extent.x(), extent.y(), extent.z()}; }
+
+uint64_t getVolume(plan::Extent extent) { return uint64_t(extent.x()) * extent.y() * extent.z(); }
+
+std::array<uint32_t, 3> toCoordinates(uint64_t number, plan::Extent extent) {
+  return {static_cast<uint32_t>(number % extent.x()), static_cast<uint32_t>(number / extent.x() % extent.y()),
+          static_cast<uint32_t>(number / extent.x() / extent.y())};
+}
+
+/// PTX's `shfl.sync`, for the thread in `lane`.
+void shuffle(std::span<Thread> warp, int lane) {
+  host::Shuffle &request = warp[lane].shuffle;
+  auto operand = static_cast<int>(request.operand % warpSize), clamp = static_cast<int>(request.clamp % warpSize);
+  auto segment = static_cast<int>((request.clamp >> 8) % warpSize);
+  int limit = (lane & segment) | (clamp & ~segment), source = 0;
+  switch (request.mode) {
+  case host::ShuffleMode::Xor:
+    source = lane ^ operand;
+    break;
+  case host::ShuffleMode::Up:
+    source = lane - operand;
+    break;
+  case host::ShuffleMode::Down:
+    source = lane + operand;
+    break;
+  case host::ShuffleMode::Index:
+    source = (lane & segment) | (operand & ~segment);
+    break;
+  }
+  request.isInRange = request.mode == host::ShuffleMode::Up ? source >= limit : source <= limit;
+  bool isPresent = request.isInRange && static_cast<size_t>(source) < warp.size();
+  request.result = warp[isPresent ? source : lane].shuffle.value;
+}
+
+class Block {
+public:
+  Block(const Image &image, plan::Extent grid, plan::Extent size, void *const *arguments)
+      : image(image), arguments(arguments), threads(getVolume(size)) {
+    for (uint32_t number = 0; number < threads.size(); ++number)
+      threads[number] = {{.threadIndex = toCoordinates(number, size), .blockSize = toArray(size),
+                          .gridSize = toArray(grid), .lane = number % warpSize, .faultArgument = host::noFault,
+                          .shared = shared.data(), .allocateFrame = allocateFrame},
+                         nullptr, &frames};
+  }
+
+  void run(std::array<uint32_t, 3> index) {
+    for (Thread &thread : threads) {
+      thread.blockIndex = index;
+      thread.state = ThreadState::Ready;
+      thread.handle = nullptr;
+    }
+    do {
+      for (size_t first = 0; first < threads.size(); first += warpSize)
+        runWarp(std::span(threads).subspan(first, std::min<size_t>(warpSize, threads.size() - first)));
+    } while (wake(threads, ThreadState::AtBarrier));
+    // Only kernels that suspend can use shared memory between threads.
+    if (threads.front().handle) {
+      frames.release();
+      std::ranges::fill(shared, poison);
+    }
+  }
+
+private:
+  static constexpr __int128 poison = -1;
+
+  static bool wake(std::span<Thread> group, ThreadState state) {
+    bool any = false;
+    for (Thread &thread : group)
+      if (thread.state == state) {
+        thread.state = ThreadState::Ready;
+        any = true;
+      }
+    return any;
+  }
+
+  void runWarp(std::span<Thread> warp) {
+    do {
+      for (Thread &thread : warp)
+        if (thread.state == ThreadState::Ready)
+          advance(thread);
+      for (Thread &thread : warp)
+        if (thread.state == ThreadState::AtShuffle)
+          shuffle(warp, static_cast<int>(thread.lane));
+    } while (wake(warp, ThreadState::AtShuffle));
+  }
+
+  void advance(Thread &thread) {
+    if (thread.handle)
+      image.resume(thread.handle);
+    else
+      thread.handle = image.start(arguments, &thread);
+    if (thread.faultArgument == host::noFault)
+      return;
+    std::string buffer = thread.faultArgument == host::sharedMemoryArgument
+                             ? "shared memory"
+                             : "argument " + std::to_string(thread.faultArgument);
+    throw Error(CG_DEVICE_ERROR, "thread ", thread.threadIndex[0], " of block ", thread.blockIndex[0],
+                " makes an out-of-bounds or misaligned access to ", buffer);
+  }
+
+  const Image &image;
+  void *const *arguments;
+  std::vector<Thread> threads;
+  std::vector<__int128> shared = std::vector<__int128>(host::sharedMemoryBytes / sizeof(__int128), poison);
+  std::pmr::monotonic_buffer_resource frames;
+};
+
+} // namespace
+
+void runGrid(const Image &image, plan::Extent grid, plan::Extent block, void *const *arguments) {
+  Block simulation(image, grid, block, arguments);
+  for (uint64_t number = 0; number < getVolume(grid); ++number)
+    simulation.run(toCoordinates(number, grid));
+}
+
+} // namespace cg::runtime

@@ -1,0 +1,89 @@
+#include "Plan.h"
+#include "cg/Runtime/PlanFile.h"
+
+#include <fcntl.h>
+#include <filesystem>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <zlib.h>
+
+namespace cg::runtime {
+
+Plan::Plan(const std::string &path) {
+  try {
+    std::error_code failure;
+    size_t size = std::filesystem::file_size(path, failure);
+    if (failure)
+      throw Error(CG_INVALID_ARGUMENT, failure.message());
+    if (size < sizeof(plan::FileHeader))
+      throw Error(CG_INVALID_PLAN, "too short to be a plan");
+    int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    void *memory = file < 0 ? MAP_FAILED : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
+    failure.assign(errno, std::generic_category());
+    if (file >= 0)
+      close(file);
+    if (memory == MAP_FAILED)
+      throw Error(CG_INVALID_ARGUMENT, failure.message());
+    mapping = {memory, [size](void *start) { munmap(start, size); }};
+    parse({static_cast<std::byte *>(memory), size});
+  } catch (const Error &error) {
+    throw Error(error.status, path, ": ", error.what());
+  }
+  describe();
+}
+
+void Plan::parse(std::span<std::byte> file) {
+  plan::FileHeader header{};
+  std::memcpy(&header, file.data(), sizeof(header));
+  if (header.magic != plan::fileMagic)
+    throw Error(CG_INVALID_PLAN, "not a cg plan");
+  if (header.format != plan::fileFormat)
+    throw Error(CG_INVALID_PLAN, "the plan has format ", header.format, " and this release reads format ",
+                plan::fileFormat, "; upgrade cg, or compile the model again");
+  if (header.fileSize != file.size())
+    throw Error(CG_INVALID_PLAN, "the plan is ", header.fileSize > file.size() ? "truncated" : "corrupt",
+                ": it has ", file.size(), " bytes and should have ", header.fileSize);
+  std::span<std::byte> rest = file.subspan(sizeof(header));
+  const auto *bytes = reinterpret_cast<const uint8_t *>(rest.data());
+  if (crc32_z(0, bytes, rest.size()) != header.checksum)
+    throw Error(CG_INVALID_PLAN, "the plan is corrupt: its checksum is wrong");
+
+  bool fits = header.tableSize <= rest.size() && header.tableSize < FLATBUFFERS_MAX_BUFFER_SIZE &&
+              (sizeof(header) + header.tableSize) % plan::fileAlignment == 0;
+  flatbuffers::Verifier verifier(bytes, fits ? header.tableSize : 0, /*_max_depth=*/64, /*_max_tables=*/1 << 26);
+  if (!fits || !plan::VerifyPlanBuffer(verifier))
+    throw Error(CG_INVALID_PLAN, "the plan is corrupt: its table is malformed");
+  plan::GetPlan(bytes)->UnPackTo(&table);
+  rest = rest.subspan(header.tableSize);
+  if (table.device_constants_size > rest.size() ||
+      table.host_constants_size != rest.size() - table.device_constants_size)
+    throw Error(CG_INVALID_PLAN, "the plan is corrupt: its constants have the wrong size");
+  deviceConstants = rest.first(table.device_constants_size);
+  hostConstants = rest.last(table.host_constants_size);
+  validate(table);
+}
+
+void Plan::describe() {
+  for (const auto &binding : table.bindings) {
+    const plan::TensorTypeT &type = *binding->type;
+    bindings.push_back({{static_cast<cg_element>(type.element), type.shape.size(), type.shape.data(), type.strides.data()},
+                        static_cast<cg_role>(binding->role), binding->space == plan::Space::Host,
+                        binding->alignment, getSpanBytes(type)});
+  }
+  info.binding_count = bindings.size();
+  info.bindings = bindings.data();
+  info.pool_size = table.device_pool_size;
+  info.constants_size = table.device_constants_size;
+  for (const auto &step : table.steps) {
+    const plan::GraphT *graph = step->action.AsGraph();
+    if (!graph || graph->space != plan::Space::Device)
+      continue;
+    ++info.graph_count;
+    info.node_count += graph->nodes.size();
+    for (const auto &node : graph->nodes)
+      if (const plan::LibraryT *library = node->command.AsLibrary())
+        ++(library->routine.AsMatmul() ? info.cublas_node_count : info.cudnn_node_count);
+  }
+}
+
+} // namespace cg::runtime

@@ -1,0 +1,134 @@
+#include "Program.h"
+#include "Plugins.h"
+
+#include <algorithm>
+#include <cstdio>
+
+namespace cg::runtime {
+
+std::unique_ptr<Device> openHostDevice(bool checking, uint64_t seed) {
+  auto open = CG_PLUGIN_FUNCTION("libcg_host.so", runtime, cgOpenHostDevice, "the host device is not installed");
+  return std::unique_ptr<Device>(open(checking, seed));
+}
+
+/// Destructors cannot throw, and their failures must not vanish.
+template <typename Action>
+static void runOrWarn(Action action) {
+  try {
+    action();
+  } catch (const std::exception &error) {
+    std::fprintf(stderr, "cg: while releasing resources: %s\n", error.what());
+  }
+}
+
+void Release::operator()(std::byte *memory) const {
+  runOrWarn([&] { device->release(memory); });
+}
+
+static Allocation allocate(Device &device, size_t size, cg_stream stream) {
+  return {size == 0 ? nullptr : static_cast<std::byte *>(device.allocate(size, stream)), {&device}};
+}
+
+Arena &Context::getArena(uint64_t stream) {
+  std::scoped_lock lock(mutex);
+  return arenas[stream];
+}
+
+Program::Program(std::shared_ptr<Plan> loaded, std::shared_ptr<Context> shared)
+    : plan(std::move(loaded)), context(std::move(shared)), device(*context->device),
+      module(device.load(plan->table, plan::Space::Device)) {
+  bool hasHostGraphs = std::ranges::any_of(plan->table.steps, [](const auto &step) {
+    return step->action.AsGraph() && step->action.AsGraph()->space == plan::Space::Host;
+  });
+  if (hasHostGraphs || plan->table.host_pool_size > 0) {
+    host = openHostDevice(/*checking=*/false, 0);
+    hostModule = host->load(plan->table, plan::Space::Host);
+  }
+  if (!device.isHost) {
+    constants = allocate(device, plan->deviceConstants.size(), nullptr);
+    device.upload(constants.get(), plan->deviceConstants.data(), plan->deviceConstants.size(), nullptr);
+    device.synchronize(nullptr);
+  }
+}
+
+Program::~Program() {
+  runOrWarn([&] { device.synchronizeAll(); });
+}
+
+Program::StreamState &Program::getState(uint64_t stream) {
+  std::scoped_lock lock(mutex);
+  if (auto found = states.find(stream); found != states.end())
+    return found->second;
+  StreamState state;
+  for (const auto &step : plan->table.steps) {
+    const plan::GraphT *graph = step->action.AsGraph();
+    state.graphs.push_back(graph ? (graph->space == plan::Space::Host ? hostModule : module)->instantiate(*graph) : nullptr);
+  }
+  if (host)
+    state.hostPool = allocate(*host, plan->table.host_pool_size, nullptr);
+  return states[stream] = std::move(state);
+}
+
+/// All ones is a NaN in every floating-point type, and -1 as an index.
+void Program::poison(Bases bases) const {
+  auto fill = [&](size_t base, size_t size) { std::fill_n(bases[base], size, std::byte{0xff}); };
+  fill(toIndex(plan::Base::DevicePool), plan->table.device_pool_size);
+  fill(toIndex(plan::Base::HostPool), plan->table.host_pool_size);
+  for (size_t number = 0; number < plan->info.binding_count; ++number) {
+    const cg_binding &binding = plan->info.bindings[number];
+    size_t dense = getElementSize(static_cast<plan::ElementType>(binding.type.element));
+    for (int64_t size : std::span(binding.type.shape, binding.type.rank))
+      dense *= size;
+    // The gaps in a strided output are not ours.
+    if (binding.role == CG_OUTPUT && binding.size == dense)
+      fill(toIndex(plan::Base::FirstBinding) + number, dense);
+  }
+}
+
+void Program::launch(std::span<const cg_tensor> tensors, cg_stream stream) {
+  checkBindings(plan->info, tensors);
+  const plan::PlanT &table = plan->table;
+  uint64_t streamId = device.identify(stream);
+  Arena &arena = context->getArena(streamId);
+  std::scoped_lock lock(arena.mutex);
+  StreamState &state = getState(streamId);
+  if (arena.size < table.device_pool_size) {
+    device.synchronize(stream);
+    arena.size = 0;
+    arena.memory.reset();
+    arena.memory = allocate(device, table.device_pool_size, stream);
+    arena.size = table.device_pool_size;
+  }
+
+  std::vector<std::byte *> bases{arena.memory.get(), state.hostPool.get(),
+                                 device.isHost ? plan->deviceConstants.data() : constants.get(),
+                                 plan->hostConstants.data()};
+  for (const cg_tensor &tensor : tensors)
+    bases.push_back(static_cast<std::byte *>(tensor.data));
+  if (device.poisons)
+    poison(bases);
+
+  for (size_t number = 0; number < table.steps.size(); ++number) {
+    const plan::ActionUnion &action = table.steps[number]->action;
+    const plan::TransferT *transfer = action.AsTransfer();
+    if (const plan::GraphT *graph = action.AsGraph()) {
+      state.graphs[number]->launch(bases, stream);
+      if (graph->space == plan::Space::Host)
+        hostModule->reportFailedCheck();
+    } else if (!transfer) {
+      wait(stream);
+    } else if (getSpace(table, *transfer->source) == plan::Space::Host) {
+      device.upload(resolve(bases, *transfer->target), resolve(bases, *transfer->source), transfer->source->size(), stream);
+    } else {
+      device.readBack(resolve(bases, *transfer->target), resolve(bases, *transfer->source), transfer->source->size(), stream);
+      module->reportFailedCheck();
+    }
+  }
+}
+
+void Program::wait(cg_stream stream) {
+  device.synchronize(stream);
+  module->reportFailedCheck();
+}
+
+} // namespace cg::runtime

@@ -1,0 +1,77 @@
+// Runs the steps of a plan on a device.
+
+#ifndef CG_LIB_RUNTIME_PROGRAM_H
+#define CG_LIB_RUNTIME_PROGRAM_H
+
+#include "Device.h"
+
+namespace cg::runtime {
+
+std::unique_ptr<Device> openHostDevice(bool checking, uint64_t seed);
+
+/// Memory of a device, released with its owner.
+struct Release {
+  Device *device;
+  void operator()(std::byte *memory) const;
+};
+using Allocation = std::unique_ptr<std::byte, Release>;
+
+/// The scratch memory of one stream. Calls on a stream run in order, so all plans can share it.
+struct Arena {
+  /// Held while a call is queued, so that the steps of two calls do not interleave.
+  std::mutex mutex;
+  Allocation memory;
+  size_t size = 0;
+};
+
+/// A device, and what its programs share.
+class Context {
+public:
+  explicit Context(std::unique_ptr<Device> device) : device(std::move(device)) {}
+
+  Arena &getArena(uint64_t stream);
+
+  const std::unique_ptr<Device> device;
+
+private:
+  std::mutex mutex;
+  std::map<uint64_t, Arena> arenas;
+};
+
+class Program {
+public:
+  Program(std::shared_ptr<Plan> plan, std::shared_ptr<Context> context);
+  ~Program();
+
+  void launch(std::span<const cg_tensor> tensors, cg_stream stream);
+  void wait(cg_stream stream);
+  const Counters &getCounters() const { return module->counters; }
+
+private:
+  /// What calls on one stream need for themselves.
+  struct StreamState {
+    /// One for each step; null unless the step is a graph.
+    std::vector<std::unique_ptr<GraphInstance>> graphs;
+    Allocation hostPool;
+  };
+
+  StreamState &getState(uint64_t stream);
+  void poison(Bases bases) const;
+
+  std::shared_ptr<Plan> plan;
+  std::shared_ptr<Context> context;
+  Device &device;
+  /// Runs host graphs, if there are any.
+  std::unique_ptr<Device> host;
+  std::unique_ptr<Module> module, hostModule;
+  Allocation constants;
+  std::mutex mutex;
+  std::map<uint64_t, StreamState> states;
+};
+
+/// Throws unless `tensors` can stand for the bindings of a plan.
+void checkBindings(const cg_plan_info &info, std::span<const cg_tensor> tensors);
+
+} // namespace cg::runtime
+
+#endif

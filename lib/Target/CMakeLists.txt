@@ -1,0 +1,22 @@
+# The files that cg-translate copies into an emitted project, in parts that it takes as needed.
+set(share ${PROJECT_BINARY_DIR}/share/cg)
+set(library ${PROJECT_SOURCE_DIR}/lib/Runtime/CUDA/Library)
+file(GLOB project_files CONFIGURE_DEPENDS Project/*)
+foreach(file IN LISTS project_files ITEMS ${library}/Call.h)
+  cmake_path(GET file FILENAME name)
+  configure_file(${file} ${share}/project/${name} COPYONLY)
+endforeach()
+configure_file(${library}/Cublas.cpp ${share}/cublas/Cublas.cpp COPYONLY)
+configure_file(${library}/Cudnn.cpp ${share}/cudnn/Cudnn.cpp COPYONLY)
+
+# cudnn-frontend is header-only, and each header carries its MIT licence.
+file(GLOB frontend_files ${CG_CUDNN_FRONTEND_ROOT}/include/cudnn_frontend*
+     ${CG_CUDNN_FRONTEND_ROOT}/include/cudnn_backend_base.h)
+file(COPY ${frontend_files} DESTINATION ${share}/cudnn/cudnn-frontend PATTERN thirdparty EXCLUDE)
+install(DIRECTORY ${share} DESTINATION share)
+
+# Never built. It gives clang-tidy the flags for these sources.
+list(FILTER project_files INCLUDE REGEX [.]cpp$)
+add_library(cg_emitted_project OBJECT EXCLUDE_FROM_ALL ${project_files})
+target_include_directories(cg_emitted_project PRIVATE ${library})
+target_include_directories(cg_emitted_project SYSTEM PRIVATE ${CG_CUDA_ROOT}/include)

@@ -1,0 +1,101 @@
+#include "Graph.h"
+
+#include <cstring>
+
+namespace cg::emitted {
+
+Argument byValue(const char *value, size_t size) {
+  Argument bits = nullptr;
+  std::memcpy(static_cast<void *>(&bits), value, size);
+  return bits;
+}
+
+bool Graph::isCurrent(const std::vector<void *> &arguments) {
+  if (!executable || boundArguments[next] != arguments)
+    return false;
+  ++next;
+  return true;
+}
+
+Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters, std::vector<void *> arguments) {
+  if (!graph) {
+    cudaGraph_t created = nullptr;
+    check(cudaGraphCreate(&created, 0));
+    graph.reset(created);
+  }
+  if (!executable) {
+    check(cudaGraphAddNode(&nodes.emplace_back(), graph.get(), after.data(), nullptr, after.size(), &parameters));
+    boundArguments.emplace_back();
+  } else if (parameters.type != cudaGraphNodeTypeEmpty) {
+    check(cudaGraphExecNodeSetParams(executable.get(), nodes[next], &parameters));
+  }
+  boundArguments[next] = std::move(arguments);
+  return nodes[next++];
+}
+
+Node Graph::launch(const Nodes &after, const Kernel &kernel, uint3 grid, uint3 block, std::vector<Argument> arguments) {
+  if (kernel.status)
+    arguments.push_back(kernel.status.get());
+  if (isCurrent(arguments))
+    return nodes[next - 1];
+  std::vector<void *> slots;
+  slots.reserve(arguments.size());
+  for (Argument &argument : arguments)
+    slots.push_back(static_cast<void *>(&argument));
+  cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeKernel};
+  parameters.kernel.func = kernel.function;
+  parameters.kernel.gridDim = grid;
+  parameters.kernel.blockDim = block;
+  parameters.kernel.kernelParams = slots.data();
+  return addOrPatch(after, parameters, arguments);
+}
+
+Node Graph::copy(const Nodes &after, char *target, char *source, size_t size) {
+  if (isCurrent({target, source}))
+    return nodes[next - 1];
+  cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeEmpty};
+  if (size > 0) {
+    parameters.type = cudaGraphNodeTypeMemcpy;
+    parameters.memcpy.copyParams = {.srcPtr = {source, size, size, 1}, .dstPtr = {target, size, size, 1},
+                                    .extent = {size, 1, 1}, .kind = cudaMemcpyDeviceToDevice};
+  }
+  return addOrPatch(after, parameters, {target, source});
+}
+
+Node Graph::fill(const Nodes &after, char *target, size_t size, unsigned pattern, unsigned patternSize) {
+  if (isCurrent({target}))
+    return nodes[next - 1];
+  cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeEmpty};
+  if (size > 0) {
+    parameters.type = cudaGraphNodeTypeMemset;
+    parameters.memset = {.dst = target, .value = pattern, .elementSize = patternSize, .width = size / patternSize, .height = 1};
+  }
+  return addOrPatch(after, parameters, {target});
+}
+
+Node Graph::call(const Nodes &after, library::Call &call, const std::vector<void *> &operands, void *workspace) {
+  if (isCurrent(operands))
+    return nodes[next - 1];
+  // The library's work is recorded on a stream of its own, and nothing runs.
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  Owned<cudaStream_t, &cudaStreamDestroy> ownedStream(stream);
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+  call.enqueue(stream, operands, workspace);
+  cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeGraph};
+  check(cudaStreamEndCapture(stream, &parameters.graph.graph));
+  Owned<cudaGraph_t, &cudaGraphDestroy> recorded(parameters.graph.graph);
+  return addOrPatch(after, parameters, operands);
+}
+
+void Graph::run(cudaStream_t stream) {
+  next = 0;
+  if (!executable) {
+    cudaGraphExec_t instance = nullptr;
+    check(cudaGraphInstantiate(&instance, graph.get(), 0));
+    executable.reset(instance);
+  }
+  check(cudaGraphLaunch(executable.get(), stream));
+}
+
+} // namespace cg::emitted

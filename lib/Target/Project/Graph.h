@@ -1,0 +1,42 @@
+// A CUDA graph that is described once for each call. The first description builds it. Later ones
+// patch the nodes whose arguments differ.
+
+#ifndef CG_EMITTED_GRAPH_H
+#define CG_EMITTED_GRAPH_H
+
+#include "Resources.h"
+
+namespace cg::emitted {
+
+using Node = cudaGraphNode_t;
+using Nodes = std::vector<Node>;
+
+/// The bits of a kernel argument: an address, or a host value of up to eight bytes.
+using Argument = void *;
+Argument byValue(const char *value, size_t size);
+
+class Graph {
+public:
+  Node launch(const Nodes &after, const Kernel &kernel, uint3 grid, uint3 block, std::vector<Argument> arguments);
+  Node copy(const Nodes &after, char *target, char *source, size_t size);
+  Node fill(const Nodes &after, char *target, size_t size, unsigned pattern, unsigned patternSize);
+  Node call(const Nodes &after, library::Call &call, const std::vector<void *> &operands, void *workspace);
+
+  /// Ends a description, and launches the graph.
+  void run(cudaStream_t stream);
+
+private:
+  /// Whether the next node exists with these arguments. If it does, it is skipped.
+  bool isCurrent(const std::vector<void *> &arguments);
+  Node addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters, std::vector<void *> arguments);
+
+  Owned<cudaGraph_t, &cudaGraphDestroy> graph;
+  Owned<cudaGraphExec_t, &cudaGraphExecDestroy> executable;
+  Nodes nodes;
+  std::vector<std::vector<void *>> boundArguments;
+  size_t next = 0;
+};
+
+} // namespace cg::emitted
+
+#endif

@@ -1,0 +1,68 @@
+#include "Resources.h"
+
+#include <algorithm>
+#include <fstream>
+#include <utility>
+
+namespace cg::emitted {
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess)
+    throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
+}
+
+DeviceMemory allocate(size_t size) {
+  void *memory = nullptr;
+  check(cudaMalloc(&memory, size));
+  return DeviceMemory(memory);
+}
+
+Resources::Resources(const std::string &constantsPath, Sizes sizes)
+    : hostPool(sizes.hostPool), hostConstants(sizes.hostConstants) {
+  std::ifstream file(constantsPath, std::ios::binary);
+  std::vector<char> staged(sizes.constants);
+  for (std::vector<char> *part : {&staged, &hostConstants})
+    file.read(part->data(), static_cast<std::streamsize>(part->size()));
+  if (!file || file.peek() != EOF)
+    throw std::runtime_error(constantsPath + " is missing, or is not this program's");
+  check(cudaGetDevice(&device));
+  pool = allocate(sizes.pool);
+  constants = allocate(sizes.constants);
+  check(cudaMemcpy(constants.get(), staged.data(), staged.size(), cudaMemcpyHostToDevice));
+  check(cudaStreamSynchronize(nullptr));
+}
+
+void Resources::addKernel(const std::string &name, const char *ptx, std::vector<std::string> checks) {
+  kernelNumbers[name] = kernels.size();
+  Kernel &kernel = kernels.emplace_back();
+  cudaLibrary_t library = nullptr;
+  check(cudaLibraryLoadData(&library, ptx, nullptr, nullptr, 0, nullptr, nullptr, 0));
+  kernel.library.reset(library);
+  check(cudaLibraryGetKernel(&kernel.function, library, name.c_str()));
+  kernel.checks = std::move(checks);
+  if (kernel.checks.empty())
+    return;
+  void *status = nullptr;
+  check(cudaHostAlloc(&status, kernel.checks.size() * sizeof(uint32_t), cudaHostAllocMapped));
+  kernel.status.reset(status);
+  std::fill_n(static_cast<uint32_t *>(status), kernel.checks.size(), 0);
+}
+
+Addresses Resources::locate(const std::vector<void *> &tensors) {
+  Addresses at{static_cast<char *>(pool.get()), hostPool.data(), static_cast<char *>(constants.get()), hostConstants.data(), {}};
+  for (void *tensor : tensors)
+    at.tensors.push_back(static_cast<char *>(tensor));
+  return at;
+}
+
+void Resources::reportFailedCheck() {
+  const std::string *first = nullptr;
+  for (const Kernel &kernel : kernels)
+    for (size_t i = 0; i < kernel.checks.size(); ++i)
+      if (std::exchange(static_cast<uint32_t *>(kernel.status.get())[i], 0) != 0 && !first)
+        first = &kernel.checks[i];
+  if (first)
+    throw std::runtime_error(*first);
+}
+
+} // namespace cg::emitted

@@ -1,0 +1,68 @@
+// What a program's graphs use: memory, kernels and library calls.
+
+#ifndef CG_EMITTED_RESOURCES_H
+#define CG_EMITTED_RESOURCES_H
+
+#include "Call.h"
+
+#include <cuda_runtime_api.h>
+
+#include <map>
+#include <memory>
+#include <string>
+
+namespace cg::emitted {
+
+/// Throws unless `status` is success.
+void check(cudaError_t status);
+
+template <typename Handle, auto destroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::integral_constant<decltype(destroy), destroy>>;
+
+using DeviceMemory = Owned<void *, &cudaFree>;
+DeviceMemory allocate(size_t size);
+
+struct Kernel {
+  Owned<cudaLibrary_t, &cudaLibraryUnload> library;
+  cudaKernel_t function = nullptr;
+  /// A message and a status word for each check.
+  std::vector<std::string> checks;
+  Owned<void *, &cudaFreeHost> status;
+};
+
+/// Where everything is during one call.
+struct Addresses {
+  char *pool, *hostPool, *constants, *hostConstants;
+  std::vector<char *> tensors;
+};
+
+class Resources {
+public:
+  struct Sizes {
+    size_t pool, hostPool, constants, hostConstants;
+  };
+
+  Resources(const std::string &constantsPath, Sizes sizes);
+
+  void addKernel(const std::string &name, const char *ptx, std::vector<std::string> checks);
+  void addCall(const std::string &name, library::Call *call) { calls[name].reset(call); }
+  const Kernel &kernel(const std::string &name) const { return kernels[kernelNumbers.at(name)]; }
+  library::Call &call(const std::string &name) const { return *calls.at(name); }
+
+  Addresses locate(const std::vector<void *> &tensors);
+  /// Throws for the first check that has failed, and clears them all.
+  void reportFailedCheck();
+
+  int device = 0;
+
+private:
+  DeviceMemory pool, constants;
+  std::vector<char> hostPool, hostConstants;
+  std::vector<Kernel> kernels;
+  std::map<std::string, size_t> kernelNumbers;
+  std::map<std::string, std::unique_ptr<library::Call>> calls;
+};
+
+} // namespace cg::emitted
+
+#endif

@@ -1,0 +1,204 @@
+#include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Layout.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/AsmState.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_ASSIGNLAYOUTS
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// The strided view of `tensor`, unless its base has no memory.
+std::optional<StridedView> getStoredView(Value tensor) {
+  Value base = getViewBase(tensor);
+  if (getSplatValue(base) || base.getDefiningOp<ParameterOp>())
+    return std::nullopt;
+  return getStridedView(tensor);
+}
+
+/// Copies the elements of a strided view to `target`, in row-major order.
+char *gather(const char *source, char *target, ArrayRef<int64_t> shape, ArrayRef<int64_t> strides,
+             int64_t elementBytes) {
+  if (shape.empty())
+    return std::copy_n(source, elementBytes, target);
+  for (int64_t i : llvm::seq(shape.front()))
+    target = gather(source + i * strides.front() * elementBytes, target, shape.drop_front(),
+                    strides.drop_front(), elementBytes);
+  return target;
+}
+
+/// Rearranges a view of a constant at compile time, or gives null.
+Value relayoutConstant(OpBuilder &builder, Value tensor, ArrayRef<int64_t> strides) {
+  std::optional<StridedView> view = getStoredView(tensor);
+  std::optional<ConstantData> data = view ? ConstantData::get(view->base) : std::nullopt;
+  if (!data || getNumElements(tensor) > getNumElements(view->base))
+    return {};
+  SmallVector<int64_t> order = getDimensionOrder(strides);
+  RankedTensorType type = getTensorType(tensor).clone(applyPermutation(getShape(tensor), order));
+  int64_t bytes = getElementBytes(type.getElementType());
+  AsmResourceBlob blob = HeapAsmResourceBlob::allocate(type.getNumElements() * bytes, bytes);
+  gather(data->getBytes().data() + view->offset * bytes, blob.getMutableData().data(),
+         type.getShape(), applyPermutation(view->strides, order), bytes);
+  Value constant = arith::ConstantOp::create(
+      builder, tensor.getLoc(), DenseResourceElementsAttr::get(type, "rearranged", std::move(blob)));
+  return createView(builder, tensor.getLoc(), constant, getShape(tensor),
+                    AffineMap::getPermutationMap(order, builder.getContext()).getResults());
+}
+
+using ViewPredicate = function_ref<bool(ArrayRef<int64_t> shape, const StridedView &)>;
+
+/// Leaves `operand` alone if `isUsable`, and otherwise gives it dense `strides`.
+void require(OpOperand &operand, ViewPredicate isUsable, ArrayRef<int64_t> strides) {
+  Value tensor = operand.get();
+  if (std::optional<StridedView> view = getStoredView(tensor); view && isUsable(getShape(tensor), *view))
+    return;
+  Operation *user = operand.getOwner();
+  for (Operation *other : tensor.getUsers())
+    if (auto earlier = dyn_cast<RelayoutOp>(other); earlier && earlier.getStrides() == strides && earlier->isBeforeInBlock(user))
+      return operand.set(earlier);
+  OpBuilder builder(user);
+  Value constant = relayoutConstant(builder, tensor, strides);
+  operand.set(constant ? constant : RelayoutOp::create(builder, tensor.getLoc(), tensor, strides).getResult());
+}
+
+void requireOrRowMajor(OpOperand &operand, ViewPredicate isUsable) {
+  require(operand, isUsable, getRowMajorStrides(getShape(operand.get())));
+}
+
+bool isBlasMatrix(ArrayRef<int64_t> shape, const StridedView &view) {
+  auto runsAlong = [&](int inner, int outer) {
+    return (shape[inner] == 1 || view.strides[inner] == 1) &&
+           (shape[outer] == 1 ||
+            (view.strides[outer] >= shape[inner] && view.strides[outer] <= INT32_MAX));
+  };
+  return runsAlong(2, 1) || runsAlong(1, 2);
+}
+
+Strides getChannelsLastStrides(ArrayRef<int64_t> shape) {
+  auto order = llvm::to_vector(llvm::seq<int64_t>(shape.size()));
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return getDenseStrides(shape, order);
+}
+
+void assignConvolution(ConvolutionOp op) {
+  // Tensor cores want channels last. cuDNN's plain f32 kernels want them first.
+  bool channelsLast = isHalf(op.getType().getElementType()) || op.getRoutine().getTf32();
+  auto getWanted = channelsLast ? getChannelsLastStrides : getRowMajorStrides;
+  for (OpOperand &operand : op->getOpOperands()) {
+    Strides wanted = getWanted(getShape(operand.get()));
+    auto isUsable = [&](ArrayRef<int64_t> shape, const StridedView &view) {
+      return isSameLayout(shape, view.strides, wanted) && getAlignment(view) >= vectorBytes;
+    };
+    require(operand, isUsable, wanted);
+  }
+  setStrides(op, getWanted(getShape(op)));
+}
+
+bool hasAlignedRows(ArrayRef<int64_t> shape, const StridedView &view) {
+  return view.strides[3] == 1 && getAlignment(view) >= vectorBytes &&
+         isNonOverlapping(shape, view.strides) &&
+         llvm::all_of(ArrayRef(view.strides).drop_back(), [](int64_t s) { return s % 8 == 0; });
+}
+
+void assignAttention(AttentionOp op) {
+  for (OpOperand &operand : op->getOpOperands().take_front(3))
+    requireOrRowMajor(operand, hasAlignedRows);
+  // Models transpose the result back to the order in which they made the query.
+  Strides query = getApparentStrides(op.getQuery());
+  if (query[2] > query[1])
+    setStrides(op, getDenseStrides(getShape(op), {0, 2, 1, 3}));
+  if (!op.getBias())
+    return;
+
+  // cuDNN broadcasts the bias over batches and heads itself.
+  OpBuilder builder(op);
+  OpOperand &bias = op->getOpOperand(3);
+  SmallVector<int64_t> full(getShape(bias.get())), stored = full;
+  Index index(builder.getMultiDimIdentityMap(4).getResults());
+  auto view = bias.get().getDefiningOp<ViewOp>();
+  for (unsigned dimension : {0, 1}) {
+    if (getSplatValue(bias.get()) || (view && !view.getMap().isFunctionOfDim(dimension))) {
+      stored[dimension] = 1;
+      index[dimension] = builder.getAffineConstantExpr(0);
+    }
+  }
+  bias.set(createView(builder, op.getLoc(), bias.get(), stored, index));
+  requireOrRowMajor(bias, [](ArrayRef<int64_t> shape, const StridedView &view) {
+    return isSameLayout(shape, view.strides, getRowMajorStrides(shape)) &&
+           getAlignment(view) >= vectorBytes;
+  });
+  bias.set(createView(builder, op.getLoc(), bias.get(), full, index));
+}
+
+/// A result follows the order of the first input that has one, so that kernels read and write
+/// along the same dimension.
+void inheritLayout(Operation *op) {
+  ArrayRef<int64_t> shape = getShape(op->getResult(0));
+  for (Value input : op->getOperands()) {
+    std::optional<StridedView> view = getStoredView(input);
+    if (!view || isConstantLike(view->base.getDefiningOp()))
+      continue;
+    if (auto reduce = dyn_cast<ReduceOp>(op))
+      for (int64_t dimension : llvm::reverse(reduce.getDimensions()))
+        view->strides.erase(view->strides.begin() + dimension);
+    if (view->strides.size() != shape.size() ||
+        llvm::any_of(llvm::seq(shape.size()), [&](size_t i) { return shape[i] > 1 && !view->strides[i]; }))
+      continue;
+    return setStrides(op, getDenseStrides(shape, getDimensionOrder(view->strides)));
+  }
+}
+
+/// Each result needs a computed tensor of its own, which can then live in the caller's buffer.
+void assignResults(func::FuncOp function) {
+  DenseSet<Value> claimed;
+  for (OpOperand &result : function.front().getTerminator()->getOpOperands()) {
+    Value tensor = result.get();
+    if (getNumElements(tensor) == 0)
+      continue;
+    Strides wanted = getResultStrides(function, result.getOperandNumber());
+    std::optional<StridedView> view = getStoredView(tensor);
+    Operation *producer = view ? view->base.getDefiningOp() : nullptr;
+    if (producer && !isConstantLike(producer) && view->offset == 0 &&
+        isSameLayout(getShape(tensor), view->strides, wanted) &&
+        getNumElements(view->base) == getNumElements(tensor) &&
+        (view->base == tensor || isDense(getShape(tensor), wanted)) && claimed.insert(view->base).second)
+      continue;
+    OpBuilder builder(result.getOwner());
+    result.set(RelayoutOp::create(builder, tensor.getLoc(), tensor, wanted));
+  }
+}
+
+struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
+  void runOnOperation() override {
+    if (isOnBuffers(getOperation()))
+      return;
+    for (Operation &op : getOperation().front()) {
+      if (auto convolution = dyn_cast<ConvolutionOp>(op)) {
+        assignConvolution(convolution);
+      } else if (auto attention = dyn_cast<AttentionOp>(op)) {
+        assignAttention(attention);
+      } else if (isa<MatmulOp>(op)) {
+        for (OpOperand &operand : op.getOpOperands())
+          requireOrRowMajor(operand, isBlasMatrix);
+      } else if (isa<ToDeviceOp, ToHostOp>(op)) {
+        requireOrRowMajor(op.getOpOperand(0), [](ArrayRef<int64_t> shape, const StridedView &view) {
+          return isSameLayout(shape, view.strides, getRowMajorStrides(shape));
+        });
+      } else if (isa<linalg::GenericOp, ReduceOp, tensor::InsertSliceOp, tensor::ConcatOp>(op)) {
+        inheritLayout(&op);
+      }
+    }
+    assignResults(getOperation());
+    eraseDeadOps(getOperation().front());
+  }
+};
+
+} // namespace
+} // namespace cg

@@ -1,0 +1,125 @@
+#include "cg/Analysis/Constants.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_FOLDCONSTANTS
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// Folding goes through attributes, which is too slow for anything larger.
+constexpr int64_t maxFoldedElements = 4096;
+
+/// The value that a body yields, or null if an op does not fold or an assertion fails.
+Attribute evaluateBody(Block &body, ArrayRef<Attribute> arguments) {
+  DenseMap<Value, Attribute> values;
+  for (auto [argument, value] : llvm::zip(body.getArguments(), arguments))
+    values[argument] = value;
+  auto lookup = [&](Value scalar) {
+    Attribute value = values.lookup(scalar);
+    matchPattern(scalar, m_Constant(&value));
+    return isa_and_present<IntegerAttr, FloatAttr>(value) ? value : Attribute();
+  };
+  for (Operation &op : body.without_terminator()) {
+    auto operands = llvm::map_to_vector(op.getOperands(), lookup);
+    if (isa<cf::AssertOp>(op)) {
+      if (!operands[0] || !matchPattern(operands[0], m_One()))
+        return {};
+    } else if (isa<linalg::IndexOp>(op) || !(values[op.getResult(0)] = foldScalarOp(&op, operands))) {
+      return {};
+    }
+  }
+  return lookup(body.getTerminator()->getOperand(0));
+}
+
+/// Kernels compute on half types in f32, so folding in half would be less exact.
+bool computesInHalf(linalg::GenericOp op) {
+  return llvm::any_of(op.getBody()->without_terminator(), [](Operation &nested) {
+    return !isa<CastOpInterface, arith::ConstantOp, arith::SelectOp, arith::NegFOp>(nested) &&
+           llvm::any_of(nested.getResultTypes(), isHalf);
+  });
+}
+
+DenseElementsAttr evaluateGeneric(linalg::GenericOp op) {
+  RankedTensorType type = getTensorType(op.getResult(0));
+  SmallVector<ConstantData> inputs;
+  for (Value input : op.getInputs()) {
+    std::optional<ConstantData> data = ConstantData::get(input);
+    if (!data)
+      return {};
+    inputs.push_back(*data);
+  }
+  bool isSplat = llvm::all_of(inputs, [](const ConstantData &data) { return data.isSplat(); });
+  int64_t count = isSplat ? 1 : type.getNumElements();
+  if (count > maxFoldedElements || computesInHalf(op))
+    return {};
+  SmallVector<Attribute> results;
+  for (int64_t position : llvm::seq(count)) {
+    auto arguments = llvm::map_to_vector(
+        inputs, [&](const ConstantData &data) -> Attribute { return data.getElement(position); });
+    if (!results.emplace_back(evaluateBody(*op.getBody(), arguments)))
+      return {};
+  }
+  return DenseElementsAttr::get(type, results);
+}
+
+/// Rebuilds `op` with its splat inputs as constants in the body.
+Value inlineSplats(OpBuilder &builder, linalg::GenericOp op) {
+  auto inputs = llvm::filter_to_vector(op.getInputs(), [](Value v) { return !getSplatValue(v); });
+  if (inputs.size() == op.getInputs().size())
+    return {};
+  auto buildBody = [&](OpBuilder &nested, ValueRange arguments) {
+    IRMapping mapping;
+    for (auto [input, argument] : llvm::zip(op.getInputs(), op.getBody()->getArguments())) {
+      if (TypedAttr splat = getSplatValue(input)) {
+        mapping.map(argument, arith::ConstantOp::create(nested, input.getLoc(), splat).getResult());
+      } else {
+        mapping.map(argument, arguments.front());
+        arguments = arguments.drop_front();
+      }
+    }
+    for (Operation &scalar : op.getBody()->without_terminator())
+      nested.clone(scalar, mapping);
+    return mapping.lookupOrDefault(op.getBody()->getTerminator()->getOperand(0));
+  };
+  return createElementwise(builder, op.getLoc(), getTensorType(op.getResult(0)), inputs, buildBody);
+}
+
+/// A simpler op for `op`, or null.
+Value fold(OpBuilder &builder, Operation *op) {
+  if (auto view = dyn_cast<ViewOp>(op)) {
+    TypedAttr splat = getSplatValue(view.getSource());
+    return splat ? createSplat(builder, op->getLoc(), view.getType(), splat) : Value();
+  }
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  if (!generic || generic.getNumReductionLoops() > 0)
+    return {};
+  if (DenseElementsAttr value = evaluateGeneric(generic))
+    return arith::ConstantOp::create(builder, op->getLoc(), value);
+  return inlineSplats(builder, generic);
+}
+
+struct FoldConstants : impl::FoldConstantsBase<FoldConstants> {
+  void runOnOperation() override {
+    if (isOnBuffers(getOperation()))
+      return;
+    IRRewriter rewriter(&getContext());
+    for (Operation &op : llvm::make_early_inc_range(getOperation().front())) {
+      rewriter.setInsertionPoint(&op);
+      if (Value folded = fold(rewriter, &op))
+        rewriter.replaceOp(&op, folded);
+    }
+    eraseDeadOps(getOperation().front());
+  }
+};
+
+} // namespace
+} // namespace cg

@@ -1,0 +1,166 @@
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Analysis/Placement.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/IRMapping.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_FORMCAPTURES
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// The host runs the even stages and the device the odd ones. Each op takes the earliest stage of
+/// its side, which gives the fewest regions.
+struct Stage {
+  SmallVector<Operation *> computations;
+  /// The transfers of values that this stage, or an earlier one, makes.
+  SmallVector<Operation *> transfers;
+};
+
+void replaceInput(Operation *op, Value input, Value replacement) {
+  op->walk([&](Operation *nested) { nested->replaceUsesOfWith(input, replacement); });
+}
+
+class CaptureFormer {
+public:
+  CaptureFormer(func::FuncOp function, const Placements &placements)
+      : function(function), body(function.front()), placements(placements) {}
+
+  void run() {
+    copyConstantWorkToHost();
+    eraseDeadOps(body);
+    for (auto &[number, stage] : assignStages()) {
+      if (!stage.computations.empty())
+        createRegion(stage.computations, /*onHost=*/number % 2 == 0);
+      for (Operation *transfer : stage.transfers)
+        moveWithViews(transfer, body, body.getTerminator()->getIterator());
+    }
+    Operation *terminator = body.getTerminator();
+    moveWithViews(terminator, body, body.end());
+    eraseDeadOps(body);
+  }
+
+private:
+  /// Values computed from constants stay on the device. The host gets copies of those it needs.
+  void copyConstantWorkToHost() {
+    for (Operation &op : body.without_terminator())
+      if (!isa<ToHostOp>(op) && placements[op.getResult(0)] == Placement::Host)
+        moveToHost(&op);
+    for (OpOperand &result : body.getTerminator()->getOpOperands())
+      if (getResultPlacement(function, result.getOperandNumber()) == Placement::Host)
+        result.set(getHostCopy(result.get()));
+  }
+
+  void moveToHost(Operation *op) {
+    hostOps.insert(op);
+    for (Value input : getTensorInputs(op))
+      replaceInput(op, input, getHostCopy(input));
+  }
+
+  Value getHostCopy(Value tensor) {
+    Operation *producer = tensor.getDefiningOp();
+    if (placements[tensor] != Placement::Anywhere || isConstantLike(producer))
+      return tensor;
+    if (!hostCopies.contains(tensor)) {
+      Operation *copy = OpBuilder(producer).clone(*producer);
+      hostCopies.map(producer->getResults(), copy->getResults());
+      moveToHost(copy);
+    }
+    return hostCopies.lookup(tensor);
+  }
+
+  std::map<int, Stage> assignStages() {
+    std::map<int, Stage> stages;
+    DenseMap<Value, int> ready;
+    for (Operation &op : body.without_terminator()) {
+      int stage = 0;
+      for (Value input : getTensorInputs(&op))
+        stage = std::max(stage, ready.lookup(input));
+      if (isa<ToDeviceOp, ToHostOp>(op)) {
+        stage += stage % 2 != isa<ToHostOp>(op) ? 1 : 0;
+        stages[stage++].transfers.push_back(&op);
+      } else if (!isConstantLike(&op) && !isa<ViewOp>(op)) {
+        stage += (stage % 2 == 0) != hostOps.contains(&op) ? 1 : 0;
+        stages[stage].computations.push_back(&op);
+      }
+      for (Value result : op.getResults())
+        ready[result] = stage;
+    }
+    return stages;
+  }
+
+  /// Views cost nothing, so each user gets its own, and only stored tensors cross regions.
+  void moveWithViews(Operation *op, Block &block, Block::iterator position) {
+    op->moveBefore(&block, position);
+    cloneViewsFor(op);
+  }
+
+  void cloneViewsFor(Operation *op) {
+    for (Value input : SetVector<Value>(llvm::from_range, getTensorInputs(op))) {
+      auto view = input.getDefiningOp<ViewOp>();
+      if (!view)
+        continue;
+      Operation *copy = OpBuilder(op).clone(*view);
+      cloneViewsFor(copy);
+      replaceInput(op, input, copy->getResult(0));
+    }
+  }
+
+  void createRegion(ArrayRef<Operation *> ops, bool onHost) {
+    auto *block = new Block;
+    for (Operation *op : ops)
+      moveWithViews(op, *block, block->end());
+    // An original view counts as a user only while something still uses it.
+    eraseDeadViews();
+    auto isOutside = [&](OpOperand &use) { return !block->findAncestorOpInBlock(*use.getOwner()); };
+    SmallVector<Value> escaping;
+    for (Operation *op : ops)
+      for (Value result : op->getResults())
+        if (llvm::any_of(result.getUses(), isOutside))
+          escaping.push_back(result);
+
+    OpBuilder builder(body.getTerminator());
+    Location loc = ops.front()->getLoc();
+    TypeRange types = ValueRange(escaping);
+    Operation *region = onHost ? HostOp::create(builder, loc, types).getOperation()
+                               : CaptureOp::create(builder, loc, types).getOperation();
+    region->getRegion(0).push_back(block);
+    for (auto [inner, outer] : llvm::zip_equal(escaping, region->getResults()))
+      inner.replaceUsesWithIf(outer, isOutside);
+    builder.setInsertionPointToEnd(block);
+    YieldOp::create(builder, loc, escaping);
+  }
+
+  void eraseDeadViews() {
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
+      if (isa<ViewOp>(op) && op.use_empty())
+        op.erase();
+  }
+
+  func::FuncOp function;
+  Block &body;
+  const Placements &placements;
+  DenseSet<Operation *> hostOps;
+  IRMapping hostCopies;
+};
+
+struct FormCaptures : impl::FormCapturesBase<FormCaptures> {
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (isOnBuffers(function) || !function.getOps<RegionOpInterface>().empty())
+      return;
+    std::optional<Placements> placements = Placements::compute(function);
+    if (!placements)
+      return signalPassFailure();
+    CaptureFormer(function, *placements).run();
+  }
+};
+
+} // namespace
+} // namespace cg

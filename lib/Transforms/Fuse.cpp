@@ -1,0 +1,133 @@
+#include "Fusion/Fusion.h"
+#include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Layout.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_FUSE
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// The body of one kernel, cloned from its roots and from all that they recompute.
+class Outline {
+public:
+  Outline(Block &block, const SetVector<Value> &roots, ArrayRef<Value> members)
+      : members(members), block(block), roots(roots), builder(members.front().getContext()) {
+    builder.setInsertionPointToEnd(body.get());
+    for (Value member : members)
+      clone(member);
+  }
+
+  FusionOp create(ArrayRef<Value> results) {
+    Operation *last = members.back().getDefiningOp();
+    YieldOp::create(builder, last->getLoc(),
+                    llvm::map_to_vector(results, [&](Value v) { return mapping.lookup(v); }));
+    builder.setInsertionPoint(last);
+    auto fusion = FusionOp::create(builder, last->getLoc(), ValueRange(results).getTypes(), inputs);
+    fusion.getRegion().push_back(body.release());
+    return fusion;
+  }
+
+  ArrayRef<Value> members;
+  SmallVector<Value> inputs;
+
+private:
+  bool isComputedHere(Value value) const {
+    Operation *op = value.getDefiningOp();
+    if (isConstantLike(op))
+      return !isa<arith::ConstantOp>(op) || !isa<TensorType>(value.getType()) || getSplatValue(value);
+    if (roots.contains(value))
+      return llvm::is_contained(members, value);
+    return op && op->getBlock() == &block && isFusible(op);
+  }
+
+  void clone(Value value) {
+    if (mapping.contains(value))
+      return;
+    if (!isComputedHere(value)) {
+      inputs.push_back(value);
+      mapping.map(value, body->addArgument(value.getType(), value.getLoc()));
+      return;
+    }
+    Operation *op = value.getDefiningOp();
+    SetVector<Value> used(llvm::from_range, op->getOperands());
+    getUsedValuesDefinedAbove(op->getRegions(), used);
+    for (Value operand : used)
+      clone(operand);
+    builder.clone(*op, mapping);
+  }
+
+  Block &block;
+  const SetVector<Value> &roots;
+  std::unique_ptr<Block> body = std::make_unique<Block>();
+  OpBuilder builder;
+  IRMapping mapping;
+};
+
+/// Moves `op` to the end of its block, after any of its producers that are not there yet.
+void placeAfterProducers(Operation *op, DenseSet<Operation *> &placed) {
+  if (!placed.insert(op).second)
+    return;
+  for (Value operand : op->getOperands())
+    if (Operation *producer = operand.getDefiningOp(); producer && producer->getBlock() == op->getBlock())
+      placeAfterProducers(producer, placed);
+  op->moveBefore(op->getBlock(), op->getBlock()->end());
+}
+
+void fuse(Block &block, RefusalHandler refuse) {
+  SetVector<Value> roots = chooseRoots(block, refuse);
+  SmallVector<SmallVector<Value>> groups = groupRoots(block, roots, refuse);
+
+  std::vector<Outline> outlines;
+  outlines.reserve(groups.size());
+  DenseSet<Value> stored;
+  for (ArrayRef<Value> members : groups)
+    stored.insert_range(outlines.emplace_back(block, roots, members).inputs);
+  for (Operation &op : block)
+    if (!isFusible(&op))
+      stored.insert_range(llvm::map_range(op.getOperands(), getViewBase));
+
+  SmallVector<std::pair<Value, Value>> replacements;
+  for (Outline &outline : outlines) {
+    // A root without users is there for its checks.
+    auto results = llvm::filter_to_vector(
+        outline.members, [&](Value member) { return stored.contains(member) || member.use_empty(); });
+    FusionOp fusion = outline.create(results);
+    for (auto [root, result] : llvm::zip_equal(results, fusion.getResults()))
+      replacements.emplace_back(root, result);
+  }
+  for (auto [root, result] : replacements)
+    root.replaceAllUsesWith(result);
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
+    if (isFusible(&op) && op.use_empty())
+      op.erase();
+
+  DenseSet<Operation *> placed;
+  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block)))
+    placeAfterProducers(op, placed);
+}
+
+struct Fuse : impl::FuseBase<Fuse> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (isOnBuffers(getOperation()))
+      return;
+    for (auto region : getOperation().getOps<RegionOpInterface>())
+      fuse(region.getBlock(), [&](Value tensor, StringRef reason) {
+        if (remarks)
+          emitRemark(tensor.getLoc(), "not fused: ") << reason;
+      });
+    eraseDeadOps(getOperation().front());
+  }
+};
+
+} // namespace
+} // namespace cg

@@ -1,0 +1,237 @@
+// Merges roots into kernels: producers with consumers, then siblings that read the same tensor.
+
+#include "Fusion.h"
+#include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Reads.h"
+
+#include <deque>
+
+using namespace mlir;
+
+namespace cg {
+namespace {
+
+constexpr size_t maxArguments = 192;
+constexpr size_t maxMembers = 32;
+/// Siblings further apart than this many roots would keep their results alive for too long.
+constexpr size_t siblingWindow = 32;
+
+/// What the threads of a kernel iterate over. Positions are row-major offsets.
+struct Domain {
+  int64_t size = 0;
+  AffineExpr position;
+  /// In a reduction, the number of results, and the position of the one that `position` goes to.
+  int64_t rows = 0;
+  AffineExpr rowPosition;
+  /// Otherwise, the address at which `position` is stored.
+  AffineExpr address;
+
+  bool isReduction() const { return rowPosition != nullptr; }
+  bool operator==(const Domain &) const = default;
+};
+
+struct Group;
+
+/// A root, or a library routine.
+struct Node {
+  Value tensor;
+  size_t number;
+  Group *group;
+  /// The size of the node's own iteration, a variable over it, and the positions it reads.
+  int64_t size = 0;
+  AffineExpr variable;
+  SmallVector<std::pair<Value, AffineExpr>> reads;
+  SmallVector<Node *> users;
+};
+
+struct Group {
+  SmallVector<Node *> members;
+  /// Absent for a library routine.
+  std::optional<Domain> domain;
+};
+
+class Grouper {
+public:
+  Grouper(Block &block, const SetVector<Value> &roots, RefusalHandler refuse)
+      : block(block), roots(roots), refuse(refuse), space(block.getParentOp()->getContext()) {}
+
+  SmallVector<SmallVector<Value>> run() {
+    for (Operation &op : block)
+      for (Value result : op.getResults())
+        if (roots.contains(result) || (!isFusible(&op) && !isConstantLike(&op)))
+          place(addNode(result));
+    SmallVector<SmallVector<Value>> kernels;
+    for (Group &group : groups) {
+      llvm::sort(group.members, [](Node *a, Node *b) { return a->number < b->number; });
+      if (group.domain && !group.members.empty())
+        kernels.push_back(llvm::map_to_vector(group.members, [](Node *n) { return n->tensor; }));
+    }
+    return kernels;
+  }
+
+private:
+  enum class Role : uint8_t { Element, Row, Column };
+
+  /// Equal sizes share a variable, so that equal domains have equal expressions.
+  AffineExpr getVariable(int64_t size, Role role) {
+    AffineExpr &variable = variables[{size, static_cast<int>(role)}];
+    if (!variable)
+      variable = space.simplify(space.addVariable(size));
+    return variable;
+  }
+
+  Node &addNode(Value tensor) {
+    Group &group = groups.emplace_back();
+    Node &node = nodes.emplace_back(tensor, nodes.size(), &group);
+    group.members.push_back(&node);
+    nodeOf[tensor] = &node;
+    if (!roots.contains(tensor)) {
+      for (Value operand : tensor.getDefiningOp()->getOperands())
+        node.reads.emplace_back(getViewBase(operand), nullptr);
+      return node;
+    }
+
+    auto reduce = tensor.getDefiningOp<ReduceOp>();
+    Value iterated = reduce ? reduce.getSource() : tensor;
+    node.size = getNumElements(iterated);
+    node.variable = getVariable(node.size, Role::Element);
+    Index index = space.unflatten(node.variable, getShape(iterated));
+    auto isStored = [&](Value value) {
+      Operation *producer = value.getDefiningOp();
+      return roots.contains(value) || producer->getBlock() != &block || !isFusible(producer);
+    };
+    for (const Read &read : collectReads(space, iterated, index, isStored, /*expandRoot=*/!reduce))
+      node.reads.emplace_back(read.tensor, space.flatten(read.index, getShape(read.tensor)));
+
+    if (!reduce) {
+      group.domain = {node.size, node.variable, 0, nullptr, space.linearize(index, getStrides(tensor))};
+      return node;
+    }
+    ReductionShape shape(reduce);
+    AffineExpr row = getVariable(shape.rows, Role::Row);
+    AffineExpr column = getVariable(shape.columns, Role::Column);
+    group.domain = {node.size, space.flatten(shape.getSourceIndex(space, row, column), getShape(iterated)),
+                    shape.rows, space.flatten(shape.getResultIndex(space, row), getShape(tensor)), nullptr};
+    return node;
+  }
+
+  void place(Node &node) {
+    SmallVector<Node *> producers, siblings;
+    for (auto [tensor, position] : node.reads) {
+      if (Node *producer = nodeOf.lookup(tensor)) {
+        producer->users.push_back(&node);
+        producers.push_back(producer);
+      }
+      if (getNumElements(tensor) != node.size)
+        continue;
+      for (Node *reader : llvm::reverse(readers[{tensor, position}])) {
+        if (reader->number + siblingWindow < node.number)
+          break;
+        siblings.push_back(reader);
+      }
+      readers[{tensor, position}].push_back(&node);
+    }
+    if (!node.group->domain)
+      return;
+    // The latest producer goes first, since the others may reach this node through it.
+    llvm::sort(producers, [](Node *a, Node *b) { return a->number > b->number; });
+    for (Node *other : llvm::concat<Node *>(producers, siblings))
+      if (other->group != node.group && other->group->domain && findObstacle(*other->group, *node.group).empty())
+        merge(*other->group, *node.group);
+    for (Node *other : SetVector<Node *>(llvm::from_range, llvm::concat<Node *>(producers, siblings))) {
+      if (other->group == node.group || !other->group->domain)
+        continue;
+      StringRef obstacle = findObstacle(*other->group, *node.group);
+      if (obstacle.empty())
+        merge(*other->group, *node.group);
+      else
+        refuse(other->tensor, obstacle);
+    }
+  }
+
+  static Domain getJointDomain(const Group &a, const Group &b) {
+    return a.domain->isReduction() ? *a.domain : *b.domain;
+  }
+
+  static void merge(Group &target, Group &source) {
+    target.domain = getJointDomain(target, source);
+    for (Node *member : source.members)
+      member->group = &target;
+    llvm::append_range(target.members, std::exchange(source.members, {}));
+  }
+
+  StringRef findObstacle(Group &a, Group &b) {
+    Domain domain = getJointDomain(a, b);
+    for (const Domain &own : {*a.domain, *b.domain}) {
+      if (own.size != domain.size && (own.isReduction() || own.size != domain.rows))
+        return "the two kernels have different sizes";
+      if (own.isReduction() && own != domain)
+        return "the two kernels reduce different dimensions";
+      if (!domain.isReduction() && own != domain)
+        return "the two kernels write in different orders";
+    }
+    size_t arguments = 0;
+    for (Node *member : llvm::concat<Node *>(a.members, b.members))
+      arguments += member->reads.size() + 1;
+    if (a.members.size() + b.members.size() > maxMembers || arguments > maxArguments)
+      return "the kernel would be too large";
+    if (!readsOwnElements(a, b, domain) || !readsOwnElements(b, a, domain))
+      return "its user reads elements that other threads compute";
+    if (reachesIndirectly(a, b) || reachesIndirectly(b, a))
+      return "another kernel or routine must run between the two";
+    return {};
+  }
+
+  /// Whether each read of `producers` by `consumers` is of the element at hand.
+  bool readsOwnElements(const Group &consumers, const Group &producers, const Domain &domain) {
+    auto getPosition = [&](int64_t size) {
+      return size == domain.size ? domain.position : domain.rowPosition;
+    };
+    for (Node *consumer : consumers.members) {
+      for (auto [tensor, position] : consumer->reads) {
+        Node *producer = nodeOf.lookup(tensor);
+        if (!producer || producer->group != &producers)
+          continue;
+        if (isa<AffineDimExpr>(consumer->variable))
+          position = space.simplify(position.replace(consumer->variable, getPosition(consumer->size)));
+        if (position != getPosition(getNumElements(tensor)))
+          return false;
+      }
+    }
+    return true;
+  }
+
+  /// Whether `to` depends on `from` through some third group, so that merging would make a cycle.
+  static bool reachesIndirectly(Group &from, const Group &to) {
+    SetVector<Group *> reached;
+    reached.insert(&from);
+    for (size_t next = 0; next < reached.size(); ++next)
+      for (Node *member : reached[next]->members)
+        for (Node *user : member->users) {
+          if (user->group != &to)
+            reached.insert(user->group);
+          else if (next > 0)
+            return true;
+        }
+    return false;
+  }
+
+  Block &block;
+  const SetVector<Value> &roots;
+  RefusalHandler refuse;
+  IndexSpace space;
+  std::deque<Node> nodes;
+  std::deque<Group> groups;
+  DenseMap<Value, Node *> nodeOf;
+  DenseMap<std::pair<Value, AffineExpr>, SmallVector<Node *>> readers;
+  DenseMap<std::pair<int64_t, int>, AffineExpr> variables;
+};
+
+} // namespace
+
+SmallVector<SmallVector<Value>> groupRoots(Block &block, const SetVector<Value> &roots,
+                                           RefusalHandler refuse) {
+  return Grouper(block, roots, refuse).run();
+}
+
+} // namespace cg

@@ -1,0 +1,185 @@
+// The cost model that weighs storing a tensor against recomputing it.
+
+#include "Fusion.h"
+#include "cg/Analysis/Layout.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+
+namespace cg {
+
+namespace {
+
+/// Below this many evaluations, a launch costs more than any arithmetic.
+constexpr int64_t negligibleEvaluations = 1 << 16;
+/// These bound the code of one root, and with it compile time and the number of its arguments.
+constexpr int64_t maxCopies = 16;
+constexpr int64_t maxTreeSize = 128;
+
+bool anyScalarOp(Operation *op, function_ref<bool(Operation &)> predicate) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return generic && llvm::any_of(generic.getBody()->without_terminator(), predicate);
+}
+
+bool isExpensive(Operation *op) {
+  return anyScalarOp(op, [](Operation &scalar) {
+    return (isa<math::MathDialect>(scalar.getDialect()) && !isa<math::AbsFOp, math::AbsIOp>(scalar)) ||
+           isa<arith::DivFOp, arith::RemFOp>(scalar) || mayDivideByZero(&scalar);
+  });
+}
+
+/// Kernels carry half values in f32, and round only what they store. Were such a value stored in
+/// one kernel and recomputed in another, the two would disagree.
+bool leavesHalfUnrounded(Operation *op) {
+  return isHalf(getElementTypeOrSelf(op->getResult(0))) && anyScalarOp(op, [](Operation &scalar) {
+           return !isa<CastOpInterface, arith::ConstantOp, arith::SelectOp, arith::NegFOp,
+                       tensor::ExtractOp>(scalar) &&
+                  llvm::any_of(scalar.getResultTypes(), isHalf);
+         });
+}
+
+/// What the users of a tensor would ask of it, if it were not stored.
+struct Demand {
+  int64_t evaluations = 0;
+  /// The number of places in generated code that compute it.
+  int64_t copies = 0;
+  /// Why it must be stored in any case, if it must.
+  StringRef obstacle;
+};
+
+class RootChooser {
+public:
+  RootChooser(Block &block, RefusalHandler refuse) : block(block), refuse(refuse) {}
+
+  SetVector<Value> run() {
+    for (Operation &op : block)
+      if (isFusible(&op) && !isa<ReduceOp>(op) &&
+          llvm::all_of(getTensorInputs(&op), [&](Value v) { return isMemoryFree(v); }))
+        memoryFree.insert_range(op.getResults());
+    for (Operation &op : llvm::reverse(block))
+      visit(&op);
+    limitTreeSizes();
+    SetVector<Value> ordered;
+    for (Operation &op : block)
+      for (Value result : op.getResults())
+        if (roots.contains(result))
+          ordered.insert(result);
+    return ordered;
+  }
+
+private:
+  bool isMemoryFree(Value tensor) const {
+    auto constant = tensor.getDefiningOp<arith::ConstantOp>();
+    return memoryFree.contains(tensor) || (constant && isa<SplatElementsAttr>(constant.getValue()));
+  }
+
+  /// Whether recomputing `op` reads no more than loading its result would.
+  bool readsLittle(Operation *op) const {
+    int64_t elements = 0;
+    for (Value input : SetVector<Value>(llvm::from_range, getTensorInputs(op)))
+      if (!isMemoryFree(input))
+        elements += std::min(getNumElements(input), getNumElements(getViewBase(input)));
+    int64_t size = getNumElements(op->getResult(0));
+    return elements <= size + size / 4;
+  }
+
+  /// The reason to store `tensor`, or nothing.
+  StringRef findReason(Value tensor, Demand demand) const {
+    Operation *op = tensor.getDefiningOp();
+    int64_t size = getNumElements(tensor);
+    if (!demand.obstacle.empty())
+      return demand.obstacle;
+    if (hasChecks(op) && (demand.evaluations < size || demand.copies > 1))
+      return "each of its elements must be checked, once";
+    if (demand.copies > maxCopies)
+      return "it has too many users to recompute it for each";
+    if (demand.evaluations <= size)
+      return {};
+    if (demand.copies > 1 && leavesHalfUnrounded(op))
+      return "all its users must see the same rounding";
+    if (demand.copies == 1 && demand.evaluations <= negligibleEvaluations)
+      return {};
+    if (isExpensive(op) && !(demand.copies == 1 && size == 1))
+      return "recomputing it for each read would cost more than storing it";
+    if (demand.copies > 1 && !readsLittle(op))
+      return "recomputing it would read more than storing it";
+    return {};
+  }
+
+  void visit(Operation *op) {
+    if (!isFusible(op)) {
+      for (Value operand : op->getOperands())
+        demands[operand].obstacle =
+            isa<YieldOp>(op) ? "it leaves the region" : "a library routine reads it";
+      return;
+    }
+    auto generic = dyn_cast<linalg::GenericOp>(op);
+    bool reduces = isa<ReduceOp>(op) || (generic && generic.getNumReductionLoops() > 0);
+    for (OpResult tensor : op->getResults()) {
+      if (tensor.use_empty() && !(op->use_empty() && tensor.getResultNumber() == 0))
+        continue;
+      Demand demand = demands.lookup(tensor);
+      if (!isa<ViewOp>(op)) {
+        bool isInherent = reduces || isa<RelayoutOp>(op) || tensor.use_empty();
+        StringRef reason = isInherent ? "" : findReason(tensor, demand);
+        if (isInherent || !reason.empty()) {
+          roots.insert(tensor);
+          demand = {reduces ? getNumElements(op->getOperand(0)) : getNumElements(tensor), 1, {}};
+        }
+        if (!reason.empty())
+          refuse(tensor, reason);
+      }
+      passOn(op, demand);
+    }
+  }
+
+  void passOn(Operation *op, Demand demand) {
+    bool isPiecewise = !getPieces(op).empty();
+    for (Value input : SetVector<Value>(llvm::from_range, getTensorInputs(op))) {
+      Demand &total = demands[input];
+      double share = isPiecewise ? static_cast<double>(getNumElements(input)) /
+                                       static_cast<double>(getNumElements(op->getResult(0)))
+                                 : 1;
+      total.evaluations = std::min<int64_t>(
+          maxSpan, total.evaluations + std::llround(share * static_cast<double>(demand.evaluations)));
+      total.copies += demand.copies;
+      if (!demand.obstacle.empty())
+        total.obstacle = demand.obstacle;
+      else if (!llvm::is_contained(op->getOperands(), input) && !isMemoryFree(input))
+        total.obstacle = "it is gathered from";
+    }
+  }
+
+  void limitTreeSizes() {
+    DenseMap<Value, int64_t> sizes;
+    for (Operation &op : block) {
+      if (!isFusible(&op))
+        continue;
+      SmallVector<Value> inputs = llvm::map_to_vector(getTensorInputs(&op), getViewBase);
+      auto getSize = [&](Value input) { return roots.contains(input) ? 1 : sizes.lookup_or(input, 1); };
+      auto getTotal = [&] { return llvm::sum_of(llvm::map_range(inputs, getSize), int64_t(1)); };
+      while (getTotal() > maxTreeSize) {
+        Value largest = *llvm::max_element(inputs, [&](Value a, Value b) { return getSize(a) < getSize(b); });
+        if (getSize(largest) == 1)
+          break;
+        roots.insert(largest);
+        refuse(largest, "the kernel would be too large");
+      }
+      sizes[op.getResult(0)] = getTotal();
+    }
+  }
+
+  Block &block;
+  RefusalHandler refuse;
+  DenseSet<Value> roots, memoryFree;
+  DenseMap<Value, Demand> demands;
+};
+
+} // namespace
+
+SetVector<Value> chooseRoots(Block &block, RefusalHandler refuse) {
+  return RootChooser(block, refuse).run();
+}
+
+} // namespace cg

@@ -1,0 +1,56 @@
+#include "KernelTable.h"
+#include "cg/Analysis/Layout.h"
+#include "cg/Analysis/NormalForm.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+
+namespace cg {
+
+/// Names a kernel after its most telling ops, for profilers.
+static std::string describe(FusionOp fusion) {
+  SetVector<StringRef> telling, plain;
+  fusion.getBody()->walk([&](Operation *op) {
+    if (auto reduce = dyn_cast<ReduceOp>(op))
+      telling.insert(reduce.getKind() == arith::AtomicRMWKind::addf ? "sum" : stringifyEnum(reduce.getKind()));
+    else if (isa<tensor::ExtractOp>(op))
+      telling.insert("gather");
+    else if (isa<math::MathDialect>(op->getDialect()) || isa<tensor::ConcatOp, tensor::InsertSliceOp>(op))
+      telling.insert(op->getName().stripDialect());
+    else if (isa<arith::ArithDialect>(op->getDialect()) && !isa<arith::ConstantOp>(op))
+      plain.insert(op->getName().stripDialect());
+  });
+  ArrayRef<StringRef> words = telling.empty() ? plain.getArrayRef() : telling.getArrayRef();
+  return "fused_" + (words.empty() ? "copy" : llvm::join(words.take_front(4), "_"));
+}
+
+KernelOp KernelTable::getOrCreate(FusionOp fusion, ValueRange buffers) {
+  OpBuilder builder(fusion.getContext());
+  // Host regions run the same kernels, on host buffers. There, nothing is passed by value.
+  bool onHost = isa<HostOp>(fusion->getParentOp());
+  ArrayAttr types = builder.getTypeArrayAttr(llvm::map_to_vector(buffers, [&](Value buffer) -> Type {
+    auto type = cast<MemRefType>(buffer.getType());
+    return getBufferType(type, getStrides(type), isHostBuffer(type) && !onHost);
+  }));
+  DenseI64ArrayAttr alignments = builder.getDenseI64ArrayAttr(llvm::map_to_vector(
+      buffers, [](Value buffer) { return std::min(getAlignment(buffer), vectorBytes); }));
+
+  // A failed check is reported with its location, so that is part of the kernel.
+  bool mayFail = llvm::any_of(*fusion.getBody(), [](Operation &op) { return hasChecks(&op); });
+  auto flags = mayFail ? OperationEquivalence::None : OperationEquivalence::IgnoreLocations;
+  SmallVector<KernelOp> &candidates = kernels[{types, alignments}];
+  for (KernelOp kernel : candidates)
+    if (OperationEquivalence::isRegionEquivalentTo(&kernel.getRegion(), &fusion.getRegion(), flags))
+      return kernel;
+
+  auto kernel = KernelOp::create(builder, fusion.getLoc(), builder.getStringAttr(describe(fusion)),
+                                 types, alignments);
+  IRMapping mapping;
+  fusion.getRegion().cloneInto(&kernel.getRegion(), mapping);
+  symbols.insert(kernel);
+  return candidates.emplace_back(kernel);
+}
+
+} // namespace cg

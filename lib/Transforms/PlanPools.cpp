@@ -1,0 +1,156 @@
+#include "cg/Analysis/CommandGraph.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_PLANPOOLS
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// Smaller buffers are not worth an edge.
+constexpr int64_t largeBytes = 1 << 20;
+
+/// A step of the function that uses a temporary, and the commands in it that do so.
+struct Visit {
+  Operation *step = nullptr;
+  SmallVector<unsigned> commands;
+};
+
+struct Temporary {
+  AllocOp op;
+  int64_t bytes;
+  Visit first, last;
+};
+
+struct Layout {
+  SmallVector<int64_t> offsets;
+  int64_t bytes = 0;
+};
+
+class PoolPlanner {
+public:
+  PoolPlanner(func::FuncOp function, bool onHost) : function(function), onHost(onHost) {
+    for (auto region : function.getOps<RegionOpInterface>())
+      graphs.try_emplace(region, region);
+    for (AllocOp op : function.getOps<AllocOp>()) {
+      if (isHostBuffer(op.getType()) != onHost)
+        continue;
+      Temporary &temporary = temporaries.emplace_back(
+          op, llvm::divideCeilSigned(getSpanBytes(op.getType()), poolAlignment) * poolAlignment);
+      addUses(temporary, op);
+    }
+    llvm::stable_sort(temporaries, [](const Temporary &a, const Temporary &b) { return a.bytes > b.bytes; });
+  }
+
+  void run(int64_t slack) {
+    if (temporaries.empty())
+      return;
+    Layout layout = pack(/*mayAddEdges=*/false);
+    if (layout.bytes > slack) {
+      Layout tight = pack(/*mayAddEdges=*/true);
+      if (layout.bytes > tight.bytes + tight.bytes / 4 + slack) {
+        layout = tight;
+        orderSharers(layout);
+      }
+    }
+    auto builder = OpBuilder::atBlockBegin(&function.front());
+    auto type = MemRefType::get({layout.bytes}, builder.getI8Type());
+    Value pool = PoolOp::create(builder, function.getLoc(), getBufferType(type, {1}, onHost));
+    for (auto [temporary, offset] : llvm::zip_equal(temporaries, layout.offsets)) {
+      AllocOp op = temporary.op;
+      builder.setInsertionPoint(op);
+      op.replaceAllUsesWith(SliceOp::create(builder, op.getLoc(), op.getType(), pool, offset).getResult());
+      op.erase();
+    }
+  }
+
+private:
+  void addUses(Temporary &temporary, Value buffer) {
+    for (Operation *user : buffer.getUsers()) {
+      if (auto slice = dyn_cast<SliceOp>(user)) {
+        addUses(temporary, slice);
+        continue;
+      }
+      Operation *step = function.front().findAncestorOpInBlock(*user);
+      if (!temporary.first.step || step->isBeforeInBlock(temporary.first.step))
+        temporary.first = {step, {}};
+      if (!temporary.last.step || temporary.last.step->isBeforeInBlock(step))
+        temporary.last = {step, {}};
+      for (Visit *visit : {&temporary.first, &temporary.last})
+        if (visit->step == step && step != user)
+          visit->commands.push_back(graphs.at(step).getNumber(user));
+    }
+  }
+
+  /// Whether every use of `a` comes before every use of `b`: in the graph, or just in the text.
+  bool endsBefore(const Temporary &a, const Temporary &b, bool inTextOnly) const {
+    if (!a.last.step || !b.first.step)
+      return false;
+    if (a.last.step != b.first.step)
+      return a.last.step->isBeforeInBlock(b.first.step);
+    if (a.last.commands.empty())
+      return false;
+    const CommandGraph &graph = graphs.at(a.last.step);
+    return llvm::all_of(a.last.commands, [&](unsigned earlier) {
+      return llvm::all_of(b.first.commands, [&](unsigned later) {
+        return inTextOnly ? earlier < later : graph.precedes(earlier, later);
+      });
+    });
+  }
+
+  /// From the largest down, each temporary takes the lowest gap among those it may not share with.
+  Layout pack(bool mayAddEdges) const {
+    Layout layout;
+    for (const Temporary &temporary : temporaries) {
+      bool inTextOnly = mayAddEdges && temporary.bytes >= largeBytes;
+      SmallVector<std::pair<int64_t, int64_t>> taken;
+      for (auto [offset, other] : llvm::zip(layout.offsets, temporaries))
+        if (!endsBefore(temporary, other, inTextOnly) && !endsBefore(other, temporary, inTextOnly))
+          taken.emplace_back(offset, offset + other.bytes);
+      llvm::sort(taken);
+      int64_t offset = 0;
+      for (auto [begin, end] : taken) {
+        if (offset + temporary.bytes <= begin)
+          break;
+        offset = std::max(offset, end);
+      }
+      layout.offsets.push_back(offset);
+      layout.bytes = std::max(layout.bytes, offset + temporary.bytes);
+    }
+    return layout;
+  }
+
+  void orderSharers(const Layout &layout) {
+    for (auto &[step, graph] : graphs) {
+      SmallVector<llvm::BitVector> predecessors = graph.getAncestors();
+      for (auto [a, offsetA] : llvm::zip_equal(temporaries, layout.offsets))
+        for (auto [b, offsetB] : llvm::zip_equal(temporaries, layout.offsets))
+          if (a.last.step == step && b.first.step == step && offsetA < offsetB + b.bytes &&
+              offsetB < offsetA + a.bytes && endsBefore(a, b, /*inTextOnly=*/true))
+            for (unsigned earlier : a.last.commands)
+              for (unsigned later : b.first.commands)
+                predecessors[later].set(earlier);
+      graph.setEdges(predecessors);
+    }
+  }
+
+  func::FuncOp function;
+  bool onHost;
+  DenseMap<Operation *, CommandGraph> graphs;
+  SmallVector<Temporary, 0> temporaries;
+};
+
+struct PlanPools : impl::PlanPoolsBase<PlanPools> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    for (bool onHost : {true, false})
+      PoolPlanner(getOperation(), onHost).run(slack);
+  }
+};
+
+} // namespace
+} // namespace cg

@@ -1,0 +1,31 @@
+#include "cg/Analysis/CommandGraph.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_SCHEDULE
+#include "cg/Passes.h.inc"
+
+namespace {
+
+struct Schedule : impl::ScheduleBase<Schedule> {
+  void runOnOperation() override {
+    for (auto region : getOperation().getOps<RegionOpInterface>()) {
+      // Ordering a race would hide it.
+      if (failed(checkRaces(region))) {
+        signalPassFailure();
+        continue;
+      }
+      CommandGraph graph(region);
+      SmallVector<llvm::BitVector> predecessors(graph.size(), llvm::BitVector(graph.size()));
+      graph.forEachConflict(
+          [&](const Conflict &conflict) { predecessors[conflict.second].set(conflict.first); });
+      graph.setEdges(predecessors);
+    }
+  }
+};
+
+} // namespace
+} // namespace cg

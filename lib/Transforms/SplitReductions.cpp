@@ -1,0 +1,95 @@
+#include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Reads.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_SPLITREDUCTIONS
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// Eight blocks for each multiprocessor of a large GPU.
+constexpr int64_t wantedBlocks = 1024;
+
+/// Whether the result is spread back over the rows, as in a softmax or a norm.
+bool isNormalization(ReduceOp op) {
+  SetVector<Operation *> users(llvm::from_range, op->getUsers());
+  for (size_t next = 0; next < users.size(); ++next) {
+    if (!isa<ViewOp, linalg::GenericOp>(users[next]))
+      continue;
+    int64_t size = getNumElements(users[next]->getResult(0));
+    if (size == getNumElements(op.getSource()))
+      return true;
+    if (size == getNumElements(op))
+      users.insert_range(users[next]->getUsers());
+  }
+  return false;
+}
+
+int64_t chooseParts(const ReductionShape &shape, bool contiguousRows) {
+  // A block takes one contiguous row, or about 512 bytes of adjacent rows.
+  int64_t rowBytes = shape.rows * getElementBytes(shape.op.getType().getElementType());
+  int64_t blocks = contiguousRows ? shape.rows : llvm::divideCeilSigned(rowBytes, 512);
+  int64_t shortestPart = contiguousRows ? 8192 : 128;
+  // A normalization is one kernel as it is, and five when split.
+  int64_t fewestParts = isNormalization(shape.op) ? (contiguousRows ? 64 : 128) : 4;
+  if (blocks > wantedBlocks / 2 || shape.columns < fewestParts * shortestPart)
+    return 1;
+  int64_t most = std::min(llvm::divideCeilSigned(wantedBlocks, blocks), shape.columns / shortestPart);
+  for (int64_t parts = most; parts > most / 2; --parts)
+    if (shape.columns % (parts * (contiguousRows ? 8 : 1)) == 0)
+      return parts;
+  return most;
+}
+
+Value split(OpBuilder &builder, const ReductionShape &shape, int64_t parts, bool contiguousRows) {
+  ReduceOp op = shape.op;
+  Location loc = op.getLoc();
+  Type element = op.getType().getElementType();
+  Type wide = isHalf(element) ? builder.getF32Type() : element;
+  int64_t length = llvm::divideCeilSigned(shape.columns, parts);
+  if (length * parts != shape.columns)
+    length = llvm::divideCeilSigned(length, 8) * 8;
+
+  IndexSpace space(builder.getContext());
+  Index i = space.addVariables({shape.rows, shape.columns});
+  Value matrix = createView(builder, loc, op.getSource(), {shape.rows, shape.columns},
+                            shape.getSourceIndex(space, i[0], i[1]));
+  matrix = createPad(builder, loc, matrix, {0, 0}, {0, parts * length - shape.columns},
+                     getIdentity(op.getKind(), element));
+  ArrayRef<AffineExpr> d = builder.getMultiDimIdentityMap(3).getResults();
+  Value blocked =
+      contiguousRows
+          ? createReshape(builder, loc, matrix, {shape.rows, parts, length})
+          : createView(builder, loc, matrix, {parts, length, shape.rows}, {d[2], d[0] * length + d[1]});
+  Value partial = createReduce(builder, loc, op.getKind(), createFloatCast(builder, loc, blocked, wide),
+                               contiguousRows ? 2 : 1);
+  Value total = createReduce(builder, loc, op.getKind(), partial, contiguousRows ? 1 : 0);
+
+  IndexSpace resultSpace(builder.getContext());
+  AffineExpr row = resultSpace.linearize(resultSpace.addVariables(getShape(op)), getStrides(op));
+  return createView(builder, loc, createFloatCast(builder, loc, total, element), getShape(op), row);
+}
+
+struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
+  void runOnOperation() override {
+    for (ReduceOp op : llvm::make_early_inc_range(getOperation().getOps<ReduceOp>())) {
+      ReductionShape shape(op);
+      bool contiguousRows =
+          shape.hasContiguousRows([](Value tensor) { return !tensor.getDefiningOp<ViewOp>(); });
+      int64_t parts = chooseParts(shape, contiguousRows);
+      if (parts == 1)
+        continue;
+      OpBuilder builder(op);
+      op.replaceAllUsesWith(split(builder, shape, parts, contiguousRows));
+      op.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace cg

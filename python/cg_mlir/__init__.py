@@ -1,0 +1,5 @@
+"""cg compiles tensor programs into CUDA graphs."""
+
+from importlib.metadata import version
+
+__version__ = version("cg-mlir")

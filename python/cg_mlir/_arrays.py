@@ -1,0 +1,82 @@
+"""Calls a program on NumPy arrays."""
+
+import ctypes
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from cg_mlir import _native
+from cg_mlir._runtime import Binding, Plan, Program, Role
+
+Array = NDArray[Any]
+
+_ALIGNMENT = 256
+
+
+def _convert(array: Array, binding: Binding, name: str) -> Array:
+    """Allows only what `.npy` forces on a user: MLIR's integers have no sign, NumPy has no bf16."""
+    dtype, wanted = array.dtype.newbyteorder("="), binding.dtype
+    if wanted == ml_dtypes.bfloat16 and array.dtype == np.dtype("V2"):
+        array = array.view(wanted)
+    elif not (
+        dtype == wanted
+        or (dtype.kind, wanted.kind, dtype.itemsize) == ("u", "i", wanted.itemsize)
+        or (dtype, wanted) == (np.float32, ml_dtypes.bfloat16)
+    ):
+        raise _native.Error(f"{name} has dtype {dtype}, and the model needs {wanted}")
+    if array.shape != binding.shape:
+        raise _native.Error(f"{name} has shape {array.shape}, and the model needs {binding.shape}")
+    return array.astype(wanted, copy=False)
+
+
+class Storage:
+    """Aligned host memory with the layout of a binding."""
+
+    def __init__(self, binding: Binding) -> None:
+        memory = np.zeros(binding.size + _ALIGNMENT, np.uint8)
+        offset = -memory.ctypes.data % _ALIGNMENT
+        strides = [stride * binding.dtype.itemsize for stride in binding.strides]
+        self.binding = binding
+        self.address: int = memory.ctypes.data + offset
+        self.array: Array = np.ndarray(binding.shape, binding.dtype, memory, offset, strides if binding.size else None)
+
+    def assign(self, array: Array, name: str) -> None:
+        array = _convert(array, self.binding, name)
+        self.array[...] = array
+        if not self.array.flags.forc and self.array.tobytes() != array.tobytes():
+            raise _native.Error(f"{name} has different values where the strides {self.binding.strides} overlap")
+
+
+def prepare(plan: Plan, inputs: Sequence[Array], names: Sequence[str] = ()) -> list[Storage]:
+    """Lays out a call's tensors in host memory. `names` are for error messages."""
+    storages = [Storage(binding) for binding in plan.bindings]
+    targets = [storage for storage in storages if storage.binding.role != Role.OUTPUT]
+    if len(inputs) != len(targets):
+        raise _native.Error(f"the model takes {len(targets)} input(s), and got {len(inputs)}")
+    for number, (storage, array) in enumerate(zip(targets, inputs, strict=True)):
+        storage.assign(array, names[number] if names else f"input {number}")
+    return storages
+
+
+def call(program: Program, storages: Sequence[Storage]) -> list[Array]:
+    """Gives what the program writes: its outputs, and any arguments that it updates."""
+    api, device = _native.runtime(), program.device
+    with ExitStack() as cleanup:
+        addresses = []
+        for storage in storages:
+            memory = ctypes.c_void_p(storage.address)
+            if device.chip and not storage.binding.on_host:
+                api.cg_device_allocate(device.handle, storage.binding.size, ctypes.byref(memory))
+                cleanup.callback(api.cg_device_free, device.handle, memory)
+                api.cg_device_upload(device.handle, memory, storage.address, storage.binding.size, None)
+            addresses.append(memory.value or 0)
+        program.launch(addresses)
+        program.wait()
+        for storage, address in zip(storages, addresses, strict=True):
+            if storage.binding.role != Role.INPUT and address != storage.address:
+                api.cg_device_read_back(device.handle, storage.address, address, storage.binding.size, None)
+    return [storage.array for storage in storages if storage.binding.role != Role.INPUT]

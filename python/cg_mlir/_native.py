@@ -1,0 +1,114 @@
+"""The package's shared libraries, and the structures of their C APIs."""
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
+
+
+class Error(Exception):
+    """A failure, with a message for the user."""
+
+
+class UnavailableError(Error):
+    """A driver, library or GPU is missing or too old."""
+
+
+class CheckFailedError(Error):
+    """An assertion or bounds check in a kernel failed."""
+
+
+class TensorType(ctypes.Structure):
+    _fields_ = (
+        ("element", c_int),
+        ("rank", c_size_t),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+    )
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("type", TensorType))
+
+
+class Binding(ctypes.Structure):
+    _fields_ = (
+        ("type", TensorType),
+        ("role", c_int),
+        ("on_host", c_int),
+        ("alignment", c_size_t),
+        ("size", c_size_t),
+    )
+
+
+class PlanInfo(ctypes.Structure):
+    _fields_ = (
+        ("binding_count", c_size_t),
+        ("bindings", POINTER(Binding)),
+        ("graph_count", c_size_t),
+        ("node_count", c_size_t),
+        ("cublas_node_count", c_size_t),
+        ("cudnn_node_count", c_size_t),
+        ("pool_size", c_size_t),
+        ("constants_size", c_size_t),
+    )
+
+
+class ProgramStats(ctypes.Structure):
+    _fields_ = (("launches", c_uint64), ("instantiations", c_uint64), ("patches", c_uint64))
+
+
+TextCallback = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
+
+_HANDLE = c_void_p
+_COPY = (_HANDLE, c_void_p, c_void_p, c_size_t, c_void_p)
+_FALLIBLE = {
+    "cg_plan_load": (c_char_p, POINTER(_HANDLE)),
+    "cg_device_open_cuda": (c_int, c_void_p, POINTER(_HANDLE)),
+    "cg_device_open_host": (c_int, c_uint64, POINTER(_HANDLE)),
+    "cg_device_allocate": (_HANDLE, c_size_t, POINTER(c_void_p)),
+    "cg_device_free": (_HANDLE, c_void_p),
+    "cg_device_upload": _COPY,
+    "cg_device_read_back": _COPY,
+    "cg_program_create": (_HANDLE, _HANDLE, POINTER(_HANDLE)),
+    "cg_program_launch": (_HANDLE, POINTER(Tensor), c_size_t, c_void_p),
+    "cg_program_wait": (_HANDLE, c_void_p),
+}
+_ON_HANDLE = {
+    "cg_plan_release": None,
+    "cg_plan_get_info": POINTER(PlanInfo),
+    "cg_device_release": None,
+    "cg_device_get_chip": c_char_p,
+    "cg_program_release": None,
+    "cg_program_get_stats": ProgramStats,
+}
+_ERRORS = {3: UnavailableError, 5: CheckFailedError}
+
+
+def _raise_on_failure(status: int) -> None:
+    if status:
+        message = runtime().cg_last_error().decode(errors="replace")
+        raise _ERRORS.get(status, Error)(message)
+
+
+@cache
+def runtime() -> ctypes.CDLL:
+    """The runtime. Functions that give a status raise in its place."""
+    library = ctypes.CDLL(PACKAGE / "lib" / "libcg_runtime.so")
+    library.cg_last_error.restype = c_char_p
+    for name, arguments in _FALLIBLE.items():
+        getattr(library, name).argtypes = arguments
+        getattr(library, name).restype = _raise_on_failure
+    for name, result in _ON_HANDLE.items():
+        getattr(library, name).argtypes = (_HANDLE,)
+        getattr(library, name).restype = result
+    return library
+
+
+@cache
+def compiler() -> ctypes.CDLL:
+    library = ctypes.CDLL(PACKAGE / "lib" / "libcg_compiler.so")
+    library.cg_compile.argtypes = (*[c_char_p] * 3, POINTER(c_size_t), TextCallback, c_void_p)
+    return library

@@ -1,0 +1,119 @@
+"""Plans, devices and programs, over the runtime's C API."""
+
+import contextlib
+import ctypes
+import os
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, Self
+
+import ml_dtypes
+import numpy as np
+from cuda import pathfinder
+
+from cg_mlir import _native
+
+PLAN_MAGIC = b"\x89CGPLAN\n"
+
+_DTYPES = (np.bool_, np.int8, np.int16, np.int32, np.int64, np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
+
+
+class Role(IntEnum):
+    INPUT = 0
+    MUTATED = 1
+    OUTPUT = 2
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A tensor that each call passes. Strides count elements, and `size` bytes."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    role: Role
+    on_host: bool
+    size: int
+
+
+class _Handle:
+    """Owns what a C function creates."""
+
+    def __init__(self, create: Any, release: Any, *arguments: object) -> None:
+        self.handle = ctypes.c_void_p()
+        create(*arguments, ctypes.byref(self.handle))
+        weakref.finalize(self, release, self.handle)
+
+
+class Plan(_Handle):
+    def __init__(self, path: Path) -> None:
+        api = _native.runtime()
+        super().__init__(api.cg_plan_load, api.cg_plan_release, os.fsencode(path))
+        self.info = _native.PlanInfo.from_buffer_copy(api.cg_plan_get_info(self.handle).contents)
+        self.bindings = [
+            Binding(
+                np.dtype(_DTYPES[binding.type.element]),
+                tuple(binding.type.shape[: binding.type.rank]),
+                tuple(binding.type.strides[: binding.type.rank]),
+                Role(binding.role),
+                bool(binding.on_host),
+                binding.size,
+            )
+            for binding in self.info.bindings[: self.info.binding_count]
+        ]
+
+
+class Device(_Handle):
+    @classmethod
+    def cuda(cls, ordinal: int = 0) -> Self:
+        api = _native.runtime()
+        return cls(api.cg_device_open_cuda, api.cg_device_release, ordinal, None)
+
+    @classmethod
+    def host(cls, checking_seed: int | None = None) -> Self:
+        api = _native.runtime()
+        checking = checking_seed is not None
+        return cls(api.cg_device_open_host, api.cg_device_release, checking, checking_seed or 0)
+
+    @property
+    def chip(self) -> str:
+        """As in "sm_90"; empty for the host device."""
+        return str(_native.runtime().cg_device_get_chip(self.handle).decode())
+
+
+def _load_nvidia_libraries(plan: Plan) -> None:
+    """Finds copies in Python packages, which the system's loader does not search."""
+    names = ["cublasLt"] * bool(plan.info.cublas_node_count)
+    names += ["cudart", "cublasLt", "nvrtc", "cudnn"] * bool(plan.info.cudnn_node_count)
+    for name in names:
+        # The runtime says what to install, if it then finds no copy either.
+        with contextlib.suppress(pathfinder.DynamicLibNotFoundError):
+            pathfinder.load_nvidia_dynamic_lib(name)
+
+
+class Program(_Handle):
+    def __init__(self, plan: Plan, device: Device) -> None:
+        api = _native.runtime()
+        if device.chip:
+            _load_nvidia_libraries(plan)
+        super().__init__(api.cg_program_create, api.cg_program_release, plan.handle, device.handle)
+        self.plan, self.device = plan, device
+
+    def launch(self, addresses: Sequence[int], stream: int = 0) -> None:
+        """Queues a call on tensors that have the types of the plan's bindings."""
+        info = self.plan.info
+        bindings = info.bindings[: info.binding_count]
+        tensors = [_native.Tensor(address, binding.type) for address, binding in zip(addresses, bindings, strict=True)]
+        array = (_native.Tensor * len(tensors))(*tensors)
+        _native.runtime().cg_program_launch(self.handle, array, len(tensors), stream)
+
+    def wait(self, stream: int = 0) -> None:
+        _native.runtime().cg_program_wait(self.handle, stream)
+
+    @property
+    def stats(self) -> _native.ProgramStats:
+        stats: _native.ProgramStats = _native.runtime().cg_program_get_stats(self.handle)
+        return stats

@@ -1,0 +1,52 @@
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from support import Runner, open_gpu
+
+from cg_mlir._runtime import Device
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the full-size models")
+    parser.addoption(
+        "--exports",
+        type=Path,
+        help="a folder that exported models are saved to, or read from where torch-mlir is missing",
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("needs --slow")
+
+
+@pytest.fixture(autouse=True)
+def reproducible():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def gpu():
+    return open_gpu()
+
+
+@pytest.fixture(params=["host", "cuda"])
+def device(request):
+    return open_gpu() if request.param == "cuda" else Device.host(checking_seed=1)
+
+
+@pytest.fixture
+def run(request, device, tmp_path):
+    folder = request.config.getoption("--exports")
+    name = re.sub(r"\W+", "_", re.sub(r"\b(host|cuda)\b", "", request.node.name))
+    return Runner(device, tmp_path, folder and folder / name)
+
+
+@pytest.fixture
+def run_on_gpu(gpu, tmp_path):
+    return Runner(gpu, tmp_path)

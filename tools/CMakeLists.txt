@@ -1,0 +1,5 @@
+foreach(tool IN ITEMS cg-opt cg-translate)
+  add_executable(${tool} ${tool}/${tool}.cpp)
+  target_link_libraries(${tool} PRIVATE cg_compiler)
+  install(TARGETS ${tool} RUNTIME DESTINATION bin)
+endforeach()
