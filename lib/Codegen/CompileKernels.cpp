@@ -2,6 +2,7 @@
 #include "cg/Dialect/CG/CGOps.h"
 #include "cg/Passes.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -39,7 +40,9 @@ std::string toIdentifier(StringRef name) {
 void addLowering(OpPassManager &passes) {
   OpPassManager &modules = passes.nest<gpu::GPUModuleOp>();
   modules.addPass(createConvertGpuOpsToNVVMOps({.useBarePtrCallConv = true}));
-  modules.addPass(createReconcileUnrealizedCastsPass());
+  // That leaves the integer functions, which libdevice lacks.
+ modules.addPass(createConvertMathToLLVMPass());
+ modules.addPass(createReconcileUnrealizedCastsPass());
 }
 
 struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {

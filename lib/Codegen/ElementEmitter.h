@@ -49,7 +49,7 @@ private:
   mlir::ImplicitLocOpBuilder &b;
   IndexEmitter &indices;
   KernelOp kernel;
-  mlir::ValueRange parameters;
+  llvm::SmallVector<mlir::Value> parameters;
   Known known;
   Scope outermost{*this};
 };

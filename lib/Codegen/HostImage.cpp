@@ -26,8 +26,9 @@ public:
   Error run(ArrayRef<int64_t> bytes) {
     if (Error error = inlineHelpers())
       return error;
-    createEntry(bytes);
-    if (Error error = placeSharedMemory())
+    dissolveDescriptors();
+ createEntry(bytes);
+ if (Error error = placeSharedMemory())
       return error;
     // Rewriting splits blocks, so the instructions are listed first.
     for (Instruction *instruction : to_vector(make_pointer_range(instructions(entry)))) {
@@ -64,6 +65,14 @@ private:
         InlineFunction(*call, info);
     }
     return createStringError("the host device cannot run recursive functions");
+  }
+
+  /// Takes pointers out of memref descriptors, so that each access can be traced to its buffer.
+  void dissolveDescriptors() {
+    for (Instruction &instruction : instructions(kernel))
+      if (auto *extraction = dyn_cast<ExtractValueInst>(&instruction))
+        if (Value *field = FindInsertedValue(extraction->getAggregateOperand(), extraction->getIndices()))
+          extraction->replaceAllUsesWith(field);
   }
 
   Value *getField(size_t offset) { return b.CreateConstGEP1_64(b.getInt8Ty(), entry->getArg(1), offset); }

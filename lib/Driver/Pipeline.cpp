@@ -28,7 +28,9 @@ void addCleanup(OpPassManager &passes) {
 
 void addTensorsPhase(OpPassManager &module, const Options &options) {
   OpPassManager &passes = module.nest<func::FuncOp>();
-  passes.addPass(createImportLinalg());
+  // This folds the shape arithmetic that torch-mlir leaves.
+ passes.addPass(createCanonicalizerPass());
+ passes.addPass(createImportLinalg());
   passes.addPass(createVerifyTensors());
   passes.addPass(createRaiseAttention());
   passes.addPass(createSimplifyRoutines());

@@ -92,6 +92,16 @@ void dissolveGroups(func::FuncOp function) {
   });
 }
 
+/// torch-mlir hides some static sizes behind casts. Their users are all rebuilt, so may see through.
+void dropCastsToDynamic(func::FuncOp function) {
+  for (auto cast : llvm::make_early_inc_range(function.getOps<tensor::CastOp>())) {
+    if (cast.getType().hasStaticShape())
+      continue;
+    cast.replaceAllUsesWith(cast.getSource());
+    cast.erase();
+  }
+}
+
 LogicalResult requireStatic(OffsetSizeAndStrideOpInterface op) {
   if (!op.getOffsets().empty() || !op.getSizes().empty() || !op.getStrides().empty())
     return op.emitOpError("is unsupported with offsets, sizes or strides that are not constant");
@@ -227,7 +237,8 @@ struct ImportLinalg : impl::ImportLinalgBase<ImportLinalg> {
     if (isOnBuffers(function))
       return;
     dissolveGroups(function);
-    if (failed(checkTypes(function)))
+ dropCastsToDynamic(function);
+ if (failed(checkTypes(function)))
       return signalPassFailure();
     for (Operation &op : llvm::make_early_inc_range(function.front())) {
       OpBuilder builder(&op);

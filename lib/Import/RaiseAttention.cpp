@@ -80,7 +80,7 @@ public:
     Element product = *score;
     if (product.get<arith::AddFOp>()) {
       // A plain softmax gives NaN where the bias hides every key, and the routine gives zero.
-      bias = product[1];
+      bias = product[1].getHolder() ? product[1] : product[1].skip<arith::ExtFOp>();
       if (!zeroesHiddenRows || !bias->getHolder())
         return;
       product = product[0];
@@ -105,7 +105,8 @@ public:
     Type half = getElementType(inputs[0]);
     if (!isHalf(half) || !llvm::all_equal(llvm::map_range(inputs, getElementType)) ||
         !mix.getType().getElementType().isF32() || !std::isfinite(scale) ||
-        !isOnlyRoundedTo(mix, half, /*allowsBias=*/false))
+        (bias && !llvm::is_contained<Type>({half, mix.getType().getElementType()}, getElementType(*bias))) ||
+!isOnlyRoundedTo(mix, half, /*allowsBias=*/false))
       return;
 
     OpBuilder builder(mix);

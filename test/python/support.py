@@ -140,10 +140,11 @@ class Runner:
         results = self.load(self.export(model, inputs, **options))(*map(to_numpy, inputs))
         eager = _as_list(model(*inputs))
         exact = _as_list(copy.deepcopy(model).double()(*map(_widen, inputs)))
-        for got, own, want in zip(results, eager, exact, strict=True):
-            assert got.dtype == to_numpy(own).dtype
+        for number, (got, own, want) in enumerate(zip(results, eager, exact, strict=True)):
+            assert got.dtype == to_numpy(own).dtype, f"result {number} is {got.dtype}"
             if own.is_floating_point():
                 epsilon = torch.finfo(own.dtype).eps * (1 if own.element_size() == 2 else 8)
-                assert relative_error(got, want) <= max(2 * relative_error(own.double(), want), epsilon)
+                error, limit = relative_error(got, want), max(2 * relative_error(own.double(), want), epsilon)
+                assert error <= limit, f"result {number} is off by {error:.1e}, over {limit:.1e}"
             else:
-                np.testing.assert_array_equal(got, own.numpy())
+                np.testing.assert_array_equal(got, own.numpy(), f"result {number}")

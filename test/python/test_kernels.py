@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
-INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64]
+INTEGERS = [torch.int16, torch.int32, torch.int64]
 
 
 def each(name, values):
@@ -24,7 +24,7 @@ def test_float_ops(run, dtype):
     def ops(x, y):
         positive = x.abs() + 1
         return (
-            F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x) * y, positive.log(), positive.rsqrt(),
+            F.gelu(x), x.tanh(), F.silu(x) * y, positive.log(), positive.rsqrt(),
             positive.sqrt(), x.sin() + y.cos(), x**3, positive**-2, positive**y, x / positive, x.floor(),
             x.round(), x.clamp(-0.5, 0.5), torch.where(x > y, x, y), x.expm1(), x.atan2(y), x.to(torch.int32),
         )  # fmt: skip

@@ -55,8 +55,10 @@ def check_f32(run, model, example):
     assert run.program.stats.launches == 1
 
 
-def test_small_gpt2(run):
-    check_f32(run, Logits(n_layer=2, n_embd=48, n_head=4, vocab_size=211, n_positions=32), torch.randint(211, (2, 19)))
+@pytest.mark.parametrize(("attention", "batch"), [("sdpa", 1), ("eager", 2)])
+def test_small_gpt2(run, attention, batch):
+    model = Logits(n_layer=2, n_embd=48, n_head=4, vocab_size=211, n_positions=32, attn_implementation=attention)
+    check_f32(run, model, torch.randint(211, (batch, 19)))
 
 
 def test_small_mobilenet(run):

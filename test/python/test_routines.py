@@ -91,7 +91,8 @@ class AttentionBlock(nn.Module):
         self.norm, self.qkv, self.out = nn.LayerNorm(128), nn.Linear(128, 384), nn.Linear(128, 128)
 
     def forward(self, x):
-        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, 4, 32)).permute(2, 0, 3, 1, 4).unbind()
+        heads = self.qkv(self.norm(x)).view(*x.shape[:2], 12, 32).transpose(1, 2)
+        q, k, v = heads[:, :4], heads[:, 4:8], heads[:, 8:]
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         return x + self.out(mixed.transpose(1, 2).flatten(2))
 
