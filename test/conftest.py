@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import Runner, open_gpu
 
 from cg_mlir._runtime import Device
+from support import Runner, open_gpu
 
 
 def pytest_addoption(parser):

@@ -119,8 +119,8 @@ LogicalResult checkRaces(RegionOpInterface region) {
     reported.set(conflict.second);
     auto verb = [](BufferUse use) { return use.writes() ? "writes" : "reads"; };
     if (conflict.first == conflict.second) {
-      InFlightDiagnostic error =
-          graph[conflict.second].emitError("command writes bytes that another of its arguments covers");
+      InFlightDiagnostic error = graph[conflict.second].emitError(
+          "command writes bytes that another of its arguments covers");
       error.attachNote(conflict.firstUse.getBuffer().getLoc()) << "one argument is defined here";
       error.attachNote(conflict.secondUse.getBuffer().getLoc())
           << "and the other here; pass one buffer as read_write, or use two that do not overlap";

@@ -63,7 +63,8 @@ TypedAttr foldScalarOp(Operation *op, ArrayRef<Attribute> operands) {
   if (op->getNumResults() != 1 || llvm::is_contained(operands, nullptr))
     return {};
   // Upstream folds only exact truncations, and torch-mlir truncates every Python float.
-  if (auto truncation = dyn_cast<arith::TruncFOp>(op); truncation && !truncation.getRoundingmode()) {
+  if (auto truncation = dyn_cast<arith::TruncFOp>(op);
+      truncation && !truncation.getRoundingmode()) {
     auto type = cast<FloatType>(truncation.getType());
     APFloat value = cast<FloatAttr>(operands[0]).getValue();
     bool inexact = false;

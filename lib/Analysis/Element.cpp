@@ -17,7 +17,8 @@ Element::Element(IndexSpace &space, Value tensor, Index index)
 void Element::resolve() {
   while (true) {
     auto argument = dyn_cast<BlockArgument>(value);
-    auto owner = argument ? dyn_cast<linalg::GenericOp>(argument.getOwner()->getParentOp()) : nullptr;
+    auto owner =
+        argument ? dyn_cast<linalg::GenericOp>(argument.getOwner()->getParentOp()) : nullptr;
     auto generic = value.getDefiningOp<linalg::GenericOp>();
     if (auto view = value.getDefiningOp<ViewOp>()) {
       index = space->apply(view.getMap(), index);

@@ -16,7 +16,8 @@ Strides getStrides(Value tensor) {
       return getStrides(owner->getOperand(number));
     if (auto kernel = dyn_cast<KernelOp>(owner))
       return getStrides(kernel.getBufferType(number));
-    strides = cast<func::FuncOp>(owner).getArgAttrOfType<DenseI64ArrayAttr>(number, stridesAttrName);
+    strides =
+        cast<func::FuncOp>(owner).getArgAttrOfType<DenseI64ArrayAttr>(number, stridesAttrName);
   } else if (Operation *op = tensor.getDefiningOp(); isa<FusionOp, RegionOpInterface>(op)) {
     unsigned number = cast<OpResult>(tensor).getResultNumber();
     return getStrides(op->getRegion(0).front().getTerminator()->getOperand(number));

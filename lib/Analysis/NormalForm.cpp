@@ -127,7 +127,9 @@ static bool isNormalScalarOp(Operation &op) {
 }
 
 LogicalResult verifyNormalForm(Operation *op) {
-  auto reject = [](Operation &op) { return op.emitError("unsupported op '") << op.getName() << "'"; };
+  auto reject = [](Operation &op) {
+    return op.emitError("unsupported op '") << op.getName() << "'";
+  };
   if (!isFusible(op) && !isConstantLike(op) && !isa<RoutineOpInterface, ToDeviceOp, ToHostOp>(op))
     return reject(*op);
   auto generic = dyn_cast<linalg::GenericOp>(op);

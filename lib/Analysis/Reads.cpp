@@ -27,7 +27,8 @@ static SmallVector<Read> getDirectReads(IndexSpace &space, const Read &read) {
     for (Value init : isSequential ? ValueRange(generic.getOutputs()) : ValueRange())
       reads.push_back({init, read.index, read.isRegular});
     for (auto gather : generic.getBody()->getOps<tensor::ExtractOp>())
-      reads.push_back({gather.getTensor(), space.addVariables(getShape(gather.getTensor())), false});
+      reads.push_back(
+          {gather.getTensor(), space.addVariables(getShape(gather.getTensor())), false});
     return reads;
   }
   for (const Piece &piece : getPieces(op))

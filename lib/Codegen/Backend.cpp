@@ -12,8 +12,8 @@ using namespace llvm;
 
 namespace cg {
 
-std::unique_ptr<TargetMachine> createTargetMachine(StringRef triple, StringRef cpu, StringRef features,
-                                                   CodeGenOptLevel level) {
+std::unique_ptr<TargetMachine> createTargetMachine(StringRef triple, StringRef cpu,
+                                                   StringRef features, CodeGenOptLevel level) {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
     LLVMInitializeNVPTXTargetInfo();
@@ -27,15 +27,16 @@ std::unique_ptr<TargetMachine> createTargetMachine(StringRef triple, StringRef c
   });
   std::string error;
   const Target *target = TargetRegistry::lookupTarget(Triple(triple), error);
-  return std::unique_ptr<TargetMachine>(
-      target->createTargetMachine(Triple(triple), cpu, features, {}, Reloc::PIC_, std::nullopt, level));
+  return std::unique_ptr<TargetMachine>(target->createTargetMachine(
+      Triple(triple), cpu, features, {}, Reloc::PIC_, std::nullopt, level));
 }
 
-Expected<std::string> optimizeAndEmit(Module &module, TargetMachine &machine, OptimizationLevel level,
-                                      CodeGenFileType type) {
+Expected<std::string> optimizeAndEmit(Module &module, TargetMachine &machine,
+                                      OptimizationLevel level, CodeGenFileType type) {
   // The emitters have already chosen vectors and unrolling.
   PipelineTuningOptions tuning;
-  tuning.LoopVectorization = tuning.LoopInterleaving = tuning.SLPVectorization = tuning.LoopUnrolling = false;
+  tuning.LoopVectorization = tuning.LoopInterleaving = tuning.SLPVectorization =
+      tuning.LoopUnrolling = false;
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
   CGSCCAnalysisManager components;

@@ -17,22 +17,28 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   IndexEmitter &indices = kernel.indices;
 
   // The cap keeps a buffer for every accumulator type within shared memory.
-  int64_t width = std::min<int64_t>(std::gcd(kernel.chooseWidth(shape.rows * shape.columns), shape.rows), 8);
+  int64_t width =
+      std::min<int64_t>(std::gcd(kernel.chooseWidth(shape.rows * shape.columns), shape.rows), 8);
   for (ReduceOp op : kernel.kernel.getOps<ReduceOp>())
     if (getElementBytes(op.getType().getElementType()) == 8)
       width = std::min<int64_t>(width, 4);
   int64_t vectors = shape.rows / width;
 
   // `across` threads take different results, and `down` threads share each.
-  int64_t across = std::min(ceilToPowerOfTwo(vectors), vectors * 8 >= saturatingThreads / 2 ? warpSize : 8);
-  int64_t down = shape.columns <= maxUnroll ? 1 : std::min(blockThreads / across, ceilToPowerOfTwo(ceilDiv(shape.columns, 4)));
-  across = std::clamp(ceilToPowerOfTwo(vectors), std::max(across, ceilDiv(warpSize, down)), blockThreads / down);
+  int64_t across =
+      std::min(ceilToPowerOfTwo(vectors), vectors * 8 >= saturatingThreads / 2 ? warpSize : 8);
+  int64_t down = shape.columns <= maxUnroll
+                     ? 1
+                     : std::min(blockThreads / across, ceilToPowerOfTwo(ceilDiv(shape.columns, 4)));
+  across = std::clamp(ceilToPowerOfTwo(vectors), std::max(across, ceilDiv(warpSize, down)),
+                      blockThreads / down);
   int64_t unroll = ceilDiv(shape.columns, down);
   if (unroll > (down == 1 ? maxUnroll : loopUnroll))
     unroll = loopUnroll;
 
   kernel.beginGrid("column", ceilDiv(vectors, across), across * down);
-  AffineExpr lane = indices.beginLanes(width), x = kernel.thread % across, y = kernel.thread.floorDiv(across);
+  AffineExpr lane = indices.beginLanes(width), x = kernel.thread % across,
+             y = kernel.thread.floorDiv(across);
   ClampedIndex vector = indices.clamp(kernel.block * across + x, vectors);
 
   DenseMap<Type, Value> buffers;
@@ -45,12 +51,16 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
       gpu::BarrierOp::create(b);
     else
       buffer = kernel.addShared(getStorageType(type), kernel.threads * width);
-    auto getAddress = [&](AffineExpr slot) { return indices.simplify((lane * down + slot) * across + x); };
+    auto getAddress = [&](AffineExpr slot) {
+      return indices.simplify((lane * down + slot) * across + x);
+    };
     auto load = [&](AffineExpr slot) {
-      return fromStorage(b, kernel.elements.load(buffer, getElementBytes(type), getAddress(slot)), type);
+      return fromStorage(b, kernel.elements.load(buffer, getElementBytes(type), getAddress(slot)),
+                         type);
     };
     auto store = [&](AffineExpr slot, Value partial) {
-      kernel.elements.store(buffer, getElementBytes(type), getAddress(slot), toStorage(b, partial, type));
+      kernel.elements.store(buffer, getElementBytes(type), getAddress(slot),
+                            toStorage(b, partial, type));
     };
     store(y, value);
     gpu::BarrierOp::create(b);
@@ -64,8 +74,14 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
     }
     return load(indices.getConstant(0));
   };
-  emitReductionPasses(kernel, shape, {{vector.expr * width + lane, vector.isValid}, y, down, 1,
-                                      indices.getConstant(0), unroll, combine});
+  emitReductionPasses(kernel, shape,
+                      {{vector.expr * width + lane, vector.isValid},
+                       y,
+                       down,
+                       1,
+                       indices.getConstant(0),
+                       unroll,
+                       combine});
 }
 
 } // namespace cg

@@ -41,8 +41,8 @@ void addLowering(OpPassManager &passes) {
   OpPassManager &modules = passes.nest<gpu::GPUModuleOp>();
   modules.addPass(createConvertGpuOpsToNVVMOps({.useBarePtrCallConv = true}));
   // That leaves the integer functions, which libdevice lacks.
- modules.addPass(createConvertMathToLLVMPass());
- modules.addPass(createReconcileUnrealizedCastsPass());
+  modules.addPass(createConvertMathToLLVMPass());
+  modules.addPass(createReconcileUnrealizedCastsPass());
 }
 
 struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
@@ -57,11 +57,13 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
   void prepare(Job &job, SymbolTable &symbols, ModuleOp scratch) {
     OpBuilder builder(&getContext());
     Location loc = job.source.getLoc();
-    auto parameters = llvm::map_to_vector(job.launches.front().getBufferUses(),
-                                          [](BufferUse use) { return getSpanBytes(use.getType()); });
-    job.binary = BinaryOp::create(builder, loc, builder.getStringAttr(toIdentifier(job.source.getName())),
-                                  builder.getDenseI64ArrayAttr(parameters),
-                                  job.source->getAttrOfType<ArrayAttr>(checksAttrName), nullptr, nullptr, nullptr);
+    auto parameters = llvm::map_to_vector(job.launches.front().getBufferUses(), [](BufferUse use) {
+      return getSpanBytes(use.getType());
+    });
+    job.binary = BinaryOp::create(
+        builder, loc, builder.getStringAttr(toIdentifier(job.source.getName())),
+        builder.getDenseI64ArrayAttr(parameters),
+        job.source->getAttrOfType<ArrayAttr>(checksAttrName), nullptr, nullptr, nullptr);
     StringAttr name = symbols.insert(job.binary);
     for (LaunchOp launch : job.launches) {
       bool onHost = isa<HostOp>(launch->getParentOp());
@@ -83,18 +85,21 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
 
   LogicalResult compile(Job &job) {
     llvm::LLVMContext context;
-    std::unique_ptr<llvm::Module> module = translateModuleToLLVMIR(job.isolated, context, job.binary.getName());
+    std::unique_ptr<llvm::Module> module =
+        translateModuleToLLVMIR(job.isolated, context, job.binary.getName());
     if (!module)
       return failure();
     auto take = [&](llvm::Expected<std::string> image, StringAttr attribute) -> LogicalResult {
       if (!image)
-        return job.source.emitError("cannot compile the kernel: ") << llvm::toString(image.takeError());
+        return job.source.emitError("cannot compile the kernel: ")
+               << llvm::toString(image.takeError());
       job.binary->setAttr(attribute, StringAttr::get(&getContext(), *image));
       return success();
     };
     if (job.needsHost) {
       SmallVector<int64_t> bytes(job.binary.getParameters());
-      bytes.push_back(job.binary.getChecks() ? 4 * static_cast<int64_t>(job.binary.getChecks()->size()) : 0);
+      bytes.push_back(
+          job.binary.getChecks() ? 4 * static_cast<int64_t>(job.binary.getChecks()->size()) : 0);
       if (failed(take(compileToHostObject(*llvm::CloneModule(*module), job.binary.getName(), bytes),
                       job.binary.getHostAttrName())))
         return failure();
@@ -108,13 +113,15 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     if (!isSupportedChip(chip)) {
-      emitError(UnknownLoc::get(&getContext()), "unknown chip '") << chip << "': give sm_80 or a newer one, such as sm_90";
+      emitError(UnknownLoc::get(&getContext()), "unknown chip '")
+          << chip << "': give sm_80 or a newer one, such as sm_90";
       return signalPassFailure();
     }
     SymbolTableCollection tables;
     llvm::MapVector<Operation *, Job> jobs;
     module.walk([&](LaunchOp launch) {
-      if (auto function = tables.lookupNearestSymbolFrom<gpu::GPUFuncOp>(launch, launch.getKernel())) {
+      if (auto function =
+              tables.lookupNearestSymbolFrom<gpu::GPUFuncOp>(launch, launch.getKernel())) {
         jobs[function].source = function;
         jobs[function].launches.push_back(launch);
       }
@@ -130,7 +137,8 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
     OpPassManager lowering(ModuleOp::getOperationName());
     addLowering(lowering);
     if (failed(runPipeline(lowering, scratch)) ||
-        failed(failableParallelForEach(&getContext(), jobs, [&](auto &entry) { return compile(entry.second); })))
+        failed(failableParallelForEach(&getContext(), jobs,
+                                       [&](auto &entry) { return compile(entry.second); })))
       return signalPassFailure();
 
     scratch.erase();

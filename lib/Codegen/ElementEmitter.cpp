@@ -38,7 +38,8 @@ public:
       else if (!getAffine(scalar.getResult(0)))
         get(scalar.getResult(0));
     }
-    return llvm::map_to_vector(op.getBody()->getTerminator()->getOperands(), [&](Value v) { return get(v); });
+    return llvm::map_to_vector(op.getBody()->getTerminator()->getOperands(),
+                               [&](Value v) { return get(v); });
   }
 
 private:
@@ -70,14 +71,16 @@ private:
 
   Value emitGather(tensor::ExtractOp gather) {
     Index index;
-    for (auto [dimension, scalar, size] : llvm::enumerate(gather.getIndices(), getShape(gather.getTensor()))) {
+    for (auto [dimension, scalar, size] :
+         llvm::enumerate(gather.getIndices(), getShape(gather.getTensor()))) {
       AffineExpr expr = getAffine(scalar);
       if (!expr || indices.getInterval(expr).min < 0 || indices.getInterval(expr).max >= size) {
         // An overflowing cast gives poison, which LLVM may assume to pass the check.
         Value value = LLVM::FreezeOp::create(b, get(scalar));
         Value limit = createInteger(b, value.getType(), size);
         emitCheck(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value, limit),
-                  "index out of range for dimension " + Twine(dimension) + " of size " + Twine(size));
+                  "index out of range for dimension " + Twine(dimension) + " of size " +
+                      Twine(size));
         expr = indices.bind(value, size);
       }
       index.push_back(expr);
@@ -138,7 +141,9 @@ Value ElementEmitter::emitArgument(BlockArgument argument, ArrayRef<AffineExpr> 
 }
 
 Value ElementEmitter::widenFor(ArrayRef<AffineExpr> index, Value value) {
-  return llvm::any_of(index, [&](AffineExpr expr) { return indices.varies(expr); }) ? indices.broadcast(value) : value;
+  return llvm::any_of(index, [&](AffineExpr expr) { return indices.varies(expr); })
+             ? indices.broadcast(value)
+             : value;
 }
 
 Value ElementEmitter::emitGeneric(OpResult result, ArrayRef<AffineExpr> index) {
@@ -147,7 +152,8 @@ Value ElementEmitter::emitGeneric(OpResult result, ArrayRef<AffineExpr> index) {
     return Body(*this, op, Index(index), {}).emit().front();
   SmallVector<int64_t> ranges = op.getStaticLoopRanges();
   ArrayRef<int64_t> reduced = ArrayRef(ranges).drop_front(index.size());
-  auto inits = llvm::map_to_vector(op.getOutputs(), [&](Value init) { return widenFor(index, emit(init, index)); });
+  auto inits = llvm::map_to_vector(op.getOutputs(),
+                                   [&](Value init) { return widenFor(index, emit(init, index)); });
   auto emitIteration = [&](AffineExpr step, ValueRange accumulators) {
     Scope scope(*this);
     Index loops(index);
@@ -166,7 +172,8 @@ Value ElementEmitter::emitSerialReduction(ReduceOp op, ArrayRef<AffineExpr> inde
     Value term = emit(op.getSource(), op.getSourceIndex(index, indices.unflatten(step, reduced)));
     return {arith::getReductionOp(op.getKind(), b, op.getLoc(), total[0], widenFor(index, term))};
   };
-  return indices.emitLoop(getNumElements(reduced), widenFor(index, identity), emitIteration).front();
+  return indices.emitLoop(getNumElements(reduced), widenFor(index, identity), emitIteration)
+      .front();
 }
 
 Value ElementEmitter::emitByLane(function_ref<Value()> emitLane) {
@@ -175,7 +182,8 @@ Value ElementEmitter::emitByLane(function_ref<Value()> emitLane) {
     Scope scope(*this);
     lanes.push_back(emitLane());
   });
-  return vector::FromElementsOp::create(b, VectorType::get(indices.getWidth(), lanes[0].getType()), lanes);
+  return vector::FromElementsOp::create(b, VectorType::get(indices.getWidth(), lanes[0].getType()),
+                                        lanes);
 }
 
 Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> index) {
@@ -185,8 +193,10 @@ Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> in
 
   // The piece covers the index if all of these are non-negative.
   SmallVector<AffineExpr> margins;
-  for (auto [expr, offset, step, size] : llvm::zip_equal(index, piece.offsets, piece.steps, getShape(piece.tensor))) {
-    for (AffineExpr margin : {expr - offset, (size - 1) * step + offset - expr, -((expr - offset) % step)}) {
+  for (auto [expr, offset, step, size] :
+       llvm::zip_equal(index, piece.offsets, piece.steps, getShape(piece.tensor))) {
+    for (AffineExpr margin :
+         {expr - offset, (size - 1) * step + offset - expr, -((expr - offset) % step)}) {
       // Dividing keeps the sign, and drops the lane where vectors do not straddle the edge.
       margin = indices.simplify(margin);
       if (indices.varies(margin))
@@ -205,10 +215,12 @@ Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> in
   Value isCovered = createInteger(b, b.getI1Type(), -1);
   for (AffineExpr margin : margins)
     isCovered = b.createOrFold<arith::AndIOp>(indices.emitIsNonNegative(margin), isCovered);
-  Type type = widenFor(index, emitConstant(b, b.getZeroAttr(getElementTypeOrSelf(piece.tensor)))).getType();
+  Type type =
+      widenFor(index, emitConstant(b, b.getZeroAttr(getElementTypeOrSelf(piece.tensor)))).getType();
   auto branch = scf::IfOp::create(b, type, isCovered, /*withElseRegion=*/true);
   OpBuilder::InsertionGuard guard(b);
-  for (auto [block, chosen] : {std::pair(branch.thenBlock(), pieces.take_front()), {branch.elseBlock(), pieces.drop_front()}}) {
+  for (auto [block, chosen] : {std::pair(branch.thenBlock(), pieces.take_front()),
+                               {branch.elseBlock(), pieces.drop_front()}}) {
     Scope scope(*this);
     b.setInsertionPointToStart(block);
     scf::YieldOp::create(b, widenFor(index, emitPieces(chosen, index)));
@@ -227,9 +239,9 @@ Value ElementEmitter::load(Value buffer, int64_t alignment, AffineExpr address) 
   AffineExpr base = indices.getConsecutiveBase(address);
   if (!base)
     return emitByLane([&] { return load(buffer, alignment, address); });
-  return vector::LoadOp::create(b, VectorType::get(indices.getWidth(), getElementTypeOrSelf(buffer)), buffer,
-                                indices.emitOffset(base), /*nontemporal=*/false,
-                                getAlignmentAt(buffer, alignment, base));
+  return vector::LoadOp::create(
+      b, VectorType::get(indices.getWidth(), getElementTypeOrSelf(buffer)), buffer,
+      indices.emitOffset(base), /*nontemporal=*/false, getAlignmentAt(buffer, alignment, base));
 }
 
 void ElementEmitter::store(Value buffer, int64_t alignment, AffineExpr address, Value stored) {
@@ -245,8 +257,8 @@ void ElementEmitter::store(Value buffer, int64_t alignment, AffineExpr address, 
 void ElementEmitter::store(unsigned result, ArrayRef<AffineExpr> index, Value element) {
   unsigned number = kernel.getBody()->getNumArguments() + result;
   MemRefType type = kernel.getBufferType(number);
-  store(parameters[number], kernel.getAlignments()[number], indices.linearize(index, getStrides(type)),
-        toStorage(b, element, type.getElementType()));
+  store(parameters[number], kernel.getAlignments()[number],
+        indices.linearize(index, getStrides(type)), toStorage(b, element, type.getElementType()));
 }
 
 } // namespace cg

@@ -21,9 +21,13 @@ gpu::GPUFuncOp declareFunction(OpBuilder &builder, KernelOp kernel) {
   SmallVector<Type> types;
   for (MemRefType buffer : kernel.getBufferTypes()) {
     Type element = getStorageType(buffer.getElementType());
-    types.push_back(isHostBuffer(buffer) ? element : MemRefType::get({getSpan(buffer.getShape(), getStrides(buffer))}, element));
+    types.push_back(
+        isHostBuffer(buffer)
+            ? element
+            : MemRefType::get({getSpan(buffer.getShape(), getStrides(buffer))}, element));
   }
-  auto function = gpu::GPUFuncOp::create(builder, kernel.getLoc(), kernel.getName(), builder.getFunctionType(types, {}));
+  auto function = gpu::GPUFuncOp::create(builder, kernel.getLoc(), kernel.getName(),
+                                         builder.getFunctionType(types, {}));
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), builder.getUnitAttr());
   // The race check keeps what a command writes apart from its other arguments.
   for (auto [number, type] : llvm::enumerate(types))
@@ -36,8 +40,8 @@ LogicalResult checkEmittable(KernelOp kernel) {
   for (Operation &op : kernel.getBody()->without_terminator()) {
     auto constant = dyn_cast<arith::ConstantOp>(op);
     if (failed(verifyNormalForm(&op)))
- return failure();
- if ((!isFusible(&op) && !isConstantLike(&op)) ||
+      return failure();
+    if ((!isFusible(&op) && !isConstantLike(&op)) ||
         (constant && isa<TensorType>(constant.getType()) && !getSplatValue(constant)))
       return op.emitOpError("cannot be part of a kernel");
   }
@@ -96,7 +100,8 @@ struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
       auto grid = grids.find(launch.getKernel().getRootReference());
       if (grid == grids.end())
         return;
-      launch.setKernelAttr(SymbolRefAttr::get(container.getSymNameAttr(), FlatSymbolRefAttr::get(grid->first)));
+      launch.setKernelAttr(
+          SymbolRefAttr::get(container.getSymNameAttr(), FlatSymbolRefAttr::get(grid->first)));
       launch.setGrid(ArrayRef(grid->second.first));
       launch.setBlock(ArrayRef(grid->second.second));
     });

@@ -34,8 +34,10 @@ struct RowSharing {
   llvm::function_ref<mlir::Value(mlir::Value partial, mlir::arith::AtomicRMWKind)> combine;
 };
 
-/// Emits all reductions of that shape, in as few passes over the row as they allow; then the results.
-void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing);
+/// Emits all reductions of that shape, in as few passes over the row as they allow; then the
+/// results.
+void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape,
+                         const RowSharing &sharing);
 
 } // namespace cg
 

@@ -21,14 +21,15 @@ constexpr unsigned sharedAddressSpace = 3;
 
 class HostRewriter {
 public:
-  HostRewriter(Module &module, Function &kernel) : module(module), kernel(kernel), b(module.getContext()) {}
+  HostRewriter(Module &module, Function &kernel)
+      : module(module), kernel(kernel), b(module.getContext()) {}
 
   Error run(ArrayRef<int64_t> bytes) {
     if (Error error = inlineHelpers())
       return error;
     dissolveDescriptors();
- createEntry(bytes);
- if (Error error = placeSharedMemory())
+    createEntry(bytes);
+    if (Error error = placeSharedMemory())
       return error;
     // Rewriting splits blocks, so the instructions are listed first.
     for (Instruction *instruction : to_vector(make_pointer_range(instructions(entry)))) {
@@ -71,27 +72,33 @@ private:
   void dissolveDescriptors() {
     for (Instruction &instruction : instructions(kernel))
       if (auto *extraction = dyn_cast<ExtractValueInst>(&instruction))
-        if (Value *field = FindInsertedValue(extraction->getAggregateOperand(), extraction->getIndices()))
+        if (Value *field =
+                FindInsertedValue(extraction->getAggregateOperand(), extraction->getIndices()))
           extraction->replaceAllUsesWith(field);
   }
 
-  Value *getField(size_t offset) { return b.CreateConstGEP1_64(b.getInt8Ty(), entry->getArg(1), offset); }
+  Value *getField(size_t offset) {
+    return b.CreateConstGEP1_64(b.getInt8Ty(), entry->getArg(1), offset);
+  }
   Value *loadWord(size_t offset) { return b.CreateLoad(b.getInt32Ty(), getField(offset)); }
   void storeWord(size_t offset, Value *word) { b.CreateStore(word, getField(offset)); }
-  void setState(ThreadState state) { storeWord(offsetof(Thread, state), b.getInt32(static_cast<uint32_t>(state))); }
+  void setState(ThreadState state) {
+    storeWord(offsetof(Thread, state), b.getInt32(static_cast<uint32_t>(state)));
+  }
 
   /// Moves the body into a function that takes its arguments as an array, as CUDA does.
   void createEntry(ArrayRef<int64_t> bytes) {
     PointerType *pointer = b.getPtrTy();
-    entry = Function::Create(FunctionType::get(pointer, {pointer, pointer}, false), Function::ExternalLinkage,
-                             host::startSymbol, module);
+    entry = Function::Create(FunctionType::get(pointer, {pointer, pointer}, false),
+                             Function::ExternalLinkage, host::startSymbol, module);
     entry->addFnAttr(Attribute::NoUnwind);
     prologue = BasicBlock::Create(b.getContext(), "", entry);
     BasicBlock *first = &kernel.getEntryBlock();
     entry->splice(entry->end(), &kernel);
     b.SetInsertPoint(prologue);
     for (Argument &argument : kernel.args()) {
-      Value *slot = b.CreateLoad(pointer, b.CreateConstGEP1_64(pointer, entry->getArg(0), argument.getArgNo()));
+      Value *slot = b.CreateLoad(
+          pointer, b.CreateConstGEP1_64(pointer, entry->getArg(0), argument.getArgNo()));
       Value *value = b.CreateAlignedLoad(argument.getType(), slot, Align(1));
       argument.replaceAllUsesWith(value);
       extents[value] = {argument.getArgNo(), static_cast<uint64_t>(bytes[argument.getArgNo()])};
@@ -119,14 +126,16 @@ private:
       extents[start] = {host::sharedMemoryArgument, size};
       offset = alignTo(offset + size, 16);
     }
-    return offset <= host::sharedMemoryBytes ? Error::success()
-                                             : createStringError("the kernel takes over 48 KiB of shared memory");
+    return offset <= host::sharedMemoryBytes
+               ? Error::success()
+               : createStringError("the kernel takes over 48 KiB of shared memory");
   }
 
   /// Ends the thread if an access leaves its buffer, or is misaligned as a GPU would not allow.
   void checkAccess(Instruction &instruction) {
     auto *atomic = dyn_cast<AtomicRMWInst>(&instruction);
-    Value *address = atomic ? atomic->getPointerOperand() : getLoadStorePointerOperand(&instruction);
+    Value *address =
+        atomic ? atomic->getPointerOperand() : getLoadStorePointerOperand(&instruction);
     if (!address)
       return;
     Value *base = address;
@@ -136,7 +145,8 @@ private:
     if (extent == extents.end())
       return;
     auto [argument, bytes] = extent->second;
-    uint64_t size = module.getDataLayout().getTypeStoreSize(atomic ? atomic->getType() : getLoadStoreType(&instruction));
+    uint64_t size = module.getDataLayout().getTypeStoreSize(
+        atomic ? atomic->getType() : getLoadStoreType(&instruction));
     Align alignment = atomic ? atomic->getAlign() : getLoadStoreAlignment(&instruction);
     Value *number = b.CreatePtrToInt(address, b.getInt64Ty());
     Value *offset = b.CreateSub(number, b.CreatePtrToInt(base, b.getInt64Ty()));
@@ -156,7 +166,8 @@ private:
   }
 
   Value *createSuspend(bool isFinal) {
-    return b.CreateIntrinsic(Intrinsic::coro_suspend, {ConstantTokenNone::get(b.getContext()), b.getInt1(isFinal)});
+    return b.CreateIntrinsic(Intrinsic::coro_suspend,
+                             {ConstantTokenNone::get(b.getContext()), b.getInt1(isFinal)});
   }
 
   void suspendBefore(Instruction &instruction, ThreadState state) {
@@ -181,11 +192,13 @@ private:
     if (call.getType() == type)
       return result;
     Value *pair = b.CreateInsertValue(PoisonValue::get(call.getType()), result, 0);
-    return b.CreateInsertValue(pair, b.CreateIsNotNull(loadWord(offsetof(Thread, shuffle.isInRange))), 1);
+    return b.CreateInsertValue(pair,
+                               b.CreateIsNotNull(loadWord(offsetof(Thread, shuffle.isInRange))), 1);
   }
 
   Error rewriteCall(CallInst &call) {
-    StringRef fullName = call.getCalledFunction() ? call.getCalledFunction()->getName() : "", name = fullName;
+    StringRef fullName = call.getCalledFunction() ? call.getCalledFunction()->getName() : "",
+              name = fullName;
     if (!name.consume_front("llvm.nvvm."))
       return Error::success();
     auto registers = StringSwitch<std::optional<size_t>>(name.drop_back())
@@ -226,7 +239,8 @@ private:
     if (isCoroutine) {
       entry->setPresplitCoroutine();
       b.SetInsertPoint(&prologue->front());
-      Value *id = b.CreateIntrinsic(Intrinsic::coro_id, {b.getInt32(host::frameAlignment), null, null, null});
+      Value *id = b.CreateIntrinsic(Intrinsic::coro_id,
+                                    {b.getInt32(host::frameAlignment), null, null, null});
       Value *size = b.CreateIntrinsic(Intrinsic::coro_size, {b.getInt64Ty()}, {});
       Value *frame = b.CreateCall(FunctionType::get(pointer, {pointer, b.getInt64Ty()}, false),
                                   b.CreateLoad(pointer, getField(offsetof(Thread, allocateFrame))),
@@ -235,7 +249,8 @@ private:
     }
     b.SetInsertPoint(exit);
     if (isCoroutine)
-      b.CreateIntrinsic(Intrinsic::coro_end, {handle, b.getFalse(), ConstantTokenNone::get(b.getContext())});
+      b.CreateIntrinsic(Intrinsic::coro_end,
+                        {handle, b.getFalse(), ConstantTokenNone::get(b.getContext())});
     b.CreateRet(handle);
 
     Function *resume = Function::Create(FunctionType::get(b.getVoidTy(), {pointer}, false),
@@ -258,7 +273,8 @@ private:
 
 } // namespace
 
-Expected<std::string> compileToHostObject(Module &module, StringRef kernel, ArrayRef<int64_t> bytes) {
+Expected<std::string> compileToHostObject(Module &module, StringRef kernel,
+                                          ArrayRef<int64_t> bytes) {
   std::unique_ptr<TargetMachine> machine =
       createTargetMachine("x86_64-unknown-linux-gnu", "x86-64-v2", "", CodeGenOptLevel::Less);
   module.setTargetTriple(machine->getTargetTriple());

@@ -13,16 +13,20 @@ namespace cg {
 /// Whether LLVM knows `chip`, and it is sm_80 or newer.
 bool isSupportedChip(llvm::StringRef chip);
 
-llvm::Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef kernel, llvm::StringRef chip);
+llvm::Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef kernel,
+                                         llvm::StringRef chip);
 
 /// An object that follows HostKernel.h. Pointer parameter `i` may be used for `bytes[i]` bytes.
 llvm::Expected<std::string> compileToHostObject(llvm::Module &module, llvm::StringRef kernel,
                                                 llvm::ArrayRef<int64_t> bytes);
 
-std::unique_ptr<llvm::TargetMachine> createTargetMachine(llvm::StringRef triple, llvm::StringRef cpu,
-                                                         llvm::StringRef features, llvm::CodeGenOptLevel level);
+std::unique_ptr<llvm::TargetMachine> createTargetMachine(llvm::StringRef triple,
+                                                         llvm::StringRef cpu,
+                                                         llvm::StringRef features,
+                                                         llvm::CodeGenOptLevel level);
 llvm::Expected<std::string> optimizeAndEmit(llvm::Module &module, llvm::TargetMachine &machine,
-                                            llvm::OptimizationLevel level, llvm::CodeGenFileType type);
+                                            llvm::OptimizationLevel level,
+                                            llvm::CodeGenFileType type);
 
 } // namespace cg
 

@@ -90,14 +90,16 @@ Value IndexEmitter::emitAtom(AffineExpr atom) {
   if (atom == lane) {
     if (activeLane)
       return createInteger(b, b.getI32Type(), *activeLane);
-    return arith::ConstantOp::create(b, b.getI32VectorAttr(llvm::to_vector(llvm::seq<int32_t>(width))));
+    return arith::ConstantOp::create(
+        b, b.getI32VectorAttr(llvm::to_vector(llvm::seq<int32_t>(width))));
   }
   if (isa<AffineDimExpr>(atom))
     return inActiveLane(bindings.at(atom));
   // Unsigned division is cheapest, so a dividend that may be negative is first raised.
   auto division = cast<AffineBinaryOpExpr>(atom);
   int64_t divisor = cast<AffineConstantExpr>(division.getRHS()).getValue();
-  int64_t raise = llvm::divideCeilSigned(std::max<int64_t>(-getInterval(division.getLHS()).min, 0), divisor);
+  int64_t raise =
+      llvm::divideCeilSigned(std::max<int64_t>(-getInterval(division.getLHS()).min, 0), divisor);
   Value dividend = emitNarrowest(division.getLHS() + raise * divisor);
   if (!llvm::isInt<32>(divisor))
     dividend = resize(dividend, 64);
@@ -105,7 +107,9 @@ Value IndexEmitter::emitAtom(AffineExpr atom) {
   if (atom.getKind() == AffineExprKind::Mod)
     return b.createOrFold<arith::RemUIOp>(dividend, constant);
   Value quotient = b.createOrFold<arith::DivUIOp>(dividend, constant);
-  return raise == 0 ? quotient : arith::SubIOp::create(b, quotient, createInteger(b, quotient.getType(), raise));
+  return raise == 0
+             ? quotient
+             : arith::SubIOp::create(b, quotient, createInteger(b, quotient.getType(), raise));
 }
 
 Value IndexEmitter::emitNarrowest(AffineExpr expr) {
@@ -136,12 +140,15 @@ Value IndexEmitter::emitNarrowest(AffineExpr expr) {
   return sum;
 }
 
-Value IndexEmitter::emit(AffineExpr expr, unsigned bits) { return resize(emitNarrowest(expr), bits); }
+Value IndexEmitter::emit(AffineExpr expr, unsigned bits) {
+  return resize(emitNarrowest(expr), bits);
+}
 
 Value IndexEmitter::emitOffset(AffineExpr expr) {
   // A constant added last becomes part of the load or store instruction.
   int64_t constant = getLinearForm(expr).constant;
-  Value offset = b.createOrFold<arith::IndexCastOp>(b.getIndexType(), emitNarrowest(expr - constant));
+  Value offset =
+      b.createOrFold<arith::IndexCastOp>(b.getIndexType(), emitNarrowest(expr - constant));
   if (constant == 0)
     return offset;
   return b.createOrFold<arith::AddIOp>(offset, arith::ConstantIndexOp::create(b, constant));
@@ -149,7 +156,8 @@ Value IndexEmitter::emitOffset(AffineExpr expr) {
 
 Value IndexEmitter::emitIsNonNegative(AffineExpr expr) {
   Value value = emitNarrowest(expr);
-  return b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::sge, value, createInteger(b, value.getType(), 0));
+  return b.createOrFold<arith::CmpIOp>(arith::CmpIPredicate::sge, value,
+                                       createInteger(b, value.getType(), 0));
 }
 
 SmallVector<Value> IndexEmitter::emitLoop(int64_t count, ValueRange inits, LoopBody body) {

@@ -43,7 +43,8 @@ void KernelBuilder::beginGrid(StringRef emitter, int64_t blockCount, int64_t thr
 
 Value KernelBuilder::addShared(Type element, int64_t size) {
   auto space = gpu::AddressSpaceAttr::get(b.getContext(), gpu::AddressSpace::Workgroup);
-  return function.addWorkgroupAttribution(MemRefType::get({size}, element, AffineMap(), space), b.getLoc());
+  return function.addWorkgroupAttribution(MemRefType::get({size}, element, AffineMap(), space),
+                                          b.getLoc());
 }
 
 SmallVector<PendingStore> KernelBuilder::computeResults(int64_t size, AffineExpr position) {

@@ -19,7 +19,8 @@ void emitLoopKernel(KernelBuilder &kernel) {
   AffineExpr lane = indices.beginLanes(width);
   SmallVector<std::pair<Value, SmallVector<PendingStore>>> pending;
   for (int64_t step : llvm::seq(unroll)) {
-    ClampedIndex vector = indices.clamp((kernel.block * unroll + step) * threads + kernel.thread, vectors);
+    ClampedIndex vector =
+        indices.clamp((kernel.block * unroll + step) * threads + kernel.thread, vectors);
     AffineExpr position = kernel.getPositionInStoreOrder(vector.expr * width + lane);
     pending.emplace_back(vector.isValid, kernel.computeResults(size, position));
   }

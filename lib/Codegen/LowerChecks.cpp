@@ -15,23 +15,28 @@ namespace cg {
 
 namespace {
 
-/// Each distinct check has a word of its own, so threads need no atomics and cannot mask each other.
+/// Each distinct check has a word of its own, so threads need no atomics and cannot mask each
+/// other.
 LogicalResult lowerChecks(gpu::GPUFuncOp function, ArrayRef<cf::AssertOp> assertions) {
   ImplicitLocOpBuilder b(function.getLoc(), function.getContext());
   llvm::MapVector<Attribute, SmallVector<cf::AssertOp>> checks;
   for (cf::AssertOp assertion : assertions)
-    checks[b.getStringAttr(describeLocation(assertion.getLoc()) + ": " + assertion.getMsg())].push_back(assertion);
+    checks[b.getStringAttr(describeLocation(assertion.getLoc()) + ": " + assertion.getMsg())]
+        .push_back(assertion);
   unsigned position = function.getNumArguments();
-  if (failed(function.insertArgument(position, MemRefType::get({static_cast<int64_t>(checks.size())}, b.getI32Type()),
-                                     b.getDictionaryAttr({{"llvm.noalias", b.getUnitAttr()}}), b.getLoc())))
+  if (failed(function.insertArgument(
+          position, MemRefType::get({static_cast<int64_t>(checks.size())}, b.getI32Type()),
+          b.getDictionaryAttr({{"llvm.noalias", b.getUnitAttr()}}), b.getLoc())))
     return failure();
-  function->setAttr(checksAttrName, b.getArrayAttr(llvm::to_vector(llvm::make_first_range(checks))));
+  function->setAttr(checksAttrName,
+                    b.getArrayAttr(llvm::to_vector(llvm::make_first_range(checks))));
 
   for (auto [word, check] : llvm::enumerate(checks)) {
     Block *failed = b.createBlock(&function.getBody(), function.getBody().end());
     Value one = arith::ConstantOp::create(b, b.getI32IntegerAttr(1));
-    memref::StoreOp::create(b, one, function.getArgument(position),
-                            arith::ConstantIndexOp::create(b, static_cast<int64_t>(word)).getResult());
+    memref::StoreOp::create(
+        b, one, function.getArgument(position),
+        arith::ConstantIndexOp::create(b, static_cast<int64_t>(word)).getResult());
     gpu::ReturnOp::create(b);
     for (cf::AssertOp assertion : check.second) {
       Block *before = assertion->getBlock(), *after = before->splitBlock(assertion);

@@ -1,5 +1,8 @@
 #include "Images.h"
+#include "llvm/Analysis/ValueTracking.h"
 #include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/IR/Constants.h"
+#include "llvm/IR/Instruction.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Transforms/IPO/Internalize.h"
@@ -18,11 +21,14 @@ bool isSupportedChip(StringRef chip) {
   StringRef digits = chip;
   unsigned version = 0;
   return digits.consume_front("sm_") && !digits.consumeInteger(10, version) && version >= 80 &&
-         createTargetMachine(triple, "", "", CodeGenOptLevel::None)->getMCSubtargetInfo()->isCPUStringValid(chip);
+         createTargetMachine(triple, "", "", CodeGenOptLevel::None)
+             ->getMCSubtargetInfo()
+             ->isCPUStringValid(chip);
 }
 
 static Error linkLibdevice(Module &module) {
-  MemoryBufferRef buffer(StringRef(reinterpret_cast<const char *>(libdevice), sizeof(libdevice)), "libdevice");
+  MemoryBufferRef buffer(StringRef(reinterpret_cast<const char *>(libdevice), sizeof(libdevice)),
+                         "libdevice");
   Expected<std::unique_ptr<Module>> library = getLazyBitcodeModule(buffer, module.getContext());
   if (!library)
     return library.takeError();
@@ -30,16 +36,24 @@ static Error linkLibdevice(Module &module) {
   (*library)->setDataLayout(module.getDataLayout());
   if (Linker::linkModules(module, std::move(*library), Linker::LinkOnlyNeeded))
     return createStringError("cannot link libdevice");
+  // libdevice asks whether square roots must be exact, and LLVM would answer no.
+  if (Function *query = module.getFunction("__nvvm_reflect"))
+    for (User *call : make_early_inc_range(query->users()))
+      if (StringRef name;
+          getConstantStringInfo(call->getOperand(0), name) && name == "__CUDA_PREC_SQRT") {
+        call->replaceAllUsesWith(ConstantInt::get(call->getType(), 1));
+        cast<Instruction>(call)->eraseFromParent();
+      }
   return Error::success();
 }
 
 Expected<std::string> compileToPtx(Module &module, StringRef kernel, StringRef chip) {
   // PTX 9.0 is that of CUDA 13.0, the oldest driver that the runtime accepts.
-  std::unique_ptr<TargetMachine> machine = createTargetMachine(triple, chip, "+ptx90", CodeGenOptLevel::Aggressive);
+  std::unique_ptr<TargetMachine> machine =
+      createTargetMachine(triple, chip, "+ptx90", CodeGenOptLevel::Aggressive);
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
-  // Without this, libdevice's square root is approximate.
-  module.addModuleFlag(Module::Override, "nvvm-reflect-prec-sqrt", 1);
+
   if (any_of(module, [](Function &function) { return function.getName().starts_with("__nv_"); }))
     if (Error error = linkLibdevice(module))
       return error;

@@ -18,7 +18,8 @@ SmallVector<SmallVector<ReduceOp>> groupIntoPasses(KernelOp kernel, const Reduct
     for (Value input : getTensorInputs(&op))
       needed = std::max(needed, passesNeeded.lookup(input));
     auto reduce = dyn_cast<ReduceOp>(op);
-    if (reduce && ReductionShape(reduce).rows == shape.rows && ReductionShape(reduce).columns == shape.columns) {
+    if (reduce && ReductionShape(reduce).rows == shape.rows &&
+        ReductionShape(reduce).columns == shape.columns) {
       passes.resize(std::max(passes.size(), needed + 1));
       passes[needed++].push_back(reduce);
     }
@@ -47,7 +48,8 @@ public:
       forEachTrip({}, [&](ArrayRef<ClampedIndex> columns, ValueRange) {
         auto stores = llvm::map_to_vector(columns, [&](ClampedIndex column) {
           Index index = shape.getSourceIndex(indices, row, column.expr);
-          return kernel.computeResults(size, indices.flatten(index, getShape(shape.op.getSource())));
+          return kernel.computeResults(size,
+                                       indices.flatten(index, getShape(shape.op.getSource())));
         });
         for (auto [column, pending] : llvm::zip_equal(columns, stores))
           kernel.storeIf({sharing.row.isValid, column.isValid}, pending);
@@ -62,14 +64,16 @@ private:
   /// Threads past the end repeat the last columns, so that no load needs a branch.
   SmallVector<ClampedIndex> getColumns(AffineExpr trip) {
     return llvm::map_to_vector(llvm::seq(sharing.unroll), [&](int64_t step) {
-      ClampedIndex vector = indices.clamp((trip * sharing.unroll + step) * sharing.threads + sharing.slot,
-                                          shape.columns / sharing.width);
+      ClampedIndex vector =
+          indices.clamp((trip * sharing.unroll + step) * sharing.threads + sharing.slot,
+                        shape.columns / sharing.width);
       return ClampedIndex{vector.expr * sharing.width + sharing.lane, vector.isValid};
     });
   }
 
-  SmallVector<Value> forEachTrip(ValueRange inits,
-                                 function_ref<SmallVector<Value>(ArrayRef<ClampedIndex>, ValueRange)> body) {
+  SmallVector<Value>
+  forEachTrip(ValueRange inits,
+              function_ref<SmallVector<Value>(ArrayRef<ClampedIndex>, ValueRange)> body) {
     if (trips == 1)
       return body(onlyTrip, inits);
     return indices.emitLoop(trips, inits, [&](AffineExpr trip, ValueRange carried) {
@@ -89,7 +93,8 @@ private:
 
   void reduce(ArrayRef<ReduceOp> pass) {
     auto identities = llvm::map_to_vector(pass, [&](ReduceOp op) {
-      return indices.broadcast(emitConstant(b, getIdentity(op.getKind(), op.getType().getElementType())));
+      return indices.broadcast(
+          emitConstant(b, getIdentity(op.getKind(), op.getType().getElementType())));
     });
     auto accumulate = [&](ArrayRef<ClampedIndex> columns, SmallVector<Value> totals) {
       for (ClampedIndex column : columns) {
@@ -126,7 +131,8 @@ private:
 
 } // namespace
 
-void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing) {
+void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape,
+                         const RowSharing &sharing) {
   ReductionPasses(kernel, shape, sharing).run();
 }
 

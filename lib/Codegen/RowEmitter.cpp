@@ -22,16 +22,20 @@ Value shuffle(ImplicitLocOpBuilder &b, Value value, int32_t mask) {
   Type type = value.getType(), word = b.getI32Type();
   unsigned bits = type.getIntOrFloatBitWidth();
   if (bits == 32)
-    return gpu::ShuffleOp::create(b, value, mask, warpSize, gpu::ShuffleMode::XOR).getShuffleResult();
+    return gpu::ShuffleOp::create(b, value, mask, warpSize, gpu::ShuffleMode::XOR)
+        .getShuffleResult();
   if (bits < 32)
-    return arith::TruncIOp::create(b, type, shuffle(b, arith::ExtUIOp::create(b, word, value), mask));
+    return arith::TruncIOp::create(b, type,
+                                   shuffle(b, arith::ExtUIOp::create(b, word, value), mask));
   Type wide = b.getI64Type();
   Value whole = b.createOrFold<arith::BitcastOp>(wide, value), shift = createInteger(b, wide, 32);
   auto shuffleLowWord = [&](Value source) {
-    return arith::ExtUIOp::create(b, wide, shuffle(b, arith::TruncIOp::create(b, word, source), mask));
+    return arith::ExtUIOp::create(b, wide,
+                                  shuffle(b, arith::TruncIOp::create(b, word, source), mask));
   };
   Value low = shuffleLowWord(whole), high = shuffleLowWord(arith::ShRUIOp::create(b, whole, shift));
-  return b.createOrFold<arith::BitcastOp>(type, arith::OrIOp::create(b, low, arith::ShLIOp::create(b, high, shift)));
+  return b.createOrFold<arith::BitcastOp>(
+      type, arith::OrIOp::create(b, low, arith::ShLIOp::create(b, high, shift)));
 }
 
 Value combineInWarp(ImplicitLocOpBuilder &b, Value value, Kind kind, int64_t threads) {
@@ -49,10 +53,12 @@ Value combineInBlock(KernelBuilder &kernel, Value value, Kind kind, int64_t thre
   int64_t warps = threads / warpSize, bytes = getElementBytes(type);
   Value totals = kernel.addShared(getStorageType(type), kernel.threads / warpSize);
   kernel.emitIf(kernel.indices.clamp(kernel.thread % warpSize, 1).isValid, [&] {
-    kernel.elements.store(totals, bytes, kernel.thread.floorDiv(warpSize), toStorage(b, value, type));
+    kernel.elements.store(totals, bytes, kernel.thread.floorDiv(warpSize),
+                          toStorage(b, value, type));
   });
   gpu::BarrierOp::create(b);
-  value = kernel.elements.load(totals, bytes, kernel.thread.floorDiv(threads) * warps + kernel.thread % warps);
+  value = kernel.elements.load(totals, bytes,
+                               kernel.thread.floorDiv(threads) * warps + kernel.thread % warps);
   return combineInWarp(b, fromStorage(b, value, type), kind, warps);
 }
 
@@ -75,13 +81,18 @@ void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape) {
     unroll = width == 1 ? 8 : 4;
   }
 
-  int64_t blockThreads = std::max(threads, std::clamp<int64_t>(ceilToPowerOfTwo(shape.rows * threads), warpSize, 128));
+  int64_t blockThreads =
+      std::max(threads, std::clamp<int64_t>(ceilToPowerOfTwo(shape.rows * threads), warpSize, 128));
   int64_t rowsPerBlock = blockThreads / threads;
   kernel.beginGrid("row", ceilDiv(shape.rows, rowsPerBlock), blockThreads);
   AffineExpr lane = kernel.indices.beginLanes(width);
-  ClampedIndex row = kernel.indices.clamp(kernel.block * rowsPerBlock + kernel.thread.floorDiv(threads), shape.rows);
-  auto combine = [&](Value partial, Kind kind) { return combineInBlock(kernel, partial, kind, threads); };
-  emitReductionPasses(kernel, shape, {row, kernel.thread % threads, threads, width, lane, unroll, combine});
+  ClampedIndex row = kernel.indices.clamp(
+      kernel.block * rowsPerBlock + kernel.thread.floorDiv(threads), shape.rows);
+  auto combine = [&](Value partial, Kind kind) {
+    return combineInBlock(kernel, partial, kind, threads);
+  };
+  emitReductionPasses(kernel, shape,
+                      {row, kernel.thread % threads, threads, width, lane, unroll, combine});
 }
 
 } // namespace cg

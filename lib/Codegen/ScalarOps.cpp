@@ -31,10 +31,12 @@ static Value convertInteger(ImplicitLocOpBuilder &b, Value value, Type element, 
     return value;
   if (getElementTypeOrSelf(value).getIntOrFloatBitWidth() > element.getIntOrFloatBitWidth())
     return arith::TruncIOp::create(b, type, value);
-  return isSigned ? b.createOrFold<arith::ExtSIOp>(type, value) : b.createOrFold<arith::ExtUIOp>(type, value);
+  return isSigned ? b.createOrFold<arith::ExtSIOp>(type, value)
+                  : b.createOrFold<arith::ExtUIOp>(type, value);
 }
 
-static Value compare(ImplicitLocOpBuilder &b, arith::CmpIPredicate predicate, Value value, int64_t constant) {
+static Value compare(ImplicitLocOpBuilder &b, arith::CmpIPredicate predicate, Value value,
+                     int64_t constant) {
   return arith::CmpIOp::create(b, predicate, value, createInteger(b, value.getType(), constant));
 }
 
@@ -83,7 +85,8 @@ static Value emitFloatPower(ImplicitLocOpBuilder &b, Operation *op, Value base, 
       power = b.createOrFold<arith::MulFOp>(base, power);
     base = arith::MulFOp::create(b, base, base);
   }
-  return constant.isNegative() ? arith::DivFOp::create(b, createOne(b, base.getType()), power) : power;
+  return constant.isNegative() ? arith::DivFOp::create(b, createOne(b, base.getType()), power)
+                               : power;
 }
 
 /// As in PyTorch, a negative exponent gives 0 unless the base is 1 or -1.
@@ -93,11 +96,13 @@ static Value emitIntegerPower(ImplicitLocOpBuilder &b, Value base, Value exponen
   Value one = createOne(b, type), power = one, square = base;
   for (unsigned bit : llvm::seq(getElementTypeOrSelf(type).getIntOrFloatBitWidth() - 1)) {
     Value digit = arith::AndIOp::create(b, exponent, createInteger(b, type, int64_t(1) << bit));
-    power = arith::MulIOp::create(b, power, arith::SelectOp::create(b, compare(b, ne, digit, 0), square, one));
+    power = arith::MulIOp::create(
+        b, power, arith::SelectOp::create(b, compare(b, ne, digit, 0), square, one));
     square = arith::MulIOp::create(b, square, square);
   }
   Value isNegative = compare(b, slt, exponent, 0);
-  Value vanishes = arith::AndIOp::create(b, isNegative, compare(b, ne, math::AbsIOp::create(b, base), 1));
+  Value vanishes =
+      arith::AndIOp::create(b, isNegative, compare(b, ne, math::AbsIOp::create(b, base), 1));
   return arith::SelectOp::create(b, vanishes, createInteger(b, type, 0), power);
 }
 
@@ -110,20 +115,22 @@ static void guardDivision(ImplicitLocOpBuilder &b, Operation *op, MutableArrayRe
   int64_t lowest = llvm::minIntN(getElementTypeOrSelf(operands[0]).getIntOrFloatBitWidth());
   Value isLowest = compare(b, eq, operands[0], lowest);
   Value overflows = arith::AndIOp::create(b, isLowest, compare(b, eq, operands[1], -1));
-  operands[1] = arith::SelectOp::create(b, overflows, createOne(b, operands[1].getType()), operands[1]);
+  operands[1] =
+      arith::SelectOp::create(b, overflows, createOne(b, operands[1].getType()), operands[1]);
 }
 
 /// Whether a quotient goes only into smooth functions, which forgive a product with the reciprocal.
 static bool toleratesReciprocal(arith::DivFOp op, Value divisor) {
   APFloat value(0.0);
-  return matchPattern(divisor, m_ConstantFloat(&value)) && value.isNormal() && std::abs(ilogb(value)) < 64 &&
+  return matchPattern(divisor, m_ConstantFloat(&value)) && value.isNormal() &&
+         std::abs(ilogb(value)) < 64 &&
          llvm::all_of(op->getUsers(), llvm::IsaPred<math::ErfOp, math::TanhOp>);
 }
 
 static bool seesRounding(Operation *op) {
-  return isa<arith::CmpFOp, arith::ExtFOp, arith::FPToSIOp, arith::FPToUIOp, arith::RemFOp, math::FloorOp,
-             math::CeilOp, math::RoundOp, math::RoundEvenOp, math::TruncOp, math::IsInfOp,
-             math::IsFiniteOp, math::IsNormalOp>(op);
+  return isa<arith::CmpFOp, arith::ExtFOp, arith::FPToSIOp, arith::FPToUIOp, arith::RemFOp,
+             math::FloorOp, math::CeilOp, math::RoundOp, math::RoundEvenOp, math::TruncOp,
+             math::IsInfOp, math::IsFiniteOp, math::IsNormalOp>(op);
 }
 
 Value emitScalarOp(ImplicitLocOpBuilder &b, Operation *op, SmallVector<Value> operands) {
@@ -152,8 +159,10 @@ Value emitScalarOp(ImplicitLocOpBuilder &b, Operation *op, SmallVector<Value> op
     return emitIntegerPower(b, x, operands[1]);
   if (isa<math::ClampFOp>(op))
     return arith::MinimumFOp::create(b, arith::MaximumFOp::create(b, x, operands[1]), operands[2]);
-  if (auto division = dyn_cast<arith::DivFOp>(op); division && toleratesReciprocal(division, operands[1]))
-    return arith::MulFOp::create(b, x, b.createOrFold<arith::DivFOp>(createOne(b, x.getType()), operands[1]));
+  if (auto division = dyn_cast<arith::DivFOp>(op);
+      division && toleratesReciprocal(division, operands[1]))
+    return arith::MulFOp::create(
+        b, x, b.createOrFold<arith::DivFOp>(createOne(b, x.getType()), operands[1]));
 
   Operation *copy = b.insert(op->clone());
   copy->setOperands(operands);

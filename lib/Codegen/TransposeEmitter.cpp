@@ -25,7 +25,8 @@ struct Axes {
 };
 
 /// The axes in which an input at `address` is transposed, as a function of the store `offset`.
-std::optional<Axes> findAxes(IndexSpace &space, AffineExpr address, AffineExpr offset, int64_t size) {
+std::optional<Axes> findAxes(IndexSpace &space, AffineExpr address, AffineExpr offset,
+                             int64_t size) {
   for (auto [atom, coefficient] : space.getLinearForm(address).terms) {
     auto getDivisor = [](AffineExpr e) {
       return cast<AffineConstantExpr>(cast<AffineBinaryOpExpr>(e).getRHS()).getValue();
@@ -36,8 +37,8 @@ std::optional<Axes> findAxes(IndexSpace &space, AffineExpr address, AffineExpr o
         cast<AffineBinaryOpExpr>(quotient).getLHS() != offset)
       continue;
     Axes axes{wraps ? getDivisor(atom) : size / getDivisor(quotient), getDivisor(quotient)};
-    if (std::min(axes.across, axes.along) >= shortestSide && size % (axes.across * axes.along) == 0 &&
-        std::abs(space.getFirstStep(address, offset)) > 1)
+    if (std::min(axes.across, axes.along) >= shortestSide &&
+        size % (axes.across * axes.along) == 0 && std::abs(space.getFirstStep(address, offset)) > 1)
       return axes;
   }
   return std::nullopt;
@@ -67,7 +68,8 @@ public:
     kernel.beginGrid("transpose", outer * tilesAcross * tilesAlong, threads);
     tile = indices.unflatten(kernel.block, {outer, tilesAcross, tilesAlong});
     for (StagedRead &read : reads)
-      read.tile = kernel.addShared(getStorageType(getElementTypeOrSelf(read.tensor)), side * getPitch(read));
+      read.tile = kernel.addShared(getStorageType(getElementTypeOrSelf(read.tensor)),
+                                   side * getPitch(read));
 
     forEachVector(/*lanesRunAlong=*/false, [&](const Spot &spot) {
       for (StagedRead &read : reads) {
@@ -79,12 +81,14 @@ public:
     gpu::BarrierOp::create(kernel.b);
     forEachVector(/*lanesRunAlong=*/true, [&](const Spot &spot) {
       for (StagedRead &read : reads) {
-        Value stored = kernel.elements.load(read.tile, getBytes(read.tensor), getSharedAddress(read, spot));
+        Value stored =
+            kernel.elements.load(read.tile, getBytes(read.tensor), getSharedAddress(read, spot));
         kernel.elements.supply(read.tensor, getIndex(read, spot),
                                fromStorage(kernel.b, stored, getElementTypeOrSelf(read.tensor)));
       }
       kernel.emitIf(spot.isValid, [&] {
-        kernel.storeIf({}, kernel.computeResults(size, kernel.getPositionInStoreOrder(spot.offset)));
+        kernel.storeIf({},
+                       kernel.computeResults(size, kernel.getPositionInStoreOrder(spot.offset)));
       });
     });
     return true;
@@ -100,14 +104,17 @@ private:
   static int64_t getBytes(Value tensor) { return getElementBytes(getElementTypeOrSelf(tensor)); }
 
   /// One extra word in each line of the tile spreads its columns over the banks.
-  int64_t getPitch(const StagedRead &read) const { return side + ceilDiv(4, getBytes(read.tensor)); }
+  int64_t getPitch(const StagedRead &read) const {
+    return side + ceilDiv(4, getBytes(read.tensor));
+  }
 
   AffineExpr getSharedAddress(const StagedRead &read, const Spot &spot) {
     return indices.simplify(spot.along * getPitch(read) + spot.across);
   }
 
   Index getIndex(const StagedRead &read, const Spot &spot) {
-    return llvm::map_to_vector(read.index, [&](AffineExpr e) { return indices.simplify(e.replace(offset, spot.offset)); });
+    return llvm::map_to_vector(
+        read.index, [&](AffineExpr e) { return indices.simplify(e.replace(offset, spot.offset)); });
   }
 
   void findReads() {
@@ -116,7 +123,8 @@ private:
     for (Value result : kernel.getResults()) {
       for (Read &read : collectReads(indices, result, indices.unflatten(position, getShape(result)),
                                      [](Value) { return false; })) {
-        std::optional<Axes> found = findAxes(indices, indices.linearize(read.index, getStrides(read.tensor)), offset, size);
+        std::optional<Axes> found =
+            findAxes(indices, indices.linearize(read.index, getStrides(read.tensor)), offset, size);
         bool isKnown = llvm::any_of(reads, [&](const StagedRead &other) {
           return other.tensor == read.tensor && other.index == read.index;
         });
@@ -150,7 +158,9 @@ private:
         std::swap(local[0], local[1]);
         std::swap(global[0], global[1]);
       }
-      visit({local[0], local[1], indices.simplify((tile[0] * axes.across + global[0]) * axes.along + global[1]),
+      visit({local[0],
+             local[1],
+             indices.simplify((tile[0] * axes.across + global[0]) * axes.along + global[1]),
              {fast.isValid, slow.isValid}});
     }
   }

@@ -7,32 +7,34 @@
 
 using namespace mlir;
 
-int cg_compile(const char *input_path, const char *options, const char *plan_path, size_t *source_ops,
-               cg_text_callback on_diagnostics, void *user) {
+int cg_compile(const char *input_path, const char *options, const char *plan_path,
+               size_t *source_ops, cg_text_callback on_diagnostics, void *user) {
   cg::registerPassesAndPipelines();
   std::string text;
   llvm::raw_string_ostream diagnostics(text);
-  LogicalResult result = cg::withModule(input_path, diagnostics, [&](ModuleOp module) -> LogicalResult {
-    if (source_ops) {
-      *source_ops = 0;
-      for (auto function : module.getOps<func::FuncOp>())
-        *source_ops += llvm::range_size(function.getOps());
-    }
-    PassManager passes(module.getContext());
-    auto ignore = [](const Twine &) { return failure(); };
-    if (failed(PassPipelineInfo::lookup("cg-pipeline")->addToPipeline(passes, options, ignore)))
-return cg::report(llvm::createStringError("invalid options '" + Twine(options) + "'"), diagnostics);
-    if (failed(passes.run(module)))
- return failure();
- FailureOr<cg::CompiledPlan> plan = cg::buildPlan(module);
-    if (failed(plan))
-      return failure();
-    auto write = [&](raw_ostream &os) {
-      cg::writePlanFile(*plan, os);
-      return llvm::Error::success();
-    };
-    return cg::report(llvm::writeToOutput(plan_path, write), diagnostics);
-  });
+  LogicalResult result =
+      cg::withModule(input_path, diagnostics, [&](ModuleOp module) -> LogicalResult {
+        if (source_ops) {
+          *source_ops = 0;
+          for (auto function : module.getOps<func::FuncOp>())
+            *source_ops += llvm::range_size(function.getOps());
+        }
+        PassManager passes(module.getContext());
+        auto ignore = [](const Twine &) { return failure(); };
+        if (failed(PassPipelineInfo::lookup("cg-pipeline")->addToPipeline(passes, options, ignore)))
+          return cg::report(llvm::createStringError("invalid options '" + Twine(options) + "'"),
+                            diagnostics);
+        if (failed(passes.run(module)))
+          return failure();
+        FailureOr<cg::CompiledPlan> plan = cg::buildPlan(module);
+        if (failed(plan))
+          return failure();
+        auto write = [&](raw_ostream &os) {
+          cg::writePlanFile(*plan, os);
+          return llvm::Error::success();
+        };
+        return cg::report(llvm::writeToOutput(plan_path, write), diagnostics);
+      });
   if (!text.empty())
     on_diagnostics(text.data(), text.size(), user);
   return failed(result) ? 1 : 0;

@@ -29,10 +29,10 @@ using namespace mlir;
 
 void cg::registerDialects(DialectRegistry &registry) {
   // ml_program is here so that its ops parse, and get an error that names them.
-  registry.insert<CGDialect, tm_tensor::TMTensorDialect, arith::ArithDialect, cf::ControlFlowDialect,
-                  func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect, math::MathDialect,
-                  memref::MemRefDialect, ml_program::MLProgramDialect, scf::SCFDialect,
-                  tensor::TensorDialect, vector::VectorDialect>();
+  registry.insert<CGDialect, tm_tensor::TMTensorDialect, arith::ArithDialect,
+                  cf::ControlFlowDialect, func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
+                  math::MathDialect, memref::MemRefDialect, ml_program::MLProgramDialect,
+                  scf::SCFDialect, tensor::TensorDialect, vector::VectorDialect>();
 
   arith::registerConvertArithToLLVMInterface(registry);
   cf::registerConvertControlFlowToLLVMInterface(registry);
@@ -49,5 +49,6 @@ void cg::registerDialects(DialectRegistry &registry) {
   registerNVVMDialectTranslation(registry);
 
   // Errors point at source lines. Printing the op as well could print all its weights.
-  registry.addExtension(+[](MLIRContext *context, BuiltinDialect *) { context->printOpOnDiagnostic(false); });
+  registry.addExtension(
+      +[](MLIRContext *context, BuiltinDialect *) { context->printOpOnDiagnostic(false); });
 }

@@ -15,9 +15,11 @@ llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readInput(StringRef path) {
     return llvm::createFileError(path, file.getError());
   StringRef text = (*file)->getBuffer();
   if (llvm::hasUTF16ByteOrderMark(ArrayRef(text.data(), text.size())))
-    return llvm::createFileError(path, llvm::createStringError("the file is UTF-16; save it as UTF-8"));
+    return llvm::createFileError(path,
+                                 llvm::createStringError("the file is UTF-16; save it as UTF-8"));
   if (text.starts_with(StringRef(plan::fileMagic.data(), plan::fileMagic.size())))
-    return llvm::createFileError(path, llvm::createStringError("the file is a compiled plan, not IR"));
+    return llvm::createFileError(path,
+                                 llvm::createStringError("the file is a compiled plan, not IR"));
   if (text.consume_front("\xEF\xBB\xBF"))
     return llvm::MemoryBuffer::getMemBufferCopy(text, (*file)->getBufferIdentifier());
   return std::move(*file);
@@ -30,7 +32,8 @@ LogicalResult report(llvm::Error error, raw_ostream &diagnostics) {
   return failure();
 }
 
-LogicalResult withModule(StringRef path, raw_ostream &diagnostics, function_ref<LogicalResult(ModuleOp)> action) {
+LogicalResult withModule(StringRef path, raw_ostream &diagnostics,
+                         function_ref<LogicalResult(ModuleOp)> action) {
   llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> input = readInput(path);
   if (!input)
     return report(input.takeError(), diagnostics);

@@ -10,7 +10,8 @@ int cg_opt_main(int argc, char **argv) {
   DialectRegistry registry;
   cg::registerDialects(registry);
   cg::registerPassesAndPipelines();
-  auto [inputPath, outputPath] = registerAndParseCLIOptions(argc, argv, "cg-opt: runs cg's passes\n", registry);
+  auto [inputPath, outputPath] =
+      registerAndParseCLIOptions(argc, argv, "cg-opt: runs cg's passes\n", registry);
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
   if (config.shouldShowDialects() || config.shouldListPasses())
     return asMainReturnCode(MlirOptMain(argc, argv, inputPath, outputPath, registry));

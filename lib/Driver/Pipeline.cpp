@@ -14,11 +14,15 @@ namespace cg {
 namespace {
 
 struct Options : PassPipelineOptions<Options> {
-  Option<std::string> chip{*this, "chip", llvm::cl::desc("The oldest GPU to run on"), llvm::cl::init("sm_80")};
-  Option<bool> tf32{*this, "tf32", llvm::cl::desc("Let libraries round f32 inputs to TensorFloat-32")};
+  Option<std::string> chip{*this, "chip", llvm::cl::desc("The oldest GPU to run on"),
+                           llvm::cl::init("sm_80")};
+  Option<bool> tf32{*this, "tf32",
+                    llvm::cl::desc("Let libraries round f32 inputs to TensorFloat-32")};
   Option<bool> ptx{*this, "ptx", llvm::cl::desc("Generate GPU code"), llvm::cl::init(true)};
-  Option<bool> host{*this, "host", llvm::cl::desc("Generate code for the host device"), llvm::cl::init(true)};
-  Option<bool> remarks{*this, "remarks", llvm::cl::desc("Give the reason for each refusal to fuse")};
+  Option<bool> host{*this, "host", llvm::cl::desc("Generate code for the host device"),
+                    llvm::cl::init(true)};
+  Option<bool> remarks{*this, "remarks",
+                       llvm::cl::desc("Give the reason for each refusal to fuse")};
 };
 
 void addCleanup(OpPassManager &passes) {
@@ -29,8 +33,8 @@ void addCleanup(OpPassManager &passes) {
 void addTensorsPhase(OpPassManager &module, const Options &options) {
   OpPassManager &passes = module.nest<func::FuncOp>();
   // This folds the shape arithmetic that torch-mlir leaves.
- passes.addPass(createCanonicalizerPass());
- passes.addPass(createImportLinalg());
+  passes.addPass(createCanonicalizerPass());
+  passes.addPass(createImportLinalg());
   passes.addPass(createVerifyTensors());
   passes.addPass(createRaiseAttention());
   passes.addPass(createSimplifyRoutines());
@@ -65,7 +69,8 @@ void addKernelsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createEmitKernels());
   module.addPass(createCSEPass());
   module.addPass(createLowerChecks());
-  module.addPass(createCompileKernels({.chip = options.chip, .ptx = options.ptx, .host = options.host}));
+  module.addPass(
+      createCompileKernels({.chip = options.chip, .ptx = options.ptx, .host = options.host}));
 }
 
 struct Phase {
@@ -75,9 +80,11 @@ struct Phase {
 
 constexpr std::array phases{
     Phase{"cg-phase-tensors", "Phase 1: import into the normal form", addTensorsPhase},
-    Phase{"cg-phase-placed", "Phase 2: legalize constants, assign layouts, form captures", addPlacedPhase},
+    Phase{"cg-phase-placed", "Phase 2: legalize constants, assign layouts, form captures",
+          addPlacedPhase},
     Phase{"cg-phase-fused", "Phase 3: group ops into kernels", addFusedPhase},
-    Phase{"cg-phase-commands", "Phase 4: bufferize, schedule, plan pools, check for races", addCommandsPhase},
+    Phase{"cg-phase-commands", "Phase 4: bufferize, schedule, plan pools, check for races",
+          addCommandsPhase},
     Phase{"cg-phase-kernels", "Phase 5: emit and compile kernels", addKernelsPhase}};
 
 } // namespace
@@ -90,11 +97,12 @@ void registerPassesAndPipelines() {
     registerCSEPass();
     for (const Phase &phase : phases)
       PassPipelineRegistration<Options>(phase.flag, phase.summary, phase.add);
-    PassPipelineRegistration<Options>("cg-pipeline", "All phases, from linalg or cg IR to the input of cg-translate",
-                                      [](OpPassManager &module, const Options &options) {
-                                        for (const Phase &phase : phases)
-                                          phase.add(module, options);
-                                      });
+    PassPipelineRegistration<Options>(
+        "cg-pipeline", "All phases, from linalg or cg IR to the input of cg-translate",
+        [](OpPassManager &module, const Options &options) {
+          for (const Phase &phase : phases)
+            phase.add(module, options);
+        });
   });
 }
 

@@ -13,7 +13,9 @@ enum class Format : uint8_t { Plan, Cpp, Ptx, Dot };
 Error write(const cg::CompiledPlan &plan, Format format, StringRef path) {
   if (format == Format::Cpp)
     return path == "-" ? cg::writeCppSource(plan, outs()) : cg::writeCppProject(plan, path);
-  auto writer = format == Format::Plan ? cg::writePlanFile : format == Format::Ptx ? cg::writePtx : cg::writeDot;
+  auto writer = format == Format::Plan  ? cg::writePlanFile
+                : format == Format::Ptx ? cg::writePtx
+                                        : cg::writeDot;
   return writeToOutput(path, [&](raw_ostream &os) {
     writer(plan, os);
     return Error::success();
@@ -25,13 +27,15 @@ Error write(const cg::CompiledPlan &plan, Format format, StringRef path) {
 int cg_translate_main(int argc, char **argv) {
   InitLLVM signals(argc, argv);
   cl::OptionCategory category("Options");
-  cl::opt<std::string> input(cl::Positional, cl::desc("<output of cg-opt --cg-pipeline>"), cl::init("-"), cl::cat(category));
-  cl::opt<std::string> output("o", cl::desc("Output file, or folder for --cg-to-cpp"), cl::value_desc("path"),
-                              cl::init("-"), cl::cat(category));
+  cl::opt<std::string> input(cl::Positional, cl::desc("<output of cg-opt --cg-pipeline>"),
+                             cl::init("-"), cl::cat(category));
+  cl::opt<std::string> output("o", cl::desc("Output file, or folder for --cg-to-cpp"),
+                              cl::value_desc("path"), cl::init("-"), cl::cat(category));
   cl::opt<Format> format(
       cl::desc("What to write:"), cl::Required, cl::cat(category),
       cl::values(clEnumValN(Format::Plan, "cg-to-plan", "A plan, for cg-run and the runtime"),
-                 clEnumValN(Format::Cpp, "cg-to-cpp", "A C++ project; without -o, only its graph-building source"),
+                 clEnumValN(Format::Cpp, "cg-to-cpp",
+                            "A C++ project; without -o, only its graph-building source"),
                  clEnumValN(Format::Ptx, "cg-to-ptx", "The PTX of every kernel"),
                  clEnumValN(Format::Dot, "cg-to-dot", "The graphs, for Graphviz")));
   cl::HideUnrelatedOptions(category);

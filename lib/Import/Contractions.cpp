@@ -87,8 +87,8 @@ public:
   }
 
   SmallVector<int64_t> getMergedShape(const Dimensions &dimensions) const {
-    return llvm::map_to_vector(dimensions,
-                               [&](ArrayRef<int64_t> loops) { return getNumElements(getSizes(loops)); });
+    return llvm::map_to_vector(
+        dimensions, [&](ArrayRef<int64_t> loops) { return getNumElements(getSizes(loops)); });
   }
 
   /// Views an input with the given dimensions. The last ones are whole `windows` dimensions.
@@ -100,10 +100,12 @@ public:
       int64_t last = (domain[window.outputLoop] - 1) * window.stride +
                      (domain[window.filterLoop] - 1) * window.dilation;
       // Trailing elements stay unless they would make another window.
-      shape[firstWindow + i] = std::min(getShape(operand.get())[window.dimension], last + window.stride);
+      shape[firstWindow + i] =
+          std::min(getShape(operand.get())[window.dimension], last + window.stride);
     }
     Index variables = space.addVariables(shape), loopIndex(domain.size(), space.getConstant(0));
-    for (auto [variable, loops] : llvm::zip(ArrayRef(variables).take_front(firstWindow), dimensions))
+    for (auto [variable, loops] :
+         llvm::zip(ArrayRef(variables).take_front(firstWindow), dimensions))
       for (auto [loop, expr] : llvm::zip_equal(loops, space.unflatten(variable, getSizes(loops))))
         loopIndex[loop] = expr;
     Index index = space.apply(op.getMatchingIndexingMap(&operand), loopIndex);
@@ -137,7 +139,8 @@ SmallVector<int64_t> join(ArrayRef<int64_t> a, ArrayRef<int64_t> b) {
 
 } // namespace
 
-Value importContraction(OpBuilder &builder, linalg::LinalgOp op, Value term, ArrayRef<int64_t> kept) {
+Value importContraction(OpBuilder &builder, linalg::LinalgOp op, Value term,
+                        ArrayRef<int64_t> kept) {
   auto product = term.getDefiningOp<arith::MulFOp>();
   OpOperand *lhs = product ? getFactor(op, product.getLhs()) : nullptr;
   OpOperand *rhs = product ? getFactor(op, product.getRhs()) : nullptr;

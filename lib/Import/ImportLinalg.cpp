@@ -24,7 +24,8 @@ Value cloneScalar(OpBuilder &builder, Value scalar, IRMapping &mapping) {
     matchPattern(cloneScalar(builder, operand, mapping), m_Constant(&constant));
   // Half arithmetic is left for the kernel, which does it in f32.
   bool mayFold = isa<arith::TruncFOp>(op) || !isHalf(scalar.getType());
-  if (TypedAttr folded = mayFold && !isa<linalg::IndexOp>(op) ? foldScalarOp(op, constants) : nullptr)
+  if (TypedAttr folded =
+          mayFold && !isa<linalg::IndexOp>(op) ? foldScalarOp(op, constants) : nullptr)
     mapping.map(scalar, arith::ConstantOp::create(builder, op->getLoc(), folded).getResult());
   else
     builder.clone(*op, mapping);
@@ -73,7 +74,8 @@ LogicalResult checkTypes(func::FuncOp function) {
     SmallVector<Value> values(block->getArguments());
     for (Operation &op : *block)
       llvm::append_range(values, op.getResults());
-    return WalkResult(success(llvm::all_of(values, [](Value v) { return succeeded(checkType(v)); })));
+    return WalkResult(
+        success(llvm::all_of(values, [](Value v) { return succeeded(checkType(v)); })));
   });
   return failure(walk.wasInterrupted());
 }
@@ -92,7 +94,8 @@ void dissolveGroups(func::FuncOp function) {
   });
 }
 
-/// torch-mlir hides some static sizes behind casts. Their users are all rebuilt, so may see through.
+/// torch-mlir hides some static sizes behind casts. Their users are all rebuilt, so may see
+/// through.
 void dropCastsToDynamic(func::FuncOp function) {
   for (auto cast : llvm::make_early_inc_range(function.getOps<tensor::CastOp>())) {
     if (cast.getType().hasStaticShape())
@@ -140,12 +143,14 @@ Value concatenate(OpBuilder &builder, Location loc, uint64_t dimension, ArrayRef
     return tensor::ConcatOp::create(builder, loc, dimension, inputs);
   SmallVector<Value> parts;
   for (size_t first = 0; first < inputs.size(); first += maxInputs)
-    parts.push_back(concatenate(builder, loc, dimension, inputs.drop_front(first).take_front(maxInputs)));
+    parts.push_back(
+        concatenate(builder, loc, dimension, inputs.drop_front(first).take_front(maxInputs)));
   return concatenate(builder, loc, dimension, parts);
 }
 
 Replacements importConcatenation(OpBuilder &builder, tensor::ConcatOp op) {
-  auto inputs = llvm::filter_to_vector(op.getInputs(), [](Value v) { return getNumElements(v) > 0; });
+  auto inputs =
+      llvm::filter_to_vector(op.getInputs(), [](Value v) { return getNumElements(v) > 0; });
   return {{concatenate(builder, op.getLoc(), op.getDim(), inputs)}};
 }
 
@@ -159,16 +164,17 @@ Replacements importPad(OpBuilder &builder, tensor::PadOp op) {
   for (auto [i, size, low, high] :
        llvm::enumerate(getShape(op.getSource()), op.getStaticLow(), op.getStaticHigh())) {
     offsets.push_back(std::max<int64_t>(low, 0));
-    sizes.push_back(std::max<int64_t>(size + std::min<int64_t>(low, 0) + std::min<int64_t>(high, 0), 0));
+    sizes.push_back(
+        std::max<int64_t>(size + std::min<int64_t>(low, 0) + std::min<int64_t>(high, 0), 0));
     crop.push_back(builder.getAffineDimExpr(i) + std::max<int64_t>(-low, 0));
   }
   Value background = createFilled(builder, op.getLoc(), op.getResultType(), scalar);
   if (getNumElements(sizes) == 0)
     return {{background}};
   Value source = createView(builder, op.getLoc(), op.getSource(), sizes, crop);
-  Value padded = tensor::InsertSliceOp::create(builder, op.getLoc(), op.getResultType(), source, background,
-                                         ValueRange(), ValueRange(), ValueRange(), offsets, sizes,
-                                         SmallVector<int64_t>(sizes.size(), 1));
+  Value padded = tensor::InsertSliceOp::create(
+      builder, op.getLoc(), op.getResultType(), source, background, ValueRange(), ValueRange(),
+      ValueRange(), offsets, sizes, SmallVector<int64_t>(sizes.size(), 1));
   return {{padded}};
 }
 
@@ -197,8 +203,8 @@ Replacements importAssertion(OpBuilder &builder, cf::AssertOp op) {
 /// Gives nothing for an op that stays as it is.
 std::optional<Replacements> importOp(OpBuilder &builder, Operation *op) {
   Location loc = op->getLoc();
-  auto type = op->getNumResults() == 1 ? dyn_cast<RankedTensorType>(op->getResult(0).getType())
-                                       : nullptr;
+  auto type =
+      op->getNumResults() == 1 ? dyn_cast<RankedTensorType>(op->getResult(0).getType()) : nullptr;
   auto isEmpty = [](Value tensor) { return getNumElements(tensor) == 0; };
   using Result = std::optional<Replacements>;
   auto replaceBy = [](Value value) -> Result { return Replacements({value}); };
@@ -237,8 +243,8 @@ struct ImportLinalg : impl::ImportLinalgBase<ImportLinalg> {
     if (isOnBuffers(function))
       return;
     dissolveGroups(function);
- dropCastsToDynamic(function);
- if (failed(checkTypes(function)))
+    dropCastsToDynamic(function);
+    if (failed(checkTypes(function)))
       return signalPassFailure();
     for (Operation &op : llvm::make_early_inc_range(function.front())) {
       OpBuilder builder(&op);

@@ -101,12 +101,15 @@ public:
         return;
       input = input[0];
     }
-    auto getElementType = [](const Element &input) { return getElementTypeOrSelf(input.getHolder()); };
+    auto getElementType = [](const Element &input) {
+      return getElementTypeOrSelf(input.getHolder());
+    };
     Type half = getElementType(inputs[0]);
     if (!isHalf(half) || !llvm::all_equal(llvm::map_range(inputs, getElementType)) ||
         !mix.getType().getElementType().isF32() || !std::isfinite(scale) ||
-        (bias && !llvm::is_contained<Type>({half, mix.getType().getElementType()}, getElementType(*bias))) ||
-!isOnlyRoundedTo(mix, half, /*allowsBias=*/false))
+        (bias && !llvm::is_contained<Type>({half, mix.getType().getElementType()},
+                                           getElementType(*bias))) ||
+        !isOnlyRoundedTo(mix, half, /*allowsBias=*/false))
       return;
 
     OpBuilder builder(mix);
@@ -134,7 +137,8 @@ private:
   std::optional<Element> getTerm(const Element &total, Kind kind) {
     auto reduce = total.get<ReduceOp>();
     unsigned position = cast<AffineDimExpr>(t).getPosition();
-    if (!reduce || reduce.getKind() != kind || reduce.getReducedShape() != SmallVector<int64_t>{keys} ||
+    if (!reduce || reduce.getKind() != kind ||
+        reduce.getReducedShape() != SmallVector<int64_t>{keys} ||
         llvm::any_of(total.getIndex(), [&](AffineExpr i) { return i.isFunctionOfDim(position); }))
       return std::nullopt;
     return Element(space, reduce.getSource(), reduce.getSourceIndex(total.getIndex(), t));

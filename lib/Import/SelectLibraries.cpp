@@ -79,9 +79,11 @@ Value decompose(ImplicitLocOpBuilder &b, ConvolutionOp op) {
   llvm::append_range(shape, filter.drop_front());
   ArrayRef<AffineExpr> output = b.getMultiDimIdentityMap(shape.size()).getResults();
   ArrayRef<AffineExpr> tap = output.drop_front(filter.size());
-  Index inputIndex{output[0], output[1].floorDiv(filter[0] / routine.getGroups()) * filter[1] + tap[0]};
+  Index inputIndex{output[0],
+                   output[1].floorDiv(filter[0] / routine.getGroups()) * filter[1] + tap[0]};
   for (int64_t i : llvm::seq(routine.getStrides().size()))
-    inputIndex.push_back(output[i + 2] * routine.getStrides()[i] + tap[i + 1] * routine.getDilations()[i]);
+    inputIndex.push_back(output[i + 2] * routine.getStrides()[i] +
+                         tap[i + 1] * routine.getDilations()[i]);
   Index filterIndex{output[1]};
   llvm::append_range(filterIndex, tap);
   Value padded = createPad(b, b.getLoc(), op.getInput(), padding, padding,
@@ -100,9 +102,10 @@ Value createSoftmax(ImplicitLocOpBuilder &b, Value scores) {
     return createBroadcast(b, loc, createReduce(b, loc, kind, terms, last), type.getShape(), last);
   };
   Value largest = overRow(Kind::maximumf, scores);
-  Value weights = createElementwise(b, loc, type, {scores, largest}, [&](OpBuilder &n, ValueRange in) {
-    return math::ExpOp::create(n, loc, arith::SubFOp::create(n, loc, in[0], in[1]));
-  });
+  Value weights =
+      createElementwise(b, loc, type, {scores, largest}, [&](OpBuilder &n, ValueRange in) {
+        return math::ExpOp::create(n, loc, arith::SubFOp::create(n, loc, in[0], in[1]));
+      });
   auto normalize = [&](OpBuilder &nested, ValueRange in) {
     ImplicitLocOpBuilder n(loc, nested);
     Value lowest = arith::ConstantOp::create(n, n.getFloatAttr(type.getElementType(), -INFINITY));
@@ -110,7 +113,8 @@ Value createSoftmax(ImplicitLocOpBuilder &b, Value scores) {
     Value isHidden = arith::CmpFOp::create(n, arith::CmpFPredicate::OEQ, in[2], lowest);
     return arith::SelectOp::create(n, isHidden, zero, arith::DivFOp::create(n, in[0], in[1]));
   };
-  return createElementwise(b, loc, type, {weights, overRow(Kind::addf, weights), largest}, normalize);
+  return createElementwise(b, loc, type, {weights, overRow(Kind::addf, weights), largest},
+                           normalize);
 }
 
 Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
@@ -128,13 +132,15 @@ Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
   Value transposed = createView(b, loc, createReshape(b, loc, op.getKey(), {batch, keys, query[3]}),
                                 {batch, query[3], keys}, {i[0], i[2], i[1]});
   auto type = RankedTensorType::get({query[0], query[1], query[2], keys}, wide);
-  SmallVector<Value> inputs{createReshape(b, loc, multiply(op.getQuery(), transposed, wide), type.getShape())};
+  SmallVector<Value> inputs{
+      createReshape(b, loc, multiply(op.getQuery(), transposed, wide), type.getShape())};
   if (op.getBias())
     inputs.push_back(createFloatCast(b, loc, op.getBias(), wide));
   Value scores = createElementwise(b, loc, type, inputs, [&](OpBuilder &nested, ValueRange in) {
     ImplicitLocOpBuilder n(loc, nested);
     auto constant = [&](double x) { return arith::ConstantOp::create(n, n.getFloatAttr(wide, x)); };
-    Value score = arith::MulFOp::create(n, in[0], constant(op.getRoutine().getScale().getValueAsDouble()));
+    Value score =
+        arith::MulFOp::create(n, in[0], constant(op.getRoutine().getScale().getValueAsDouble()));
     if (op.getBias())
       score = arith::AddFOp::create(n, score, in[1]);
     if (!op.getRoutine().getCausal())
@@ -144,7 +150,8 @@ Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
     return arith::SelectOp::create(n, isVisible, score, constant(-INFINITY)).getResult();
   });
   Value probabilities = createFloatCast(b, loc, createSoftmax(b, scores), element);
-  Value mixed = multiply(probabilities, createReshape(b, loc, op.getValue(), {batch, keys, value[3]}), element);
+  Value mixed = multiply(probabilities,
+                         createReshape(b, loc, op.getValue(), {batch, keys, value[3]}), element);
   return createReshape(b, loc, mixed, getShape(op));
 }
 

@@ -29,7 +29,8 @@ struct AnyElement {
 };
 
 /// The tensor of half values that `element` extends, if there is one.
-Value getUnextended(OpBuilder &builder, Location loc, const AnyElement &any, const Element &element) {
+Value getUnextended(OpBuilder &builder, Location loc, const AnyElement &any,
+                    const Element &element) {
   if (!element.get<arith::ExtFOp>() || !element[0].getHolder() ||
       !isHalf(getElementTypeOrSelf(element[0].getHolder())))
     return {};
@@ -43,7 +44,8 @@ Value getUnextended(OpBuilder &builder, Value tensor) {
 
 /// Products of half values are exact in f32, so the routine may as well take the halves.
 void narrowInputs(OpBuilder &builder, Operation *op) {
-  Value lhs = getUnextended(builder, op->getOperand(0)), rhs = getUnextended(builder, op->getOperand(1));
+  Value lhs = getUnextended(builder, op->getOperand(0)),
+        rhs = getUnextended(builder, op->getOperand(1));
   if (lhs && rhs && getElementTypeOrSelf(lhs) == getElementTypeOrSelf(rhs) &&
       getElementTypeOrSelf(op->getResult(0)).isF32())
     op->setOperands({lhs, rhs});
@@ -79,8 +81,8 @@ void foldPadding(OpBuilder &builder, ConvolutionOp op) {
   ConvolutionAttr routine = op.getRoutine();
   SmallVector<int64_t> padding(routine.getPadding().asArrayRef()), shape(input.shape);
   const Index &index = input.element.getIndex();
-  for (auto [expr, low, inner, outer] : llvm::zip_equal(index, pad.getStaticOffsets(),
-                                                        pad.getStaticSizes(), getShape(pad))) {
+  for (auto [expr, low, inner, outer] :
+       llvm::zip_equal(index, pad.getStaticOffsets(), pad.getStaticSizes(), getShape(pad))) {
     if (inner == outer)
       continue;
     auto variable = dyn_cast<AffineDimExpr>(expr);
@@ -92,9 +94,9 @@ void foldPadding(OpBuilder &builder, ConvolutionOp op) {
     shape[dimension] = inner;
   }
   op.getInputMutable().assign(createView(builder, op.getLoc(), pad.getSource(), shape, index));
-  op.setRoutineAttr(ConvolutionAttr::get(op.getContext(), routine.getStrides(),
-                                         builder.getDenseI64ArrayAttr(padding),
-                                         routine.getDilations(), routine.getGroups(), routine.getTf32()));
+  op.setRoutineAttr(ConvolutionAttr::get(
+      op.getContext(), routine.getStrides(), builder.getDenseI64ArrayAttr(padding),
+      routine.getDilations(), routine.getGroups(), routine.getTf32()));
 }
 
 /// Drops a bias that is 0 wherever key <= query, and either 0 or -inf everywhere else.
@@ -123,7 +125,8 @@ Value getDistinctHeads(OpBuilder &builder, Value tensor, int64_t repeats) {
   shape[1] /= repeats;
   IndexSpace space(builder.getContext());
   Index i = space.addVariables(shape);
-  Index index = space.apply(view.getMap(), {i[0], i[1] * repeats + space.addVariable(repeats), i[2], i[3]});
+  Index index =
+      space.apply(view.getMap(), {i[0], i[1] * repeats + space.addVariable(repeats), i[2], i[3]});
   if (llvm::any_of(index, [](AffineExpr expr) { return expr.isFunctionOfDim(4); }))
     return {};
   return createView(builder, view.getLoc(), view.getSource(), shape, index);

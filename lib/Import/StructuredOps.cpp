@@ -118,12 +118,13 @@ private:
       return inputs.front();
     if (assertions.empty() && matchPattern(scalar, m_Constant()))
       return createFilled(builder, loc, type, scalar);
-    Value tensor = createElementwise(builder, loc, type, inputs, [&](OpBuilder &nested, ValueRange in) {
-      IRMapping mapping;
-      for (auto [operand, argument] : llvm::zip_equal(operands, in))
-        mapping.map(op.getMatchingBlockArgument(operand), argument);
-      return cloneBody(nested, scalar, mapping).front();
-    });
+    Value tensor =
+        createElementwise(builder, loc, type, inputs, [&](OpBuilder &nested, ValueRange in) {
+          IRMapping mapping;
+          for (auto [operand, argument] : llvm::zip_equal(operands, in))
+            mapping.map(op.getMatchingBlockArgument(operand), argument);
+          return cloneBody(nested, scalar, mapping).front();
+        });
     eraseDeadOps(tensor.getDefiningOp()->getRegion(0).front());
     return tensor;
   }
@@ -154,10 +155,10 @@ private:
     if (startsFromIdentity(result, combiner.kind))
       return value;
     Value start = spread(*op.getDpsInitOperand(result), kept);
-    return createElementwise(builder, loc, getTensorType(value), {value, start},
-                             [&](OpBuilder &nested, ValueRange in) {
-                               return arith::getReductionOp(combiner.kind, nested, loc, in[0], in[1]);
-                             });
+    return createElementwise(
+        builder, loc, getTensorType(value), {value, start}, [&](OpBuilder &nested, ValueRange in) {
+          return arith::getReductionOp(combiner.kind, nested, loc, in[0], in[1]);
+        });
   }
 
   static bool isStrictlyBetter(Operation *comparison, Kind kind) {
@@ -167,8 +168,10 @@ private:
       return llvm::is_contained({std::pair(F::OGT, Kind::maximumf), {F::OLT, Kind::minimumf}},
                                 std::pair(floats.getPredicate(), kind));
     auto integers = dyn_cast_if_present<arith::CmpIOp>(comparison);
-    return integers && llvm::is_contained({std::pair(I::sgt, Kind::maxs), {I::slt, Kind::mins},
-                                           {I::ugt, Kind::maxu}, {I::ult, Kind::minu}},
+    return integers && llvm::is_contained({std::pair(I::sgt, Kind::maxs),
+                                           {I::slt, Kind::mins},
+                                           {I::ugt, Kind::maxu},
+                                           {I::ult, Kind::minu}},
                                           std::pair(integers.getPredicate(), kind));
   }
 
@@ -197,15 +200,16 @@ private:
   /// The first position of the extremum. As in PyTorch, a NaN is the extremum.
   Value locate(unsigned result, Combiner extremum) {
     Value terms = compute(extremum.term);
-    Value best = createBroadcast(builder, loc, createReduce(builder, loc, extremum.kind, terms, reduced),
-                                 domain, reduced);
+    Value best = createBroadcast(
+        builder, loc, createReduce(builder, loc, extremum.kind, terms, reduced), domain, reduced);
     Type type = getYielded(result).getType();
     auto buildCandidate = [&](OpBuilder &nested, ValueRange in) -> Value {
       ImplicitLocOpBuilder b(loc, nested);
       Value isBest;
       if (isa<FloatType>(in[0].getType()))
-        isBest = arith::OrIOp::create(b, arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, in[0], in[1]),
-                                      arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, in[0], in[0]));
+        isBest = arith::OrIOp::create(
+            b, arith::CmpFOp::create(b, arith::CmpFPredicate::OEQ, in[0], in[1]),
+            arith::CmpFOp::create(b, arith::CmpFPredicate::UNO, in[0], in[0]));
       else
         isBest = arith::CmpIOp::create(b, arith::CmpIPredicate::eq, in[0], in[1]);
       Value position = arith::IndexCastOp::create(b, type, linalg::IndexOp::create(b, reduced[0]));
@@ -242,8 +246,8 @@ private:
       ValueRange yielded = op.getBlock()->getTerminator()->getOperands();
       linalg::YieldOp::create(nested, loc, cloneBody(nested, yielded, mapping));
     };
-    return linalg::GenericOp::create(builder, loc, ValueRange(inits).getTypes(), inputs, inits, maps,
-                                     iterators, buildBody)
+    return linalg::GenericOp::create(builder, loc, ValueRange(inits).getTypes(), inputs, inits,
+                                     maps, iterators, buildBody)
         .getResult(result);
   }
 

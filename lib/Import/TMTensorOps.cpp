@@ -61,7 +61,8 @@ Replacements importAttention(OpBuilder &builder, tm_tensor::AttentionOp op) {
     Index index;
     for (auto [dimension, size] : llvm::enumerate(getShape(mask)))
       index.push_back(builder.getAffineDimExpr(dimension) * (size == 1 ? 0 : 1));
-    bias = splitHeads(createView(builder, loc, bias, {batch, query[2], getShape(inputs[1])[2]}, index));
+    bias = splitHeads(
+        createView(builder, loc, bias, {batch, query[2], getShape(inputs[1])[2]}, index));
   }
   double scale = op.getScale() ? op.getScaleAttr().getValueAsDouble() : 1 / std::sqrt(query[3]);
   Value result = AttentionOp::create(

@@ -50,40 +50,54 @@ void cg_plan_release(cg_plan *plan) { delete plan; }
 const cg_plan_info *cg_plan_get_info(const cg_plan *plan) { return &plan->plan->info; }
 
 cg_status cg_device_open_cuda(int ordinal, const cg_allocator *allocator, cg_device **device) {
-  return guard({device}, [&] { *device = new cg_device{std::make_shared<Context>(openCudaDevice(ordinal, allocator))}; });
+  return guard({device}, [&] {
+    *device = new cg_device{std::make_shared<Context>(openCudaDevice(ordinal, allocator))};
+  });
 }
 
 cg_status cg_device_open_host(int checking, uint64_t seed, cg_device **device) {
-  return guard({device}, [&] { *device = new cg_device{std::make_shared<Context>(openHostDevice(checking != 0, seed))}; });
+  return guard({device}, [&] {
+    *device = new cg_device{std::make_shared<Context>(openHostDevice(checking != 0, seed))};
+  });
 }
 
 void cg_device_release(cg_device *device) { delete device; }
 
-const char *cg_device_get_chip(const cg_device *device) { return device->context->device->chip.c_str(); }
+const char *cg_device_get_chip(const cg_device *device) {
+  return device->context->device->chip.c_str();
+}
 
 cg_status cg_device_allocate(cg_device *device, size_t size, void **memory) {
-  return guard({device, memory}, [&] { *memory = device->context->device->allocate(std::max<size_t>(size, 1), nullptr); });
+  return guard({device, memory}, [&] {
+    *memory = device->context->device->allocate(std::max<size_t>(size, 1), nullptr);
+  });
 }
 
 cg_status cg_device_free(cg_device *device, void *memory) {
   return guard({device, memory}, [&] { device->context->device->release(memory); });
 }
 
-cg_status cg_device_upload(cg_device *device, void *target, const void *source, size_t size, cg_stream stream) {
-  return guard({device, target, source}, [&] { device->context->device->upload(target, source, size, stream); });
+cg_status cg_device_upload(cg_device *device, void *target, const void *source, size_t size,
+                           cg_stream stream) {
+  return guard({device, target, source},
+               [&] { device->context->device->upload(target, source, size, stream); });
 }
 
-cg_status cg_device_read_back(cg_device *device, void *target, const void *source, size_t size, cg_stream stream) {
-  return guard({device, target, source}, [&] { device->context->device->readBack(target, source, size, stream); });
+cg_status cg_device_read_back(cg_device *device, void *target, const void *source, size_t size,
+                              cg_stream stream) {
+  return guard({device, target, source},
+               [&] { device->context->device->readBack(target, source, size, stream); });
 }
 
 cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **program) {
-  return guard({plan, device, program}, [&] { *program = new cg_program(plan->plan, device->context); });
+  return guard({plan, device, program},
+               [&] { *program = new cg_program(plan->plan, device->context); });
 }
 
 void cg_program_release(cg_program *program) { delete program; }
 
-cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_t count, cg_stream stream) {
+cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_t count,
+                            cg_stream stream) {
   return guard({program}, [&] { program->launch({tensors, tensors ? count : 0}, stream); });
 }
 

@@ -38,11 +38,13 @@ void Plan::parse(std::span<std::byte> file) {
   if (header.magic != plan::fileMagic)
     throw Error(CG_INVALID_PLAN, "not a cg plan");
   if (header.format != plan::fileFormat)
-    throw Error(CG_INVALID_PLAN, "the plan has format ", header.format, " and this release reads format ",
-                plan::fileFormat, "; upgrade cg, or compile the model again");
+    throw Error(CG_INVALID_PLAN, "the plan has format ", header.format,
+                " and this release reads format ", plan::fileFormat,
+                "; upgrade cg, or compile the model again");
   if (header.fileSize != file.size())
-    throw Error(CG_INVALID_PLAN, "the plan is ", header.fileSize > file.size() ? "truncated" : "corrupt",
-                ": it has ", file.size(), " bytes and should have ", header.fileSize);
+    throw Error(CG_INVALID_PLAN, "the plan is ",
+                header.fileSize > file.size() ? "truncated" : "corrupt", ": it has ", file.size(),
+                " bytes and should have ", header.fileSize);
   std::span<std::byte> rest = file.subspan(sizeof(header));
   const auto *bytes = reinterpret_cast<const uint8_t *>(rest.data());
   if (crc32_z(0, bytes, rest.size()) != header.checksum)
@@ -50,7 +52,8 @@ void Plan::parse(std::span<std::byte> file) {
 
   bool fits = header.tableSize <= rest.size() && header.tableSize < FLATBUFFERS_MAX_BUFFER_SIZE &&
               (sizeof(header) + header.tableSize) % plan::fileAlignment == 0;
-  flatbuffers::Verifier verifier(bytes, fits ? header.tableSize : 0, /*_max_depth=*/64, /*_max_tables=*/1 << 26);
+  flatbuffers::Verifier verifier(bytes, fits ? header.tableSize : 0, /*_max_depth=*/64,
+                                 /*_max_tables=*/1 << 26);
   if (!fits || !plan::VerifyPlanBuffer(verifier))
     throw Error(CG_INVALID_PLAN, "the plan is corrupt: its table is malformed");
   plan::GetPlan(bytes)->UnPackTo(&table);
@@ -66,9 +69,12 @@ void Plan::parse(std::span<std::byte> file) {
 void Plan::describe() {
   for (const auto &binding : table.bindings) {
     const plan::TensorTypeT &type = *binding->type;
-    bindings.push_back({{static_cast<cg_element>(type.element), type.shape.size(), type.shape.data(), type.strides.data()},
-                        static_cast<cg_role>(binding->role), binding->space == plan::Space::Host,
-                        binding->alignment, getSpanBytes(type)});
+    bindings.push_back({{static_cast<cg_element>(type.element), type.shape.size(),
+                         type.shape.data(), type.strides.data()},
+                        static_cast<cg_role>(binding->role),
+                        binding->space == plan::Space::Host,
+                        binding->alignment,
+                        getSpanBytes(type)});
   }
   info.binding_count = bindings.size();
   info.bindings = bindings.data();

@@ -7,7 +7,8 @@
 namespace cg::runtime {
 
 std::unique_ptr<Device> openHostDevice(bool checking, uint64_t seed) {
-  auto open = CG_PLUGIN_FUNCTION("libcg_host.so", runtime, cgOpenHostDevice, "the host device is not installed");
+  auto open = CG_PLUGIN_FUNCTION("libcg_host.so", runtime, cgOpenHostDevice,
+                                 "the host device is not installed");
   return std::unique_ptr<Device>(open(checking, seed));
 }
 
@@ -46,7 +47,8 @@ Program::Program(std::shared_ptr<Plan> loaded, std::shared_ptr<Context> shared)
   }
   if (!device.isHost) {
     constants = allocate(device, plan->deviceConstants.size(), nullptr);
-    device.upload(constants.get(), plan->deviceConstants.data(), plan->deviceConstants.size(), nullptr);
+    device.upload(constants.get(), plan->deviceConstants.data(), plan->deviceConstants.size(),
+                  nullptr);
     device.synchronize(nullptr);
   }
 }
@@ -62,7 +64,9 @@ Program::StreamState &Program::getState(uint64_t stream) {
   StreamState state;
   for (const auto &step : plan->table.steps) {
     const plan::GraphT *graph = step->action.AsGraph();
-    state.graphs.push_back(graph ? (graph->space == plan::Space::Host ? hostModule : module)->instantiate(*graph) : nullptr);
+    state.graphs.push_back(
+        graph ? (graph->space == plan::Space::Host ? hostModule : module)->instantiate(*graph)
+              : nullptr);
   }
   if (host)
     state.hostPool = allocate(*host, plan->table.host_pool_size, nullptr);
@@ -118,9 +122,11 @@ void Program::launch(std::span<const cg_tensor> tensors, cg_stream stream) {
     } else if (!transfer) {
       wait(stream);
     } else if (getSpace(table, *transfer->source) == plan::Space::Host) {
-      device.upload(resolve(bases, *transfer->target), resolve(bases, *transfer->source), transfer->source->size(), stream);
+      device.upload(resolve(bases, *transfer->target), resolve(bases, *transfer->source),
+                    transfer->source->size(), stream);
     } else {
-      device.readBack(resolve(bases, *transfer->target), resolve(bases, *transfer->source), transfer->source->size(), stream);
+      device.readBack(resolve(bases, *transfer->target), resolve(bases, *transfer->source),
+                      transfer->source->size(), stream);
       module->reportFailedCheck();
     }
   }

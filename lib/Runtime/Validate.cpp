@@ -13,7 +13,8 @@ static void require(bool condition, const char *subject) {
 }
 
 size_t getSpanBytes(const plan::TensorTypeT &type) {
-  require(type.element <= plan::ElementType::MAX && type.shape.size() == type.strides.size(), "tensor type");
+  require(type.element <= plan::ElementType::MAX && type.shape.size() == type.strides.size(),
+          "tensor type");
   constexpr int64_t limit = int64_t(1) << 50;
   __int128 span = 1;
   for (size_t i = 0; i < type.shape.size(); ++i) {
@@ -21,7 +22,9 @@ size_t getSpanBytes(const plan::TensorTypeT &type) {
     span += static_cast<__int128>(std::max<int64_t>(type.shape[i] - 1, 0)) * type.strides[i];
     require(span <= limit, "shape");
   }
-  return std::ranges::count(type.shape, 0) ? 0 : static_cast<size_t>(span) * getElementSize(type.element);
+  return std::ranges::count(type.shape, 0)
+             ? 0
+             : static_cast<size_t>(span) * getElementSize(type.element);
 }
 
 namespace {
@@ -29,13 +32,14 @@ namespace {
 class Validator {
 public:
   explicit Validator(const plan::PlanT &table)
-      : table(table), sizes{table.device_pool_size, table.host_pool_size, table.device_constants_size,
-                            table.host_constants_size} {}
+      : table(table), sizes{table.device_pool_size, table.host_pool_size,
+                            table.device_constants_size, table.host_constants_size} {}
 
   void run() {
     for (const auto &binding : table.bindings) {
       require(binding->role <= plan::Role::MAX && binding->space <= plan::Space::MAX &&
-                  std::has_single_bit(binding->alignment), "binding");
+                  std::has_single_bit(binding->alignment),
+              "binding");
       sizes.push_back(getSpanBytes(*binding->type));
     }
     for (const auto &step : table.steps) {
@@ -44,7 +48,8 @@ public:
         check(*graph);
       } else if (const plan::TransferT *transfer = step->action.AsTransfer()) {
         require(check(*transfer->source) != check(*transfer->target) &&
-                    transfer->source->size() == transfer->target->size(), "transfer");
+                    transfer->source->size() == transfer->target->size(),
+                "transfer");
       }
     }
   }
@@ -52,7 +57,8 @@ public:
 private:
   plan::Space check(const plan::Buffer &buffer) const {
     require(buffer.base() < sizes.size() && buffer.size() <= sizes[buffer.base()] &&
-                buffer.offset() <= sizes[buffer.base()] - buffer.size(), "buffer");
+                buffer.offset() <= sizes[buffer.base()] - buffer.size(),
+            "buffer");
     return getSpace(table, buffer);
   }
 
@@ -67,14 +73,18 @@ private:
         uint64_t threads = uint64_t(launch->block->x()) * launch->block->y();
         require(threads <= 1024 && threads * launch->block->z() - 1 < 1024, "block size");
         for (const auto &argument : launch->arguments)
-          require(check(*argument->buffer) == (argument->by_value ? plan::Space::Host : graph.space) &&
-                      (!argument->by_value || argument->buffer->size() <= sizeof(uint64_t)), "argument");
+          require(check(*argument->buffer) ==
+                          (argument->by_value ? plan::Space::Host : graph.space) &&
+                      (!argument->by_value || argument->buffer->size() <= sizeof(uint64_t)),
+                  "argument");
       } else if (const plan::CopyT *copy = node.command.AsCopy()) {
         require(check(*copy->source) == graph.space && check(*copy->target) == graph.space &&
-                    copy->source->size() == copy->target->size(), "copy");
+                    copy->source->size() == copy->target->size(),
+                "copy");
       } else if (const plan::FillT *fill = node.command.AsFill()) {
         require(check(*fill->target) == graph.space && std::has_single_bit(fill->pattern_size) &&
-                    fill->pattern_size <= 4 && fill->target->size() % fill->pattern_size == 0, "fill");
+                    fill->pattern_size <= 4 && fill->target->size() % fill->pattern_size == 0,
+                "fill");
       } else {
         check(*node.command.AsLibrary(), graph.space);
       }
@@ -82,17 +92,21 @@ private:
   }
 
   void check(const plan::LibraryT &library, plan::Space space) const {
-    require(library.routine.value && (!library.workspace || check(*library.workspace) == space), "library call");
+    require(library.routine.value && (!library.workspace || check(*library.workspace) == space),
+            "library call");
     size_t rank = library.routine.AsMatmul() ? 3 : 4, count = library.operands.size();
     if (const plan::ConvolutionT *convolution = library.routine.AsConvolution()) {
       rank = convolution->strides.size() + 2;
-      require(convolution->padding.size() + 2 == rank && convolution->dilations.size() + 2 == rank, "convolution");
+      require(convolution->padding.size() + 2 == rank && convolution->dilations.size() + 2 == rank,
+              "convolution");
     }
     require(library.routine.AsAttention() ? count == 4 || count == 5 : count == 3, "library call");
     for (const auto &operand : library.operands)
-      require(check(*operand->buffer) == space && getSpanBytes(*operand->type) == operand->buffer->size() &&
+      require(check(*operand->buffer) == space &&
+                  getSpanBytes(*operand->type) == operand->buffer->size() &&
                   operand->buffer->size() > 0 && operand->type->shape.size() == rank &&
-                  operand->type->element >= plan::ElementType::F16, "library operand");
+                  operand->type->element >= plan::ElementType::F16,
+              "library operand");
   }
 
   const plan::PlanT &table;

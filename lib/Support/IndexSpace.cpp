@@ -245,9 +245,9 @@ bool IndexSpace::mergeDigits(LinearForm &form) {
       return true;
     for (auto [other, otherWeight] : SmallVector<LinearForm::Term>(form.terms)) {
       auto high = matchDivision(other, AffineExprKind::Mod);
-      if (high && otherWeight == weight &&
-          tryReplace(remainder(quotient, high->divisor),
-                     [&] { return remainder(whole, high->divisor * low->divisor); }))
+      if (high && otherWeight == weight && tryReplace(remainder(quotient, high->divisor), [&] {
+            return remainder(whole, high->divisor * low->divisor);
+          }))
         return true;
     }
   }

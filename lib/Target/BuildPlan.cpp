@@ -53,10 +53,13 @@ plan::RoutineUnion describeRoutine(RoutineAttr routine) {
   if (auto matmul = dyn_cast<MatmulAttr>(routine))
     described.Set(plan::MatmulT{.tf32 = matmul.getTf32()});
   else if (auto conv = dyn_cast<ConvolutionAttr>(routine))
-    described.Set(plan::ConvolutionT{.strides = toVector(conv.getStrides()), .padding = toVector(conv.getPadding()),
-                                     .dilations = toVector(conv.getDilations()), .tf32 = conv.getTf32()});
+    described.Set(plan::ConvolutionT{.strides = toVector(conv.getStrides()),
+                                     .padding = toVector(conv.getPadding()),
+                                     .dilations = toVector(conv.getDilations()),
+                                     .tf32 = conv.getTf32()});
   else if (auto attention = dyn_cast<AttentionAttr>(routine))
-    described.Set(plan::AttentionT{.scale = attention.getScale().getValueAsDouble(), .causal = attention.getCausal()});
+    described.Set(plan::AttentionT{.scale = attention.getScale().getValueAsDouble(),
+                                   .causal = attention.getCausal()});
   return described;
 }
 
@@ -70,7 +73,8 @@ public:
       if (!isBufferType(argument.getType()) || !getElementType(getElementTypeOrSelf(argument)))
         return emitError(argument.getLoc(), "a plan cannot bind an argument of type ")
                << argument.getType() << "; was the input compiled with --cg-pipeline?";
-      places[argument] = {static_cast<uint32_t>(plan::Base::FirstBinding) + argument.getArgNumber(), 0};
+      places[argument] = {static_cast<uint32_t>(plan::Base::FirstBinding) + argument.getArgNumber(),
+                          0};
       bool isOutput = function.getArgAttr(argument.getArgNumber(), outputAttrName) != nullptr;
       plan::BindingT &binding = append(table.bindings);
       binding.type = describeType(argument);
@@ -82,29 +86,36 @@ public:
       if (failed(add(op)))
         return failure();
     for (auto [argument, binding] : llvm::zip_equal(function.getArguments(), table.bindings))
-      if (binding->role == plan::Role::Output && getNumElements(argument) > 0 && !written.contains(argument))
+      if (binding->role == plan::Role::Output && getNumElements(argument) > 0 &&
+          !written.contains(argument))
         return emitError(argument.getLoc(), "nothing writes this output");
     return std::move(result);
   }
 
 private:
   static LogicalResult rejectLeftover(Operation &op) {
-    return op.emitError("a plan cannot hold '") << op.getName() << "' here; was the input compiled with --cg-pipeline?";
+    return op.emitError("a plan cannot hold '")
+           << op.getName() << "' here; was the input compiled with --cg-pipeline?";
   }
 
   /// Puts a pool or a constant after the earlier ones of its base.
   uint64_t place(Value buffer, plan::Base base, uint64_t &total) {
     places[buffer] = {static_cast<uint32_t>(base), total};
-    return std::exchange(total, total + llvm::alignTo(getSpanBytes(cast<MemRefType>(buffer.getType())), poolAlignment));
+    return std::exchange(
+        total,
+        total + llvm::alignTo(getSpanBytes(cast<MemRefType>(buffer.getType())), poolAlignment));
   }
 
   LogicalResult addConstant(ConstantOp op) {
     std::optional<ConstantData> data = ConstantData::get(op.getValue());
     if (!data)
-      return op.emitError("the data of this constant is elided, missing or of the wrong size; export the model with its weights");
-    uint64_t offset = isHostBuffer(op.getType()) ? place(op, plan::Base::HostConstants, table.host_constants_size)
-                                                 : place(op, plan::Base::DeviceConstants, table.device_constants_size);
-    result.constants.push_back({getSpace(op), offset, static_cast<uint64_t>(getSpanBytes(op.getType())), *data});
+      return op.emitError("the data of this constant is elided, missing or of the wrong size; "
+                          "export the model with its weights");
+    uint64_t offset = isHostBuffer(op.getType())
+                          ? place(op, plan::Base::HostConstants, table.host_constants_size)
+                          : place(op, plan::Base::DeviceConstants, table.device_constants_size);
+    result.constants.push_back(
+        {getSpace(op), offset, static_cast<uint64_t>(getSpanBytes(op.getType())), *data});
     return success();
   }
 
@@ -117,7 +128,9 @@ private:
   LogicalResult add(Operation &op) {
     return TypeSwitch<Operation *, LogicalResult>(&op)
         .Case([&](SliceOp) { return success(); })
-        .Case([&](func::ReturnOp) { return op.getNumOperands() == 0 ? success() : rejectLeftover(op); })
+        .Case([&](func::ReturnOp) {
+          return op.getNumOperands() == 0 ? success() : rejectLeftover(op);
+        })
         .Case([&](ConstantOp constant) { return addConstant(constant); })
         .Case([&](PoolOp pool) {
           if (isHostBuffer(pool.getType()))
@@ -138,7 +151,8 @@ private:
   std::unique_ptr<plan::Buffer> describe(Value buffer) {
     Footprint footprint(buffer);
     auto [base, offset] = places.at(footprint.root);
-    return std::make_unique<plan::Buffer>(base, offset + footprint.begin, footprint.end - footprint.begin);
+    return std::make_unique<plan::Buffer>(base, offset + footprint.begin,
+                                          footprint.end - footprint.begin);
   }
 
   template <typename Table, typename Op>
@@ -169,13 +183,14 @@ private:
       return failure();
     CommandGraph commands(region);
     plan::GraphT graph;
- graph.space = isa<HostOp>(region) ? plan::Space::Host : plan::Space::Device;
+    graph.space = isa<HostOp>(region) ? plan::Space::Host : plan::Space::Device;
     for (unsigned number : llvm::seq(commands.size())) {
       CommandOpInterface command = commands[number];
       plan::NodeT &node = append(graph.nodes);
       node.location = describeLocation(command.getLoc());
       for (Value token : SetVector<Value>(llvm::from_range, command.getAfter()))
-        node.after.emplace_back(commands.getNumber(token.getDefiningOp()), plan::EdgeKind::Completion);
+        node.after.emplace_back(commands.getNumber(token.getDefiningOp()),
+                                plan::EdgeKind::Completion);
       for (BufferUse use : command.getBufferUses())
         if (use.writes())
           noteWrite(use.getBuffer());
@@ -260,9 +275,11 @@ private:
 } // namespace
 
 FailureOr<CompiledPlan> buildPlan(ModuleOp module) {
-  auto functions = llvm::filter_to_vector(module.getOps<func::FuncOp>(), [](func::FuncOp f) { return f.isPublic(); });
+  auto functions = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                                          [](func::FuncOp f) { return f.isPublic(); });
   if (functions.size() != 1)
-    return module.emitError("a plan needs one public function, and the input has ") << functions.size();
+    return module.emitError("a plan needs one public function, and the input has ")
+           << functions.size();
   return PlanBuilder(functions.front()).build();
 }
 

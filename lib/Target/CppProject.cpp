@@ -41,9 +41,11 @@ static void writeKernels(const plan::PlanT &table, raw_ostream &os) {
 
 static Error writeFiles(const CompiledPlan &plan, const fs::path &folder) {
   SmallVector<StringRef> parts{"project"};
-  if (usesRoutine(plan.table, [](plan::Routine routine) { return routine == plan::Routine::Matmul; }))
+  if (usesRoutine(plan.table,
+                  [](plan::Routine routine) { return routine == plan::Routine::Matmul; }))
     parts.push_back("cublas");
-  if (usesRoutine(plan.table, [](plan::Routine routine) { return routine != plan::Routine::Matmul; }))
+  if (usesRoutine(plan.table,
+                  [](plan::Routine routine) { return routine != plan::Routine::Matmul; }))
     parts.push_back("cudnn");
   for (StringRef part : parts) {
     std::error_code failure;
@@ -78,8 +80,10 @@ Error writeCppProject(const CompiledPlan &plan, StringRef folder) {
   std::error_code failure, ignored;
   fs::path target = folder.rtrim('/').str();
   bool exists = fs::exists(target, ignored);
-  if (exists && !(fs::is_directory(target, ignored) && (fs::is_empty(target, ignored) || isEmittedProject(target))))
-    return createStringError("'" + folder + "' exists, and is neither an empty folder nor an emitted project");
+  if (exists && !(fs::is_directory(target, ignored) &&
+                  (fs::is_empty(target, ignored) || isEmittedProject(target))))
+    return createStringError("'" + folder +
+                             "' exists, and is neither an empty folder nor an emitted project");
 
   // The project is built aside, so that a failure leaves nothing behind.
   std::string staging = target.string() + ".XXXXXX";
@@ -88,7 +92,8 @@ Error writeCppProject(const CompiledPlan &plan, StringRef folder) {
   fs::path project = fs::path(staging) / "project";
   Error error = writeFiles(plan, project);
   if (!error && exists)
-    fs::copy(project, target, fs::copy_options::recursive | fs::copy_options::overwrite_existing, failure);
+    fs::copy(project, target, fs::copy_options::recursive | fs::copy_options::overwrite_existing,
+             failure);
   else if (!error)
     fs::rename(project, target, failure);
   fs::remove_all(staging, ignored);

@@ -12,13 +12,19 @@ namespace {
 
 std::string toList(ArrayRef<std::string> items) { return "{" + join(items, ", ") + "}"; }
 
-std::string toList(const std::vector<int64_t> &values) { return toList(map_to_vector(values, itostr)); }
+std::string toList(const std::vector<int64_t> &values) {
+  return toList(map_to_vector(values, itostr));
+}
 
-std::string toList(const plan::Extent &extent) { return formatv("{{{0}, {1}, {2}}", extent.x(), extent.y(), extent.z()); }
+std::string toList(const plan::Extent &extent) {
+  return formatv("{{{0}, {1}, {2}}", extent.x(), extent.y(), extent.z());
+}
 
 std::string toAddress(const plan::Buffer &buffer) {
   constexpr std::array names{"at.pool", "at.hostPool", "at.constants", "at.hostConstants"};
-  std::string base = buffer.base() < names.size() ? names[buffer.base()] : formatv("at.tensors[{0}]", buffer.base() - names.size()).str();
+  std::string base = buffer.base() < names.size()
+                         ? names[buffer.base()]
+                         : formatv("at.tensors[{0}]", buffer.base() - names.size()).str();
   return buffer.offset() == 0 ? base : base + " + " + utostr(buffer.offset());
 }
 
@@ -28,7 +34,8 @@ public:
 
   void write() {
     os << generatedMarker << " The function " << toLiteral(table.name) << " as CUDA graphs.\n\n"
-       << "#include \"Program.h\"\n\nusing namespace cg::emitted;\nusing namespace cg::library;\n\n";
+       << "#include \"Program.h\"\n\nusing namespace cg::emitted;\nusing namespace "
+          "cg::library;\n\n";
     writeBindings();
     for (auto [number, step] : enumerate(table.steps))
       if (const plan::GraphT *graph = step->action.AsGraph())
@@ -44,15 +51,17 @@ private:
   void writeBindings() {
     os << "const std::vector<Binding> Program::bindings = {\n";
     for (const auto &binding : table.bindings)
-      os << formatv("    {{Role::{0}, ElementType::{1}, {2}, {3}, /*alignment=*/{4}, /*onHost=*/{5}},\n",
-                    plan::EnumNameRole(binding->role), plan::EnumNameElementType(binding->type->element),
-                    toList(binding->type->shape), toList(binding->type->strides), binding->alignment,
-                    binding->space == plan::Space::Host);
+      os << formatv(
+          "    {{Role::{0}, ElementType::{1}, {2}, {3}, /*alignment=*/{4}, /*onHost=*/{5}},\n",
+          plan::EnumNameRole(binding->role), plan::EnumNameElementType(binding->type->element),
+          toList(binding->type->shape), toList(binding->type->strides), binding->alignment,
+          binding->space == plan::Space::Host);
     os << "};\n\n";
   }
 
   void writeGraph(size_t step, const plan::GraphT &graph) {
-    os << "static void describeGraph" << step << "(Graph &graph, Resources &use, const Addresses &at) {\n";
+    os << "static void describeGraph" << step
+       << "(Graph &graph, Resources &use, const Addresses &at) {\n";
     DenseSet<uint32_t> awaited;
     for (const auto &node : graph.nodes)
       for (plan::Edge edge : node->after)
@@ -61,7 +70,9 @@ private:
       os << "  // " << toLiteral(node->location) << "\n  ";
       if (awaited.contains(number))
         os << "Node n" << number << " = ";
-      writeNode(node->command, toList(map_to_vector(node->after, [](plan::Edge e) { return "n" + utostr(e.source()); })));
+      writeNode(node->command, toList(map_to_vector(node->after, [](plan::Edge e) {
+                  return "n" + utostr(e.source());
+                })));
     }
     os << "}\n\n";
   }
@@ -70,20 +81,26 @@ private:
     if (const plan::LaunchT *launch = command.AsLaunch()) {
       auto arguments = map_to_vector(launch->arguments, [](const auto &argument) {
         std::string address = toAddress(*argument->buffer);
-        return argument->by_value ? formatv("byValue({0}, {1})", address, argument->buffer->size()).str() : address;
+        return argument->by_value
+                   ? formatv("byValue({0}, {1})", address, argument->buffer->size()).str()
+                   : address;
       });
       os << formatv("graph.launch({0}, use.kernel({1}), {2}, {3},\n      {4});\n", after,
-                    toLiteral(table.kernels[launch->kernel]->name), toList(*launch->grid), toList(*launch->block), toList(arguments));
+                    toLiteral(table.kernels[launch->kernel]->name), toList(*launch->grid),
+                    toList(*launch->block), toList(arguments));
     } else if (const plan::CopyT *copy = command.AsCopy()) {
-      os << formatv("graph.copy({0}, /*to=*/{1}, /*from=*/{2}, {3});\n", after, toAddress(*copy->target),
-                    toAddress(*copy->source), copy->source->size());
+      os << formatv("graph.copy({0}, /*to=*/{1}, /*from=*/{2}, {3});\n", after,
+                    toAddress(*copy->target), toAddress(*copy->source), copy->source->size());
     } else if (const plan::FillT *fill = command.AsFill()) {
       os << formatv("graph.fill({0}, {1}, {2}, /*pattern=*/{3:x}, /*patternSize=*/{4});\n", after,
-                    toAddress(*fill->target), fill->target->size(), fill->pattern, fill->pattern_size);
+                    toAddress(*fill->target), fill->target->size(), fill->pattern,
+                    fill->pattern_size);
     } else if (const plan::LibraryT *library = command.AsLibrary()) {
       std::string name = addCall(*library);
-      auto operands = map_to_vector(library->operands, [](const auto &operand) { return toAddress(*operand->buffer); });
-      os << formatv("graph.call({0}, use.call({1}), {2}, /*workspace=*/{3});\n", after, toLiteral(name), toList(operands),
+      auto operands = map_to_vector(
+          library->operands, [](const auto &operand) { return toAddress(*operand->buffer); });
+      os << formatv("graph.call({0}, use.call({1}), {2}, /*workspace=*/{3});\n", after,
+                    toLiteral(name), toList(operands),
                     library->workspace ? toAddress(*library->workspace) : "nullptr");
     }
   }
@@ -94,24 +111,31 @@ private:
     if (const plan::MatmulT *matmul = library.routine.AsMatmul())
       settings = formatv("/*tf32=*/{0}", matmul->tf32);
     else if (const plan::ConvolutionT *conv = library.routine.AsConvolution())
-      settings = formatv("/*strides=*/{0}, /*padding=*/{1}, /*dilations=*/{2}, /*tf32=*/{3}", toList(conv->strides),
-                         toList(conv->padding), toList(conv->dilations), conv->tf32);
+      settings = formatv("/*strides=*/{0}, /*padding=*/{1}, /*dilations=*/{2}, /*tf32=*/{3}",
+                         toList(conv->strides), toList(conv->padding), toList(conv->dilations),
+                         conv->tf32);
     else if (const plan::AttentionT *attention = library.routine.AsAttention())
       settings = formatv("/*scale=*/{0:e17}, /*causal=*/{1}", attention->scale, attention->causal);
     auto operands = map_to_vector(library.operands, [](const auto &operand) {
-      return formatv("\n       {{Element::{0}, {1}, {2}, {3}}", plan::EnumNameElementType(operand->type->element),
-                     toList(operand->type->shape), toList(operand->type->strides), operand->alignment).str();
+      return formatv("\n       {{Element::{0}, {1}, {2}, {3}}",
+                     plan::EnumNameElementType(operand->type->element),
+                     toList(operand->type->shape), toList(operand->type->strides),
+                     operand->alignment)
+          .str();
     });
     StringRef routine = plan::EnumNameRoutine(library.routine.type);
-    std::string creation = formatv("cgCreate{0}({{use.device, {{{1}},\n       /*workspaceBytes=*/{2}}, {{{3}})", routine,
-                                   join(operands, ","), library.workspace ? library.workspace->size() : 0, settings);
+    std::string creation = formatv(
+        "cgCreate{0}({{use.device, {{{1}},\n       /*workspaceBytes=*/{2}}, {{{3}})", routine,
+        join(operands, ","), library.workspace ? library.workspace->size() : 0, settings);
     return calls.try_emplace(creation, routine.lower() + utostr(calls.size())).first->second;
   }
 
   void writeConstructor() {
     os << "Program::Program(const std::string &constantsPath)\n"
-       << formatv("    : use(constantsPath, {{/*pool=*/{0}, /*hostPool=*/{1}, /*constants=*/{2}, /*hostConstants=*/{3}}) {{\n",
-                  table.device_pool_size, table.host_pool_size, table.device_constants_size, table.host_constants_size);
+       << formatv("    : use(constantsPath, {{/*pool=*/{0}, /*hostPool=*/{1}, /*constants=*/{2}, "
+                  "/*hostConstants=*/{3}}) {{\n",
+                  table.device_pool_size, table.host_pool_size, table.device_constants_size,
+                  table.host_constants_size);
     for (auto [number, kernel] : enumerate(table.kernels))
       os << formatv("  use.addKernel({0}, ptx[{1}], {2});\n", toLiteral(kernel->name), number,
                     toList(map_to_vector(kernel->checks, toLiteral)));
@@ -124,18 +148,21 @@ private:
     auto first = static_cast<uint32_t>(plan::Base::FirstBinding);
     if (buffer.base() >= first)
       return table.bindings[buffer.base() - first]->space == plan::Space::Host;
-    return is_contained({plan::Base::HostPool, plan::Base::HostConstants}, static_cast<plan::Base>(buffer.base()));
+    return is_contained({plan::Base::HostPool, plan::Base::HostConstants},
+                        static_cast<plan::Base>(buffer.base()));
   }
 
   void writeStep(size_t number, const plan::ActionUnion &action) {
     if (action.AsGraph()) {
-      os << formatv("  describeGraph{0}(graphs[{0}], use, at);\n  graphs[{0}].run(stream);\n", number);
+      os << formatv("  describeGraph{0}(graphs[{0}], use, at);\n  graphs[{0}].run(stream);\n",
+                    number);
       return;
     }
     const plan::TransferT *transfer = action.AsTransfer();
     if (transfer)
-      os << formatv("  check(cudaMemcpyAsync({0}, {1}, {2}, cudaMemcpyDefault, stream));\n", toAddress(*transfer->target),
-                    toAddress(*transfer->source), transfer->source->size());
+      os << formatv("  check(cudaMemcpyAsync({0}, {1}, {2}, cudaMemcpyDefault, stream));\n",
+                    toAddress(*transfer->target), toAddress(*transfer->source),
+                    transfer->source->size());
     if (!transfer || isOnHost(*transfer->target))
       os << "  wait(stream);\n";
   }
@@ -149,9 +176,11 @@ private:
 
 Error writeCppSource(const CompiledPlan &plan, raw_ostream &os) {
   for (const auto &step : plan.table.steps)
-    if (const plan::GraphT *graph = step->action.AsGraph(); graph && graph->space == plan::Space::Host)
+    if (const plan::GraphT *graph = step->action.AsGraph();
+        graph && graph->space == plan::Space::Host)
       return createStringError(graph->nodes.front()->location +
-                               ": emitted C++ cannot compute on the host; move this op to the device, or use the runtime");
+                               ": emitted C++ cannot compute on the host; move this op to the "
+                               "device, or use the runtime");
   if (any_of(plan.table.kernels, [](const auto &kernel) { return kernel->ptx.empty(); }))
     return createStringError("the input has no GPU code; compile it with ptx=true");
   SourceWriter(plan.table, os).write();

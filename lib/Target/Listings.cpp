@@ -40,8 +40,10 @@ void writeDot(const CompiledPlan &plan, raw_ostream &os) {
       os << "    step" << step << " [label=" << plan::EnumNameAction(entry->action.type) << "];\n";
     for (size_t number = 0; graph && number < graph->nodes.size(); ++number) {
       const plan::NodeT &node = *graph->nodes[number];
-      os << "    n" << step << "_" << number << " [label=" << quote(getTitle(plan.table, node.command) + "\n" + node.location)
-         << (node.command.AsLibrary() ? ", style=filled" : "") << (graph->space == plan::Space::Host ? ", shape=ellipse" : "") << "];\n";
+      os << "    n" << step << "_" << number
+         << " [label=" << quote(getTitle(plan.table, node.command) + "\n" + node.location)
+         << (node.command.AsLibrary() ? ", style=filled" : "")
+         << (graph->space == plan::Space::Host ? ", shape=ellipse" : "") << "];\n";
       for (plan::Edge edge : node.after)
         os << "    n" << step << "_" << edge.source() << " -> n" << step << "_" << number << ";\n";
     }

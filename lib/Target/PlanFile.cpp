@@ -7,7 +7,8 @@ using namespace llvm;
 
 namespace cg {
 
-void writeConstants(const CompiledPlan &plan, plan::Space space, function_ref<void(StringRef)> write) {
+void writeConstants(const CompiledPlan &plan, plan::Space space,
+                    function_ref<void(StringRef)> write) {
   const std::string zeros(plan::fileAlignment, '\0');
   for (const PlacedConstant &constant : plan.constants) {
     if (constant.space != space)
@@ -24,7 +25,8 @@ void writePlanFile(const CompiledPlan &plan, raw_ostream &os) {
   flatbuffers::FlatBufferBuilder builder;
   builder.Finish(plan::Plan::Pack(builder, &plan.table));
   std::string table(reinterpret_cast<const char *>(builder.GetBufferPointer()), builder.GetSize());
-  table.resize(alignTo(sizeof(plan::FileHeader) + table.size(), plan::fileAlignment) - sizeof(plan::FileHeader));
+  table.resize(alignTo(sizeof(plan::FileHeader) + table.size(), plan::fileAlignment) -
+               sizeof(plan::FileHeader));
   auto writeBody = [&](function_ref<void(StringRef)> write) {
     write(table);
     writeConstants(plan, plan::Space::Device, write);

@@ -47,7 +47,8 @@ Value relayoutConstant(OpBuilder &builder, Value tensor, ArrayRef<int64_t> strid
   gather(data->getBytes().data() + view->offset * bytes, blob.getMutableData().data(),
          type.getShape(), applyPermutation(view->strides, order), bytes);
   Value constant = arith::ConstantOp::create(
-      builder, tensor.getLoc(), DenseResourceElementsAttr::get(type, "rearranged", std::move(blob)));
+      builder, tensor.getLoc(),
+      DenseResourceElementsAttr::get(type, "rearranged", std::move(blob)));
   return createView(builder, tensor.getLoc(), constant, getShape(tensor),
                     AffineMap::getPermutationMap(order, builder.getContext()).getResults());
 }
@@ -57,15 +58,18 @@ using ViewPredicate = function_ref<bool(ArrayRef<int64_t> shape, const StridedVi
 /// Leaves `operand` alone if `isUsable`, and otherwise gives it dense `strides`.
 void require(OpOperand &operand, ViewPredicate isUsable, ArrayRef<int64_t> strides) {
   Value tensor = operand.get();
-  if (std::optional<StridedView> view = getStoredView(tensor); view && isUsable(getShape(tensor), *view))
+  if (std::optional<StridedView> view = getStoredView(tensor);
+      view && isUsable(getShape(tensor), *view))
     return;
   Operation *user = operand.getOwner();
   for (Operation *other : tensor.getUsers())
-    if (auto earlier = dyn_cast<RelayoutOp>(other); earlier && earlier.getStrides() == strides && earlier->isBeforeInBlock(user))
+    if (auto earlier = dyn_cast<RelayoutOp>(other);
+        earlier && earlier.getStrides() == strides && earlier->isBeforeInBlock(user))
       return operand.set(earlier);
   OpBuilder builder(user);
   Value constant = relayoutConstant(builder, tensor, strides);
-  operand.set(constant ? constant : RelayoutOp::create(builder, tensor.getLoc(), tensor, strides).getResult());
+  operand.set(constant ? constant
+                       : RelayoutOp::create(builder, tensor.getLoc(), tensor, strides).getResult());
 }
 
 void requireOrRowMajor(OpOperand &operand, ViewPredicate isUsable) {
@@ -149,7 +153,8 @@ void inheritLayout(Operation *op) {
       for (int64_t dimension : llvm::reverse(reduce.getDimensions()))
         view->strides.erase(view->strides.begin() + dimension);
     if (view->strides.size() != shape.size() ||
-        llvm::any_of(llvm::seq(shape.size()), [&](size_t i) { return shape[i] > 1 && !view->strides[i]; }))
+        llvm::any_of(llvm::seq(shape.size()),
+                     [&](size_t i) { return shape[i] > 1 && !view->strides[i]; }))
       continue;
     return setStrides(op, getDenseStrides(shape, getDimensionOrder(view->strides)));
   }
@@ -168,7 +173,8 @@ void assignResults(func::FuncOp function) {
     if (producer && !isConstantLike(producer) && view->offset == 0 &&
         isSameLayout(getShape(tensor), view->strides, wanted) &&
         getNumElements(view->base) == getNumElements(tensor) &&
-        (view->base == tensor || isDense(getShape(tensor), wanted)) && claimed.insert(view->base).second)
+        (view->base == tensor || isDense(getShape(tensor), wanted)) &&
+        claimed.insert(view->base).second)
       continue;
     OpBuilder builder(result.getOwner());
     result.set(RelayoutOp::create(builder, tensor.getLoc(), tensor, wanted));

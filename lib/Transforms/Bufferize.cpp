@@ -32,7 +32,8 @@ int64_t getWorkspaceBytes(RoutineOpInterface op) {
 /// The value inside a region that `tensor` stands for.
 Value lookInside(Value tensor) {
   auto region = tensor.getDefiningOp<RegionOpInterface>();
-  return region ? region.getBlock().getTerminator()->getOperand(cast<OpResult>(tensor).getResultNumber())
+  return region ? region.getBlock().getTerminator()->getOperand(
+                      cast<OpResult>(tensor).getResultNumber())
                 : tensor;
 }
 
@@ -57,20 +58,21 @@ public:
 private:
   /// Results become trailing arguments, in which the tensors behind them then live.
   LogicalResult bindBoundary(func::FuncOp converted) {
- Block &body = *outer.createBlock(&converted.getBody());
- SmallVector<DictionaryAttr> attributes;
+    Block &body = *outer.createBlock(&converted.getBody());
+    SmallVector<DictionaryAttr> attributes;
     for (BlockArgument tensor : function.getArguments()) {
       NamedAttrList list(function.getArgAttrDict(tensor.getArgNumber()));
       bool onHost = list.erase(hostAttrName) != nullptr;
       list.erase(stridesAttrName);
-      buffers[tensor] = body.addArgument(getBufferType(getTensorType(tensor), getStrides(tensor), onHost),
-                                         tensor.getLoc());
+      buffers[tensor] = body.addArgument(
+          getBufferType(getTensorType(tensor), getStrides(tensor), onHost), tensor.getLoc());
       attributes.push_back(list.getDictionary(function.getContext()));
     }
     for (auto [number, tensor] : llvm::enumerate(function.front().getTerminator()->getOperands())) {
       Strides strides = getResultStrides(function, number);
       bool onHost = function.getResultAttr(number, hostAttrName) != nullptr;
-      Value output = body.addArgument(getBufferType(getTensorType(tensor), strides, onHost), tensor.getLoc());
+      Value output =
+          body.addArgument(getBufferType(getTensorType(tensor), strides, onHost), tensor.getLoc());
       attributes.push_back(outer.getDictionaryAttr({{outputAttrName, outer.getUnitAttr()}}));
       if (getNumElements(tensor) == 0)
         continue;
@@ -78,7 +80,8 @@ private:
       if (!view || !isSameLayout(getShape(tensor), view->strides, strides) || view->offset != 0 ||
           !view->base.getDefiningOp() || isConstantLike(view->base.getDefiningOp()) ||
           !outputs.try_emplace(lookInside(view->base), output).second)
-        return emitError(tensor.getLoc(), "result has no layout of its own; run --cg-assign-layouts");
+        return emitError(tensor.getLoc(),
+                         "result has no layout of its own; run --cg-assign-layouts");
     }
     converted.setType(outer.getFunctionType(body.getArgumentTypes(), {}));
     converted.setAllArgAttrs(attributes);
@@ -110,9 +113,10 @@ private:
     if (auto constant = view->base.getDefiningOp<arith::ConstantOp>()) {
       Value &placed = constants[onHost][constant.getValue()];
       if (!placed)
-        placed = ConstantOp::create(outer, constant.getLoc(),
-                                    getBufferType(getTensorType(constant), getStrides(constant), onHost),
-                                    cast<ElementsAttr>(constant.getValue()));
+        placed =
+            ConstantOp::create(outer, constant.getLoc(),
+                               getBufferType(getTensorType(constant), getStrides(constant), onHost),
+                               cast<ElementsAttr>(constant.getValue()));
       base = placed;
     }
     if (!base)
@@ -204,8 +208,8 @@ private:
                                                                                 : Access::Read));
     }
     return LaunchOp::create(inner, fusion.getLoc(), Value(), after,
-                            SymbolRefAttr::get(kernels.getOrCreate(fusion, operands)), nullptr, nullptr,
-                            operands, inner.getDenseI32ArrayAttr(accesses));
+                            SymbolRefAttr::get(kernels.getOrCreate(fusion, operands)), nullptr,
+                            nullptr, operands, inner.getDenseI32ArrayAttr(accesses));
   }
 
   func::FuncOp function;

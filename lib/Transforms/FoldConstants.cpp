@@ -33,7 +33,8 @@ Attribute evaluateBody(Block &body, ArrayRef<Attribute> arguments) {
     if (isa<cf::AssertOp>(op)) {
       if (!operands[0] || !matchPattern(operands[0], m_One()))
         return {};
-    } else if (isa<linalg::IndexOp>(op) || !(values[op.getResult(0)] = foldScalarOp(&op, operands))) {
+    } else if (isa<linalg::IndexOp>(op) ||
+               !(values[op.getResult(0)] = foldScalarOp(&op, operands))) {
       return {};
     }
   }

@@ -42,7 +42,8 @@ private:
   bool isComputedHere(Value value) const {
     Operation *op = value.getDefiningOp();
     if (isConstantLike(op))
-      return !isa<arith::ConstantOp>(op) || !isa<TensorType>(value.getType()) || getSplatValue(value);
+      return !isa<arith::ConstantOp>(op) || !isa<TensorType>(value.getType()) ||
+             getSplatValue(value);
     if (roots.contains(value))
       return llvm::is_contained(members, value);
     return op && op->getBlock() == &block && isFusible(op);
@@ -76,20 +77,30 @@ void placeAfterProducers(Operation *op, DenseSet<Operation *> &placed) {
   if (!placed.insert(op).second)
     return;
   for (Value operand : op->getOperands())
-    if (Operation *producer = operand.getDefiningOp(); producer && producer->getBlock() == op->getBlock())
+    if (Operation *producer = operand.getDefiningOp();
+        producer && producer->getBlock() == op->getBlock())
       placeAfterProducers(producer, placed);
   op->moveBefore(op->getBlock(), op->getBlock()->end());
 }
 
 void fuse(Block &block, RefusalHandler refuse) {
-  SetVector<Value> roots = chooseRoots(block, refuse);
-  SmallVector<SmallVector<Value>> groups = groupRoots(block, roots, refuse);
+  llvm::MapVector<Value, StringRef> rootReasons, reasons;
+  SetVector<Value> roots =
+      chooseRoots(block, [&](Value root, StringRef reason) { rootReasons[root] = reason; });
+  SmallVector<SmallVector<Value>> groups =
+      groupRoots(block, roots, [&](Value root, StringRef reason) { reasons[root] = reason; });
 
   std::vector<Outline> outlines;
   outlines.reserve(groups.size());
   DenseSet<Value> stored;
   for (ArrayRef<Value> members : groups)
     stored.insert_range(outlines.emplace_back(block, roots, members).inputs);
+  // A root whose users all joined its kernel was fused after all.
+  for (auto [root, reason] : rootReasons)
+    if (stored.contains(root))
+      reasons.try_emplace(root, reason);
+  for (auto [root, reason] : reasons)
+    refuse(root, reason);
   for (Operation &op : block)
     if (!isFusible(&op))
       stored.insert_range(llvm::map_range(op.getOperands(), getViewBase));
@@ -97,8 +108,9 @@ void fuse(Block &block, RefusalHandler refuse) {
   SmallVector<std::pair<Value, Value>> replacements;
   for (Outline &outline : outlines) {
     // A root without users is there for its checks.
-    auto results = llvm::filter_to_vector(
-        outline.members, [&](Value member) { return stored.contains(member) || member.use_empty(); });
+    auto results = llvm::filter_to_vector(outline.members, [&](Value member) {
+      return stored.contains(member) || member.use_empty();
+    });
     FusionOp fusion = outline.create(results);
     for (auto [root, result] : llvm::zip_equal(results, fusion.getResults()))
       replacements.emplace_back(root, result);

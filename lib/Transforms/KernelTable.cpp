@@ -14,10 +14,12 @@ static std::string describe(FusionOp fusion) {
   SetVector<StringRef> telling, plain;
   fusion.getBody()->walk([&](Operation *op) {
     if (auto reduce = dyn_cast<ReduceOp>(op))
-      telling.insert(reduce.getKind() == arith::AtomicRMWKind::addf ? "sum" : stringifyEnum(reduce.getKind()));
+      telling.insert(
+          reduce.getKind() == arith::AtomicRMWKind::addf ? "sum" : stringifyEnum(reduce.getKind()));
     else if (isa<tensor::ExtractOp>(op))
       telling.insert("gather");
-    else if (isa<math::MathDialect>(op->getDialect()) || isa<tensor::ConcatOp, tensor::InsertSliceOp>(op))
+    else if (isa<math::MathDialect>(op->getDialect()) ||
+             isa<tensor::ConcatOp, tensor::InsertSliceOp>(op))
       telling.insert(op->getName().stripDialect());
     else if (isa<arith::ArithDialect>(op->getDialect()) && !isa<arith::ConstantOp>(op))
       plain.insert(op->getName().stripDialect());
@@ -30,10 +32,11 @@ KernelOp KernelTable::getOrCreate(FusionOp fusion, ValueRange buffers) {
   OpBuilder builder(fusion.getContext());
   // Host regions run the same kernels, on host buffers. There, nothing is passed by value.
   bool onHost = isa<HostOp>(fusion->getParentOp());
-  ArrayAttr types = builder.getTypeArrayAttr(llvm::map_to_vector(buffers, [&](Value buffer) -> Type {
-    auto type = cast<MemRefType>(buffer.getType());
-    return getBufferType(type, getStrides(type), isHostBuffer(type) && !onHost);
-  }));
+  ArrayAttr types =
+      builder.getTypeArrayAttr(llvm::map_to_vector(buffers, [&](Value buffer) -> Type {
+        auto type = cast<MemRefType>(buffer.getType());
+        return getBufferType(type, getStrides(type), isHostBuffer(type) && !onHost);
+      }));
   DenseI64ArrayAttr alignments = builder.getDenseI64ArrayAttr(llvm::map_to_vector(
       buffers, [](Value buffer) { return std::min(getAlignment(buffer), vectorBytes); }));
 

@@ -42,7 +42,8 @@ public:
           op, llvm::divideCeilSigned(getSpanBytes(op.getType()), poolAlignment) * poolAlignment);
       addUses(temporary, op);
     }
-    llvm::stable_sort(temporaries, [](const Temporary &a, const Temporary &b) { return a.bytes > b.bytes; });
+    llvm::stable_sort(temporaries,
+                      [](const Temporary &a, const Temporary &b) { return a.bytes > b.bytes; });
   }
 
   void run(int64_t slack) {
@@ -62,7 +63,8 @@ public:
     for (auto [temporary, offset] : llvm::zip_equal(temporaries, layout.offsets)) {
       AllocOp op = temporary.op;
       builder.setInsertionPoint(op);
-      op.replaceAllUsesWith(SliceOp::create(builder, op.getLoc(), op.getType(), pool, offset).getResult());
+      op.replaceAllUsesWith(
+          SliceOp::create(builder, op.getLoc(), op.getType(), pool, offset).getResult());
       op.erase();
     }
   }

@@ -39,7 +39,8 @@ int64_t chooseParts(const ReductionShape &shape, bool contiguousRows) {
   int64_t fewestParts = isNormalization(shape.op) ? (contiguousRows ? 64 : 128) : 4;
   if (blocks > wantedBlocks / 2 || shape.columns < fewestParts * shortestPart)
     return 1;
-  int64_t most = std::min(llvm::divideCeilSigned(wantedBlocks, blocks), shape.columns / shortestPart);
+  int64_t most =
+      std::min(llvm::divideCeilSigned(wantedBlocks, blocks), shape.columns / shortestPart);
   for (int64_t parts = most; parts > most / 2; --parts)
     if (shape.columns % (parts * (contiguousRows ? 8 : 1)) == 0)
       return parts;
@@ -62,12 +63,12 @@ Value split(OpBuilder &builder, const ReductionShape &shape, int64_t parts, bool
   matrix = createPad(builder, loc, matrix, {0, 0}, {0, parts * length - shape.columns},
                      getIdentity(op.getKind(), element));
   ArrayRef<AffineExpr> d = builder.getMultiDimIdentityMap(3).getResults();
-  Value blocked =
-      contiguousRows
-          ? createReshape(builder, loc, matrix, {shape.rows, parts, length})
-          : createView(builder, loc, matrix, {parts, length, shape.rows}, {d[2], d[0] * length + d[1]});
-  Value partial = createReduce(builder, loc, op.getKind(), createFloatCast(builder, loc, blocked, wide),
-                               contiguousRows ? 2 : 1);
+  Value blocked = contiguousRows ? createReshape(builder, loc, matrix, {shape.rows, parts, length})
+                                 : createView(builder, loc, matrix, {parts, length, shape.rows},
+                                              {d[2], d[0] * length + d[1]});
+  Value partial =
+      createReduce(builder, loc, op.getKind(), createFloatCast(builder, loc, blocked, wide),
+                   contiguousRows ? 2 : 1);
   Value total = createReduce(builder, loc, op.getKind(), partial, contiguousRows ? 1 : 0);
 
   IndexSpace resultSpace(builder.getContext());

@@ -42,13 +42,17 @@ class Storage:
         strides = [stride * binding.dtype.itemsize for stride in binding.strides]
         self.binding = binding
         self.address: int = memory.ctypes.data + offset
-        self.array: Array = np.ndarray(binding.shape, binding.dtype, memory, offset, strides if binding.size else None)
+        self.array: Array = np.ndarray(
+            binding.shape, binding.dtype, memory, offset, strides if binding.size else None
+        )
 
     def assign(self, array: Array, name: str) -> None:
         array = _convert(array, self.binding, name)
         self.array[...] = array
         if not self.array.flags.forc and self.array.tobytes() != array.tobytes():
-            raise _native.Error(f"{name} has different values where the strides {self.binding.strides} overlap")
+            raise _native.Error(
+                f"{name} has different values where the strides {self.binding.strides} overlap"
+            )
 
 
 def prepare(plan: Plan, inputs: Sequence[Array], names: Sequence[str] = ()) -> list[Storage]:
@@ -72,11 +76,15 @@ def call(program: Program, storages: Sequence[Storage]) -> list[Array]:
             if device.chip and not storage.binding.on_host:
                 api.cg_device_allocate(device.handle, storage.binding.size, ctypes.byref(memory))
                 cleanup.callback(api.cg_device_free, device.handle, memory)
-                api.cg_device_upload(device.handle, memory, storage.address, storage.binding.size, None)
+                api.cg_device_upload(
+                    device.handle, memory, storage.address, storage.binding.size, None
+                )
             addresses.append(memory.value or 0)
         program.launch(addresses)
         program.wait()
         for storage, address in zip(storages, addresses, strict=True):
             if storage.binding.role != Role.INPUT and address != storage.address:
-                api.cg_device_read_back(device.handle, storage.address, address, storage.binding.size, None)
+                api.cg_device_read_back(
+                    device.handle, storage.address, address, storage.binding.size, None
+                )
     return [storage.array for storage in storages if storage.binding.role != Role.INPUT]

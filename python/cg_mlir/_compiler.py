@@ -33,7 +33,9 @@ def compile_file(source: Path, device: Device, options: str = "") -> Compiled:
             f"{target} {options}".strip().encode(),
             os.fsencode(path),
             ctypes.byref(source_ops),
-            _native.TextCallback(lambda text, size, _: messages.append(ctypes.string_at(text, size))),
+            _native.TextCallback(
+                lambda text, size, _: messages.append(ctypes.string_at(text, size))
+            ),
             None,
         )
         diagnostics = b"".join(messages).decode(errors="replace").rstrip()

@@ -20,12 +20,37 @@ def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="cg-run", description="Runs a model once on NumPy files.")
     add = parser.add_argument
     add("file", type=Path, help="a .mlir file, or a plan from cg-translate --cg-to-plan")
-    add("--input", type=Path, action="append", default=[], metavar="X.npy", help="one for each argument")
-    add("--output", type=Path, action="append", default=[], metavar="Y.npy", help="one for each result; without any, results are printed")
+    add(
+        "--input",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="X.npy",
+        help="one for each argument",
+    )
+    add(
+        "--output",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="Y.npy",
+        help="one for each result; without any, results are printed",
+    )
     add("--device", choices=["host", "cuda"], help="default: cuda if there is a usable GPU")
     add("--tf32", action="store_true", help="let libraries round f32 inputs to TensorFloat-32")
-    add("--check", type=int, nargs="?", const=0, metavar="SEED", help="use the host device's checking mode")
-    add("--stats", action="store_true", help="print the numbers of ops, nodes and launches, and the pool's size")
+    add(
+        "--check",
+        type=int,
+        nargs="?",
+        const=0,
+        metavar="SEED",
+        help="use the host device's checking mode",
+    )
+    add(
+        "--stats",
+        action="store_true",
+        help="print the numbers of ops, nodes and launches, and the pool's size",
+    )
     arguments = parser.parse_args()
     if arguments.check is not None and arguments.device == "cuda":
         parser.error("--check runs on the host device")
@@ -58,7 +83,12 @@ def _save_outputs(paths: list[Path], arrays: list[_arrays.Array]) -> None:
         staged = []
         for path, array in zip(paths, arrays, strict=True):
             contents = io.BytesIO()
-            np.save(contents, array.astype(np.float32 if array.dtype == ml_dtypes.bfloat16 else array.dtype, order="C"))
+            np.save(
+                contents,
+                array.astype(
+                    np.float32 if array.dtype == ml_dtypes.bfloat16 else array.dtype, order="C"
+                ),
+            )
             if path.exists() and not path.is_file():
                 path.write_bytes(contents.getbuffer())
                 continue
@@ -108,7 +138,9 @@ def _run(arguments: argparse.Namespace) -> None:
         print(*results, sep="\n")
     if arguments.stats:
         info = plan.info
-        stats["nodes out"] = f"{info.node_count} ({info.cublas_node_count} cuBLASLt, {info.cudnn_node_count} cuDNN)"
+        stats["nodes out"] = (
+            f"{info.node_count} ({info.cublas_node_count} cuBLASLt, {info.cudnn_node_count} cuDNN)"
+        )
         stats |= {"graph launches": program.stats.launches, "pool size": f"{info.pool_size} bytes"}
         print(*(f"{name}: {value}" for name, value in stats.items()), sep="\n")
 

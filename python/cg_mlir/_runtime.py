@@ -18,7 +18,17 @@ from cg_mlir import _native
 
 PLAN_MAGIC = b"\x89CGPLAN\n"
 
-_DTYPES = (np.bool_, np.int8, np.int16, np.int32, np.int64, np.float16, ml_dtypes.bfloat16, np.float32, np.float64)
+_DTYPES = (
+    np.bool_,
+    np.int8,
+    np.int16,
+    np.int32,
+    np.int64,
+    np.float16,
+    ml_dtypes.bfloat16,
+    np.float32,
+    np.float64,
+)
 
 
 class Role(IntEnum):
@@ -106,7 +116,10 @@ class Program(_Handle):
         """Queues a call on tensors that have the types of the plan's bindings."""
         info = self.plan.info
         bindings = info.bindings[: info.binding_count]
-        tensors = [_native.Tensor(address, binding.type) for address, binding in zip(addresses, bindings, strict=True)]
+        tensors = [
+            _native.Tensor(address, binding.type)
+            for address, binding in zip(addresses, bindings, strict=True)
+        ]
         array = (_native.Tensor * len(tensors))(*tensors)
         _native.runtime().cg_program_launch(self.handle, array, len(tensors), stream)
 

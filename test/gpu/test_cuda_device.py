@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from programs import EXAMPLES, assert_results
-from support import CG_RUN, MODEL_NAMES, MODELS, PROGRAMS, execute, translate
 
 from cg_mlir import _native
 from cg_mlir._runtime import Device, Program, Role
+from programs import EXAMPLES, assert_results
+from support import CG_RUN, MODEL_NAMES, MODELS, PROGRAMS, execute, translate
 
 
 def launch(program, inputs, stream=0):
@@ -19,7 +19,9 @@ def launch(program, inputs, stream=0):
     for binding in program.plan.bindings:
         where = "cpu" if binding.on_host else "cuda"
         if binding.role == Role.OUTPUT:
-            tensors.append(torch.empty(binding.shape, dtype=getattr(torch, binding.dtype.name), device=where))
+            tensors.append(
+                torch.empty(binding.shape, dtype=getattr(torch, binding.dtype.name), device=where)
+            )
         else:
             tensors.append(torch.as_tensor(next(inputs)).to(where))
     program.launch([tensor.data_ptr() for tensor in tensors], stream)
@@ -58,7 +60,10 @@ def test_a_call_is_one_graph_launch_and_no_copy(run_on_gpu, name):
         second = launch(program, inputs[1:])
         program.wait()
     names = [event.name for event in profile.events()]
-    assert [name for name in names if "GraphLaunch" in name or "Memcpy" in name] in (["cuGraphLaunch"], [])
+    assert [name for name in names if "GraphLaunch" in name or "Memcpy" in name] in (
+        ["cuGraphLaunch"],
+        [],
+    )
     assert sum(name.startswith("fused_") for name in names) > 0
     assert (program.stats.launches, program.stats.instantiations) == (2, 1)
     assert torch.equal(first[1], second[1])
@@ -70,7 +75,13 @@ def test_streams_have_pools_of_their_own(run_on_gpu):
     expected = [launch(program, [batch])[1] for batch in tokens]
     streams = [torch.cuda.Stream() for _ in tokens]
     torch.cuda.synchronize()
-    results = [[launch(program, [batch], stream.cuda_stream)[1] for batch, stream in zip(tokens, streams, strict=True)] for _ in range(50)]
+    results = [
+        [
+            launch(program, [batch], stream.cuda_stream)[1]
+            for batch, stream in zip(tokens, streams, strict=True)
+        ]
+        for _ in range(50)
+    ]
     torch.cuda.synchronize()
     torch.testing.assert_close(results, [expected] * 50, rtol=0, atol=0)
 
@@ -91,7 +102,10 @@ def test_plans_share_an_arena_from_the_callers_allocator(run_on_gpu):
     allocator = (pointer * 3)(*(ctypes.cast(callback, pointer) for callback in callbacks), None)
     api = _native.runtime()
     device = Device(api.cg_device_open_cuda, api.cg_device_release, 0, allocator)
-    small, large = (Program(run_on_gpu.load(path).program.plan, device) for path in (PROGRAMS / "streams.mlir", MODELS / "gpt2.mlir"))
+    small, large = (
+        Program(run_on_gpu.load(path).program.plan, device)
+        for path in (PROGRAMS / "streams.mlir", MODELS / "gpt2.mlir")
+    )
     inputs, expected = EXAMPLES["streams"](np.random.default_rng(0))
     for _ in range(2):
         assert_results([tensor.cpu().numpy() for tensor in launch(small, inputs)[2:]], expected)
@@ -108,16 +122,24 @@ def test_more_than_two_to_the_31_elements(run_on_gpu):
     x = torch.randint(-128, 127, (rows, columns), dtype=torch.int8, device="cuda")
     assert x.numel() > 2**31
     cases = {
-        f"linalg.add ins(%x, %x : {matrix}, {matrix}) outs(%x : {matrix}) -> {matrix}": lambda: x + x,
+        f"linalg.add ins(%x, %x : {matrix}, {matrix}) outs(%x : {matrix}) -> {matrix}": lambda: (
+            x + x
+        ),
         f"cg.view %x by affine_map<(i, j) -> (j, i)> : {matrix} -> {transposed}": x.t,
         f"cg.view %x by affine_map<(i, j) -> (i, j)> : {matrix} -> {matrix}": lambda: x,
-        f"cg.reduce addi %x over [1] : {matrix} -> tensor<{rows}xi8>": lambda: x.sum(1, dtype=x.dtype),
-        f"cg.reduce addi %x over [0] : {matrix} -> tensor<{columns}xi8>": lambda: x.sum(0, dtype=x.dtype),
+        f"cg.reduce addi %x over [1] : {matrix} -> tensor<{rows}xi8>": lambda: x.sum(
+            1, dtype=x.dtype
+        ),
+        f"cg.reduce addi %x over [0] : {matrix} -> tensor<{columns}xi8>": lambda: x.sum(
+            0, dtype=x.dtype
+        ),
         f"cg.reduce addi %x over [0, 1] : {matrix} -> tensor<i8>": lambda: x.sum(dtype=x.dtype),
     }
     for op, compute in cases.items():
         result = op.rsplit("-> ")[-1]
-        run_on_gpu.load(f"func.func @f(%x: {matrix}) -> {result} {{ %0 = {op} return %0 : {result} }}")
+        run_on_gpu.load(
+            f"func.func @f(%x: {matrix}) -> {result} {{ %0 = {op} return %0 : {result} }}"
+        )
         assert torch.equal(launch(run_on_gpu.program, [x])[1], compute()), op
 
 
@@ -130,17 +152,31 @@ def test_plan_for_a_newer_gpu_is_refused(gpu, tmp_path):
 def sanitize(tool, *arguments):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
-    return "compute-sanitizer", "--tool", tool, "--error-exitcode", 2, *CG_RUN, "--device", "cuda", *arguments
+    return (
+        "compute-sanitizer",
+        "--tool",
+        tool,
+        "--error-exitcode",
+        2,
+        *CG_RUN,
+        "--device",
+        "cuda",
+        *arguments,
+    )
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
 @pytest.mark.parametrize("name", MODEL_NAMES)
 def test_model_is_clean_under_compute_sanitizer(gpu, name, tool):
-    report = execute(*sanitize(tool, MODELS / f"{name}.mlir", "--input", MODELS / f"{name}.input.npy"))
+    report = execute(
+        *sanitize(tool, MODELS / f"{name}.mlir", "--input", MODELS / f"{name}.input.npy")
+    )
     assert "0 errors" in report
 
 
 def test_bad_index_makes_no_wild_access(gpu, tmp_path):
     np.save(tmp_path / "x.npy", np.full((2, 11), 1 << 40))
-    errors = execute(*sanitize("memcheck", MODELS / "gpt2.mlir", "--input", tmp_path / "x.npy"), fails=True)
+    errors = execute(
+        *sanitize("memcheck", MODELS / "gpt2.mlir", "--input", tmp_path / "x.npy"), fails=True
+    )
     assert "index must be smaller than dim size" in errors

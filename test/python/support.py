@@ -42,7 +42,9 @@ def open_gpu():
 
 def execute(*command, fails=False, **options):
     """Runs a command. Gives its output, or its errors if it should fail."""
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace", **options)
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, errors="replace", **options
+    )
     assert done.returncode == int(fails), done.stdout + done.stderr
     return done.stderr if fails else done.stdout
 
@@ -92,7 +94,9 @@ def _declare_layouts(text, inputs):
         if tensor.data_ptr() % 16:
             attributes.append(f"cg.alignment = {tensor.element_size()}")
         if attributes:
-            text = re.sub(rf"%arg{number}: tensor<\w+>", rf"\g<0> {{{', '.join(attributes)}}}", text, count=1)
+            text = re.sub(
+                rf"%arg{number}: tensor<\w+>", rf"\g<0> {{{', '.join(attributes)}}}", text, count=1
+            )
     return text
 
 
@@ -110,11 +114,17 @@ class Runner:
         self.exports += 1
         saved = self.export_prefix and Path(f"{self.export_prefix}{self.exports}.mlir")
         if not importlib.util.find_spec("torch_mlir"):
-            return saved.read_text() if saved and saved.exists() else pytest.skip("needs torch-mlir or --exports")
+            return (
+                saved.read_text()
+                if saved and saved.exists()
+                else pytest.skip("needs torch-mlir or --exports")
+            )
         from torch_mlir import fx
 
         examples = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
-        text = str(fx.export_and_import(model, *examples, output_type="linalg-on-tensors", **options))
+        text = str(
+            fx.export_and_import(model, *examples, output_type="linalg-on-tensors", **options)
+        )
         text = _declare_layouts(text, inputs)
         if saved:
             saved.parent.mkdir(parents=True, exist_ok=True)
@@ -144,7 +154,10 @@ class Runner:
             assert got.dtype == to_numpy(own).dtype, f"result {number} is {got.dtype}"
             if own.is_floating_point():
                 epsilon = torch.finfo(own.dtype).eps * (1 if own.element_size() == 2 else 8)
-                error, limit = relative_error(got, want), max(2 * relative_error(own.double(), want), epsilon)
+                error, limit = (
+                    relative_error(got, want),
+                    max(2 * relative_error(own.double(), want), epsilon),
+                )
                 assert error <= limit, f"result {number} is off by {error:.1e}, over {limit:.1e}"
             else:
                 np.testing.assert_array_equal(got, own.numpy(), f"result {number}")

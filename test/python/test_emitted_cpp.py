@@ -8,17 +8,43 @@ import numpy as np
 import pytest
 import torch
 from cuda import pathfinder
+
 from programs import EXAMPLES, assert_results
-from support import CG_OPT, CG_TRANSLATE, MODEL_NAMES, MODELS, PROGRAMS, execute, relative_error, to_numpy, translate
+from support import (
+    CG_OPT,
+    CG_TRANSLATE,
+    MODEL_NAMES,
+    MODELS,
+    PROGRAMS,
+    execute,
+    relative_error,
+    to_numpy,
+    translate,
+)
 from test_routines import AttentionBlock
 
 
 def build(source, folder):
     project = translate(source, "--cg-to-cpp", folder / "project")
-    roots = ";".join(str(Path(pathfinder.find_nvidia_header_directory(name)).parent) for name in ("cudart", "cudnn"))
+    roots = ";".join(
+        str(Path(pathfinder.find_nvidia_header_directory(name)).parent)
+        for name in ("cudart", "cudnn")
+    )
     cache = ["-DCMAKE_CXX_COMPILER_LAUNCHER=ccache"] if shutil.which("ccache") else []
-    execute("cmake", "-GNinja", "-S", project, "-B", project / "build", f"-DCMAKE_PREFIX_PATH={roots}", "-DCMAKE_CXX_FLAGS=-Wall -Werror", *cache)
-    execute("cmake", "--build", project / "build", env=os.environ | {"CCACHE_BASEDIR": str(project)})
+    execute(
+        "cmake",
+        "-GNinja",
+        "-S",
+        project,
+        "-B",
+        project / "build",
+        f"-DCMAKE_PREFIX_PATH={roots}",
+        "-DCMAKE_CXX_FLAGS=-Wall -Werror",
+        *cache,
+    )
+    execute(
+        "cmake", "--build", project / "build", env=os.environ | {"CCACHE_BASEDIR": str(project)}
+    )
     return project / "build" / "run"
 
 
@@ -32,7 +58,16 @@ def run_project(program, folder, inputs, results, **options):
     return errors if options.get("fails") else [np.load(path) for path in outputs]
 
 
-@pytest.mark.parametrize("source", [MODELS / "resnet.mlir", PROGRAMS / "checks.mlir", PROGRAMS / "live_values.mlir", PROGRAMS / "streams.mlir"], ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "source",
+    [
+        MODELS / "resnet.mlir",
+        PROGRAMS / "checks.mlir",
+        PROGRAMS / "live_values.mlir",
+        PROGRAMS / "streams.mlir",
+    ],
+    ids=lambda path: path.stem,
+)
 def test_project_builds(source, tmp_path):
     assert "the program needs" in execute(build(source, tmp_path), fails=True)
 
@@ -51,14 +86,20 @@ def test_program_on_a_gpu(gpu, name, tmp_path):
     assert_results(run_project(program, tmp_path, inputs, len(expected)), expected)
     if name == "checks":
         inputs[2][5] = 13
-        assert 'checks.mlir:13:5: divisor is "13"\n*/ \\' in run_project(program, tmp_path, inputs, 1, fails=True)
+        assert 'checks.mlir:13:5: divisor is "13"\n*/ \\' in run_project(
+            program, tmp_path, inputs, 1, fails=True
+        )
 
 
 def test_attention_gives_the_runtimes_bits(run, tmp_path):
     x = torch.randn(2, 40, 128, dtype=torch.bfloat16)
     (want,) = run.load(run.export(AttentionBlock().bfloat16(), [x]))(to_numpy(x))
     if not run.device.chip:
-        assert "cgCreateAttention" in execute(*CG_TRANSLATE, "--cg-to-cpp", input=execute(*CG_OPT, tmp_path / "model.mlir", "--cg-pipeline"))
+        assert "cgCreateAttention" in execute(
+            *CG_TRANSLATE,
+            "--cg-to-cpp",
+            input=execute(*CG_OPT, tmp_path / "model.mlir", "--cg-pipeline"),
+        )
         return
     (got,) = run_project(build(tmp_path / "model.mlir", tmp_path), tmp_path, [x.float().numpy()], 1)
     np.testing.assert_array_equal(got, want.astype(np.float32))
@@ -67,7 +108,9 @@ def test_attention_gives_the_runtimes_bits(run, tmp_path):
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
     compiled = execute(*CG_OPT, PROGRAMS / "checks.mlir", "--cg-pipeline")
     (tmp_path / "CMakeLists.txt").write_text("mine")
-    assert "neither an empty folder nor an emitted project" in execute(*CG_TRANSLATE, "--cg-to-cpp", "-o", tmp_path, input=compiled, fails=True)
+    assert "neither an empty folder nor an emitted project" in execute(
+        *CG_TRANSLATE, "--cg-to-cpp", "-o", tmp_path, input=compiled, fails=True
+    )
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
@@ -79,6 +122,8 @@ def test_a_project_can_be_emitted_again(tmp_path):
 
 def test_a_failure_leaves_no_folder(tmp_path):
     compiled = execute(*CG_OPT, PROGRAMS / "host_step.mlir", "--cg-pipeline")
-    errors = execute(*CG_TRANSLATE, "--cg-to-cpp", "-o", tmp_path / "project", input=compiled, fails=True)
+    errors = execute(
+        *CG_TRANSLATE, "--cg-to-cpp", "-o", tmp_path / "project", input=compiled, fails=True
+    )
     assert "host_step.mlir:7:11: emitted C++ cannot compute on the host" in errors
     assert not list(tmp_path.iterdir())

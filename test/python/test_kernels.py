@@ -16,7 +16,11 @@ def each(name, values):
 def random(shape, dtype=torch.float32):
     if dtype == torch.bool:
         return torch.rand(shape) < 0.5
-    return torch.randn(shape).to(dtype) if dtype.is_floating_point else torch.randint(-9, 10, shape, dtype=dtype)
+    return (
+        torch.randn(shape).to(dtype)
+        if dtype.is_floating_point
+        else torch.randint(-9, 10, shape, dtype=dtype)
+    )
 
 
 @each("dtype", FLOATS)
@@ -36,20 +40,47 @@ def test_float_ops(run, dtype):
 def test_integer_ops(run, dtype):
     def ops(x, y):
         odd = y * 2 + 1
-        return x * y - x, x.abs(), x & y, x ^ y, x > y, x.maximum(y), x % odd, x.div(odd, rounding_mode="trunc"), x.sum(1), x.amin(0)
+        return (
+            x * y - x,
+            x.abs(),
+            x & y,
+            x ^ y,
+            x > y,
+            x.maximum(y),
+            x % odd,
+            x.div(odd, rounding_mode="trunc"),
+            x.sum(1),
+            x.amin(0),
+        )
 
     run.check(ops, random((37, 45), dtype), random((37, 45), dtype))
 
 
 def test_bool_ops(run):
     x, y = torch.rand(50, 67) < 0.02, random((67,), torch.bool)
-    run.check(lambda x, y: (x & y, ~x | y, x.any(1), x.any(0), (~x).all(1), x.sum(), x.t() ^ y[:, None]), x, y)
+    run.check(
+        lambda x, y: (x & y, ~x | y, x.any(1), x.any(0), (~x).all(1), x.sum(), x.t() ^ y[:, None]),
+        x,
+        y,
+    )
 
 
 def test_nan_and_infinity(run):
     x = random((6, 40))
     x[0, 3], x[1, 5], x[2, 7], x[3] = torch.nan, torch.inf, -torch.inf, -torch.inf
-    run.check(lambda x: (x.amax(1), x.amin(1), x.argmax(1), x.argmin(1), x.relu(), x.softmax(1), x.isnan(), x.sum(1)), x)
+    run.check(
+        lambda x: (
+            x.amax(1),
+            x.amin(1),
+            x.argmax(1),
+            x.argmin(1),
+            x.relu(),
+            x.softmax(1),
+            x.isnan(),
+            x.sum(1),
+        ),
+        x,
+    )
 
 
 def test_products_beyond_32_bits(run):
@@ -80,7 +111,11 @@ def test_strided_arguments(run, layout, dtype):
 
 
 def test_empty_tensors(run):
-    run.check(lambda e, x: (e.sum(0), e.sum(1), e + 1, torch.cat([x, e], 1), e @ e.t()), random((5, 0)), random((5, 3)))
+    run.check(
+        lambda e, x: (e.sum(0), e.sum(1), e + 1, torch.cat([x, e], 1), e @ e.t()),
+        random((5, 0)),
+        random((5, 3)),
+    )
 
 
 ROWS = [(1, 5), (300, 11), (9, 64), (5, 1000), (3, 4099), (2, 16384), (2, 50257)]
@@ -126,18 +161,40 @@ def test_residual_layer_norm_with_two_results_is_one_kernel(run):
 
 
 @each("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.int64])
-@each("case", [((3, 5), 0), ((130, 72), 0), ((4099, 12), 0), ((6, 700, 9), 1), ((8, 5, 33), (0, 2)), ((100003,), 0), ((3, 65536), 1)])
+@each(
+    "case",
+    [
+        ((3, 5), 0),
+        ((130, 72), 0),
+        ((4099, 12), 0),
+        ((6, 700, 9), 1),
+        ((8, 5, 33), (0, 2)),
+        ((100003,), 0),
+        ((3, 65536), 1),
+    ],
+)
 def test_reductions(run, case, dtype):
     shape, dimensions = case
     run.check(lambda x: (x.sum(dimensions), x.amax(dimensions)), random(shape, dtype) + 1)
 
 
 def test_argmax_takes_the_first_of_equals(run):
-    run.check(lambda x: (x.argmax(0), x.argmin(1), x.argmax(), *x.max(1)), random((90, 300), torch.int64).float())
+    run.check(
+        lambda x: (x.argmax(0), x.argmin(1), x.argmax(), *x.max(1)),
+        random((90, 300), torch.int64).float(),
+    )
 
 
 @each("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.int8, torch.bool])
-@each("case", [((128, 192), (1, 0)), ((67, 131), (1, 0)), ((3, 40, 7, 7), (0, 2, 3, 1)), ((9, 50, 20), (2, 1, 0))])
+@each(
+    "case",
+    [
+        ((128, 192), (1, 0)),
+        ((67, 131), (1, 0)),
+        ((3, 40, 7, 7), (0, 2, 3, 1)),
+        ((9, 50, 20), (2, 1, 0)),
+    ],
+)
 def test_transposes(run, case, dtype):
     shape, order = case
     run.check(lambda x: x.permute(order).contiguous(), random(shape, dtype))
@@ -172,7 +229,12 @@ def test_pads_and_slices(run):
 
 def test_gathers(run):
     def ops(table, rows, columns):
-        return F.embedding(rows, table) + 1, table[rows - 30], table.gather(1, columns), table.index_select(1, rows[0] % 24)
+        return (
+            F.embedding(rows, table) + 1,
+            table[rows - 30],
+            table.gather(1, columns),
+            table.index_select(1, rows[0] % 24),
+        )
 
     run.check(ops, random((30, 24)), torch.randint(30, (4, 5)), torch.randint(24, (30, 9)))
 
@@ -180,7 +242,12 @@ def test_gathers(run):
 @each("dtype", [torch.float32, torch.float16])
 def test_pooling(run, dtype):
     def ops(x):
-        return F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 2), F.max_pool2d(x, 5, 1, 2, 1), F.adaptive_avg_pool2d(x, 1)
+        return (
+            F.max_pool2d(x, 3, 2, 1),
+            F.avg_pool2d(x, 2),
+            F.max_pool2d(x, 5, 1, 2, 1),
+            F.adaptive_avg_pool2d(x, 1),
+        )
 
     run.check(ops, random((2, 8, 14, 10), dtype))
     run.check(ops, random((2, 14, 10, 8), dtype).permute(0, 3, 1, 2))
@@ -192,4 +259,8 @@ def test_pooling_with_indices(run):
 
 @each("length", [1, 16, 17, 1000])
 def test_scans(run, length):
-    run.check(lambda x, n: (x.cumsum(1), n.cumsum(0)), random((3, length)), random((length, 5), torch.int64))
+    run.check(
+        lambda x, n: (x.cumsum(1), n.cumsum(0)),
+        random((3, length)),
+        random((length, 5), torch.int64),
+    )

@@ -5,8 +5,9 @@ import pytest
 import torch
 import torchvision
 import transformers
-from support import CG_RUN, MODEL_NAMES, MODELS, execute, relative_error, translate
 from torch import nn
+
+from support import CG_RUN, MODEL_NAMES, MODELS, execute, relative_error, translate
 
 
 @pytest.mark.parametrize("name", MODEL_NAMES)
@@ -16,7 +17,9 @@ def test_saved_model_is_one_graph_launch(name, device, tmp_path):
         "--output", tmp_path / "y.npy", "--device", "cuda" if device.chip else "host", "--stats",
     )  # fmt: skip
     assert "graph launches: 1\n" in stats
-    assert relative_error(np.load(tmp_path / "y.npy"), np.load(MODELS / f"{name}.expected.npy")) < 1e-4
+    assert (
+        relative_error(np.load(tmp_path / "y.npy"), np.load(MODELS / f"{name}.expected.npy")) < 1e-4
+    )
 
 
 @pytest.mark.parametrize("name", MODEL_NAMES)
@@ -24,7 +27,16 @@ def test_saved_plan_gives_the_same_bits_in_any_order_of_nodes(name, tmp_path):
     plan = translate(MODELS / f"{name}.mlir", "--cg-to-plan", tmp_path / "model.cg")
     results = []
     for seed in range(3):
-        execute(*CG_RUN, plan, "--input", MODELS / f"{name}.input.npy", "--output", tmp_path / "y.npy", "--check", seed)
+        execute(
+            *CG_RUN,
+            plan,
+            "--input",
+            MODELS / f"{name}.input.npy",
+            "--output",
+            tmp_path / "y.npy",
+            "--check",
+            seed,
+        )
         results.append(np.load(tmp_path / "y.npy"))
         np.testing.assert_array_equal(results[-1], results[0])
     assert relative_error(results[0], np.load(MODELS / f"{name}.expected.npy")) < 1e-4
@@ -33,7 +45,9 @@ def test_saved_plan_gives_the_same_bits_in_any_order_of_nodes(name, tmp_path):
 class Logits(nn.Module):
     def __init__(self, **config):
         super().__init__()
-        self.model = transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False, **config))
+        self.model = transformers.GPT2LMHeadModel(
+            transformers.GPT2Config(use_cache=False, **config)
+        )
 
     def forward(self, tokens):
         return self.model(tokens).logits
@@ -57,12 +71,21 @@ def check_f32(run, model, example):
 
 @pytest.mark.parametrize(("attention", "batch"), [("sdpa", 1), ("eager", 2)])
 def test_small_gpt2(run, attention, batch):
-    model = Logits(n_layer=2, n_embd=48, n_head=4, vocab_size=211, n_positions=32, attn_implementation=attention)
+    model = Logits(
+        n_layer=2,
+        n_embd=48,
+        n_head=4,
+        vocab_size=211,
+        n_positions=32,
+        attn_implementation=attention,
+    )
     check_f32(run, model, torch.randint(211, (batch, 19)))
 
 
 def test_small_mobilenet(run):
-    model = torchvision.models.mobilenet_v2(width_mult=0.25, num_classes=7, inverted_residual_setting=[[1, 16, 1, 1], [4, 24, 2, 2]])
+    model = torchvision.models.mobilenet_v2(
+        width_mult=0.25, num_classes=7, inverted_residual_setting=[[1, 16, 1, 1], [4, 24, 2, 2]]
+    )
     model.features[-1], model.classifier = nn.Identity(), nn.Linear(8, 7)
     check_f32(run, with_random_statistics(model), torch.randn(2, 3, 33, 31))
 
@@ -74,4 +97,6 @@ def test_full_gpt2(run):
 
 @pytest.mark.slow
 def test_full_resnet18(run):
-    check_f32(run, with_random_statistics(torchvision.models.resnet18()), torch.randn(2, 3, 224, 224))
+    check_f32(
+        run, with_random_statistics(torchvision.models.resnet18()), torch.randn(2, 3, 224, 224)
+    )

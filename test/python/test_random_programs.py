@@ -30,7 +30,10 @@ class RandomProgram:
             value = self.pick(steps)(self.pick(self.values[-3:]))
             if value and value[1].size <= MAX_ELEMENTS:
                 self.values.append(value)
-        self.results = [self.values[-1], *(self.pick(self.values) for _ in range(self.rng.integers(3)))]
+        self.results = [
+            self.values[-1],
+            *(self.pick(self.values) for _ in range(self.rng.integers(3))),
+        ]
 
     @property
     def text(self):
@@ -57,7 +60,11 @@ class RandomProgram:
         strides, stride = [0] * len(shape), self.pick([1, 1, 1, 2])
         for axis in self.rng.permutation(len(shape)):
             strides[axis], stride = stride, stride * shape[axis] + self.pick([0, 0, 3])
-        layout = f" {{cg.strides = array<i64: {_list(strides)[1:-1]}>}}" if shape and self.pick([0, 1]) else ""
+        layout = (
+            f" {{cg.strides = array<i64: {_list(strides)[1:-1]}>}}"
+            if shape and self.pick([0, 1])
+            else ""
+        )
         name = f"%arg{len(self.inputs)}"
         self.arguments.append(f"{name}: {self.type(shape)}{layout}")
         self.inputs.append(self.rng.integers(-100, 100, shape).astype(self.dtype))
@@ -70,52 +77,91 @@ class RandomProgram:
     def view(self, value, result, index):
         dimensions = ", ".join(f"d{axis}" for axis in range(result.ndim))
         types = f"{self.type(value[1].shape)} -> {self.type(result.shape)}"
-        return self.emit(result, f"cg.view {value[0]} by affine_map<({dimensions}) -> ({', '.join(index)})> : {types}")
+        return self.emit(
+            result,
+            f"cg.view {value[0]} by affine_map<({dimensions}) -> ({', '.join(index)})> : {types}",
+        )
 
     def reshape(self, value):
         array, shape = value[1], []
         while math.prod(shape) < array.size:
             rest = array.size // math.prod(shape)
-            shape.append(rest if len(shape) == 3 else self.pick([n for n in range(1, rest + 1) if rest % n == 0]))
-        flat = " + ".join(["0", *(f"d{axis} * {math.prod(shape[axis + 1 :])}" for axis in range(len(shape)))])
-        index = [f"(({flat}) floordiv {math.prod(array.shape[axis + 1 :])}) mod {size}" for axis, size in enumerate(array.shape)]
+            shape.append(
+                rest
+                if len(shape) == 3
+                else self.pick([n for n in range(1, rest + 1) if rest % n == 0])
+            )
+        flat = " + ".join(
+            ["0", *(f"d{axis} * {math.prod(shape[axis + 1 :])}" for axis in range(len(shape)))]
+        )
+        index = [
+            f"(({flat}) floordiv {math.prod(array.shape[axis + 1 :])}) mod {size}"
+            for axis, size in enumerate(array.shape)
+        ]
         return self.view(value, array.reshape(shape), index)
 
     def transpose(self, value):
         order = self.rng.permutation(value[1].ndim)
-        return self.view(value, value[1].transpose(order), [f"d{axis}" for axis in np.argsort(order)])
+        return self.view(
+            value, value[1].transpose(order), [f"d{axis}" for axis in np.argsort(order)]
+        )
 
     def flip(self, value):
-        return self.view(value, np.flip(value[1]), [f"{size - 1} - d{axis}" for axis, size in enumerate(value[1].shape)])
+        return self.view(
+            value,
+            np.flip(value[1]),
+            [f"{size - 1} - d{axis}" for axis, size in enumerate(value[1].shape)],
+        )
 
     def window(self, shape):
         starts = [self.pick([0, 0, size // 2, size // 3]) for size in shape]
-        return tuple(slice(start, self.pick([size, max(start + 1, size // 2)]), self.pick([1, 1, 1, 2, 3])) for start, size in zip(starts, shape, strict=True))
+        return tuple(
+            slice(start, self.pick([size, max(start + 1, size // 2)]), self.pick([1, 1, 1, 2, 3]))
+            for start, size in zip(starts, shape, strict=True)
+        )
 
     def slice(self, value):
         window = self.window(value[1].shape)
-        return self.view(value, value[1][window], [f"d{axis} * {s.step} + {s.start}" for axis, s in enumerate(window)])
+        return self.view(
+            value,
+            value[1][window],
+            [f"d{axis} * {s.step} + {s.start}" for axis, s in enumerate(window)],
+        )
 
     def broadcast(self, value, axes=None, shape=None):
         if axes is None:
             axes, shape = [self.rng.integers(value[1].ndim + 1)], list(value[1].shape)
             shape.insert(axes[0], self.pick(SIZES))
         result = np.broadcast_to(np.expand_dims(value[1], tuple(axes)), shape)
-        return self.view(value, result, [f"d{axis}" for axis in range(len(shape)) if axis not in axes])
+        return self.view(
+            value, result, [f"d{axis}" for axis in range(len(shape)) if axis not in axes]
+        )
 
     def combine(self, value, other=None):
         other, kind = other or self.like(value[1].shape), self.type(value[1].shape)
-        name, function = self.pick([("add", np.add), ("sub", np.subtract), ("mul", np.multiply), ("max", np.maximum)])
-        return self.emit(function(value[1], other[1]), f"linalg.{name} ins({value[0]}, {other[0]} : {kind}, {kind}) outs({value[0]} : {kind}) -> {kind}")
+        name, function = self.pick(
+            [("add", np.add), ("sub", np.subtract), ("mul", np.multiply), ("max", np.maximum)]
+        )
+        return self.emit(
+            function(value[1], other[1]),
+            f"linalg.{name} ins({value[0]}, {other[0]} : {kind}, {kind}) outs({value[0]} : {kind}) -> {kind}",
+        )
 
     def axes(self, value):
-        return [axis for axis in range(value[1].ndim) if self.pick([0, 0, 1])] or list(range(value[1].ndim))[-1:]
+        return [axis for axis in range(value[1].ndim) if self.pick([0, 0, 1])] or list(
+            range(value[1].ndim)
+        )[-1:]
 
     def reduce(self, value, axes=None):
         axes = axes or self.axes(value)
-        kind, function = self.pick([("addi", np.add), ("maxs", np.maximum), ("xori", np.bitwise_xor)])
+        kind, function = self.pick(
+            [("addi", np.add), ("maxs", np.maximum), ("xori", np.bitwise_xor)]
+        )
         result = function.reduce(value[1], tuple(axes), self.dtype)
-        return self.emit(result, f"cg.reduce {kind} {value[0]} over {_list(axes)} : {self.type(value[1].shape)} -> {self.type(result.shape)}")
+        return self.emit(
+            result,
+            f"cg.reduce {kind} {value[0]} over {_list(axes)} : {self.type(value[1].shape)} -> {self.type(result.shape)}",
+        )
 
     def normalize(self, value):
         axes = self.axes(value)
@@ -129,14 +175,20 @@ class RandomProgram:
         parts = [value, self.like(shape), value][: self.pick([2, 3])]
         result = np.concatenate([array for _, array in parts], axis)
         types = ", ".join(self.type(array.shape) for _, array in parts)
-        return self.emit(result, f"tensor.concat dim({axis}) {', '.join(name for name, _ in parts)} : ({types}) -> {self.type(result.shape)}")
+        return self.emit(
+            result,
+            f"tensor.concat dim({axis}) {', '.join(name for name, _ in parts)} : ({types}) -> {self.type(result.shape)}",
+        )
 
     def insert(self, value):
         result, window = value[1].copy(), self.window(value[1].shape)
         name, patch = self.like(result[window].shape)
         result[window] = patch
         place = _list(s.start for s in window) + _list(patch.shape) + _list(s.step for s in window)
-        return self.emit(result, f"tensor.insert_slice {name} into {value[0]}{place} : {self.type(patch.shape)} into {self.type(result.shape)}")
+        return self.emit(
+            result,
+            f"tensor.insert_slice {name} into {value[0]}{place} : {self.type(patch.shape)} into {self.type(result.shape)}",
+        )
 
     def pad(self, value):
         if value[1].ndim == 0:
@@ -145,11 +197,16 @@ class RandomProgram:
         result = np.pad(value[1], list(zip(low, high, strict=True)), constant_values=7)
         indices = ", ".join(f"%i{axis}: index" for axis in range(result.ndim))
         body = f"^bb0({indices}): %seven = arith.constant 7 : {self.element} tensor.yield %seven : {self.element}"
-        return self.emit(result, f"tensor.pad {value[0]} low{_list(low)} high{_list(high)} {{ {body} }} : {self.type(value[1].shape)} to {self.type(result.shape)}")
+        return self.emit(
+            result,
+            f"tensor.pad {value[0]} low{_list(low)} high{_list(high)} {{ {body} }} : {self.type(value[1].shape)} to {self.type(result.shape)}",
+        )
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CG_TEST_SEEDS", "150"))))
 def test_random_program(run, seed):
     program = RandomProgram(seed)
-    for got, (_, want) in zip(run.load(program.text)(*program.inputs), program.results, strict=True):
+    for got, (_, want) in zip(
+        run.load(program.text)(*program.inputs), program.results, strict=True
+    ):
         np.testing.assert_array_equal(got, want, program.text, strict=True)

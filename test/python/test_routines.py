@@ -3,9 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
+
 from support import relative_error
 from test_kernels import FLOATS, each, random
-from torch import nn
 
 WHOLE_OPS = {"decomposition_table": {}}
 
@@ -31,7 +32,9 @@ def test_tf32_only_when_asked(run):
     model = nn.Sequential(nn.Conv2d(32, 32, 3), nn.Flatten(2), nn.Linear(256, 256))
     x = random((4, 32, 18, 18))
     text = run.export(model, [x])
-    exact, rounded = (relative_error(run.load(text, options)(x)[0], model(x)) for options in ("", "tf32=true"))
+    exact, rounded = (
+        relative_error(run.load(text, options)(x)[0], model(x)) for options in ("", "tf32=true")
+    )
     assert exact < 1e-5
     assert 1e-5 < rounded < 2e-3 if run.device.chip else rounded < 1e-5
 
@@ -131,7 +134,10 @@ ATTENTIONS = {
 @each("name", list(ATTENTIONS))
 def test_attention(run, name, dtype):
     groups, queries, keys, size, make_mask, arguments = ATTENTIONS[name]
-    inputs = [random((2, 4, queries, size), dtype), *(random((2, groups, keys, size), dtype) for _ in "kv")]
+    inputs = [
+        random((2, 4, queries, size), dtype),
+        *(random((2, groups, keys, size), dtype) for _ in "kv"),
+    ]
     inputs += [make_mask(dtype)] if make_mask else []
     run.check(lambda *tensors: F.scaled_dot_product_attention(*tensors, **arguments), *inputs)
     assert run.info.cudnn_node_count == (dtype == torch.bfloat16 and name != "odd_head")

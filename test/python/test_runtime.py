@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from programs import EXAMPLES, assert_results
-from support import PROGRAMS, Runner
 
 from cg_mlir import _arrays, _native
 from cg_mlir._native import CheckFailedError, Error
 from cg_mlir._runtime import Device
+from programs import EXAMPLES, assert_results
+from support import PROGRAMS, Runner
 
 
 @pytest.mark.parametrize("name", list(EXAMPLES))
@@ -57,7 +57,9 @@ def test_failed_check_names_its_line_and_leaves_the_program_usable(run, argument
 
 def test_overflowing_division_wraps(run):
     lowest = np.full(10, np.iinfo(np.int32).min, np.int32)
-    (result,) = run.load(PROGRAMS / "checks.mlir")(lowest, np.zeros(40, np.int64), np.full(40, -1, np.int32))
+    (result,) = run.load(PROGRAMS / "checks.mlir")(
+        lowest, np.zeros(40, np.int64), np.full(40, -1, np.int32)
+    )
     assert (result == lowest[0]).all()
 
 
@@ -73,7 +75,9 @@ def run_changed_streams(runner, old, new):
 
 
 def test_host_device_catches_an_access_out_of_bounds(checking):
-    with pytest.raises(Error, match=r"model.mlir:\d+:\d+: thread 0 of block 2 .* out-of-bounds .* argument 0"):
+    with pytest.raises(
+        Error, match=r"model.mlir:\d+:\d+: thread 0 of block 2 .* out-of-bounds .* argument 0"
+    ):
         run_changed_streams(checking, "grid [2] block [128]", "grid [3] block [128]")
 
 
@@ -120,20 +124,37 @@ def _longs(*values):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda t: setattr(t[0].type, "element", 8), "tensor 0 has elements of F64, and the plan needs F32"),
-        (lambda t: setattr(t[2].type, "shape", _longs(5)), r"tensor 2 has shape \[5\], and the plan needs \[4\]"),
-        (lambda t: setattr(t[1].type, "strides", _longs(0, 1, 64)), r"tensor 1 has strides \[0, 1, 64\]"),
+        (
+            lambda t: setattr(t[0].type, "element", 8),
+            "tensor 0 has elements of F64, and the plan needs F32",
+        ),
+        (
+            lambda t: setattr(t[2].type, "shape", _longs(5)),
+            r"tensor 2 has shape \[5\], and the plan needs \[4\]",
+        ),
+        (
+            lambda t: setattr(t[1].type, "strides", _longs(0, 1, 64)),
+            r"tensor 1 has strides \[0, 1, 64\]",
+        ),
         (lambda t: setattr(t[0], "data", t[0].data + 4), "tensor 0 is not aligned to 16 bytes"),
         (lambda t: setattr(t[3], "data", None), "tensor 3 has no data"),
-        (lambda t: setattr(t[3], "data", t[0].data + 1008), "tensor 3 is written, and overlaps tensor 0"),
+        (
+            lambda t: setattr(t[3], "data", t[0].data + 1008),
+            "tensor 3 is written, and overlaps tensor 0",
+        ),
         (lambda t: t.pop(), "the plan takes 5 tensors, not 4"),
     ],
 )
 def test_launch_rejects_tensors_that_do_not_fit(checking, spoil, message):
     program = checking.load(PROGRAMS / "streams.mlir").program
     storages = _arrays.prepare(program.plan, EXAMPLES["streams"](np.random.default_rng(0))[0])
-    tensors = [_native.Tensor(storage.address, checking.info.bindings[i].type) for i, storage in enumerate(storages)]
+    tensors = [
+        _native.Tensor(storage.address, checking.info.bindings[i].type)
+        for i, storage in enumerate(storages)
+    ]
     spoil(tensors)
     with pytest.raises(Error, match=message):
-        _native.runtime().cg_program_launch(program.handle, (_native.Tensor * len(tensors))(*tensors), len(tensors), None)
+        _native.runtime().cg_program_launch(
+            program.handle, (_native.Tensor * len(tensors))(*tensors), len(tensors), None
+        )
     assert program.stats.launches == 0

@@ -90,7 +90,11 @@ def measure(case: Case, dtype: torch.dtype, path: Path, device: Device) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--export", action="store_true", help="write the IR, and time nothing")
-    runs = [(case, dtype, FOLDER / f"{name}_{suffix}.mlir") for name, case in CASES.items() for suffix, dtype in DTYPES.items()]
+    runs = [
+        (case, dtype, FOLDER / f"{name}_{suffix}.mlir")
+        for name, case in CASES.items()
+        for suffix, dtype in DTYPES.items()
+    ]
     if parser.parse_args().export:
         for run in runs:
             export(*run)

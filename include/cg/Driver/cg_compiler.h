@@ -17,8 +17,8 @@ typedef void (*cg_text_callback)(const char *text, size_t size, void *user);
 /* Runs --cg-pipeline with `options` on a file of IR, and writes the plan. Returns 0 on success.
  * Diagnostics go to `on_diagnostics`. `source_ops`, unless NULL, gets the number of ops in the
  * input's functions, not counting nested ones. */
-int cg_compile(const char *input_path, const char *options, const char *plan_path, size_t *source_ops,
-               cg_text_callback on_diagnostics, void *user);
+int cg_compile(const char *input_path, const char *options, const char *plan_path,
+               size_t *source_ops, cg_text_callback on_diagnostics, void *user);
 
 int cg_opt_main(int argc, char **argv);
 int cg_translate_main(int argc, char **argv);

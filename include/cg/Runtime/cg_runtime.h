@@ -33,7 +33,15 @@ CG_API const char *cg_last_error(void);
 typedef struct cg_plan cg_plan;
 
 typedef enum cg_element {
-  CG_BOOL, CG_I8, CG_I16, CG_I32, CG_I64, CG_F16, CG_BF16, CG_F32, CG_F64
+  CG_BOOL,
+  CG_I8,
+  CG_I16,
+  CG_I32,
+  CG_I64,
+  CG_F16,
+  CG_BF16,
+  CG_F32,
+  CG_F64
 } cg_element;
 
 /* Strides count elements. */
@@ -84,7 +92,8 @@ typedef struct cg_allocator {
 } cg_allocator;
 
 /* With a NULL `allocator`, memory comes from the driver. */
-CG_API cg_status cg_device_open_cuda(int ordinal, const cg_allocator *allocator, cg_device **device);
+CG_API cg_status cg_device_open_cuda(int ordinal, const cg_allocator *allocator,
+                                     cg_device **device);
 /* With `checking`, nodes run in a random order drawn from `seed`, on poisoned pools and outputs. */
 CG_API cg_status cg_device_open_host(int checking, uint64_t seed, cg_device **device);
 CG_API void cg_device_release(cg_device *device);

@@ -27,7 +27,8 @@ struct CompiledPlan {
 mlir::FailureOr<CompiledPlan> buildPlan(mlir::ModuleOp module);
 
 /// Passes the constants of `space` to `write`, piece by piece, padding included.
-void writeConstants(const CompiledPlan &plan, plan::Space space, llvm::function_ref<void(llvm::StringRef)> write);
+void writeConstants(const CompiledPlan &plan, plan::Space space,
+                    llvm::function_ref<void(llvm::StringRef)> write);
 
 void writePlanFile(const CompiledPlan &plan, llvm::raw_ostream &os);
 void writePtx(const CompiledPlan &plan, llvm::raw_ostream &os);

@@ -143,7 +143,8 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
       })))
     return failure();
   for (auto [index, use] : llvm::enumerate(uses)) {
-    Operation *writer = use.access == Access::Read ? findWriter(function.getArgument(index)) : nullptr;
+    Operation *writer =
+        use.access == Access::Read ? findWriter(function.getArgument(index)) : nullptr;
     if (!writer)
       continue;
     InFlightDiagnostic error = emitOpError("marks argument ") << index << " as only read";
@@ -167,7 +168,8 @@ std::optional<APInt> cg::getFillPattern(TypedAttr value) {
                                      : cast<IntegerAttr>(value).getValue();
   if (bits.getBitWidth() <= 32)
     return bits.zext(llvm::PowerOf2Ceil(std::max(bits.getBitWidth(), 8U)));
-  return bits.getBitWidth() == 64 && bits.isSplat(32) ? std::optional(bits.trunc(32)) : std::nullopt;
+  return bits.getBitWidth() == 64 && bits.isSplat(32) ? std::optional(bits.trunc(32))
+                                                      : std::nullopt;
 }
 
 SmallVector<BufferUse> FillOp::getBufferUses() { return {{&getTargetMutable(), Access::Write}}; }
@@ -194,7 +196,8 @@ SmallVector<BufferUse> LibraryOp::getBufferUses() {
 
 LogicalResult LibraryOp::verify() {
   auto inputs = llvm::map_to_vector(getInputs().getTypes(), llvm::CastTo<ShapedType>);
-  if (failed(getRoutine().verifyTypes(inputs, getOutput().getType(), [&] { return emitOpError(); })))
+  if (failed(
+          getRoutine().verifyTypes(inputs, getOutput().getType(), [&] { return emitOpError(); })))
     return failure();
   if (auto workspace = getWorkspace(); workspace && !workspace.getType().getLayout().isIdentity())
     return emitOpError("needs a dense workspace");

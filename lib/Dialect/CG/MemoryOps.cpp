@@ -68,8 +68,12 @@ LogicalResult SliceOp::verify() {
     error.attachNote(getSource().getLoc()) << "its source has " << available << " bytes";
     return error;
   }
+  for (auto outer = getSource().getDefiningOp<SliceOp>(); outer;
+       outer = outer.getSource().getDefiningOp<SliceOp>())
+    offset += outer.getOffsetAttr().getInt();
   if (offset % getElementBytes(result.getElementType()) != 0)
-    return emitOpError("offset ") << offset << " is not aligned for " << result.getElementType();
+    return emitOpError("starts at byte ")
+           << offset << ", which is not aligned for " << result.getElementType();
   return success();
 }
 
@@ -77,7 +81,7 @@ OpFoldResult SliceOp::fold(FoldAdaptor /*adaptor*/) {
   if (getSource().getType() == getResult().getType())
     return getSource();
   auto outer = getSource().getDefiningOp<SliceOp>();
-  if (!outer || outer.getOffset() % getElementBytes(getResult().getType().getElementType()) != 0)
+  if (!outer)
     return {};
   setOffset(getOffset() + outer.getOffset());
   getSourceMutable().assign(outer.getSource());

@@ -105,7 +105,8 @@ LogicalResult KernelOp::verifyRegions() {
     if (!isBufferType(type))
       return emitOpError("has an invalid buffer type: ") << type;
     auto buffer = cast<MemRefType>(type);
-    if (isHostBuffer(type) && (buffer.getNumElements() != 1 || index >= getBody()->getNumArguments()))
+    if (isHostBuffer(type) &&
+        (buffer.getNumElements() != 1 || index >= getBody()->getNumArguments()))
       return emitOpError("can take only single elements from the host");
     tensors.push_back(RankedTensorType::get(buffer.getShape(), buffer.getElementType()));
   }

@@ -69,7 +69,8 @@ void CudaDevice::upload(void *target, const void *source, size_t size, cg_stream
 void CudaDevice::readBack(void *target, const void *source, size_t size, cg_stream stream) {
   ContextScope scope(context);
   if (size > 0)
-    CG_CUDA(cuMemcpyDtoHAsync, target, toDevicePointer(source), size, static_cast<CUstream>(stream));
+    CG_CUDA(cuMemcpyDtoHAsync, target, toDevicePointer(source), size,
+            static_cast<CUstream>(stream));
   synchronize(stream);
 }
 
@@ -102,7 +103,8 @@ OwnedGraph CudaDevice::createGraph() {
   return {graph, {context}};
 }
 
-OwnedGraph CudaDevice::record(library::Call &call, const std::vector<void *> &operands, void *workspace) {
+OwnedGraph CudaDevice::record(library::Call &call, const std::vector<void *> &operands,
+                              void *workspace) {
   if (OwnedGraph graph = createGraph(); call.populate(graph.get(), operands, workspace))
     return graph;
 

@@ -10,7 +10,8 @@ namespace {
 /// The parameters of one node for one set of addresses. They serve to create it and to update it.
 class NodeParameters {
 public:
-  NodeParameters(CudaModule &module, const plan::CommandUnion &command, Bases bases) : module(module), bases(bases) {
+  NodeParameters(CudaModule &module, const plan::CommandUnion &command, Bases bases)
+      : module(module), bases(bases) {
     parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
     if (const plan::LaunchT *launch = command.AsLaunch())
       describe(*launch);
@@ -36,8 +37,12 @@ private:
     }
     parameters.type = CU_GRAPH_NODE_TYPE_KERNEL;
     parameters.kernel = {.func = module.functions[launch.kernel],
-                         .gridDimX = launch.grid->x(), .gridDimY = launch.grid->y(), .gridDimZ = launch.grid->z(),
-                         .blockDimX = launch.block->x(), .blockDimY = launch.block->y(), .blockDimZ = launch.block->z(),
+                         .gridDimX = launch.grid->x(),
+                         .gridDimY = launch.grid->y(),
+                         .gridDimZ = launch.grid->z(),
+                         .blockDimX = launch.block->x(),
+                         .blockDimY = launch.block->y(),
+                         .blockDimZ = launch.block->z(),
                          .kernelParams = arguments.data()};
   }
 
@@ -57,14 +62,19 @@ private:
                                     .srcDevice = toDevicePointer(resolve(bases, *copy.source)),
                                     .dstMemoryType = CU_MEMORYTYPE_DEVICE,
                                     .dstDevice = toDevicePointer(resolve(bases, *copy.target)),
-                                    .WidthInBytes = copy.source->size(), .Height = 1, .Depth = 1};
+                                    .WidthInBytes = copy.source->size(),
+                                    .Height = 1,
+                                    .Depth = 1};
   }
 
   void describe(const plan::FillT &fill) {
     parameters.type = CU_GRAPH_NODE_TYPE_MEMSET;
-    parameters.memset = {.dst = toDevicePointer(resolve(bases, *fill.target)), .value = fill.pattern,
-                         .elementSize = fill.pattern_size, .width = fill.target->size() / fill.pattern_size,
-                         .height = 1, .ctx = module.device.context};
+    parameters.memset = {.dst = toDevicePointer(resolve(bases, *fill.target)),
+                         .value = fill.pattern,
+                         .elementSize = fill.pattern_size,
+                         .width = fill.target->size() / fill.pattern_size,
+                         .height = 1,
+                         .ctx = module.device.context};
   }
 
   CudaModule &module;
@@ -145,7 +155,8 @@ private:
       for (plan::Edge edge : node->after)
         after.push_back(nodes[edge.source()]);
       NodeParameters described(module, node->command, bases);
-      CG_CUDA(cuGraphAddNode, &nodes.emplace_back(), graph.get(), after.data(), nullptr, after.size(), &described.parameters);
+      CG_CUDA(cuGraphAddNode, &nodes.emplace_back(), graph.get(), after.data(), nullptr,
+              after.size(), &described.parameters);
     }
     CUgraphExec instance = nullptr;
     CG_CUDA(cuGraphInstantiate, &instance, graph.get(), 0);
@@ -164,7 +175,8 @@ private:
         stale.insert(value.node);
     for (size_t number : stale) {
       NodeParameters described(module, description.nodes[number]->command, bases);
-      if (getDriver().cuGraphExecNodeSetParams(executable.get(), nodes[number], &described.parameters) != CUDA_SUCCESS)
+      if (getDriver().cuGraphExecNodeSetParams(executable.get(), nodes[number],
+                                               &described.parameters) != CUDA_SUCCESS)
         return false;
       ++module.counters.patches;
     }

@@ -8,21 +8,24 @@ namespace cg::runtime {
 static std::shared_ptr<library::Call> createCall(int device, const plan::LibraryT &node) {
   library::Problem problem{device, {}, node.workspace ? node.workspace->size() : 0};
   for (const auto &operand : node.operands) {
-    int element = static_cast<int>(operand->type->element) - static_cast<int>(plan::ElementType::F16);
+    int element =
+        static_cast<int>(operand->type->element) - static_cast<int>(plan::ElementType::F16);
     problem.operands.push_back({static_cast<library::Element>(element), operand->type->shape,
                                 operand->type->strides, operand->alignment});
   }
   constexpr const char *needsCublas = "cuBLASLt 13 is missing: pip install 'nvidia-cublas==13.*'";
-  constexpr const char *needsCudnn = "cuDNN 9 for CUDA 13 is missing: pip install nvidia-cudnn-cu13 'nvidia-cuda-runtime==13.*'";
+  constexpr const char *needsCudnn =
+      "cuDNN 9 for CUDA 13 is missing: pip install nvidia-cudnn-cu13 'nvidia-cuda-runtime==13.*'";
   library::Call *call = nullptr;
   if (const plan::MatmulT *matmul = node.routine.AsMatmul())
-    call = CG_PLUGIN_FUNCTION("libcg_cublas.so", library, cgCreateMatmul, needsCublas)(problem, {matmul->tf32});
+    call = CG_PLUGIN_FUNCTION("libcg_cublas.so", library, cgCreateMatmul,
+                              needsCublas)(problem, {matmul->tf32});
   else if (const plan::ConvolutionT *conv = node.routine.AsConvolution())
     call = CG_PLUGIN_FUNCTION("libcg_cudnn.so", library, cgCreateConvolution, needsCudnn)(
         problem, {conv->strides, conv->padding, conv->dilations, conv->tf32});
   else if (const plan::AttentionT *attention = node.routine.AsAttention())
-    call = CG_PLUGIN_FUNCTION("libcg_cudnn.so", library, cgCreateAttention, needsCudnn)(
-        problem, {attention->scale, attention->causal});
+    call = CG_PLUGIN_FUNCTION("libcg_cudnn.so", library, cgCreateAttention,
+                              needsCudnn)(problem, {attention->scale, attention->causal});
   return std::shared_ptr<library::Call>(call);
 }
 
@@ -78,15 +81,16 @@ void CudaModule::loadKernel(uint32_t number) {
   int needed = 0;
   std::istringstream(table.chip.substr(table.chip.find('_') + 1)) >> needed;
   if (needed > device.architecture)
-    throw Error(CG_UNAVAILABLE, "the plan was compiled for ", table.chip, " and this GPU is ", device.chip,
-                "; compile it with chip=", device.chip);
+    throw Error(CG_UNAVAILABLE, "the plan was compiled for ", table.chip, " and this GPU is ",
+                device.chip, "; compile it with chip=", device.chip);
 
   std::array<char, 4096> log{};
   std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes numbers in pointers.
   std::array<void *, 2> values{log.data(), reinterpret_cast<void *>(log.size())};
   CUmodule image = nullptr;
-  CUresult result = getDriver().cuModuleLoadDataEx(&image, kernel.ptx.c_str(), options.size(), options.data(), values.data());
+  CUresult result = getDriver().cuModuleLoadDataEx(&image, kernel.ptx.c_str(), options.size(),
+                                                   options.data(), values.data());
   check(result, ("loading kernel " + kernel.name + " " + log.data()).c_str());
   images.push_back({image, {device.context}});
   CG_CUDA(cuModuleGetFunction, &functions[number], image, kernel.name.c_str());

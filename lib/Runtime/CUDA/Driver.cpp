@@ -10,7 +10,8 @@ static constexpr int oldestDriver = 13000;
 
 static std::string describe(const Driver &driver, CUresult result) {
   const char *text = nullptr;
-  return driver.cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : "error " + std::to_string(result);
+  return driver.cuGetErrorString(result, &text) == CUDA_SUCCESS ? text
+                                                                : "error " + std::to_string(result);
 }
 
 static Driver loadDriver() {
@@ -24,10 +25,11 @@ static Driver loadDriver() {
     return symbol;
   };
   int version = 0;
-  if (reinterpret_cast<decltype(&cuDriverGetVersion)>(find("cuDriverGetVersion"))(&version) != CUDA_SUCCESS ||
+  if (reinterpret_cast<decltype(&cuDriverGetVersion)>(find("cuDriverGetVersion"))(&version) !=
+          CUDA_SUCCESS ||
       version < oldestDriver)
-    throw Error(CG_UNAVAILABLE, "the NVIDIA driver supports CUDA ", version / 1000, ".", version % 1000 / 10,
-                ", and cg needs 13.0 (driver 580) or newer");
+    throw Error(CG_UNAVAILABLE, "the NVIDIA driver supports CUDA ", version / 1000, ".",
+                version % 1000 / 10, ", and cg needs 13.0 (driver 580) or newer");
   Driver driver{};
 #define CG_STRING(name) #name
 #define CG_LOAD(name) driver.name = reinterpret_cast<decltype(driver.name)>(find(CG_STRING(name)));
@@ -44,8 +46,8 @@ const Driver &getDriver() {
 
 void check(CUresult result, const char *call) {
   if (result != CUDA_SUCCESS)
-    throw Error(result == CUDA_ERROR_OUT_OF_MEMORY ? CG_OUT_OF_MEMORY : CG_DEVICE_ERROR, call, " failed: ",
-                describe(getDriver(), result));
+    throw Error(result == CUDA_ERROR_OUT_OF_MEMORY ? CG_OUT_OF_MEMORY : CG_DEVICE_ERROR, call,
+                " failed: ", describe(getDriver(), result));
 }
 
 void warn(CUresult result, const char *call) {

@@ -62,7 +62,9 @@ template <typename Handle, auto destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<Handle, destroy>>;
 using OwnedGraph = Owned<CUgraph, &Driver::cuGraphDestroy>;
 
-inline CUdeviceptr toDevicePointer(const void *address) { return reinterpret_cast<CUdeviceptr>(address); }
+inline CUdeviceptr toDevicePointer(const void *address) {
+  return reinterpret_cast<CUdeviceptr>(address);
+}
 
 } // namespace cg::runtime
 

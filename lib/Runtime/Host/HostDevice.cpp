@@ -19,7 +19,8 @@ public:
       if (!graph || graph->space != space)
         continue;
       for (const auto &node : graph->nodes)
-        if (const plan::LaunchT *launch = node->command.AsLaunch(); launch && !images[launch->kernel].start)
+        if (const plan::LaunchT *launch = node->command.AsLaunch();
+            launch && !images[launch->kernel].start)
           images[launch->kernel] = loadImage(*table.kernels[launch->kernel]);
     }
   }
@@ -32,7 +33,8 @@ public:
     } else if (const plan::LibraryT *library = command.AsLibrary()) {
       runRoutine(*library, bases);
     } else if (const plan::CopyT *copy = command.AsCopy()) {
-      std::copy_n(resolve(bases, *copy->source), copy->source->size(), resolve(bases, *copy->target));
+      std::copy_n(resolve(bases, *copy->source), copy->source->size(),
+                  resolve(bases, *copy->target));
     } else if (const plan::FillT *fill = command.AsFill()) {
       for (size_t offset = 0; offset < fill->target->size(); offset += fill->pattern_size)
         std::memcpy(resolve(bases, *fill->target) + offset, &fill->pattern, fill->pattern_size);
@@ -49,7 +51,9 @@ private:
     for (size_t i = 0; i <= count; ++i) {
       if (i < count)
         addresses[i] = resolve(bases, *launch.arguments[i]->buffer);
-      arguments[i] = i < count && launch.arguments[i]->by_value ? addresses[i] : static_cast<void *>(&addresses[i]);
+      arguments[i] = i < count && launch.arguments[i]->by_value
+                         ? addresses[i]
+                         : static_cast<void *>(&addresses[i]);
     }
     runGrid(images[launch.kernel], *launch.grid, *launch.block, arguments.data());
   }
@@ -122,7 +126,9 @@ public:
   std::unique_ptr<Module> load(const plan::PlanT &table, plan::Space space) override {
     return std::make_unique<HostModule>(table, space, seed);
   }
-  void *allocate(size_t size, cg_stream /*stream*/) override { return ::operator new(size, alignment); }
+  void *allocate(size_t size, cg_stream /*stream*/) override {
+    return ::operator new(size, alignment);
+  }
   void release(void *memory) override { ::operator delete(memory, alignment); }
   void upload(void *target, const void *source, size_t size, cg_stream /*stream*/) override {
     std::copy_n(static_cast<const std::byte *>(source), size, static_cast<std::byte *>(target));

@@ -70,7 +70,8 @@ Image loadImage(const plan::KernelT &kernel) {
   auto fail = [&](const std::string &reason) {
     return Error(CG_INVALID_PLAN, "cannot load kernel ", kernel.name, " on the host: ", reason);
   };
-  llvm::StringRef bytes(reinterpret_cast<const char *>(kernel.host_object.data()), kernel.host_object.size());
+  llvm::StringRef bytes(reinterpret_cast<const char *>(kernel.host_object.data()),
+                        kernel.host_object.size());
   auto object = llvm::object::ObjectFile::createELFObjectFile({bytes, kernel.name});
   if (!object)
     throw fail(llvm::toString(object.takeError()));
@@ -82,8 +83,10 @@ Image loadImage(const plan::KernelT &kernel) {
     throw fail(loader.getErrorString().str());
   if (!memory->missing.empty())
     throw fail("it calls " + memory->missing);
-  Image image{reinterpret_cast<host::StartFunction>(loader.getSymbolLocalAddress(host::startSymbol)),
-              reinterpret_cast<host::ResumeFunction>(loader.getSymbolLocalAddress(host::resumeSymbol)), memory};
+  Image image{
+      reinterpret_cast<host::StartFunction>(loader.getSymbolLocalAddress(host::startSymbol)),
+      reinterpret_cast<host::ResumeFunction>(loader.getSymbolLocalAddress(host::resumeSymbol)),
+      memory};
   if (!image.start || !image.resume)
     throw fail("it has no entry point");
   return image;

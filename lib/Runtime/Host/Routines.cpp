@@ -53,13 +53,16 @@ public:
   }
 
 private:
-  const std::vector<int64_t> &getShape(size_t operand) const { return operands[operand]->type->shape; }
+  const std::vector<int64_t> &getShape(size_t operand) const {
+    return operands[operand]->type->shape;
+  }
 
   /// Visits the matrix at `outer`: its rows are the next dimension, and its columns all the rest.
   template <typename Visit>
   void forEachElement(size_t operand, const std::vector<int64_t> &outer, Visit visit) const {
     const plan::TensorTypeT &type = *operands[operand]->type;
-    int64_t start = std::inner_product(outer.begin(), outer.end(), type.strides.begin(), int64_t(0));
+    int64_t start =
+        std::inner_product(outer.begin(), outer.end(), type.strides.begin(), int64_t(0));
     std::vector<int64_t> columns = getOffsets(type, outer.size() + 1, type.shape.size());
     withElements(*operands[operand], bases, [&](auto *data) {
       for (int64_t row = 0; row < type.shape[outer.size()]; ++row)
@@ -70,7 +73,8 @@ private:
 
   Matrix read(size_t operand, const std::vector<int64_t> &outer) const {
     std::span<const int64_t> shape = std::span(getShape(operand)).subspan(outer.size());
-    Matrix matrix(shape[0], std::reduce(shape.begin() + 1, shape.end(), int64_t(1), std::multiplies()));
+    Matrix matrix(shape[0],
+                  std::reduce(shape.begin() + 1, shape.end(), int64_t(1), std::multiplies()));
     forEachElement(operand, outer, [&](int64_t row, int64_t column, auto element) {
       matrix(row, column) = static_cast<Real>(element);
     });
@@ -78,13 +82,15 @@ private:
   }
 
   void write(const std::vector<int64_t> &outer, const Matrix &matrix) const {
-    forEachElement(operands.size() - 1, outer, [&]<typename T>(int64_t row, int64_t column, T &element) {
-      element = static_cast<T>(matrix(row, column));
-    });
+    forEachElement(operands.size() - 1, outer,
+                   [&]<typename T>(int64_t row, int64_t column, T &element) {
+                     element = static_cast<T>(matrix(row, column));
+                   });
   }
 
   /// For each filter tap and output pixel, the input pixel that they meet at, or -1 in the padding.
-  Eigen::Array<int64_t, Eigen::Dynamic, Eigen::Dynamic> mapWindows(const plan::ConvolutionT &settings) const {
+  Eigen::Array<int64_t, Eigen::Dynamic, Eigen::Dynamic>
+  mapWindows(const plan::ConvolutionT &settings) const {
     Eigen::Array<int64_t, Eigen::Dynamic, Eigen::Dynamic> pixels(1, 1);
     pixels(0, 0) = 0;
     for (size_t i = 0; i < settings.strides.size(); ++i) {
@@ -93,7 +99,8 @@ private:
       for (int64_t tap = 0; tap < finer.rows(); ++tap)
         for (int64_t output = 0; output < finer.cols(); ++output) {
           int64_t coarse = pixels(tap / taps, output / outputs);
-          int64_t at = output % outputs * settings.strides[i] + tap % taps * settings.dilations[i] - settings.padding[i];
+          int64_t at = output % outputs * settings.strides[i] + tap % taps * settings.dilations[i] -
+                       settings.padding[i];
           finer(tap, output) = coarse < 0 || at < 0 || at >= inputs ? -1 : coarse * inputs + at;
         }
       pixels = finer;
@@ -104,7 +111,8 @@ private:
   void convolve(const plan::ConvolutionT &settings) const {
     auto pixels = mapWindows(settings);
     Matrix filters = read(1, {});
-    int64_t channels = getShape(1)[1], groups = getShape(0)[1] / channels, perGroup = filters.rows() / groups;
+    int64_t channels = getShape(1)[1], groups = getShape(0)[1] / channels,
+            perGroup = filters.rows() / groups;
     Matrix windows(filters.cols(), pixels.cols()), result(filters.rows(), pixels.cols());
     for (int64_t batch = 0; batch < getShape(0)[0]; ++batch) {
       Matrix image = read(0, {batch});
@@ -112,9 +120,11 @@ private:
         for (int64_t row = 0; row < windows.rows(); ++row)
           for (int64_t output = 0; output < windows.cols(); ++output) {
             int64_t pixel = pixels(row % pixels.rows(), output);
-            windows(row, output) = pixel < 0 ? 0 : image(group * channels + row / pixels.rows(), pixel);
+            windows(row, output) =
+                pixel < 0 ? 0 : image(group * channels + row / pixels.rows(), pixel);
           }
-        result.middleRows(group * perGroup, perGroup) = Matrix(filters.middleRows(group * perGroup, perGroup)) * windows;
+        result.middleRows(group * perGroup, perGroup) =
+            Matrix(filters.middleRows(group * perGroup, perGroup)) * windows;
       }
       write({batch}, result);
     }
@@ -125,7 +135,8 @@ private:
     int64_t heads = getShape(0)[1], headsPerKey = heads / getShape(1)[1];
     for (int64_t batch = 0; batch < getShape(0)[0]; ++batch)
       for (int64_t head = 0; head < heads; ++head) {
-        Matrix scores = read(0, {batch, head}) * Matrix(read(1, {batch, head / headsPerKey}).transpose());
+        Matrix scores =
+            read(0, {batch, head}) * Matrix(read(1, {batch, head / headsPerKey}).transpose());
         scores *= static_cast<Real>(settings.scale);
         if (operands.size() == 5)
           scores += read(3, {batch, head});
@@ -134,7 +145,8 @@ private:
           if (settings.causal && query + 1 < row.size())
             row.tail(row.size() - query - 1) = hidden;
           Real largest = row.template maxCoeff<Eigen::PropagateNaN>();
-          row = row.unaryExpr([&](Real score) { return largest == hidden ? 0 : std::exp(score - largest); });
+          row = row.unaryExpr(
+              [&](Real score) { return largest == hidden ? 0 : std::exp(score - largest); });
           row /= largest == hidden ? 1 : row.sum();
         }
         write({batch, head}, scores * read(2, {batch, head / headsPerKey}));

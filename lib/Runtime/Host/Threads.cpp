@@ -22,19 +22,23 @@ void *allocateFrame(host::Thread *thread, uint64_t bytes) {
   return static_cast<Thread *>(thread)->frames->allocate(bytes, host::frameAlignment);
 }
 
-std::array<uint32_t, 3> toArray(plan::Extent extent) { return {extent.x(), extent.y(), extent.z()}; }
+std::array<uint32_t, 3> toArray(plan::Extent extent) {
+  return {extent.x(), extent.y(), extent.z()};
+}
 
 uint64_t getVolume(plan::Extent extent) { return uint64_t(extent.x()) * extent.y() * extent.z(); }
 
 std::array<uint32_t, 3> toCoordinates(uint64_t number, plan::Extent extent) {
-  return {static_cast<uint32_t>(number % extent.x()), static_cast<uint32_t>(number / extent.x() % extent.y()),
+  return {static_cast<uint32_t>(number % extent.x()),
+          static_cast<uint32_t>(number / extent.x() % extent.y()),
           static_cast<uint32_t>(number / extent.x() / extent.y())};
 }
 
 /// PTX's `shfl.sync`, for the thread in `lane`.
 void shuffle(std::span<Thread> warp, int lane) {
   host::Shuffle &request = warp[lane].shuffle;
-  auto operand = static_cast<int>(request.operand % warpSize), clamp = static_cast<int>(request.clamp % warpSize);
+  auto operand = static_cast<int>(request.operand % warpSize),
+       clamp = static_cast<int>(request.clamp % warpSize);
   auto segment = static_cast<int>((request.clamp >> 8) % warpSize);
   int limit = (lane & segment) | (clamp & ~segment), source = 0;
   switch (request.mode) {
@@ -61,10 +65,15 @@ public:
   Block(const Image &image, plan::Extent grid, plan::Extent size, void *const *arguments)
       : image(image), arguments(arguments), threads(getVolume(size)) {
     for (uint32_t number = 0; number < threads.size(); ++number)
-      threads[number] = {{.threadIndex = toCoordinates(number, size), .blockSize = toArray(size),
-                          .gridSize = toArray(grid), .lane = number % warpSize, .faultArgument = host::noFault,
-                          .shared = shared.data(), .allocateFrame = allocateFrame},
-                         nullptr, &frames};
+      threads[number] = {{.threadIndex = toCoordinates(number, size),
+                          .blockSize = toArray(size),
+                          .gridSize = toArray(grid),
+                          .lane = number % warpSize,
+                          .faultArgument = host::noFault,
+                          .shared = shared.data(),
+                          .allocateFrame = allocateFrame},
+                         nullptr,
+                         &frames};
   }
 
   void run(std::array<uint32_t, 3> index) {
@@ -75,7 +84,8 @@ public:
     }
     do {
       for (size_t first = 0; first < threads.size(); first += warpSize)
-        runWarp(std::span(threads).subspan(first, std::min<size_t>(warpSize, threads.size() - first)));
+        runWarp(
+            std::span(threads).subspan(first, std::min<size_t>(warpSize, threads.size() - first)));
     } while (wake(threads, ThreadState::AtBarrier));
     // Only kernels that suspend can use shared memory between threads.
     if (threads.front().handle) {
@@ -118,14 +128,15 @@ private:
     std::string buffer = thread.faultArgument == host::sharedMemoryArgument
                              ? "shared memory"
                              : "argument " + std::to_string(thread.faultArgument);
-    throw Error(CG_DEVICE_ERROR, "thread ", thread.threadIndex[0], " of block ", thread.blockIndex[0],
-                " makes an out-of-bounds or misaligned access to ", buffer);
+    throw Error(CG_DEVICE_ERROR, "thread ", thread.threadIndex[0], " of block ",
+                thread.blockIndex[0], " makes an out-of-bounds or misaligned access to ", buffer);
   }
 
   const Image &image;
   void *const *arguments;
   std::vector<Thread> threads;
-  std::vector<__int128> shared = std::vector<__int128>(host::sharedMemoryBytes / sizeof(__int128), poison);
+  std::vector<__int128> shared =
+      std::vector<__int128>(host::sharedMemoryBytes / sizeof(__int128), poison);
   std::pmr::monotonic_buffer_resource frames;
 };
 

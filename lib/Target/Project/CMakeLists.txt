@@ -21,6 +21,8 @@ endfunction()
 add_library(program STATIC Program.cpp Kernels.cpp Graph.cpp Resources.cpp)
 target_include_directories(program PUBLIC .)
 use_nvidia_library(cuda_runtime_api.h libcudart.so.13)
+# NVIDIA's Python packages have the runtime's inner headers in a package of their own.
+use_nvidia_library(crt/host_defines.h libcudart.so.13)
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/Cublas.cpp)
   target_sources(program PRIVATE Cublas.cpp)

@@ -17,14 +17,16 @@ bool Graph::isCurrent(const std::vector<void *> &arguments) {
   return true;
 }
 
-Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters, std::vector<void *> arguments) {
+Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
+                       std::vector<void *> arguments) {
   if (!graph) {
     cudaGraph_t created = nullptr;
     check(cudaGraphCreate(&created, 0));
     graph.reset(created);
   }
   if (!executable) {
-    check(cudaGraphAddNode(&nodes.emplace_back(), graph.get(), after.data(), nullptr, after.size(), &parameters));
+    check(cudaGraphAddNode(&nodes.emplace_back(), graph.get(), after.data(), nullptr, after.size(),
+                           &parameters));
     boundArguments.emplace_back();
   } else if (parameters.type != cudaGraphNodeTypeEmpty) {
     check(cudaGraphExecNodeSetParams(executable.get(), nodes[next], &parameters));
@@ -33,7 +35,8 @@ Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters, std:
   return nodes[next++];
 }
 
-Node Graph::launch(const Nodes &after, const Kernel &kernel, uint3 grid, uint3 block, std::vector<Argument> arguments) {
+Node Graph::launch(const Nodes &after, const Kernel &kernel, uint3 grid, uint3 block,
+                   std::vector<Argument> arguments) {
   if (kernel.status)
     arguments.push_back(kernel.status.get());
   if (isCurrent(arguments))
@@ -56,24 +59,32 @@ Node Graph::copy(const Nodes &after, char *target, char *source, size_t size) {
   cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeEmpty};
   if (size > 0) {
     parameters.type = cudaGraphNodeTypeMemcpy;
-    parameters.memcpy.copyParams = {.srcPtr = {source, size, size, 1}, .dstPtr = {target, size, size, 1},
-                                    .extent = {size, 1, 1}, .kind = cudaMemcpyDeviceToDevice};
+    parameters.memcpy.copyParams = {.srcPtr = {source, size, size, 1},
+                                    .dstPtr = {target, size, size, 1},
+                                    .extent = {size, 1, 1},
+                                    .kind = cudaMemcpyDeviceToDevice};
   }
   return addOrPatch(after, parameters, {target, source});
 }
 
-Node Graph::fill(const Nodes &after, char *target, size_t size, unsigned pattern, unsigned patternSize) {
+Node Graph::fill(const Nodes &after, char *target, size_t size, unsigned pattern,
+                 unsigned patternSize) {
   if (isCurrent({target}))
     return nodes[next - 1];
   cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeEmpty};
   if (size > 0) {
     parameters.type = cudaGraphNodeTypeMemset;
-    parameters.memset = {.dst = target, .value = pattern, .elementSize = patternSize, .width = size / patternSize, .height = 1};
+    parameters.memset = {.dst = target,
+                         .value = pattern,
+                         .elementSize = patternSize,
+                         .width = size / patternSize,
+                         .height = 1};
   }
   return addOrPatch(after, parameters, {target});
 }
 
-Node Graph::call(const Nodes &after, library::Call &call, const std::vector<void *> &operands, void *workspace) {
+Node Graph::call(const Nodes &after, library::Call &call, const std::vector<void *> &operands,
+                 void *workspace) {
   if (isCurrent(operands))
     return nodes[next - 1];
   // The library's work is recorded on a stream of its own, and nothing runs.

@@ -17,10 +17,12 @@ Argument byValue(const char *value, size_t size);
 
 class Graph {
 public:
-  Node launch(const Nodes &after, const Kernel &kernel, uint3 grid, uint3 block, std::vector<Argument> arguments);
+  Node launch(const Nodes &after, const Kernel &kernel, uint3 grid, uint3 block,
+              std::vector<Argument> arguments);
   Node copy(const Nodes &after, char *target, char *source, size_t size);
   Node fill(const Nodes &after, char *target, size_t size, unsigned pattern, unsigned patternSize);
-  Node call(const Nodes &after, library::Call &call, const std::vector<void *> &operands, void *workspace);
+  Node call(const Nodes &after, library::Call &call, const std::vector<void *> &operands,
+            void *workspace);
 
   /// Ends a description, and launches the graph.
   void run(cudaStream_t stream);
@@ -28,7 +30,8 @@ public:
 private:
   /// Whether the next node exists with these arguments. If it does, it is skipped.
   bool isCurrent(const std::vector<void *> &arguments);
-  Node addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters, std::vector<void *> arguments);
+  Node addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
+                  std::vector<void *> arguments);
 
   Owned<cudaGraph_t, &cudaGraphDestroy> graph;
   Owned<cudaGraphExec_t, &cudaGraphExecDestroy> executable;

@@ -14,7 +14,9 @@ using Tensors = std::vector<std::vector<char>>;
 static Tensors call(Program &program, Tensors tensors, std::vector<DeviceMemory> &memory) {
   std::vector<void *> addresses;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    addresses.push_back(Program::bindings[i].onHost ? tensors[i].data() : memory.emplace_back(allocate(tensors[i].size())).get());
+    addresses.push_back(Program::bindings[i].onHost
+                            ? tensors[i].data()
+                            : memory.emplace_back(allocate(tensors[i].size())).get());
     if (!Program::bindings[i].onHost)
       check(cudaMemcpy(addresses[i], tensors[i].data(), tensors[i].size(), cudaMemcpyHostToDevice));
   }
@@ -27,7 +29,8 @@ static Tensors call(Program &program, Tensors tensors, std::vector<DeviceMemory>
 }
 
 static void run(const std::vector<std::string> &arguments) {
-  std::map<std::string, std::vector<std::string>> options{{"--input", {}}, {"--output", {}}, {"--repeat", {"1"}}};
+  std::map<std::string, std::vector<std::string>> options{
+      {"--input", {}}, {"--output", {}}, {"--repeat", {"1"}}};
   for (size_t i = 0; i < arguments.size(); i += 2) {
     if (!options.contains(arguments[i]) || i + 1 == arguments.size())
       throw std::runtime_error("usage: run [--input x.npy]... [--output y.npy]... [--repeat N]");
@@ -43,12 +46,13 @@ static void run(const std::vector<std::string> &arguments) {
     tensors.push_back(makeStorage(binding));
   }
   if (options["--input"].size() != inputs.size() || options["--output"].size() != outputs.size())
-    throw std::runtime_error("the program needs " + std::to_string(inputs.size()) + " --input and " +
-                             std::to_string(outputs.size()) + " --output files");
+    throw std::runtime_error("the program needs " + std::to_string(inputs.size()) +
+                             " --input and " + std::to_string(outputs.size()) + " --output files");
   for (size_t i = 0; i < inputs.size(); ++i)
     tensors[inputs[i]] = readNpy(options["--input"][i], Program::bindings[inputs[i]]);
 
-  Program program(std::filesystem::read_symlink("/proc/self/exe").replace_filename("constants.bin"));
+  Program program(
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("constants.bin"));
   std::vector<DeviceMemory> memory;
   Tensors results = call(program, tensors, memory);
   for (int repeat = std::stoi(options["--repeat"].back()); repeat > 1; --repeat)

@@ -19,8 +19,9 @@ std::string describe(const Binding &binding, bool fortranOrder) {
   std::string shape;
   for (int64_t size : binding.shape)
     shape += (shape.empty() ? "" : ", ") + std::to_string(size);
-  return std::string("{'descr': '") + types.at(static_cast<size_t>(binding.element)) + "', 'fortran_order': " +
-         (fortranOrder ? "True" : "False") + ", 'shape': (" + shape + (binding.shape.size() == 1 ? "," : "") + "), }";
+  return std::string("{'descr': '") + types.at(static_cast<size_t>(binding.element)) +
+         "', 'fortran_order': " + (fortranOrder ? "True" : "False") + ", 'shape': (" + shape +
+         (binding.shape.size() == 1 ? "," : "") + "), }";
 }
 
 /// The byte offset of every element, in the order of the file.
@@ -48,7 +49,8 @@ std::vector<char> makeStorage(const Binding &binding) {
   size_t span = 1;
   for (size_t i = 0; i < binding.shape.size(); ++i)
     span += (binding.shape[i] - 1) * binding.strides[i];
-  return std::vector<char>(std::ranges::count(binding.shape, 0) ? 0 : span * getElementSize(binding));
+  return std::vector<char>(std::ranges::count(binding.shape, 0) ? 0
+                                                                : span * getElementSize(binding));
 }
 
 std::vector<char> readNpy(const std::string &path, const Binding &binding) {
@@ -61,7 +63,8 @@ std::vector<char> readNpy(const std::string &path, const Binding &binding) {
   header.erase(header.find_last_not_of(' ') + 1);
   bool fortranOrder = header == describe(binding, true);
   if (!fortranOrder && header != describe(binding, false))
-    throw std::runtime_error(path + " holds " + header + ", and the program needs " + describe(binding, false));
+    throw std::runtime_error(path + " holds " + header + ", and the program needs " +
+                             describe(binding, false));
 
   std::vector<char> storage = makeStorage(binding);
   for (size_t offset : getOffsets(binding, fortranOrder)) {
@@ -83,7 +86,8 @@ void writeNpy(const std::string &path, const Binding &binding, const std::vector
   std::string header = describe(binding, false);
   header.append(63 - (magic.size() + 2 + header.size()) % 64, ' ') += '\n';
   std::ofstream file(path, std::ios::binary);
-  file << magic << static_cast<char>(header.size()) << static_cast<char>(header.size() >> 8) << header;
+  file << magic << static_cast<char>(header.size()) << static_cast<char>(header.size() >> 8)
+       << header;
   for (size_t offset : getOffsets(binding, false)) {
     if (binding.element == ElementType::BF16)
       file << '\0' << '\0';

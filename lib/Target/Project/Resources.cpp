@@ -32,7 +32,8 @@ Resources::Resources(const std::string &constantsPath, Sizes sizes)
   check(cudaStreamSynchronize(nullptr));
 }
 
-void Resources::addKernel(const std::string &name, const char *ptx, std::vector<std::string> checks) {
+void Resources::addKernel(const std::string &name, const char *ptx,
+                          std::vector<std::string> checks) {
   kernelNumbers[name] = kernels.size();
   Kernel &kernel = kernels.emplace_back();
   cudaLibrary_t library = nullptr;
@@ -49,7 +50,11 @@ void Resources::addKernel(const std::string &name, const char *ptx, std::vector<
 }
 
 Addresses Resources::locate(const std::vector<void *> &tensors) {
-  Addresses at{static_cast<char *>(pool.get()), hostPool.data(), static_cast<char *>(constants.get()), hostConstants.data(), {}};
+  Addresses at{static_cast<char *>(pool.get()),
+               hostPool.data(),
+               static_cast<char *>(constants.get()),
+               hostConstants.data(),
+               {}};
   for (void *tensor : tensors)
     at.tensors.push_back(static_cast<char *>(tensor));
   return at;

@@ -17,7 +17,8 @@ namespace cg::emitted {
 void check(cudaError_t status);
 
 template <typename Handle, auto destroy>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::integral_constant<decltype(destroy), destroy>>;
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>,
+                              std::integral_constant<decltype(destroy), destroy>>;
 
 using DeviceMemory = Owned<void *, &cudaFree>;
 DeviceMemory allocate(size_t size);

@@ -10,8 +10,6 @@ namespace cg {
 /// Told of each refusal to fuse `tensor` with what uses it, or with a sibling.
 using RefusalHandler = llvm::function_ref<void(mlir::Value tensor, llvm::StringRef reason)>;
 
-
-
 /// Picks the tensors that are computed once for each element, in program order. Every other
 /// fusible op is recomputed wherever its elements are read.
 llvm::SetVector<mlir::Value> chooseRoots(mlir::Block &block, RefusalHandler refuse);

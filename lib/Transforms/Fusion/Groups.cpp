@@ -16,6 +16,8 @@ constexpr size_t maxMembers = 32;
 /// Siblings further apart than this many roots would keep their results alive for too long.
 constexpr size_t siblingWindow = 32;
 
+constexpr StringLiteral differentSizes = "the two kernels have different sizes";
+
 /// What the threads of a kernel iterate over. Positions are row-major offsets.
 struct Domain {
   int64_t size = 0;
@@ -104,14 +106,16 @@ private:
       node.reads.emplace_back(read.tensor, space.flatten(read.index, getShape(read.tensor)));
 
     if (!reduce) {
-      group.domain = {node.size, node.variable, 0, nullptr, space.linearize(index, getStrides(tensor))};
+      group.domain = {node.size, node.variable, 0, nullptr,
+                      space.linearize(index, getStrides(tensor))};
       return node;
     }
     ReductionShape shape(reduce);
     AffineExpr row = getVariable(shape.rows, Role::Row);
     AffineExpr column = getVariable(shape.columns, Role::Column);
-    group.domain = {node.size, space.flatten(shape.getSourceIndex(space, row, column), getShape(iterated)),
-                    shape.rows, space.flatten(shape.getResultIndex(space, row), getShape(tensor)), nullptr};
+    group.domain = {
+        node.size, space.flatten(shape.getSourceIndex(space, row, column), getShape(iterated)),
+        shape.rows, space.flatten(shape.getResultIndex(space, row), getShape(tensor)), nullptr};
     return node;
   }
 
@@ -136,15 +140,18 @@ private:
     // The latest producer goes first, since the others may reach this node through it.
     llvm::sort(producers, [](Node *a, Node *b) { return a->number > b->number; });
     for (Node *other : llvm::concat<Node *>(producers, siblings))
-      if (other->group != node.group && other->group->domain && findObstacle(*other->group, *node.group).empty())
+      if (other->group != node.group && other->group->domain &&
+          findObstacle(*other->group, *node.group).empty())
         merge(*other->group, *node.group);
-    for (Node *other : SetVector<Node *>(llvm::from_range, llvm::concat<Node *>(producers, siblings))) {
+    for (Node *other :
+         SetVector<Node *>(llvm::from_range, llvm::concat<Node *>(producers, siblings))) {
       if (other->group == node.group || !other->group->domain)
         continue;
       StringRef obstacle = findObstacle(*other->group, *node.group);
+      // Where sizes differ, the telling reason is why the producer is not recomputed.
       if (obstacle.empty())
         merge(*other->group, *node.group);
-      else
+      else if (obstacle != differentSizes || other->group->domain->isReduction())
         refuse(other->tensor, obstacle);
     }
   }
@@ -164,7 +171,7 @@ private:
     Domain domain = getJointDomain(a, b);
     for (const Domain &own : {*a.domain, *b.domain}) {
       if (own.size != domain.size && (own.isReduction() || own.size != domain.rows))
-        return "the two kernels have different sizes";
+        return differentSizes;
       if (own.isReduction() && own != domain)
         return "the two kernels reduce different dimensions";
       if (!domain.isReduction() && own != domain)
@@ -193,7 +200,8 @@ private:
         if (!producer || producer->group != &producers)
           continue;
         if (isa<AffineDimExpr>(consumer->variable))
-          position = space.simplify(position.replace(consumer->variable, getPosition(consumer->size)));
+          position =
+              space.simplify(position.replace(consumer->variable, getPosition(consumer->size)));
         if (position != getPosition(getNumElements(tensor)))
           return false;
       }

@@ -24,7 +24,8 @@ bool anyScalarOp(Operation *op, function_ref<bool(Operation &)> predicate) {
 
 bool isExpensive(Operation *op) {
   return anyScalarOp(op, [](Operation &scalar) {
-    return (isa<math::MathDialect>(scalar.getDialect()) && !isa<math::AbsFOp, math::AbsIOp>(scalar)) ||
+    return (isa<math::MathDialect>(scalar.getDialect()) &&
+            !isa<math::AbsFOp, math::AbsIOp>(scalar)) ||
            isa<arith::DivFOp, arith::RemFOp>(scalar) || mayDivideByZero(&scalar);
   });
 }
@@ -142,7 +143,8 @@ private:
                                        static_cast<double>(getNumElements(op->getResult(0)))
                                  : 1;
       total.evaluations = std::min<int64_t>(
-          maxSpan, total.evaluations + std::llround(share * static_cast<double>(demand.evaluations)));
+          maxSpan,
+          total.evaluations + std::llround(share * static_cast<double>(demand.evaluations)));
       total.copies += demand.copies;
       if (!demand.obstacle.empty())
         total.obstacle = demand.obstacle;
@@ -157,10 +159,13 @@ private:
       if (!isFusible(&op))
         continue;
       SmallVector<Value> inputs = llvm::map_to_vector(getTensorInputs(&op), getViewBase);
-      auto getSize = [&](Value input) { return roots.contains(input) ? 1 : sizes.lookup_or(input, 1); };
+      auto getSize = [&](Value input) {
+        return roots.contains(input) ? 1 : sizes.lookup_or(input, 1);
+      };
       auto getTotal = [&] { return llvm::sum_of(llvm::map_range(inputs, getSize), int64_t(1)); };
       while (getTotal() > maxTreeSize) {
-        Value largest = *llvm::max_element(inputs, [&](Value a, Value b) { return getSize(a) < getSize(b); });
+        Value largest =
+            *llvm::max_element(inputs, [&](Value a, Value b) { return getSize(a) < getSize(b); });
         if (getSize(largest) == 1)
           break;
         roots.insert(largest);

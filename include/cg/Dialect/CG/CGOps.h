@@ -49,7 +49,8 @@ struct CaptureObstacle {
 
 bool isBufferType(mlir::Type type);
 bool isHostBuffer(mlir::Type type);
-mlir::MemRefType getBufferType(mlir::ShapedType shape, llvm::ArrayRef<int64_t> strides, bool onHost);
+mlir::MemRefType getBufferType(mlir::ShapedType shape, llvm::ArrayRef<int64_t> strides,
+                               bool onHost);
 Strides getStrides(mlir::MemRefType type);
 /// The bytes from a buffer's first element to the end of its last.
 int64_t getSpanBytes(mlir::MemRefType type);

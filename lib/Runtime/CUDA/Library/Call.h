@@ -56,9 +56,11 @@ class Call {
 public:
   virtual ~Call() = default;
 
-  virtual void enqueue(CUstream_st *stream, const std::vector<void *> &operands, void *workspace) = 0;
+  virtual void enqueue(CUstream_st *stream, const std::vector<void *> &operands,
+                       void *workspace) = 0;
   /// Adds the work to an empty graph without recording it, if the library can.
-  virtual bool populate(CUgraph_st * /*graph*/, const std::vector<void *> & /*operands*/, void * /*workspace*/) {
+  virtual bool populate(CUgraph_st * /*graph*/, const std::vector<void *> & /*operands*/,
+                        void * /*workspace*/) {
     return false;
   }
 };

@@ -41,23 +41,28 @@ cublasOperation_t describeTranspose(cublasLtMatrixLayoutOpaque_t &layout, const 
   constexpr std::array types{CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F, CUDA_R_64F};
   const std::vector<int64_t> &shape = tensor.shape, &strides = tensor.strides;
   auto runsAlong = [&](int inner, int outer) {
-    return (shape[inner] == 1 || strides[inner] == 1) && (shape[outer] == 1 || strides[outer] >= shape[inner]);
+    return (shape[inner] == 1 || strides[inner] == 1) &&
+           (shape[outer] == 1 || strides[outer] >= shape[inner]);
   };
   int inner = runsAlong(2, 1) ? 2 : 1, outer = 3 - inner;
   if (!runsAlong(inner, outer))
     throw Failure("cuBLASLt needs matrices with contiguous rows or contiguous columns");
-  check(cublasLtMatrixLayoutInit(&layout, types.at(static_cast<size_t>(tensor.element)), shape[inner], shape[outer],
+  check(cublasLtMatrixLayoutInit(&layout, types.at(static_cast<size_t>(tensor.element)),
+                                 shape[inner], shape[outer],
                                  shape[outer] == 1 ? shape[inner] : strides[outer]));
   if (shape[0] > 1) {
-    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(shape[0]));
-    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, strides[0]);
+    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<int32_t>(shape[0]));
+    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+        strides[0]);
   }
   return inner == 2 ? CUBLAS_OP_N : CUBLAS_OP_T;
 }
 
 uint32_t getAlignment(const Tensor &tensor) {
   constexpr std::array<size_t, 4> sizes{2, 2, 4, 8};
-  size_t batchStep = tensor.shape[0] > 1 ? tensor.strides[0] * sizes.at(static_cast<size_t>(tensor.element)) : 0;
+  size_t batchStep =
+      tensor.shape[0] > 1 ? tensor.strides[0] * sizes.at(static_cast<size_t>(tensor.element)) : 0;
   return static_cast<uint32_t>(std::gcd(tensor.alignment, batchStep));
 }
 
@@ -67,13 +72,16 @@ public:
   MatmulCall(const Problem &problem, const Matmul &settings)
       : handle(getHandle(problem.device)), isDouble(problem.operands[0].element == Element::F64),
         workspaceBytes(problem.workspaceBytes) {
-    const Tensor &lhs = problem.operands[0], &rhs = problem.operands[1], &result = problem.operands[2];
+    const Tensor &lhs = problem.operands[0], &rhs = problem.operands[1],
+                 &result = problem.operands[2];
     cublasComputeType_t compute = isDouble ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
     if (settings.tf32 && lhs.element == Element::F32)
       compute = CUBLAS_COMPUTE_32F_FAST_TF32;
     check(cublasLtMatmulDescInit(&operation, compute, isDouble ? CUDA_R_64F : CUDA_R_32F));
-    set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, describeTranspose(a, rhs));
-    set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB, describeTranspose(b, lhs));
+    set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA,
+        describeTranspose(a, rhs));
+    set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB,
+        describeTranspose(b, lhs));
     if (describeTranspose(c, result) != CUBLAS_OP_N)
       throw Failure("cuBLASLt needs a result with contiguous rows");
 
@@ -88,17 +96,20 @@ public:
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, getAlignment(result));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, getAlignment(result));
     // The other schemes add partial products in the result's type.
-    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, static_cast<uint32_t>(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           static_cast<uint32_t>(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
     int found = 0;
-    check(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &a, &b, &c, &c, &preference, 1, &choice, &found));
+    check(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &a, &b, &c, &c, &preference, 1,
+                                         &choice, &found));
     if (found == 0)
       throw Failure("cuBLASLt has no algorithm for this product");
   }
 
   void enqueue(CUstream_st *stream, const std::vector<void *> &operands, void *workspace) override {
     auto multiply = [&](auto one, auto zero) {
-      check(cublasLtMatmul(handle, &operation, &one, operands[1], &a, operands[0], &b, &zero, operands[2], &c,
-                           operands[2], &c, &choice.algo, workspace, workspaceBytes, stream));
+      check(cublasLtMatmul(handle, &operation, &one, operands[1], &a, operands[0], &b, &zero,
+                           operands[2], &c, operands[2], &c, &choice.algo, workspace,
+                           workspaceBytes, stream));
     };
     if (isDouble)
       multiply(1.0, 0.0);
@@ -117,6 +128,8 @@ private:
 
 } // namespace
 
-Call *cgCreateMatmul(const Problem &problem, const Matmul &settings) { return new MatmulCall(problem, settings); }
+Call *cgCreateMatmul(const Problem &problem, const Matmul &settings) {
+  return new MatmulCall(problem, settings);
+}
 
 } // namespace cg::library

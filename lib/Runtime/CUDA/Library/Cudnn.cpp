@@ -57,7 +57,8 @@ Tensor withLayout(Tensor tensor, const std::vector<size_t> &order) {
 class CudnnCall : public Call {
 public:
   explicit CudnnCall(const Problem &problem) : shared(getHandle(problem.device)) {
-    graph.set_intermediate_data_type(fe::DataType_t::FLOAT).set_compute_data_type(fe::DataType_t::FLOAT);
+    graph.set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
   }
 
   /// Operands are identified by their position.
@@ -67,7 +68,9 @@ public:
     return graph.tensor(attributes);
   }
 
-  void addOutput(const Operand &output, const Tensor &tensor) { describe(output->set_output(true), tensor); }
+  void addOutput(const Operand &output, const Tensor &tensor) {
+    describe(output->set_output(true), tensor);
+  }
 
   void build(const Problem &problem, const std::vector<fe::NumericalNote_t> &excluded) {
     std::scoped_lock lock(shared.mutex);
@@ -79,7 +82,8 @@ public:
     check(graph.check_support());
     check(graph.build_plans());
     if (graph.get_workspace_size() > static_cast<int64_t>(problem.workspaceBytes))
-      throw Failure("cuDNN needs a workspace of " + std::to_string(graph.get_workspace_size()) + " bytes");
+      throw Failure("cuDNN needs a workspace of " + std::to_string(graph.get_workspace_size()) +
+                    " bytes");
   }
 
   void enqueue(CUstream_st *stream, const std::vector<void *> &operands, void *workspace) override {
@@ -89,7 +93,7 @@ public:
     fe::error_t status = graph.execute(shared.handle, addresses, workspace);
     // The handle outlives the stream.
     check(cudnnSetStream(shared.handle, nullptr));
- check(std::move(status));
+    check(std::move(status));
   }
 
 // This needs the driver's library at link time, which emitted projects do without.
@@ -110,7 +114,8 @@ public:
 
 private:
   void describe(fe::graph::Tensor_attributes &attributes, const Tensor &tensor) {
-    constexpr std::array types{fe::DataType_t::HALF, fe::DataType_t::BFLOAT16, fe::DataType_t::FLOAT, fe::DataType_t::DOUBLE};
+    constexpr std::array types{fe::DataType_t::HALF, fe::DataType_t::BFLOAT16,
+                               fe::DataType_t::FLOAT, fe::DataType_t::DOUBLE};
     if (tensor.alignment < 16)
       throw Failure("cuDNN needs operands that are aligned to 16 bytes");
     attributes.set_uid(++operandCount)
@@ -150,8 +155,10 @@ Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
                         .set_stride(settings.strides)
                         .set_padding(settings.padding)
                         .set_dilation(settings.dilations);
-  call->addOutput(call->graph.conv_fprop(input, filter, attributes), withLayout(operands[2], order));
-  std::vector excluded{fe::NumericalNote_t::DOWN_CONVERT_INPUTS, fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION,
+  call->addOutput(call->graph.conv_fprop(input, filter, attributes),
+                  withLayout(operands[2], order));
+  std::vector excluded{fe::NumericalNote_t::DOWN_CONVERT_INPUTS,
+                       fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION,
                        fe::NumericalNote_t::NONDETERMINISTIC};
   // On f32 inputs, tensor cores mean TF32.
   if (operands[0].element == Element::F32 && !settings.tf32)
@@ -177,7 +184,8 @@ Call *cgCreateAttention(const Problem &problem, const Attention &settings) {
         bias.shape[dimension] = 1;
     attributes.set_bias(call->addInput(withLayout(bias, order)));
   }
-  call->addOutput(call->graph.sdpa(query, key, value, attributes)[0], withLayout(problem.operands.back(), order));
+  call->addOutput(call->graph.sdpa(query, key, value, attributes)[0],
+                  withLayout(problem.operands.back(), order));
   call->build(problem, {});
   return call.release();
 }

@@ -1,0 +1,62 @@
+// RUN: cg-opt %s --cg-import-linalg --cg-simplify-routines | FileCheck %s
+
+!half = tensor<1x8x8xf16>
+!wide = tensor<1x8x8xf32>
+
+// CHECK-LABEL: @casts
+// CHECK-NEXT: %[[PRODUCT:.*]] = cg.matmul <>(%arg0, %arg0) {{.*}} -> tensor<1x8x8xf16>
+// CHECK-NEXT: return %[[PRODUCT]]
+func.func @casts(%x: !half) -> !half {
+  %empty = tensor.empty() : !wide
+  %0 = linalg.copy ins(%x : !half) outs(%empty : !wide) -> !wide
+  %1 = cg.matmul <> (%0, %0) : (!wide, !wide) -> !wide
+  %2 = linalg.copy ins(%1 : !wide) outs(%x : !half) -> !half
+  return %2 : !half
+}
+
+// CHECK-LABEL: @padding
+// CHECK: cg.convolution <strides = [1, 1], padding = [1, 2], dilations = [1, 1]>(%arg0,
+// The second is lopsided, which cuDNN cannot take.
+// CHECK: %[[PADDED:.*]] = tensor.insert_slice
+// CHECK: cg.convolution <strides = [1, 1], padding = [0, 0], dilations = [1, 1]>(%[[PADDED]],
+func.func @padding(%x: tensor<1x1x4x4xf32>, %w: tensor<1x1x3x3xf32>)
+    -> (tensor<1x1x4x6xf32>, tensor<1x1x4x6xf32>) {
+  %zeros = arith.constant dense<0.0> : tensor<1x1x6x8xf32>
+  %0 = tensor.insert_slice %x into %zeros[0, 0, 1, 2] [1, 1, 4, 4] [1, 1, 1, 1]
+      : tensor<1x1x4x4xf32> into tensor<1x1x6x8xf32>
+  %1 = cg.convolution <strides = [1, 1], padding = [0, 0], dilations = [1, 1]> (%0, %w)
+      : (tensor<1x1x6x8xf32>, tensor<1x1x3x3xf32>) -> tensor<1x1x4x6xf32>
+  %2 = tensor.insert_slice %x into %zeros[0, 0, 1, 1] [1, 1, 4, 4] [1, 1, 1, 1]
+      : tensor<1x1x4x4xf32> into tensor<1x1x6x8xf32>
+  %3 = cg.convolution <strides = [1, 1], padding = [0, 0], dilations = [1, 1]> (%2, %w)
+      : (tensor<1x1x6x8xf32>, tensor<1x1x3x3xf32>) -> tensor<1x1x4x6xf32>
+  return %1, %3 : tensor<1x1x4x6xf32>, tensor<1x1x4x6xf32>
+}
+
+!heads = tensor<1x4x8x8xf16>
+
+// CHECK-LABEL: @causal_and_grouped
+// CHECK: cg.attention <scale = 1.000000e+00 : f64, causal = true>(%arg0, %arg1, %arg1)
+// A mask that is one off the diagonal stays a bias.
+// CHECK: cg.attention <scale = 1.000000e+00 : f64>(%{{.*}}, %arg1, %arg1, %{{.*}})
+func.func @causal_and_grouped(%q: !heads, %kv: tensor<1x2x8x8xf16>) -> !heads {
+  %zero = arith.constant 0.0 : f16
+  %hidden = arith.constant 0xFC00 : f16
+  %masks:2 = linalg.generic {
+      indexing_maps = [affine_map<(b, h, s, t) -> (b, h, s, t)>, affine_map<(b, h, s, t) -> (b, h, s, t)>],
+      iterator_types = ["parallel", "parallel", "parallel", "parallel"]} outs(%q, %q : !heads, !heads) {
+  ^bb0(%a: f16, %b: f16):
+    %s = linalg.index 2 : index
+    %t = linalg.index 3 : index
+    %0 = arith.cmpi sle, %t, %s : index
+    %1 = arith.select %0, %zero, %hidden : f16
+    %2 = arith.cmpi slt, %t, %s : index
+    %3 = arith.select %2, %zero, %hidden : f16
+    linalg.yield %1, %3 : f16, f16
+  } -> (!heads, !heads)
+  %k = cg.view %kv by affine_map<(b, h, t, d) -> (b, h floordiv 2, t, d)>
+      : tensor<1x2x8x8xf16> -> !heads
+  %0 = cg.attention <scale = 1.0> (%q, %k, %k, %masks#0) : (!heads, !heads, !heads, !heads) -> !heads
+  %1 = cg.attention <scale = 1.0> (%0, %k, %k, %masks#1) : (!heads, !heads, !heads, !heads) -> !heads
+  return %1 : !heads
+}

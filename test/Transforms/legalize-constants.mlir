@@ -1,0 +1,24 @@
+// RUN: cg-opt %s --cg-legalize-constants --split-input-file --verify-diagnostics | FileCheck %s
+
+// CHECK-LABEL: @transfers
+// CHECK-NEXT: %[[CONSTANT:.*]] = arith.constant
+// CHECK-NEXT: %[[SCALAR:.*]] = cg.parameter %arg0
+// CHECK-NEXT: %[[VECTOR:.*]] = cg.to_device %arg1
+// CHECK-NEXT: return %[[CONSTANT]], %[[SCALAR]], %[[VECTOR]]
+func.func @transfers(%scalar: tensor<f32> {cg.host}, %vector: tensor<2xf32> {cg.host})
+    -> (tensor<2xf32>, tensor<f32>, tensor<2xf32>) {
+  %constant = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>
+  %0 = cg.to_device %constant : tensor<2xf32>
+  %1 = cg.to_device %scalar : tensor<f32>
+  %2 = cg.to_device %vector : tensor<2xf32>
+  return %0, %1, %2 : tensor<2xf32>, tensor<f32>, tensor<2xf32>
+}
+
+// -----
+
+// expected-note @below {{this one is on the host; move it with cg.to_device}}
+func.func @mixed(%d: tensor<2xf32>, %h: tensor<2xf32> {cg.host}) -> tensor<4xf32> {
+  // expected-error @below {{needs a device tensor}}
+  %0 = tensor.concat dim(0) %d, %h : (tensor<2xf32>, tensor<2xf32>) -> tensor<4xf32>
+  return %0 : tensor<4xf32>
+}

@@ -1,0 +1,160 @@
+"""The command line: files as people save them, and bad input."""
+
+import shutil
+import struct
+import zlib
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from cg_mlir._native import PACKAGE
+from support import CG_OPT, CG_RUN, MODELS, PROGRAMS, TESTS, execute, relative_error, translate
+
+MODEL, TOKENS = MODELS / "gpt2.mlir", np.load(MODELS / "gpt2.input.npy")
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    return translate(MODEL, "--cg-to-plan", tmp_path_factory.mktemp("plan") / "gpt2.cg")
+
+
+def cg_run(folder, model, *inputs, fails=False):
+    """Gives the result or the error, and checks that a failure leaves the output as it was."""
+    output, arguments = folder / "out put", []
+    output.write_text("before")
+    for number, array in enumerate(inputs):
+        np.save(folder / f"x{number}.npy", array)
+        arguments += ["--input", folder / f"x{number}.npy"]
+    errors = execute(
+        *CG_RUN, model, *arguments, "--output", output, "--device", "host", fails=fails
+    )
+    if not fails:
+        return np.load(output)
+    assert output.read_text() == "before"
+    assert "Traceback" not in errors
+    return errors
+
+
+def assert_right(result):
+    assert relative_error(result, np.load(MODELS / "gpt2.expected.npy")) < 1e-4
+
+
+def test_byte_order_mark_crlf_and_an_odd_name(tmp_path):
+    model = tmp_path / 'mödel "1" (copy).txt'
+    model.write_bytes(b"\xef\xbb\xbf" + MODEL.read_bytes().replace(b"\n", b"\r\n"))
+    assert_right(cg_run(tmp_path, model, TOKENS))
+    assert "func.func @main" in execute(*CG_OPT, model)
+
+
+@pytest.mark.parametrize(
+    "tokens", [np.asfortranarray(TOKENS), TOKENS.astype(">i8"), TOKENS.astype(np.uint64)]
+)
+def test_other_encodings_of_an_input(plan, tmp_path, tokens):
+    assert_right(cg_run(tmp_path, plan, tokens))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_bf16_goes_in_either_way_and_comes_out_as_f32(tmp_path, dtype):
+    (tmp_path / "m.mlir").write_text(
+        "func.func @f(%x: tensor<2xbf16>) -> tensor<2xbf16> { return %x : tensor<2xbf16> }"
+    )
+    result = cg_run(tmp_path, tmp_path / "m.mlir", np.array([1.5, 1.006], dtype))
+    np.testing.assert_array_equal(result, np.float32([1.5, 1.0078125]), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ([], "the model takes 1 input(s), and got 0"),
+        ([TOKENS.T], "x0.npy has shape (11, 2), and the model needs (2, 11)"),
+        ([TOKENS.astype(np.int32)], "x0.npy has dtype int32, and the model needs int64"),
+        ([TOKENS.astype(object)], "x0.npy is not a valid .npy file"),
+        ([TOKENS + 96], "gpt2.mlir:75:7: index must be smaller than dim size"),
+    ],
+)
+def test_bad_input(plan, tmp_path, inputs, message):
+    assert message in cg_run(tmp_path, plan, *inputs, fails=True)
+
+
+def test_input_that_a_broadcast_cannot_hold(tmp_path):
+    (tmp_path / "m.mlir").write_text(
+        "func.func @f(%x: tensor<2xi64> {cg.strides = array<i64: 0>}) -> tensor<2xi64> { return %x : tensor<2xi64> }"
+    )
+    assert "different values where the strides (0,) overlap" in cg_run(
+        tmp_path, tmp_path / "m.mlir", np.arange(2), fails=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (MODEL.read_text().encode("utf-16"), "the file is UTF-16"),
+        (MODEL.read_bytes()[:9000], "m.mlir:107:"),
+        (MODEL.read_bytes().split(b"{-#")[0], "the data of this constant is elided"),
+        (b"", "a plan needs one public function, and the input has 0"),
+    ],
+    ids=["utf16", "truncated", "no_weights", "empty"],
+)
+def test_bad_model(tmp_path, contents, message):
+    (tmp_path / "m.mlir").write_bytes(contents)
+    assert message in cg_run(tmp_path, tmp_path / "m.mlir", TOKENS, fails=True)
+
+
+def with_valid_checksum(data):
+    return data[:12] + struct.pack("<I", zlib.crc32(data[32:])) + data[16:]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: data[:-1], "the plan is truncated"),
+        (lambda data: data[:5], "too short to be a plan"),
+        (lambda data: b"x" + data[1:], "not a cg plan"),
+        (lambda data: data[:8] + b"\x09" + data[9:], "the plan has format 9"),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "its checksum is wrong"),
+        (
+            lambda data: with_valid_checksum(data[:32] + b"\xff" * 4 + data[36:]),
+            "its table is malformed",
+        ),
+    ],
+)
+def test_bad_plan(plan, tmp_path, spoil, message):
+    (tmp_path / "m.cg").write_bytes(spoil(plan.read_bytes()))
+    assert message in cg_run(tmp_path, tmp_path / "m.cg", TOKENS, fails=True)
+
+
+def test_plan_without_host_code(tmp_path):
+    plan = translate(MODEL, "--cg-to-plan", tmp_path / "m.cg", "host=false")
+    assert "the plan has no host code" in cg_run(tmp_path, plan, TOKENS, fails=True)
+
+
+def test_missing_files_and_folders(plan, tmp_path):
+    assert "none.mlir: No such file" in cg_run(tmp_path, tmp_path / "none.mlir", TOKENS, fails=True)
+    errors = execute(
+        *CG_RUN,
+        plan,
+        "--input",
+        MODELS / "gpt2.input.npy",
+        "--output",
+        tmp_path / "a" / "y",
+        fails=True,
+    )
+    assert "its folder does not exist" in errors
+
+
+def test_failed_compilation_keeps_the_output_file(tmp_path):
+    output = tmp_path / "out.mlir"
+    output.write_text("before")
+    execute(*CG_OPT, PROGRAMS / "checks.mlir", "--cg-pipeline=chip=sm_1", "-o", output, fails=True)
+    assert output.read_text() == "before"
+
+
+def test_c_program_runs_a_plan(tmp_path):
+    plan = translate(PROGRAMS / "host_step.mlir", "--cg-to-plan", tmp_path / "m.cg")
+    library = PACKAGE / "lib"
+    execute(
+        shutil.which("cc"), "-std=c99", "-Wall", "-Werror", TESTS / "programs" / "run_plan.c", f"-I{PACKAGE / 'include'}",
+        f"-L{library}", "-lcg_runtime", f"-Wl,-rpath,{library}", "-o", tmp_path / "run",
+    )  # fmt: skip
+    assert execute(tmp_path / "run", plan) == "0.2\n"
