@@ -12,9 +12,14 @@ using Kind = arith::AtomicRMWKind;
 namespace cg {
 
 bool isOnBuffers(func::FuncOp function) {
+  auto givesTensor = [](Operation &op) {
+    return llvm::any_of(op.getResultTypes(), llvm::IsaPred<TensorType>);
+  };
   return function.isExternal() ||
-         llvm::any_of(function.getArgumentTypes(), llvm::IsaPred<MemRefType>) ||
-         llvm::any_of(function.front(), llvm::IsaPred<AllocOp, PoolOp, ConstantOp>);
+         (llvm::all_of(
+              llvm::concat<const Type>(function.getArgumentTypes(), function.getResultTypes()),
+              llvm::IsaPred<MemRefType>) &&
+          llvm::none_of(function.getOps(), givesTensor));
 }
 
 Value createElementwise(OpBuilder &builder, Location loc, RankedTensorType type, ValueRange inputs,

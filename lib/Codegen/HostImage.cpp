@@ -89,6 +89,8 @@ private:
   /// Moves the body into a function that takes its arguments as an array, as CUDA does.
   void createEntry(ArrayRef<int64_t> bytes) {
     PointerType *pointer = b.getPtrTy();
+    // The kernel's name might be that of the entry, or of a C function.
+    kernel.setName("");
     entry = Function::Create(FunctionType::get(pointer, {pointer, pointer}, false),
                              Function::ExternalLinkage, host::startSymbol, module);
     entry->addFnAttr(Attribute::NoUnwind);

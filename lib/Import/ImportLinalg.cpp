@@ -69,7 +69,7 @@ LogicalResult checkTypes(func::FuncOp function) {
   for (Type type : llvm::concat<const Type>(function.getArgumentTypes(), function.getResultTypes()))
     if (!isa<TensorType>(type))
       return function.emitError("unsupported argument or result of type ")
-             << type << ": pass it as a tensor";
+             << type << ": a function takes only tensors, or only buffers";
   WalkResult walk = function.walk<WalkOrder::PreOrder>([](Block *block) {
     SmallVector<Value> values(block->getArguments());
     for (Operation &op : *block)

@@ -43,6 +43,13 @@ Replacements importAttention(OpBuilder &builder, tm_tensor::AttentionOp op) {
                   : !isa<FloatType>(actual) && !actual.isInteger(1))
       return op.emitOpError("is unsupported with ") << actual << " in input " << index;
   }
+  bool isCausal = false;
+  for (NamedAttribute attribute : op->getDiscardableAttrs()) {
+    auto flag = dyn_cast<BoolAttr>(attribute.getValue());
+    if (attribute.getName() != "is_causal" || !flag)
+      return op.emitOpError("is unsupported with the attribute ") << attribute.getName();
+    isCausal = flag.getValue();
+  }
   int64_t batch = op.getType().getDimSize(0), heads = inferHeads(op);
   auto splitHeads = [&](Value tensor) {
     ArrayRef<int64_t> shape = getShape(tensor);
@@ -68,7 +75,7 @@ Replacements importAttention(OpBuilder &builder, tm_tensor::AttentionOp op) {
   Value result = AttentionOp::create(
       builder, loc, op.getType().clone({query[0], heads, query[2], op.getType().getDimSize(2)}),
       inputs[0], inputs[1], inputs[2], bias,
-      AttentionAttr::get(builder.getContext(), builder.getF64FloatAttr(scale), /*causal=*/false));
+      AttentionAttr::get(builder.getContext(), builder.getF64FloatAttr(scale), isCausal));
   return {{createReshape(builder, loc, result, op.getType().getShape())}};
 }
 

@@ -111,6 +111,9 @@ void fuse(Block &block, RefusalHandler refuse) {
     auto results = llvm::filter_to_vector(outline.members, [&](Value member) {
       return stored.contains(member) || member.use_empty();
     });
+    // Another kernel may have recomputed this one's root, along with a result of the same op.
+    if (results.empty())
+      continue;
     FusionOp fusion = outline.create(results);
     for (auto [root, result] : llvm::zip_equal(results, fusion.getResults()))
       replacements.emplace_back(root, result);

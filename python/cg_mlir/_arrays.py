@@ -25,7 +25,7 @@ def _convert(array: Array, binding: Binding, name: str) -> Array:
     elif not (
         dtype == wanted
         or (dtype.kind, wanted.kind, dtype.itemsize) == ("u", "i", wanted.itemsize)
-        or (dtype, wanted) == (np.float32, ml_dtypes.bfloat16)
+        or (dtype == np.float32 and wanted == ml_dtypes.bfloat16)
     ):
         raise _native.Error(f"{name} has dtype {dtype}, and the model needs {wanted}")
     if array.shape != binding.shape:

@@ -96,7 +96,7 @@ def _raise_on_failure(status: int) -> None:
 @cache
 def runtime() -> ctypes.CDLL:
     """The runtime. Functions that give a status raise in its place."""
-    library = ctypes.CDLL(PACKAGE / "lib" / "libcg_runtime.so")
+    library = ctypes.CDLL(str(PACKAGE / "lib" / "libcg_runtime.so"))
     library.cg_last_error.restype = c_char_p
     for name, arguments in _FALLIBLE.items():
         getattr(library, name).argtypes = arguments
@@ -109,6 +109,6 @@ def runtime() -> ctypes.CDLL:
 
 @cache
 def compiler() -> ctypes.CDLL:
-    library = ctypes.CDLL(PACKAGE / "lib" / "libcg_compiler.so")
+    library = ctypes.CDLL(str(PACKAGE / "lib" / "libcg_compiler.so"))
     library.cg_compile.argtypes = (*[c_char_p] * 3, POINTER(c_size_t), TextCallback, c_void_p)
     return library

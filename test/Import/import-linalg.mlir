@@ -80,6 +80,15 @@ func.func @attention(%x: tensor<6x5x16xf16>, %mask: tensor<1x5x5xi1>) -> tensor<
   return %1 : tensor<2x3x5x16xf16>
 }
 
+// CHECK-LABEL: @causal_attention
+// CHECK: cg.attention <scale = 5.000000e-01 : f64, causal = true>
+!heads = tensor<2x5x8xf32>
+func.func @causal_attention(%x: !heads) -> !heads {
+  %0 = tm_tensor.attention {is_causal = true, scale = 0.5 : f64}
+      ins(%x, %x, %x : !heads, !heads, !heads) outs(%x : !heads) -> !heads
+  return %0 : !heads
+}
+
 // CHECK-LABEL: @assertion_outside_a_kernel
 // CHECK: linalg.generic
 // CHECK: %[[FLAG:.*]] = tensor.extract %arg0[]

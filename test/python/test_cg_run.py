@@ -36,6 +36,12 @@ def cg_run(folder, model, *inputs, fails=False):
     return errors
 
 
+def write_identity(folder, kind, attributes=""):
+    path = folder / "identity.mlir"
+    path.write_text(f"func.func @f(%x: {kind} {attributes}) -> {kind} {{ return %x : {kind} }}")
+    return path
+
+
 def assert_right(result):
     assert relative_error(result, np.load(MODELS / "gpt2.expected.npy")) < 1e-4
 
@@ -56,10 +62,9 @@ def test_other_encodings_of_an_input(plan, tmp_path, tokens):
 
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
 def test_bf16_goes_in_either_way_and_comes_out_as_f32(tmp_path, dtype):
-    (tmp_path / "m.mlir").write_text(
-        "func.func @f(%x: tensor<2xbf16>) -> tensor<2xbf16> { return %x : tensor<2xbf16> }"
+    result = cg_run(
+        tmp_path, write_identity(tmp_path, "tensor<2xbf16>"), np.array([1.5, 1.006], dtype)
     )
-    result = cg_run(tmp_path, tmp_path / "m.mlir", np.array([1.5, 1.006], dtype))
     np.testing.assert_array_equal(result, np.float32([1.5, 1.0078125]), strict=True)
 
 
@@ -78,12 +83,9 @@ def test_bad_input(plan, tmp_path, inputs, message):
 
 
 def test_input_that_a_broadcast_cannot_hold(tmp_path):
-    (tmp_path / "m.mlir").write_text(
-        "func.func @f(%x: tensor<2xi64> {cg.strides = array<i64: 0>}) -> tensor<2xi64> { return %x : tensor<2xi64> }"
-    )
-    assert "different values where the strides (0,) overlap" in cg_run(
-        tmp_path, tmp_path / "m.mlir", np.arange(2), fails=True
-    )
+    model = write_identity(tmp_path, "tensor<2xi64>", "{cg.strides = array<i64: 0>}")
+    errors = cg_run(tmp_path, model, np.arange(2), fails=True)
+    assert "different values where the strides (0,) overlap" in errors
 
 
 @pytest.mark.parametrize(

@@ -28,10 +28,25 @@ def test_float_ops(run, dtype):
     def ops(x, y):
         positive = x.abs() + 1
         return (
-            F.gelu(x), x.tanh(), F.silu(x) * y, positive.log(), positive.rsqrt(),
-            positive.sqrt(), x.sin() + y.cos(), x**3, positive**-2, positive**y, x / positive, x.floor(),
-            x.round(), x.clamp(-0.5, 0.5), torch.where(x > y, x, y), x.expm1(), x.atan2(y), x.to(torch.int32),
-        )  # fmt: skip
+            F.gelu(x),
+            x.tanh(),
+            F.silu(x) * y,
+            positive.log(),
+            positive.rsqrt(),
+            positive.sqrt(),
+            x.sin() + y.cos(),
+            x**3,
+            positive**-2,
+            positive**y,
+            x / positive,
+            x.floor(),
+            x.round(),
+            x.clamp(-0.5, 0.5),
+            torch.where(x > y, x, y),
+            x.expm1(),
+            x.atan2(y),
+            x.to(torch.int32),
+        )
 
     run.check(ops, random((7, 331), dtype), random((7, 331), dtype))
 
@@ -219,10 +234,17 @@ def test_rotary_embedding_on_views_is_one_kernel(run, width):
 def test_pads_and_slices(run):
     def ops(x):
         return (
-            F.pad(x, (1, 2, 3, 0), value=7.0), F.pad(x, (4, 4)).exp(), F.pad(x, (2, 1), mode="reflect"),
-            torch.slice_scatter(x, x[:, :3] * 2, 1, 1, 6, 2), x.flip(1, 2), x[:, ::2, 1::3], x.roll(3, 2),
-            x.repeat(2, 1, 2), x.tril(), torch.stack([x + i for i in range(40)], 1),
-        )  # fmt: skip
+            F.pad(x, (1, 2, 3, 0), value=7.0),
+            F.pad(x, (4, 4)).exp(),
+            F.pad(x, (2, 1), mode="reflect"),
+            torch.slice_scatter(x, x[:, :3] * 2, 1, 1, 6, 2),
+            x.flip(1, 2),
+            x[:, ::2, 1::3],
+            x.roll(3, 2),
+            x.repeat(2, 1, 2),
+            x.tril(),
+            torch.stack([x + i for i in range(40)], 1),
+        )
 
     run.check(ops, random((2, 7, 12)))
 

@@ -24,8 +24,20 @@ class RandomProgram:
         self.element = f"i{8 * self.dtype.itemsize}"
         self.lines, self.arguments, self.inputs = [], [], []
         self.values = [self.argument(self.shape())]
-        steps = [self.reshape, self.transpose, self.slice, self.broadcast, self.combine, self.combine,
-                 self.reduce, self.normalize, self.concatenate, self.insert, self.pad, self.flip]  # fmt: skip
+        steps = [
+            self.reshape,
+            self.transpose,
+            self.slice,
+            self.broadcast,
+            self.combine,
+            self.combine,
+            self.reduce,
+            self.normalize,
+            self.concatenate,
+            self.insert,
+            self.pad,
+            self.flip,
+        ]
         for _ in range(self.rng.integers(3, 14)):
             value = self.pick(steps)(self.pick(self.values[-3:]))
             if value and value[1].size <= MAX_ELEMENTS:
@@ -40,7 +52,8 @@ class RandomProgram:
         types = ", ".join(self.type(array.shape) for _, array in self.results)
         names = ", ".join(name for name, _ in self.results)
         body = "\n".join(self.lines)
-        return f"func.func @main({', '.join(self.arguments)}) -> ({types}) {{\n{body}\nreturn {names} : {types}\n}}"
+        signature = f"({', '.join(self.arguments)}) -> ({types})"
+        return f"func.func @main{signature} {{\n{body}\nreturn {names} : {types}\n}}"
 
     def pick(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -144,7 +157,8 @@ class RandomProgram:
         )
         return self.emit(
             function(value[1], other[1]),
-            f"linalg.{name} ins({value[0]}, {other[0]} : {kind}, {kind}) outs({value[0]} : {kind}) -> {kind}",
+            f"linalg.{name} ins({value[0]}, {other[0]} : {kind}, {kind}) "
+            f"outs({value[0]} : {kind}) -> {kind}",
         )
 
     def axes(self, value):
@@ -160,7 +174,8 @@ class RandomProgram:
         result = function.reduce(value[1], tuple(axes), self.dtype)
         return self.emit(
             result,
-            f"cg.reduce {kind} {value[0]} over {_list(axes)} : {self.type(value[1].shape)} -> {self.type(result.shape)}",
+            f"cg.reduce {kind} {value[0]} over {_list(axes)} "
+            f": {self.type(value[1].shape)} -> {self.type(result.shape)}",
         )
 
     def normalize(self, value):
@@ -177,7 +192,8 @@ class RandomProgram:
         types = ", ".join(self.type(array.shape) for _, array in parts)
         return self.emit(
             result,
-            f"tensor.concat dim({axis}) {', '.join(name for name, _ in parts)} : ({types}) -> {self.type(result.shape)}",
+            f"tensor.concat dim({axis}) {', '.join(name for name, _ in parts)} "
+            f": ({types}) -> {self.type(result.shape)}",
         )
 
     def insert(self, value):
@@ -187,7 +203,8 @@ class RandomProgram:
         place = _list(s.start for s in window) + _list(patch.shape) + _list(s.step for s in window)
         return self.emit(
             result,
-            f"tensor.insert_slice {name} into {value[0]}{place} : {self.type(patch.shape)} into {self.type(result.shape)}",
+            f"tensor.insert_slice {name} into {value[0]}{place} "
+            f": {self.type(patch.shape)} into {self.type(result.shape)}",
         )
 
     def pad(self, value):
@@ -196,10 +213,12 @@ class RandomProgram:
         low, high = ([self.pick([0, 0, 1, 4]) for _ in value[1].shape] for _ in range(2))
         result = np.pad(value[1], list(zip(low, high, strict=True)), constant_values=7)
         indices = ", ".join(f"%i{axis}: index" for axis in range(result.ndim))
-        body = f"^bb0({indices}): %seven = arith.constant 7 : {self.element} tensor.yield %seven : {self.element}"
+        body = f"^bb0({indices}): %seven = arith.constant 7 : {self.element} "
+        body += f"tensor.yield %seven : {self.element}"
         return self.emit(
             result,
-            f"tensor.pad {value[0]} low{_list(low)} high{_list(high)} {{ {body} }} : {self.type(value[1].shape)} to {self.type(result.shape)}",
+            f"tensor.pad {value[0]} low{_list(low)} high{_list(high)} {{ {body} }} "
+            f": {self.type(value[1].shape)} to {self.type(result.shape)}",
         )
 
 
