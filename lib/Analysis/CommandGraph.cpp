@@ -27,9 +27,11 @@ static bool canReach(ArrayRef<Steps> steps, int64_t distance, int &budget) {
     rest += stride * count;
   auto [stride, count] = steps.front();
   int64_t fewest = llvm::divideCeilSigned(std::max<int64_t>(distance - rest, 0), stride);
-  for (int64_t taken = fewest; taken <= std::min(count, distance / stride); ++taken)
-    if (--budget < 0 || canReach(steps.drop_front(), distance - taken * stride, budget))
+  for (int64_t taken = fewest; taken <= std::min(count, distance / stride); ++taken) {
+    --budget;
+    if (budget < 0 || canReach(steps.drop_front(), distance - taken * stride, budget))
       return true;
+  }
   return false;
 }
 

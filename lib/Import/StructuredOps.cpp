@@ -271,8 +271,8 @@ Replacements importStructuredOp(OpBuilder &builder, linalg::LinalgOp op) {
   StructuredImporter importer(builder, op);
   SmallVector<Value> replacements(op->getNumResults());
   for (OpResult result : op->getResults()) {
-    // An op without users may still assert.
-    if (result.use_empty() && !(op->use_empty() && result.getResultNumber() == 0))
+
+    if (!isNeeded(result))
       continue;
     FailureOr<Value> value = importer.importResult(result.getResultNumber());
     if (failed(value))

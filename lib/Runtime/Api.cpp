@@ -18,13 +18,12 @@ struct cg_program : Program {
 
 static thread_local std::string lastError;
 
-/// Runs `action`, unless one of the `required` pointers is null.
+/// Runs `action`, unless a required pointer is null.
 template <typename Action>
-static cg_status guard(std::initializer_list<const void *> required, Action action) {
+static cg_status guard(bool hasPointers, Action action) {
   try {
-    for (const void *pointer : required)
-      if (!pointer)
-        throw Error(CG_INVALID_ARGUMENT, "a required argument is null");
+    if (!hasPointers)
+      throw Error(CG_INVALID_ARGUMENT, "a required argument is null");
     action();
     return CG_OK;
   } catch (const Error &error) {
@@ -42,7 +41,7 @@ static cg_status guard(std::initializer_list<const void *> required, Action acti
 const char *cg_last_error(void) { return lastError.c_str(); }
 
 cg_status cg_plan_load(const char *path, cg_plan **plan) {
-  return guard({path, plan}, [&] { *plan = new cg_plan{std::make_shared<Plan>(path)}; });
+  return guard(path && plan, [&] { *plan = new cg_plan{std::make_shared<Plan>(path)}; });
 }
 
 void cg_plan_release(cg_plan *plan) { delete plan; }
@@ -50,13 +49,13 @@ void cg_plan_release(cg_plan *plan) { delete plan; }
 const cg_plan_info *cg_plan_get_info(const cg_plan *plan) { return &plan->plan->info; }
 
 cg_status cg_device_open_cuda(int ordinal, const cg_allocator *allocator, cg_device **device) {
-  return guard({device}, [&] {
+  return guard(device, [&] {
     *device = new cg_device{std::make_shared<Context>(openCudaDevice(ordinal, allocator))};
   });
 }
 
 cg_status cg_device_open_host(int checking, uint64_t seed, cg_device **device) {
-  return guard({device}, [&] {
+  return guard(device, [&] {
     *device = new cg_device{std::make_shared<Context>(openHostDevice(checking != 0, seed))};
   });
 }
@@ -68,29 +67,29 @@ const char *cg_device_get_chip(const cg_device *device) {
 }
 
 cg_status cg_device_allocate(cg_device *device, size_t size, void **memory) {
-  return guard({device, memory}, [&] {
+  return guard(device && memory, [&] {
     *memory = device->context->device->allocate(std::max<size_t>(size, 1), nullptr);
   });
 }
 
 cg_status cg_device_free(cg_device *device, void *memory) {
-  return guard({device, memory}, [&] { device->context->device->release(memory); });
+  return guard(device && memory, [&] { device->context->device->release(memory); });
 }
 
 cg_status cg_device_upload(cg_device *device, void *target, const void *source, size_t size,
                            cg_stream stream) {
-  return guard({device, target, source},
+  return guard(device && target && source,
                [&] { device->context->device->upload(target, source, size, stream); });
 }
 
 cg_status cg_device_read_back(cg_device *device, void *target, const void *source, size_t size,
                               cg_stream stream) {
-  return guard({device, target, source},
+  return guard(device && target && source,
                [&] { device->context->device->readBack(target, source, size, stream); });
 }
 
 cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **program) {
-  return guard({plan, device, program},
+  return guard(plan && device && program,
                [&] { *program = new cg_program(plan->plan, device->context); });
 }
 
@@ -98,11 +97,11 @@ void cg_program_release(cg_program *program) { delete program; }
 
 cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_t count,
                             cg_stream stream) {
-  return guard({program}, [&] { program->launch({tensors, tensors ? count : 0}, stream); });
+  return guard(program, [&] { program->launch({tensors, tensors ? count : 0}, stream); });
 }
 
 cg_status cg_program_wait(cg_program *program, cg_stream stream) {
-  return guard({program}, [&] { program->wait(stream); });
+  return guard(program, [&] { program->wait(stream); });
 }
 
 cg_program_stats cg_program_get_stats(const cg_program *program) {

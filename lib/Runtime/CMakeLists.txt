@@ -28,7 +28,7 @@ target_link_libraries(cg_cudnn PRIVATE ${CG_CUDNN_ROOT}/lib/libcudnn.so.9
                       -Wl,--as-needed)
 
 # Installed by pip, NVIDIA's packages lie beside ours.
-set_target_properties(cg_cublas cg_cudnn PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+set_target_properties(cg_cublas cg_cudnn PROPERTIES
                       INSTALL_RPATH "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cudnn/lib")
 foreach(target IN ITEMS cg_runtime cg_host)
   add_dependencies(${target} cg_schema)

@@ -12,7 +12,7 @@ configure_file(${library}/Cudnn.cpp ${share}/cudnn/Cudnn.cpp COPYONLY)
 # cudnn-frontend is header-only, and each header carries its MIT licence.
 file(GLOB frontend_files ${CG_CUDNN_FRONTEND_ROOT}/include/cudnn_frontend*
      ${CG_CUDNN_FRONTEND_ROOT}/include/cudnn_backend_base.h)
-file(COPY ${frontend_files} DESTINATION ${share}/cudnn/cudnn-frontend PATTERN thirdparty EXCLUDE)
+file(COPY ${frontend_files} DESTINATION ${share}/cudnn/cudnn-frontend/include PATTERN thirdparty EXCLUDE)
 install(DIRECTORY ${share} DESTINATION share)
 
 # Never built. It gives clang-tidy the flags for these sources.

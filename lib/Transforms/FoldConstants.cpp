@@ -33,10 +33,12 @@ Attribute evaluateBody(Block &body, ArrayRef<Attribute> arguments) {
     if (isa<cf::AssertOp>(op)) {
       if (!operands[0] || !matchPattern(operands[0], m_One()))
         return {};
-    } else if (isa<linalg::IndexOp>(op) ||
-               !(values[op.getResult(0)] = foldScalarOp(&op, operands))) {
-      return {};
+      continue;
     }
+    Attribute result = isa<linalg::IndexOp>(op) ? TypedAttr() : foldScalarOp(&op, operands);
+    if (!result)
+      return {};
+    values[op.getResult(0)] = result;
   }
   return lookup(body.getTerminator()->getOperand(0));
 }

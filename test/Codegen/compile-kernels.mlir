@@ -1,5 +1,5 @@
 // RUN: cg-opt %s --cg-compile-kernels=chip=sm_90 | FileCheck %s --implicit-check-not=gpu.module
-// RUN: cg-opt %s --cg-compile-kernels --mlir-print-ir-after=convert-gpu-to-nvvm -o %t 2>&1 \
+// RUN: cg-opt %s --cg-compile-kernels --mlir-print-ir-after-all -o %t 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=NVVM
 // RUN: not cg-opt %s --cg-compile-kernels=chip=sm_75 2>&1 | FileCheck %s --check-prefix=OLD
 

@@ -1,6 +1,5 @@
 """The command line: files as people save them, and bad input."""
 
-import shutil
 import struct
 import zlib
 
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 from cg_mlir._native import PACKAGE
-from support import CG_OPT, CG_RUN, MODELS, PROGRAMS, TESTS, execute, relative_error, translate
+from support import CG_OPT, CG_RUN, MODELS, PROGRAMS, execute, relative_error, translate
 
 MODEL, TOKENS = MODELS / "gpt2.mlir", np.load(MODELS / "gpt2.input.npy")
 
@@ -75,7 +74,7 @@ def test_bf16_goes_in_either_way_and_comes_out_as_f32(tmp_path, dtype):
         ([TOKENS.T], "x0.npy has shape (11, 2), and the model needs (2, 11)"),
         ([TOKENS.astype(np.int32)], "x0.npy has dtype int32, and the model needs int64"),
         ([TOKENS.astype(object)], "x0.npy is not a valid .npy file"),
-        ([TOKENS + 96], "gpt2.mlir:75:7: index must be smaller than dim size"),
+        ([TOKENS + 96], "gpt2.mlir:79:7: index must be smaller than dim size"),
     ],
 )
 def test_bad_input(plan, tmp_path, inputs, message):
@@ -92,7 +91,7 @@ def test_input_that_a_broadcast_cannot_hold(tmp_path):
     ("contents", "message"),
     [
         (MODEL.read_text().encode("utf-16"), "the file is UTF-16"),
-        (MODEL.read_bytes()[:9000], "m.mlir:107:"),
+        (MODEL.read_bytes()[:9000], "m.mlir:137:"),
         (MODEL.read_bytes().split(b"{-#")[0], "the data of this constant is elided"),
         (b"", "a plan needs one public function, and the input has 0"),
     ],
@@ -156,7 +155,7 @@ def test_c_program_runs_a_plan(tmp_path):
     plan = translate(PROGRAMS / "host_step.mlir", "--cg-to-plan", tmp_path / "m.cg")
     library = PACKAGE / "lib"
     execute(
-        shutil.which("cc"), "-std=c99", "-Wall", "-Werror", TESTS / "programs" / "run_plan.c", f"-I{PACKAGE / 'include'}",
+        "cc", "-std=c99", "-Wall", "-Werror", PROGRAMS / "run_plan.c", f"-I{PACKAGE / 'include'}",
         f"-L{library}", "-lcg_runtime", f"-Wl,-rpath,{library}", "-o", tmp_path / "run",
     )  # fmt: skip
     assert execute(tmp_path / "run", plan) == "0.2\n"

@@ -55,6 +55,10 @@ llvm::SmallVector<mlir::Value> getTensorInputs(mlir::Operation *op);
 bool mayDivideByZero(mlir::Operation *op);
 /// Whether `op` asserts, gathers at indices that may be out of range, or may divide by zero.
 bool hasChecks(mlir::Operation *op);
+/// Whether `result` must be computed. The first stands for an op without users, which may assert.
+inline bool isNeeded(mlir::OpResult result) {
+  return !result.use_empty() || (result.getOwner()->use_empty() && result.getResultNumber() == 0);
+}
 /// Erases pure ops without users, which leaves the rest of the IR as it is.
 void eraseDeadOps(mlir::Block &block);
 

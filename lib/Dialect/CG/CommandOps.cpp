@@ -1,5 +1,5 @@
 #include "Verifiers.h"
-#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
 using namespace mlir;
 using namespace cg;
@@ -102,10 +102,10 @@ static Operation *findWriter(Value buffer) {
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   Operation *kernel = symbols.lookupNearestSymbolFrom(*this, getKernel());
-  auto function = dyn_cast_if_present<FunctionOpInterface>(kernel);
-  if (!isa_and_present<KernelOp, BinaryOp>(kernel) &&
-      !(function && kernel->getName().getStringRef() == "gpu.func" && !function.isExternal()))
-    return emitOpError() << getKernel() << " is not a cg.kernel, gpu.func or cg.binary";
+  auto function = dyn_cast_if_present<gpu::GPUFuncOp>(kernel);
+  if (!isa_and_present<KernelOp, BinaryOp>(kernel) && (!function || !function.isKernel()))
+    return emitOpError() << getKernel()
+                         << " is not a cg.kernel, a cg.binary or a gpu.func marked kernel";
   if (isa<KernelOp>(kernel) ? getGrid() || getBlock() : !getGrid() || !getBlock())
     return emitOpError("needs a grid and a block unless, and only unless, it runs a cg.kernel");
 
@@ -137,6 +137,13 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
                  getBufferType(uses[i].getType(), getStrides(uses[i].getType()), false);
     });
 
+  auto contradicts = [](std::optional<ArrayRef<int32_t>> known, SmallVector<int64_t> sizes) {
+    sizes.resize(3, 1);
+    return known && !llvm::equal(*known, sizes);
+  };
+  if (contradicts(function.getKnownBlockSize(), to_vector(*getBlock())) ||
+      contradicts(function.getKnownGridSize(), to_vector(*getGrid())))
+    return emitOpError("has a grid or block other than the kernel declares");
   size_t parameters = function.getNumArguments() - (function->hasAttr(checksAttrName) ? 1 : 0);
   if (failed(verifyArguments(parameters, [&](size_t i) {
         return isPassableAs(uses[i], function.getArgumentTypes()[i]);

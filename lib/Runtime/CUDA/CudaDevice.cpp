@@ -58,7 +58,7 @@ void CudaDevice::upload(void *target, const void *source, size_t size, cg_stream
   ContextScope scope(context);
   CG_CUDA(cuMemcpyHtoDAsync, toDevicePointer(target), source, size, static_cast<CUstream>(stream));
   // The driver has staged pageable memory by now. Pinned memory, which it knows, is read later.
-  CUmemorytype type{};
+  unsigned type = 0;
   CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
   void *slot = &type;
   CG_CUDA(cuPointerGetAttributes, 1, &attribute, &slot, toDevicePointer(source));

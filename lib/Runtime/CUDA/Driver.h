@@ -38,15 +38,19 @@ void check(CUresult result, const char *call);
 void warn(CUresult result, const char *call);
 
 #define CG_CUDA(name, ...) check(getDriver().name(__VA_ARGS__), #name)
-#define CG_CUDA_OR_WARN(name, ...) warn(getDriver().name(__VA_ARGS__), #name)
 
 /// Makes a context current for a scope, on any thread.
 class ContextScope {
 public:
-  explicit ContextScope(CUcontext context) { CG_CUDA_OR_WARN(cuCtxPushCurrent, context); }
-  ~ContextScope() { CG_CUDA_OR_WARN(cuCtxPopCurrent, nullptr); }
+  explicit ContextScope(CUcontext context) {
+    warn(driver.cuCtxPushCurrent(context), "cuCtxPushCurrent");
+  }
+  ~ContextScope() { warn(driver.cuCtxPopCurrent(nullptr), "cuCtxPopCurrent"); }
   ContextScope(const ContextScope &) = delete;
   ContextScope &operator=(const ContextScope &) = delete;
+
+private:
+  const Driver &driver = getDriver();
 };
 
 /// Owns a driver handle, and destroys it in its context.

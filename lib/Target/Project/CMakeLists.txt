@@ -31,7 +31,7 @@ endif()
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/Cudnn.cpp)
   target_sources(program PRIVATE Cudnn.cpp)
-  target_include_directories(program SYSTEM PRIVATE cudnn-frontend)
+  target_include_directories(program SYSTEM PRIVATE cudnn-frontend/include)
   target_compile_definitions(program PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
   use_nvidia_library(cudnn.h libcudnn.so.9)
 endif()

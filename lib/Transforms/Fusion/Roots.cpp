@@ -101,7 +101,7 @@ private:
       return "all its users must see the same rounding";
     if (demand.copies == 1 && demand.evaluations <= negligibleEvaluations)
       return {};
-    if (isExpensive(op) && !(demand.copies == 1 && size == 1))
+    if (isExpensive(op) && (demand.copies > 1 || size > 1))
       return "recomputing it for each read would cost more than storing it";
     if (demand.copies > 1 && !readsLittle(op))
       return "recomputing it would read more than storing it";
@@ -118,7 +118,7 @@ private:
     auto generic = dyn_cast<linalg::GenericOp>(op);
     bool reduces = isa<ReduceOp>(op) || (generic && generic.getNumReductionLoops() > 0);
     for (OpResult tensor : op->getResults()) {
-      if (tensor.use_empty() && !(op->use_empty() && tensor.getResultNumber() == 0))
+      if (!isNeeded(tensor))
         continue;
       Demand demand = demands.lookup(tensor);
       if (!isa<ViewOp>(op)) {
