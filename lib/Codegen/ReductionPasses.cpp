@@ -33,9 +33,10 @@ class ReductionPasses {
 public:
   ReductionPasses(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing)
       : kernel(kernel), b(kernel.b), indices(kernel.indices), shape(shape), sharing(sharing),
-        trips(ceilDiv(shape.columns / sharing.width, sharing.threads * sharing.unroll)) {
-    if (trips == 1)
-      onlyTrip = getColumns(indices.getConstant(0));
+        vectors(shape.columns / sharing.width) {
+    int64_t steps = ceilDiv(vectors, sharing.threads);
+    loopedTrips = steps > sharing.unroll ? vectors / (sharing.threads * sharing.unroll) : 0;
+    lastTrip = getColumns(indices.getConstant(loopedTrips), steps - loopedTrips * sharing.unroll);
   }
 
   void run() {
@@ -62,11 +63,10 @@ public:
 
 private:
   /// Threads past the end repeat the last columns, so that no load needs a branch.
-  SmallVector<ClampedIndex> getColumns(AffineExpr trip) {
-    return llvm::map_to_vector(llvm::seq(sharing.unroll), [&](int64_t step) {
+  SmallVector<ClampedIndex> getColumns(AffineExpr trip, int64_t steps) {
+    return llvm::map_to_vector(llvm::seq(steps), [&](int64_t step) {
       ClampedIndex vector =
-          indices.clamp((trip * sharing.unroll + step) * sharing.threads + sharing.slot,
-                        shape.columns / sharing.width);
+          indices.clamp((trip * sharing.unroll + step) * sharing.threads + sharing.slot, vectors);
       return ClampedIndex{vector.expr * sharing.width + sharing.lane, vector.isValid};
     });
   }
@@ -74,12 +74,17 @@ private:
   SmallVector<Value>
   forEachTrip(ValueRange inits,
               function_ref<SmallVector<Value>(ArrayRef<ClampedIndex>, ValueRange)> body) {
-    if (trips == 1)
-      return body(onlyTrip, inits);
-    return indices.emitLoop(trips, inits, [&](AffineExpr trip, ValueRange carried) {
+    if (loopedTrips == 0)
+      return body(lastTrip, inits);
+    auto emitTrip = [&](ArrayRef<ClampedIndex> columns, ValueRange carried) {
       ElementEmitter::Scope scope(kernel.elements);
-      return body(getColumns(trip), carried);
-    });
+      return body(columns, carried);
+    };
+    SmallVector<Value> carried =
+        indices.emitLoop(loopedTrips, inits, [&](AffineExpr trip, ValueRange values) {
+          return emitTrip(getColumns(trip, sharing.unroll), values);
+        });
+    return emitTrip(lastTrip, carried);
   }
 
   Value combineLanes(Value partial, arith::AtomicRMWKind kind) {
@@ -125,8 +130,10 @@ private:
   IndexEmitter &indices;
   const ReductionShape &shape;
   const RowSharing &sharing;
-  int64_t trips;
-  SmallVector<ClampedIndex> onlyTrip;
+  int64_t vectors;
+  /// The loop takes only whole trips, so that it needs no clamping. The rest follows it.
+  int64_t loopedTrips;
+  SmallVector<ClampedIndex> lastTrip;
 };
 
 } // namespace

@@ -78,7 +78,7 @@ void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   int64_t unroll = ceilDiv(vectors, threads);
   if (unroll * width > maxHeldElements || unroll > 32) {
     threads = 1024;
-    unroll = width == 1 ? 8 : 4;
+    unroll = std::max<int64_t>(16 / width, 4);
   }
 
   int64_t blockThreads =

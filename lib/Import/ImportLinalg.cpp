@@ -4,6 +4,7 @@
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -105,6 +106,14 @@ void dropCastsToDynamic(func::FuncOp function) {
   }
 }
 
+void decomposeSoftmaxes(func::FuncOp function) {
+  IRRewriter rewriter(function.getContext());
+  for (auto softmax : llvm::make_early_inc_range(function.getOps<linalg::SoftmaxOp>()))
+    if (FailureOr<SmallVector<Value>> parts = softmax.decomposeOperation(rewriter);
+        succeeded(parts))
+      rewriter.replaceOp(softmax, *parts);
+}
+
 LogicalResult requireStatic(OffsetSizeAndStrideOpInterface op) {
   if (!op.getOffsets().empty() || !op.getSizes().empty() || !op.getStrides().empty())
     return op.emitOpError("is unsupported with offsets, sizes or strides that are not constant");
@@ -187,6 +196,20 @@ Replacements importElements(OpBuilder &builder, tensor::FromElementsOp op) {
   return {{createReshape(builder, op.getLoc(), flat, type.getShape())}};
 }
 
+/// An `arith` or `math` op that is written on whole tensors.
+Value importElementwise(OpBuilder &builder, Operation *op) {
+  RankedTensorType type = getTensorType(op->getResult(0));
+  auto inputs = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+    return isa<TensorType>(operand.getType())
+               ? operand
+               : createFilled(builder, op->getLoc(), type.clone(operand.getType()), operand);
+  });
+  return createElementwise(builder, op->getLoc(), type, inputs,
+                           [&](OpBuilder &nested, ValueRange scalars) {
+                             return clone(nested, op, type.getElementType(), scalars)->getResult(0);
+                           });
+}
+
 /// An assertion outside any generic becomes a kernel of one thread, so the host need not wait.
 Replacements importAssertion(OpBuilder &builder, cf::AssertOp op) {
   if (!matchPattern(op.getArg(), m_One()))
@@ -213,6 +236,8 @@ std::optional<Replacements> importOp(OpBuilder &builder, Operation *op) {
        (isa<RoutineOpInterface, tm_tensor::AttentionOp>(op) &&
         llvm::any_of(op->getOperands(), isEmpty))))
     return replaceBy(createZeros(builder, loc, type));
+  if (type && op->hasTrait<OpTrait::Scalarizable>())
+    return replaceBy(importElementwise(builder, op));
   return TypeSwitch<Operation *, Result>(op)
       .Case([&](linalg::LinalgOp op) { return importStructuredOp(builder, op); })
       .Case([&](tm_tensor::AttentionOp op) { return importAttention(builder, op); })
@@ -246,6 +271,7 @@ struct ImportLinalg : impl::ImportLinalgBase<ImportLinalg> {
     dropCastsToDynamic(function);
     if (failed(checkTypes(function)))
       return signalPassFailure();
+    decomposeSoftmaxes(function);
     for (Operation &op : llvm::make_early_inc_range(function.front())) {
       OpBuilder builder(&op);
       std::optional<Replacements> replacements = importOp(builder, &op);

@@ -18,8 +18,9 @@ from cg_mlir._compiler import compile_file
 from cg_mlir._runtime import Device, Program
 
 FOLDER = Path(__file__).with_suffix("")
-ROWS, COLUMNS = 32768, 4096
-MATRIX, ROW = (ROWS, COLUMNS), (COLUMNS,)
+MATRIX, ROW = (32768, 4096), (4096,)
+# Odd sizes allow no vector accesses, and rows this long do not fit in registers.
+ODD_MATRIX, ODD_ROW = (2047, 50257), (50257,)
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 
 
@@ -30,7 +31,7 @@ class Case:
 
 
 def residual_norm(x: Tensor, residual: Tensor, bias: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
-    return F.layer_norm(x + bias + residual, ROW, gain, shift)
+    return F.layer_norm(x + bias + residual, gain.shape, gain, shift)
 
 
 CASES = {
@@ -39,6 +40,10 @@ CASES = {
     "softmax": Case(lambda x: x.softmax(-1), [MATRIX]),
     "column_sum": Case(lambda x: x.sum(0), [MATRIX]),
     "transpose": Case(lambda x: x.t().contiguous(), [MATRIX]),
+    "odd_bias_residual_layer_norm": Case(residual_norm, [ODD_MATRIX] * 2 + [ODD_ROW] * 3),
+    "odd_softmax": Case(lambda x: x.softmax(-1), [ODD_MATRIX]),
+    "odd_column_sum": Case(lambda x: x.sum(0), [ODD_MATRIX]),
+    "odd_transpose": Case(lambda x: x.t().contiguous(), [ODD_MATRIX]),
 }
 
 
@@ -102,7 +107,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("the benchmark needs a GPU")
     device = Device.cuda()
-    print(f"{torch.cuda.get_device_name()}, {ROWS} x {COLUMNS} elements\n")
+    print(torch.cuda.get_device_name(), end="\n\n")
     print("| Kernel | Nodes | µs | TB/s | Copy, TB/s | Share of copy | PyTorch eager, µs |")
     print("|---|---|---|---|---|---|---|")
     for run in runs:
