@@ -3,6 +3,7 @@
 
 #include "Emitters.h"
 #include "ScalarOps.h"
+#include "cg/Analysis/Layout.h"
 
 #include <numeric>
 
@@ -16,9 +17,14 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   ImplicitLocOpBuilder &b = kernel.b;
   IndexEmitter &indices = kernel.indices;
 
-  // The cap keeps a buffer for every accumulator type within shared memory.
+  // Results are adjacent in the input only along their innermost dimension.
+  int64_t adjacent = 1;
+  for (int64_t dimension : getDimensionOrder(getStrides(shape.op)))
+    if (getShape(shape.op)[dimension] > 1)
+      adjacent = getShape(shape.op)[dimension];
+  // The caps keep a buffer for every accumulator type within shared memory.
   int64_t width =
-      std::min<int64_t>(std::gcd(kernel.chooseWidth(shape.rows * shape.columns), shape.rows), 8);
+      std::min<int64_t>(std::gcd(kernel.chooseWidth(shape.rows * shape.columns), adjacent), 8);
   for (ReduceOp op : kernel.kernel.getOps<ReduceOp>())
     if (getElementBytes(op.getType().getElementType()) == 8)
       width = std::min<int64_t>(width, 4);

@@ -1,7 +1,6 @@
 """What only the CUDA device does: patching, streams, graph launches, and very large tensors."""
 
 import ctypes
-import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import torch
 from cg_mlir import _native
 from cg_mlir._runtime import Device, Program, Role
 from programs import EXAMPLES, assert_results
-from support import CG_RUN, MODEL_NAMES, MODELS, PROGRAMS, execute, translate
+from support import CG_RUN, MODEL_NAMES, MODELS, PROGRAMS, compute_sanitizer, execute, translate
 
 
 def launch(program, inputs, stream=0):
@@ -59,12 +58,12 @@ def test_a_call_is_one_graph_launch_and_no_copy(run_on_gpu, name):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         second = launch(program, inputs[1:])
         program.wait()
-    names = [event.name for event in profile.events()]
-    assert [name for name in names if "GraphLaunch" in name or "Memcpy" in name] in (
-        ["cuGraphLaunch"],
-        [],
-    )
-    assert sum(name.startswith("fused_") for name in names) > 0
+    events = profile.profiler.kineto_results.events()
+    work = [event for event in events if event.device_type() == torch.autograd.DeviceType.CUDA]
+    assert len(work) >= run_on_gpu.info.node_count
+    # Work that one API call starts shares its correlation number.
+    assert len({event.correlation_id() for event in work}) == 1
+    assert not [event.name() for event in work if "Memcpy" in event.name()]
     assert (program.stats.launches, program.stats.instantiations) == (2, 1)
     assert torch.equal(first[1], second[1])
 
@@ -150,19 +149,7 @@ def test_plan_for_a_newer_gpu_is_refused(gpu, tmp_path):
 
 
 def sanitize(tool, *arguments):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
-    return (
-        "compute-sanitizer",
-        "--tool",
-        tool,
-        "--error-exitcode",
-        2,
-        *CG_RUN,
-        "--device",
-        "cuda",
-        *arguments,
-    )
+    return *compute_sanitizer(tool), *CG_RUN, "--device", "cuda", *arguments
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])

@@ -4,6 +4,7 @@ import copy
 import functools
 import importlib.util
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +48,12 @@ def execute(*command, fails=False, **options):
     )
     assert done.returncode == int(fails), done.stdout + done.stderr
     return done.stderr if fails else done.stdout
+
+
+def compute_sanitizer(tool):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    return "compute-sanitizer", "--tool", tool, "--error-exitcode", 2
 
 
 def translate(source, flag, target, options=""):

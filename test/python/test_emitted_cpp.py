@@ -16,6 +16,7 @@ from support import (
     MODEL_NAMES,
     MODELS,
     PROGRAMS,
+    compute_sanitizer,
     execute,
     relative_error,
     to_numpy,
@@ -77,6 +78,8 @@ def test_model_on_a_gpu(gpu, name, tmp_path):
     program = build(MODELS / f"{name}.mlir", tmp_path)
     (result,) = run_project(program, tmp_path, [np.load(MODELS / f"{name}.input.npy")], 1)
     assert relative_error(result, np.load(MODELS / f"{name}.expected.npy")) < 1e-4
+    files = "--input", tmp_path / "x0.npy", "--output", tmp_path / "y0.npy"
+    assert "0 errors" in execute(*compute_sanitizer("memcheck"), program, *files, "--repeat", 2)
 
 
 @pytest.mark.parametrize("name", ["streams", "live_values", "mask_value", "checks"])
