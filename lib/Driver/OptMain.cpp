@@ -1,9 +1,21 @@
 #include "cg/Driver/Driver.h"
 #include "cg/Driver/cg_compiler.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
 
 using namespace mlir;
+
+/// The whole pipeline's output goes to cg-translate, whose errors and plans should name the model's
+/// lines, not those of that output.
+static void printLocationsAfterPipeline(ArrayRef<char *> arguments) {
+  llvm::cl::Option *locations = llvm::cl::getRegisteredOptions().lookup("mlir-print-debuginfo");
+  auto isPipeline = [](StringRef argument) {
+    return argument.ltrim('-').split('=').first == "cg-pipeline";
+  };
+  if (locations->getNumOccurrences() == 0 && llvm::any_of(arguments, isPipeline))
+    locations->addOccurrence(0, locations->ArgStr, "true");
+}
 
 int cg_opt_main(int argc, char **argv) {
   llvm::InitLLVM signals(argc, argv);
@@ -12,6 +24,7 @@ int cg_opt_main(int argc, char **argv) {
   cg::registerPassesAndPipelines();
   auto [inputPath, outputPath] =
       registerAndParseCLIOptions(argc, argv, "cg-opt: runs cg's passes\n", registry);
+  printLocationsAfterPipeline({argv, argv + argc});
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
   if (config.shouldShowDialects() || config.shouldListPasses())
     return asMainReturnCode(MlirOptMain(argc, argv, inputPath, outputPath, registry));

@@ -1,4 +1,4 @@
-// RUN: cg-opt %s --cg-pipeline --mlir-print-debuginfo -o %t
+// RUN: cg-opt %s --cg-pipeline -o %t
 // RUN: cg-translate %t --cg-to-cpp | FileCheck %s --check-prefix=CPP
 // RUN: cg-translate %t --cg-to-dot | FileCheck %s --check-prefix=DOT
 
