@@ -50,10 +50,10 @@ void check(CUresult result, const char *call) {
                 " failed: ", describe(getDriver(), result));
 }
 
-void warn(CUresult result, const char *call) {
+void warn(const Driver &driver, CUresult result, const char *call) {
   // At exit, the driver may have gone first and taken everything with it.
   if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
-    std::fprintf(stderr, "cg: %s failed: %s\n", call, describe(getDriver(), result).c_str());
+    std::fprintf(stderr, "cg: %s failed: %s\n", call, describe(driver, result).c_str());
 }
 
 } // namespace cg::runtime

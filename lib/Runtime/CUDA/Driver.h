@@ -35,7 +35,7 @@ const Driver &getDriver();
 /// Throws unless `result` is success.
 void check(CUresult result, const char *call);
 /// For destructors: prints a failure.
-void warn(CUresult result, const char *call);
+void warn(const Driver &driver, CUresult result, const char *call);
 
 #define CG_CUDA(name, ...) check(getDriver().name(__VA_ARGS__), #name)
 
@@ -43,9 +43,9 @@ void warn(CUresult result, const char *call);
 class ContextScope {
 public:
   explicit ContextScope(CUcontext context) {
-    warn(driver.cuCtxPushCurrent(context), "cuCtxPushCurrent");
+    warn(driver, driver.cuCtxPushCurrent(context), "cuCtxPushCurrent");
   }
-  ~ContextScope() { warn(driver.cuCtxPopCurrent(nullptr), "cuCtxPopCurrent"); }
+  ~ContextScope() { warn(driver, driver.cuCtxPopCurrent(nullptr), "cuCtxPopCurrent"); }
   ContextScope(const ContextScope &) = delete;
   ContextScope &operator=(const ContextScope &) = delete;
 
@@ -59,7 +59,7 @@ struct Destroy {
   CUcontext context;
   void operator()(Handle handle) const {
     ContextScope scope(context);
-    warn((getDriver().*destroy)(handle), "destroying a handle");
+    warn(getDriver(), (getDriver().*destroy)(handle), "destroying a handle");
   }
 };
 template <typename Handle, auto destroy>
