@@ -27,8 +27,13 @@ std::unique_ptr<TargetMachine> createTargetMachine(StringRef triple, StringRef c
   });
   std::string error;
   const Target *target = TargetRegistry::lookupTarget(Triple(triple), error);
-  return std::unique_ptr<TargetMachine>(target->createTargetMachine(
-      Triple(triple), cpu, features, {}, Reloc::PIC_, std::nullopt, level));
+  // The loader may map a host image's sections more than 2 GiB apart, so addresses must be
+  // absolute.
+  std::optional<CodeModel::Model> model;
+  if (Triple(triple).isX86())
+    model = CodeModel::Large;
+  return std::unique_ptr<TargetMachine>(
+      target->createTargetMachine(Triple(triple), cpu, features, {}, Reloc::Static, model, level));
 }
 
 Expected<std::string> optimizeAndEmit(Module &module, TargetMachine &machine,

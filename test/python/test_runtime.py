@@ -1,6 +1,7 @@
 """Hand-written programs, failed checks, and the C API's checks on its arguments."""
 
 import ctypes
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +11,7 @@ from cg_mlir import _arrays, _native
 from cg_mlir._native import CheckFailedError, Error
 from cg_mlir._runtime import Device
 from programs import EXAMPLES, assert_results
-from support import PROGRAMS, Runner
+from support import CG_OPT, PROGRAMS, Runner, execute
 
 
 @pytest.mark.parametrize("name", list(EXAMPLES))
@@ -115,6 +116,16 @@ def test_checking_mode_varies_the_order_of_unordered_nodes(tmp_path):
             Runner(Device.host(seed), tmp_path).load(text)()
         lines.add(str(failure.value).split(":")[1])
     assert lines == {"12", "13"}
+
+
+def test_host_images_do_not_need_their_sections_close_together(tmp_path):
+    compiled = execute(*CG_OPT, PROGRAMS / "mask_value.mlir", "--cg-pipeline=ptx=false")
+    escaped = re.search(r' host "(.*?)"', compiled)[1]
+    image = re.sub(r"\\(\\|..)", lambda m: m[1] if len(m[1]) == 1 else chr(int(m[1], 16)), escaped)
+    (tmp_path / "image.o").write_bytes(image.encode("latin-1"))
+    relocations = execute("readelf", "--relocs", "--wide", tmp_path / "image.o")
+    assert "expf" in relocations
+    assert set(re.findall(r"R_X86_64_\w+", relocations)) == {"R_X86_64_64"}
 
 
 def _longs(*values):
