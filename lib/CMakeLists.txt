@@ -1,5 +1,6 @@
 add_subdirectory(Runtime)
 add_subdirectory(Target)
+add_subdirectory(Torch)
 
 # One shared library holds the compiler and its LLVM. The tools are thin wrappers around it.
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS

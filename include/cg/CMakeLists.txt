@@ -1,5 +1,7 @@
 include_directories(${MLIR_INCLUDE_DIRS})
-file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/Dialect/CG ${CMAKE_CURRENT_BINARY_DIR}/Dialect/TMTensor)
+foreach(dialect IN ITEMS Aten CG TMTensor)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/Dialect/${dialect})
+endforeach()
 
 set(LLVM_TARGET_DEFINITIONS Dialect/CG/CGOps.td)
 foreach(kind IN ITEMS decls defs)
@@ -27,6 +29,14 @@ mlir_tablegen(Dialect/TMTensor/TMTensorDialect.h.inc -gen-dialect-decls -dialect
 mlir_tablegen(Dialect/TMTensor/TMTensorDialect.cpp.inc -gen-dialect-defs -dialect=tm_tensor)
 mlir_tablegen(Dialect/TMTensor/TMTensorOps.h.inc -gen-op-decls)
 mlir_tablegen(Dialect/TMTensor/TMTensorOps.cpp.inc -gen-op-defs)
+
+set(LLVM_TARGET_DEFINITIONS Dialect/Aten/AtenOps.td)
+mlir_tablegen(Dialect/Aten/AtenDialect.h.inc -gen-dialect-decls -dialect=aten)
+mlir_tablegen(Dialect/Aten/AtenDialect.cpp.inc -gen-dialect-defs -dialect=aten)
+mlir_tablegen(Dialect/Aten/AtenAttrs.h.inc -gen-attrdef-decls -attrdefs-dialect=aten)
+mlir_tablegen(Dialect/Aten/AtenAttrs.cpp.inc -gen-attrdef-defs -attrdefs-dialect=aten)
+mlir_tablegen(Dialect/Aten/AtenOps.h.inc -gen-op-decls)
+mlir_tablegen(Dialect/Aten/AtenOps.cpp.inc -gen-op-defs)
 
 set(LLVM_TARGET_DEFINITIONS Passes.td)
 mlir_tablegen(Passes.h.inc -gen-pass-decls -name CG)

@@ -3,6 +3,7 @@
 #ifndef CG_PASSES_H
 #define CG_PASSES_H
 
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Pass/Pass.h"
 
 namespace cg {

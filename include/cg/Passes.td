@@ -3,11 +3,20 @@
 include "mlir/Pass/PassBase.td"
 
 class FunctionPass<string flag> : Pass<flag, "::mlir::func::FuncOp"> {
-  let dependentDialects = ["::cg::CGDialect", "::mlir::linalg::LinalgDialect",
-                           "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"];
+  let dependentDialects = ["::cg::CGDialect", "::mlir::cf::ControlFlowDialect",
+                           "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
+                           "::mlir::tensor::TensorDialect"];
 }
 
 // Phase 1: tensors
+
+def LowerAten : FunctionPass<"cg-lower-aten"> {
+  let summary = "Lower ATen calls to the normal form";
+  let description = [{
+    Operands move to the side on which their call runs. Work between two stream ops is stored apart
+    from later work, so that it stays a branch of the graph.
+  }];
+}
 
 def ImportLinalg : FunctionPass<"cg-import-linalg"> {
   let summary = "Rewrite torch-mlir's linalg-on-tensors into a small normal form";
@@ -39,7 +48,11 @@ def VerifyTensors : Pass<"cg-verify-tensors", "::mlir::func::FuncOp"> {
 // Phase 2: placed
 
 def LegalizeConstants : FunctionPass<"cg-legalize-constants"> {
-  let summary = "Remove transfers of constants, and pass live host scalars as launch parameters";
+  let summary = "Remove transfers of constants, and bring live host values into the graph";
+  let description = [{
+    A single value becomes a launch parameter, and a larger tensor a staged copy. Elementwise host
+    work that leads to a transfer is done on the device, after it.
+  }];
 }
 
 def FoldConstants : FunctionPass<"cg-fold-constants"> {
@@ -64,6 +77,14 @@ def Fuse : FunctionPass<"cg-fuse"> {
   let summary = "Group tensor ops into kernels";
   let options = [Option<"remarks", "remarks", "bool", "false",
                         "Give the reason for each refusal to fuse">];
+}
+
+def UpdateInPlace : Pass<"cg-update-in-place", "::mlir::func::FuncOp"> {
+  let summary = "Let scatters overwrite their targets, and kernels the arguments that they update";
+  let description = [{
+    The readers of the old value are ordered first. Where that is impossible, a scatter works on a
+    copy, and an argument is copied to at the end.
+  }];
 }
 
 // Phase 4: commands

@@ -49,6 +49,13 @@ Value getViewBase(Value tensor) {
   return tensor;
 }
 
+Value lookInside(Value tensor) {
+  auto region = tensor.getDefiningOp<RegionOpInterface>();
+  return region ? region.getBlock().getTerminator()->getOperand(
+                      cast<OpResult>(tensor).getResultNumber())
+                : tensor;
+}
+
 std::optional<StridedView> getStridedView(Value tensor) {
   IndexSpace space(tensor.getContext());
   Index variables = space.addVariables(getShape(tensor)), index = variables;

@@ -1,5 +1,4 @@
 #include "cg/Analysis/NormalForm.h"
-#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -22,76 +21,13 @@ bool isOnBuffers(func::FuncOp function) {
           llvm::none_of(function.getOps(), givesTensor));
 }
 
-Value createElementwise(OpBuilder &builder, Location loc, RankedTensorType type, ValueRange inputs,
-                        ScalarBuilder body) {
-  Value empty = tensor::EmptyOp::create(builder, loc, type, ValueRange());
-  SmallVector<AffineMap> maps(inputs.size() + 1, builder.getMultiDimIdentityMap(type.getRank()));
-  SmallVector<utils::IteratorType> loops(type.getRank(), utils::IteratorType::parallel);
-  auto buildBody = [&](OpBuilder &nested, Location, ValueRange arguments) {
-    linalg::YieldOp::create(nested, loc, body(nested, arguments.drop_back()));
-  };
-  return linalg::GenericOp::create(builder, loc, type, inputs, empty, maps, loops, buildBody)
-      .getResult(0);
-}
-
-Value createFloatCast(OpBuilder &builder, Location loc, Value tensor, Type element) {
-  RankedTensorType type = getTensorType(tensor);
-  if (type.getElementType() == element)
-    return tensor;
-  return createElementwise(builder, loc, type.clone(element), tensor,
-                           [&](OpBuilder &nested, ValueRange in) {
-                             return convertScalarToDtype(nested, loc, in[0], element, false);
-                           });
-}
-
-Value createSplat(OpBuilder &builder, Location loc, RankedTensorType type, Attribute value) {
-  return arith::ConstantOp::create(builder, loc, DenseElementsAttr::get(type, value));
-}
-
-Value createZeros(OpBuilder &builder, Location loc, RankedTensorType type) {
-  return createSplat(builder, loc, type, builder.getZeroAttr(type.getElementType()));
-}
-
-Value createReduce(OpBuilder &builder, Location loc, Kind kind, Value source,
-                   ArrayRef<int64_t> dimensions) {
-  SmallVector<int64_t> shape(getShape(source));
-  for (int64_t dimension : llvm::reverse(dimensions))
-    shape.erase(shape.begin() + dimension);
-  RankedTensorType type = getTensorType(source).clone(shape);
-  if (getNumElements(source) == 0)
-    return createSplat(builder, loc, type, getIdentity(kind, type.getElementType()));
-  if (getNumElements(source) == type.getNumElements())
-    return createReshape(builder, loc, source, shape);
-  return ReduceOp::create(builder, loc, type, kind, source, dimensions);
-}
-
-Value createBroadcast(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> shape,
-                      ArrayRef<int64_t> dimensions) {
-  Index index;
-  for (int64_t dimension : llvm::seq<int64_t>(shape.size()))
-    if (!llvm::is_contained(dimensions, dimension))
-      index.push_back(builder.getAffineDimExpr(dimension));
-  return createView(builder, loc, source, shape, index);
-}
-
-Value createPad(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> low,
-                ArrayRef<int64_t> high, Attribute value) {
-  SmallVector<int64_t> shape(getShape(source));
-  for (auto [size, before, after] : llvm::zip_equal(shape, low, high))
-    size += before + after;
-  if (ArrayRef(shape) == getShape(source))
-    return source;
-  Value background = createSplat(builder, loc, getTensorType(source).clone(shape), value);
-  if (getNumElements(source) == 0)
-    return background;
-  return tensor::InsertSliceOp::create(builder, loc, background.getType(), source, background,
-                                       ValueRange(), ValueRange(), ValueRange(), low,
-                                       getShape(source), SmallVector<int64_t>(shape.size(), 1));
-}
-
 TypedAttr getIdentity(Kind kind, Type element) {
   OpBuilder builder(element.getContext());
   return arith::getIdentityValueAttr(kind, element, builder, builder.getUnknownLoc());
+}
+
+Kind getSumKind(Type element) {
+  return isa<FloatType>(element) ? Kind::addf : element.isInteger(1) ? Kind::ori : Kind::addi;
 }
 
 std::optional<Kind> getReductionKind(Operation *op) {
@@ -121,8 +57,8 @@ bool isConstantLike(Operation *op) {
 }
 
 bool isFusible(Operation *op) {
-  return isa<ViewOp, RelayoutOp, ReduceOp, ParameterOp, linalg::GenericOp, tensor::ConcatOp,
-             tensor::InsertSliceOp>(op);
+  return isa<ViewOp, RelayoutOp, ReduceOp, ScatterOp, ParameterOp, linalg::GenericOp,
+             tensor::ConcatOp, tensor::InsertSliceOp>(op);
 }
 
 static bool isNormalScalarOp(Operation &op) {
@@ -135,7 +71,8 @@ LogicalResult verifyNormalForm(Operation *op) {
   auto reject = [](Operation &op) {
     return op.emitError("unsupported op '") << op.getName() << "'";
   };
-  if (!isFusible(op) && !isConstantLike(op) && !isa<RoutineOpInterface, ToDeviceOp, ToHostOp>(op))
+  if (!isFusible(op) && !isConstantLike(op) &&
+      !isa<RoutineOpInterface, ToDeviceOp, ToHostOp, StageOp, UpdateOp>(op))
     return reject(*op);
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic)
@@ -168,7 +105,24 @@ bool mayDivideByZero(Operation *op) {
          !matchPattern(op->getOperand(1), m_NonZero());
 }
 
+bool computesInHalf(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return generic && llvm::any_of(*generic.getBody(), [](Operation &scalar) {
+           return !isa<CastOpInterface, arith::ConstantOp, arith::SelectOp, arith::NegFOp,
+                       tensor::ExtractOp>(scalar) &&
+                  llvm::any_of(scalar.getResultTypes(), isHalf);
+         });
+}
+
+bool isAlwaysStored(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return isa<ReduceOp, RelayoutOp, ScatterOp>(op) ||
+         (generic && generic.getNumReductionLoops() > 0);
+}
+
 bool hasChecks(Operation *op) {
+  if (auto scatter = dyn_cast<ScatterOp>(op))
+    return !scatter.getIndices().empty();
   auto generic = dyn_cast<linalg::GenericOp>(op);
   return generic && llvm::any_of(*generic.getBody(), [](Operation &nested) {
            return isa<cf::AssertOp>(nested) || mayDivideByZero(&nested) ||
@@ -180,6 +134,25 @@ void eraseDeadOps(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
     if (isOpTriviallyDead(&op))
       op.erase();
+}
+
+static void placeAfterProducers(Operation *op, const ExtraEdges &edges,
+                                DenseSet<Operation *> &placed) {
+  if (!placed.insert(op).second)
+    return;
+  for (Value operand : op->getOperands())
+    if (Operation *producer = operand.getDefiningOp();
+        producer && producer->getBlock() == op->getBlock())
+      placeAfterProducers(producer, edges, placed);
+  for (Operation *earlier : edges.lookup(op))
+    placeAfterProducers(earlier, edges, placed);
+  op->moveBefore(op->getBlock(), op->getBlock()->end());
+}
+
+void sortByDependencies(Block &block, const ExtraEdges &edges) {
+  DenseSet<Operation *> placed;
+  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block)))
+    placeAfterProducers(op, edges, placed);
 }
 
 Index Piece::getIndex(IndexSpace &space, ArrayRef<AffineExpr> index) const {

@@ -29,7 +29,7 @@ std::optional<Placements> Placements::compute(func::FuncOp function) {
   };
   for (Operation &op : function.front().without_terminator()) {
     Placement placement = Placement::Anywhere;
-    if (isa<ToDeviceOp, ParameterOp, ToHostOp>(op)) {
+    if (isa<ToDeviceOp, ParameterOp, StageOp, ToHostOp>(op)) {
       require(op, op.getOperand(0), isa<ToHostOp>(op) ? Placement::Device : Placement::Host);
       if (result[op.getOperand(0)] != Placement::Anywhere)
         placement = isa<ToHostOp>(op) ? Placement::Host : Placement::Device;

@@ -13,7 +13,8 @@ using namespace llvm;
 namespace cg {
 
 std::unique_ptr<TargetMachine> createTargetMachine(StringRef triple, StringRef cpu,
-                                                   StringRef features, CodeGenOptLevel level) {
+                                                   StringRef features, CodeGenOptLevel level,
+                                                   std::optional<CodeModel::Model> model) {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
     LLVMInitializeNVPTXTargetInfo();
@@ -27,11 +28,6 @@ std::unique_ptr<TargetMachine> createTargetMachine(StringRef triple, StringRef c
   });
   std::string error;
   const Target *target = TargetRegistry::lookupTarget(Triple(triple), error);
-  // The loader may map a host image's sections more than 2 GiB apart, so addresses must be
-  // absolute.
-  std::optional<CodeModel::Model> model;
-  if (Triple(triple).isX86())
-    model = CodeModel::Large;
   return std::unique_ptr<TargetMachine>(
       target->createTargetMachine(Triple(triple), cpu, features, {}, Reloc::Static, model, level));
 }

@@ -74,15 +74,8 @@ private:
     for (auto [dimension, scalar, size] :
          llvm::enumerate(gather.getIndices(), getShape(gather.getTensor()))) {
       AffineExpr expr = getAffine(scalar);
-      if (!expr || indices.getInterval(expr).min < 0 || indices.getInterval(expr).max >= size) {
-        // An overflowing cast gives poison, which LLVM may assume to pass the check.
-        Value value = LLVM::FreezeOp::create(b, get(scalar));
-        Value limit = createInteger(b, value.getType(), size);
-        emitCheck(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value, limit),
-                  "index out of range for dimension " + Twine(dimension) + " of size " +
-                      Twine(size));
-        expr = indices.bind(value, size);
-      }
+      if (!expr || indices.getInterval(expr).min < 0 || indices.getInterval(expr).max >= size)
+        expr = emitter.bindChecked(get(scalar), size, "dimension " + Twine(dimension));
       index.push_back(expr);
     }
     if (getNumElements(gather.getTensor()) == 0)
@@ -98,6 +91,15 @@ private:
   DenseMap<Value, Value> values;
   DenseMap<Value, AffineExpr> affine;
 };
+
+AffineExpr ElementEmitter::bindChecked(Value index, int64_t size, const Twine &dimension) {
+  // An overflowing cast gives poison, which LLVM may assume to pass the check.
+  Value value = LLVM::FreezeOp::create(b, index);
+  Value limit = createInteger(b, value.getType(), size);
+  emitCheck(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value, limit),
+            "index out of range for " + dimension + " of size " + Twine(size));
+  return indices.bind(value, size);
+}
 
 Value ElementEmitter::emit(Value tensor, ArrayRef<AffineExpr> index) {
   std::pair key(tensor, indices.flatten(index, getShape(tensor)));
@@ -255,7 +257,7 @@ void ElementEmitter::store(Value buffer, int64_t alignment, AffineExpr address, 
 }
 
 void ElementEmitter::store(unsigned result, ArrayRef<AffineExpr> index, Value element) {
-  unsigned number = kernel.getBody()->getNumArguments() + result;
+  unsigned number = kernel.getResultBuffer(result);
   MemRefType type = kernel.getBufferType(number);
   store(parameters[number], kernel.getAlignments()[number],
         indices.linearize(index, getStrides(type)), toStorage(b, element, type.getElementType()));

@@ -30,6 +30,9 @@ public:
   void supply(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value element);
   void store(unsigned result, llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value element);
 
+  /// A variable for an index that depends on data, once it is checked to be in `[0, size)`.
+  mlir::AffineExpr bindChecked(mlir::Value index, int64_t size, const llvm::Twine &dimension);
+
   /// Accesses to a flat buffer, as wide as the addresses of the lanes allow.
   mlir::Value load(mlir::Value buffer, int64_t alignment, mlir::AffineExpr address);
   void store(mlir::Value buffer, int64_t alignment, mlir::AffineExpr address, mlir::Value stored);

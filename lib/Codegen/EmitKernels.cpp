@@ -56,6 +56,15 @@ LogicalResult emitBody(KernelBuilder &builder) {
       return getNumElements(result) > 0 && llvm::is_contained(sizes, getNumElements(result));
     });
   };
+  for (ScatterOp op : kernel.getOps<ScatterOp>()) {
+    auto target = dyn_cast<BlockArgument>(op.getTarget());
+    if (!llvm::equal(builder.getResults(), op->getResults()) || !target || !target.hasOneUse() ||
+        !op->hasOneUse() || kernel.getResultBuffer(0) != target.getArgNumber())
+      return op.emitOpError(
+          "must be its kernel's only result, tied to a target that nothing else reads");
+    emitScatterKernel(builder, op);
+    return success();
+  }
   for (ReduceOp op : kernel.getOps<ReduceOp>()) {
     ReductionShape shape(op);
     if (shape.columns <= 1 || !allSizesIn({shape.rows, shape.rows * shape.columns}))

@@ -13,6 +13,9 @@ void emitLoopKernel(KernelBuilder &kernel);
 /// Like the loop emitter, for inputs that run across the results. Declines if none does.
 bool tryEmitTransposeKernel(KernelBuilder &kernel);
 
+/// For a scatter into an argument, which is the only result.
+void emitScatterKernel(KernelBuilder &kernel, ScatterOp op);
+
 /// For results that have an element for each element, or for each row, of a reduction.
 void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape);
 void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape);

@@ -277,8 +277,9 @@ private:
 
 Expected<std::string> compileToHostObject(Module &module, StringRef kernel,
                                           ArrayRef<int64_t> bytes) {
-  std::unique_ptr<TargetMachine> machine =
-      createTargetMachine("x86_64-unknown-linux-gnu", "x86-64-v2", "", CodeGenOptLevel::Less);
+  // The loader may map an image's sections more than 2 GiB apart, so addresses must be absolute.
+  std::unique_ptr<TargetMachine> machine = createTargetMachine(
+      "x86_64-unknown-linux-gnu", "x86-64-v2", "", CodeGenOptLevel::Less, CodeModel::Large);
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
   if (Error error = HostRewriter(module, *module.getFunction(kernel)).run(bytes))

@@ -20,10 +20,10 @@ llvm::Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef k
 llvm::Expected<std::string> compileToHostObject(llvm::Module &module, llvm::StringRef kernel,
                                                 llvm::ArrayRef<int64_t> bytes);
 
-std::unique_ptr<llvm::TargetMachine> createTargetMachine(llvm::StringRef triple,
-                                                         llvm::StringRef cpu,
-                                                         llvm::StringRef features,
-                                                         llvm::CodeGenOptLevel level);
+std::unique_ptr<llvm::TargetMachine>
+createTargetMachine(llvm::StringRef triple, llvm::StringRef cpu, llvm::StringRef features,
+                    llvm::CodeGenOptLevel level,
+                    std::optional<llvm::CodeModel::Model> model = std::nullopt);
 llvm::Expected<std::string> optimizeAndEmit(llvm::Module &module, llvm::TargetMachine &machine,
                                             llvm::OptimizationLevel level,
                                             llvm::CodeGenFileType type);

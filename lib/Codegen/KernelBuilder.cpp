@@ -11,7 +11,7 @@ KernelBuilder::KernelBuilder(KernelOp kernel, gpu::GPUFuncOp function)
       elements(b, indices, kernel, function.getArguments()) {}
 
 Strides KernelBuilder::getResultStrides(unsigned result) {
-  return getStrides(kernel.getBufferType(kernel.getBody()->getNumArguments() + result));
+  return getStrides(kernel.getBufferType(kernel.getResultBuffer(result)));
 }
 
 int64_t KernelBuilder::chooseWidth(int64_t size) {

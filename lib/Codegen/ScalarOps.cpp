@@ -11,9 +11,7 @@ using namespace mlir;
 namespace cg {
 
 Type getComputeType(Type element) {
-  if (isHalf(element))
-    return Float32Type::get(element.getContext());
-  return element.isIndex() ? getStorageType(element) : element;
+  return element.isIndex() ? getStorageType(element) : getAccumulatorType(element);
 }
 
 static Value convertFloat(ImplicitLocOpBuilder &b, Value value, Type element) {

@@ -1,5 +1,6 @@
 #include "cg/Driver/Driver.h"
 #include "cg/Driver/cg_compiler.h"
+#include "cg/Import/Aten.h"
 #include "cg/Target/Plan.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/PassManager.h"
@@ -38,4 +39,23 @@ int cg_compile(const char *input_path, const char *options, const char *plan_pat
   if (!text.empty())
     on_diagnostics(text.data(), text.size(), user);
   return failed(result) ? 1 : 0;
+}
+
+void cg_list_aten_callees(void (*on_callee)(const char *, const char *, void *), void *user) {
+  cg::aten::forEachCallee(
+      [&](const char *callee, const char *signature) { on_callee(callee, signature, user); });
+}
+
+void cg_find_aten_refusals(const char *input_path, void (*on_refusal)(size_t, const char *, void *),
+                           void *user) {
+  (void)cg::withModule(input_path, llvm::nulls(), [&](ModuleOp module) {
+    module.getContext()->loadAllAvailableDialects();
+    DenseMap<Operation *, size_t> numbers;
+    module.walk([&](cg::aten::CallOp op) { numbers.try_emplace(op, numbers.size()); });
+    for (auto function : module.getOps<func::FuncOp>())
+      (void)cg::aten::lowerCalls(function, [&](cg::aten::CallOp op, StringRef reason) {
+        on_refusal(numbers.at(op), reason.str().c_str(), user);
+      });
+    return success();
+  });
 }

@@ -1,3 +1,4 @@
+#include "cg/Dialect/Aten/AtenOps.h"
 #include "cg/Dialect/CG/CGOps.h"
 #include "cg/Dialect/TMTensor/TMTensorOps.h"
 #include "cg/Driver/Driver.h"
@@ -29,7 +30,7 @@ using namespace mlir;
 
 void cg::registerDialects(DialectRegistry &registry) {
   // ml_program is here so that its ops parse, and get an error that names them.
-  registry.insert<CGDialect, tm_tensor::TMTensorDialect, arith::ArithDialect,
+  registry.insert<CGDialect, aten::AtenDialect, tm_tensor::TMTensorDialect, arith::ArithDialect,
                   cf::ControlFlowDialect, func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
                   math::MathDialect, memref::MemRefDialect, ml_program::MLProgramDialect,
                   scf::SCFDialect, tensor::TensorDialect, vector::VectorDialect>();

@@ -32,6 +32,7 @@ void addCleanup(OpPassManager &passes) {
 
 void addTensorsPhase(OpPassManager &module, const Options &options) {
   OpPassManager &passes = module.nest<func::FuncOp>();
+  passes.addPass(createLowerAten());
   // This folds the shape arithmetic that torch-mlir leaves.
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createImportLinalg());
@@ -54,6 +55,7 @@ void addPlacedPhase(OpPassManager &module, const Options & /*options*/) {
 
 void addFusedPhase(OpPassManager &module, const Options &options) {
   module.addNestedPass<func::FuncOp>(createFuse({.remarks = options.remarks}));
+  module.addNestedPass<func::FuncOp>(createUpdateInPlace());
 }
 
 void addCommandsPhase(OpPassManager &module, const Options & /*options*/) {

@@ -143,24 +143,8 @@ Replacements importInsertion(OpBuilder &builder, tensor::InsertSliceOp op) {
   return {{insertion.getResult()}};
 }
 
-/// A kernel takes a limited number of pointers, so a long list becomes a tree.
-Value concatenate(OpBuilder &builder, Location loc, uint64_t dimension, ArrayRef<Value> inputs) {
-  constexpr size_t maxInputs = 32;
-  if (inputs.size() == 1)
-    return inputs[0];
-  if (inputs.size() <= maxInputs)
-    return tensor::ConcatOp::create(builder, loc, dimension, inputs);
-  SmallVector<Value> parts;
-  for (size_t first = 0; first < inputs.size(); first += maxInputs)
-    parts.push_back(
-        concatenate(builder, loc, dimension, inputs.drop_front(first).take_front(maxInputs)));
-  return concatenate(builder, loc, dimension, parts);
-}
-
 Replacements importConcatenation(OpBuilder &builder, tensor::ConcatOp op) {
-  auto inputs =
-      llvm::filter_to_vector(op.getInputs(), [](Value v) { return getNumElements(v) > 0; });
-  return {{concatenate(builder, op.getLoc(), op.getDim(), inputs)}};
+  return {{createConcat(builder, op.getLoc(), op.getDim(), op.getInputs())}};
 }
 
 Replacements importPad(OpBuilder &builder, tensor::PadOp op) {
@@ -192,7 +176,7 @@ Replacements importElements(OpBuilder &builder, tensor::FromElementsOp op) {
   auto parts = llvm::map_to_vector(op.getElements(), [&](Value scalar) {
     return createFilled(builder, op.getLoc(), type.clone(ArrayRef<int64_t>{1}), scalar);
   });
-  Value flat = concatenate(builder, op.getLoc(), 0, parts);
+  Value flat = createConcat(builder, op.getLoc(), 0, parts);
   return {{createReshape(builder, op.getLoc(), flat, type.getShape())}};
 }
 
@@ -254,6 +238,9 @@ std::optional<Replacements> importOp(OpBuilder &builder, Operation *op) {
           })
       .Case([&](tensor::SplatOp op) {
         return replaceBy(createFilled(builder, loc, type, op.getInput()));
+      })
+      .Case([&](ScatterOp op) {
+        return isEmpty(op.getValues()) ? replaceBy(op.getTarget()) : std::nullopt;
       })
       .Case([&](ReduceOp op) {
         return replaceBy(

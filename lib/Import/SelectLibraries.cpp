@@ -44,10 +44,6 @@ bool isSupported(AttentionOp op) {
          (!op.getRoutine().getCausal() || query[2] > 1);
 }
 
-Type getAccumulatorType(Type element) {
-  return isHalf(element) ? Float32Type::get(element.getContext()) : element;
-}
-
 /// Sums the products of two tensors over all dimensions after those of `type`.
 Value sumProducts(ImplicitLocOpBuilder &b, Value lhs, Value rhs, RankedTensorType type) {
   Type wide = getAccumulatorType(type.getElementType());

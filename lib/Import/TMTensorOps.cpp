@@ -79,10 +79,7 @@ Replacements importAttention(OpBuilder &builder, tm_tensor::AttentionOp op) {
   return {{createReshape(builder, loc, result, op.getType().getShape())}};
 }
 
-/// Each round combines up to `radix` partial results, `reach` apart, so a scan of n elements is
-/// log(n) windowed reductions.
 Replacements importScan(OpBuilder &builder, tm_tensor::ScanOp op) {
-  constexpr int64_t radix = 16;
   Operation *combiner = op.getBody()->getTerminator()->getOperand(0).getDefiningOp();
   std::optional<arith::AtomicRMWKind> kind = getReductionKind(combiner);
   if (!kind || !op.getInclusive() ||
@@ -94,21 +91,9 @@ Replacements importScan(OpBuilder &builder, tm_tensor::ScanOp op) {
   if (type.getNumElements() == 0)
     return {{op.getInputs()[0], op.getOutputs()[1]}};
 
-  Type element = type.getElementType(), wide = isHalf(element) ? builder.getF32Type() : element;
   int64_t dimension = op.getDimensionAttr().getInt(), rank = type.getRank();
   int64_t length = type.getDimSize(dimension);
-  Value value = createFloatCast(builder, loc, op.getInputs()[0], wide);
-  for (int64_t reach = 1; reach < length; reach *= radix) {
-    int64_t taps = std::min(radix, llvm::divideCeilSigned(length, reach));
-    SmallVector<int64_t> low(rank, 0), high(rank, 0), shape(type.getShape());
-    low[dimension] = (taps - 1) * reach;
-    shape.push_back(taps);
-    Index index(builder.getMultiDimIdentityMap(rank).getResults());
-    index[dimension] = index[dimension] + builder.getAffineDimExpr(rank) * reach;
-    Value padded = createPad(builder, loc, value, low, high, getIdentity(*kind, wide));
-    value = createReduce(builder, loc, *kind, createView(builder, loc, padded, shape, index), rank);
-  }
-  value = createFloatCast(builder, loc, value, element);
+  Value value = createScan(builder, loc, *kind, op.getInputs()[0], dimension);
   Index last(builder.getMultiDimIdentityMap(rank - 1).getResults());
   last.insert(last.begin() + dimension, builder.getAffineConstantExpr(length - 1));
   return {{value, createView(builder, loc, value, getShape(op.getTotal()), last)}};

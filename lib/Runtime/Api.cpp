@@ -66,6 +66,10 @@ const char *cg_device_get_chip(const cg_device *device) {
   return device->context->device->chip.c_str();
 }
 
+cg_status cg_device_poll(cg_device *device) {
+  return guard(device, [&] { device->context->reportFailedCheck(); });
+}
+
 cg_status cg_device_allocate(cg_device *device, size_t size, void **memory) {
   return guard(device && memory, [&] {
     *memory = device->context->device->allocate(std::max<size_t>(size, 1), nullptr);
@@ -89,8 +93,14 @@ cg_status cg_device_read_back(cg_device *device, void *target, const void *sourc
 }
 
 cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **program) {
-  return guard(plan && device && program,
-               [&] { *program = new cg_program(plan->plan, device->context); });
+  return guard(plan && device && program, [&] {
+    try {
+      *program = new cg_program(plan->plan, device->context);
+    } catch (const std::exception &) {
+      device->context->device->reportEarlierFault();
+      throw;
+    }
+  });
 }
 
 void cg_program_release(cg_program *program) { delete program; }
@@ -103,6 +113,8 @@ cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_
 cg_status cg_program_wait(cg_program *program, cg_stream stream) {
   return guard(program, [&] { program->wait(stream); });
 }
+
+void cg_program_set_debug(cg_program *program, int debug) { program->debugs = debug != 0; }
 
 cg_program_stats cg_program_get_stats(const cg_program *program) {
   const Counters &counters = program->getCounters();

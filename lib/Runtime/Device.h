@@ -5,6 +5,7 @@
 
 #include "Plan.h"
 
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <mutex>
@@ -14,6 +15,9 @@ namespace cg::runtime {
 struct Counters {
   std::atomic<uint64_t> launches, instantiations, patches;
 };
+
+/// All the nodes of a graph, or one alone, whose edges are then ignored.
+using Nodes = std::span<const std::unique_ptr<plan::NodeT>>;
 
 /// One graph of a plan, ready to launch on one stream. One thread at a time uses it.
 class GraphInstance {
@@ -33,10 +37,15 @@ public:
   }
   virtual ~Module() = default;
 
-  virtual std::unique_ptr<GraphInstance> instantiate(const plan::GraphT &graph) = 0;
+  virtual std::unique_ptr<GraphInstance> instantiate(Nodes nodes) = 0;
+
+  bool hasChecks() const { return wordCount > 0; }
 
   /// Throws for the first check that has failed, and clears them all.
   void reportFailedCheck() {
+    if (std::none_of(words, words + wordCount,
+                     [](uint32_t &word) { return std::atomic_ref(word).load(); }))
+      return;
     const std::string *first = nullptr;
     uint32_t *word = words;
     for (const auto &kernel : table.kernels)
@@ -76,6 +85,8 @@ public:
   virtual void readBack(void *target, const void *source, size_t size, cg_stream stream) = 0;
   virtual void synchronize(cg_stream stream) = 0;
   virtual void synchronizeAll() = 0;
+  /// After a failure that none of the caller's work can have caused: throws if the GPU has faulted.
+  virtual void reportEarlierFault() {}
   /// A number that no other stream has or will have. Throws if `stream` cannot take launches.
   virtual uint64_t identify(cg_stream stream) = 0;
 

@@ -4,7 +4,7 @@
 #define CG_LIB_RUNTIME_PLAN_H
 
 #include "Error.h"
-#include "cg/Runtime/Plan_generated.h"
+#include "cg/Runtime/PlanTable.h"
 
 #include <span>
 
@@ -17,8 +17,6 @@ inline std::byte *resolve(Bases bases, const plan::Buffer &buffer) {
   return bases[buffer.base()] + buffer.offset();
 }
 
-constexpr uint32_t toIndex(plan::Base base) { return static_cast<uint32_t>(base); }
-
 inline size_t getElementSize(plan::ElementType element) {
   constexpr std::array<size_t, 9> sizes{1, 1, 2, 4, 8, 2, 2, 4, 8};
   return sizes.at(static_cast<size_t>(element));
@@ -29,14 +27,6 @@ size_t getSpanBytes(const plan::TensorTypeT &type);
 
 /// Throws unless every index, buffer and edge in `table` is in range.
 void validate(const plan::PlanT &table);
-
-inline plan::Space getSpace(const plan::PlanT &table, const plan::Buffer &buffer) {
-  if (buffer.base() >= toIndex(plan::Base::FirstBinding))
-    return table.bindings[buffer.base() - toIndex(plan::Base::FirstBinding)]->space;
-  bool onHost = buffer.base() == toIndex(plan::Base::HostPool) ||
-                buffer.base() == toIndex(plan::Base::HostConstants);
-  return onHost ? plan::Space::Host : plan::Space::Device;
-}
 
 class Plan {
 public:

@@ -35,6 +35,30 @@ Arena &Context::getArena(uint64_t stream) {
   return arenas[stream];
 }
 
+void Context::watch(Module &module) {
+  std::scoped_lock lock(mutex);
+  if (module.hasChecks())
+    watched.insert(&module);
+}
+
+void Context::forget(Module &module) {
+  std::scoped_lock lock(mutex);
+  watched.erase(&module);
+  try {
+    module.reportFailedCheck();
+  } catch (const Error &) {
+    unreported = std::current_exception();
+  }
+}
+
+void Context::reportFailedCheck() {
+  std::scoped_lock lock(mutex);
+  if (unreported)
+    std::rethrow_exception(std::exchange(unreported, nullptr));
+  for (Module *module : watched)
+    module->reportFailedCheck();
+}
+
 Program::Program(std::shared_ptr<Plan> loaded, std::shared_ptr<Context> shared)
     : plan(std::move(loaded)), context(std::move(shared)), device(*context->device),
       module(device.load(plan->table, plan::Space::Device)) {
@@ -45,16 +69,18 @@ Program::Program(std::shared_ptr<Plan> loaded, std::shared_ptr<Context> shared)
     host = openHostDevice(/*checking=*/false, 0);
     hostModule = host->load(plan->table, plan::Space::Host);
   }
-  if (!device.isHost) {
+  if (!device.isHost && !plan->deviceConstants.empty()) {
     constants = allocate(device, plan->deviceConstants.size(), nullptr);
     device.upload(constants.get(), plan->deviceConstants.data(), plan->deviceConstants.size(),
                   nullptr);
     device.synchronize(nullptr);
   }
+  context->watch(*module);
 }
 
 Program::~Program() {
   runOrWarn([&] { device.synchronizeAll(); });
+  context->forget(*module);
 }
 
 Program::StreamState &Program::getState(uint64_t stream) {
@@ -65,7 +91,7 @@ Program::StreamState &Program::getState(uint64_t stream) {
   for (const auto &step : plan->table.steps) {
     const plan::GraphT *graph = step->action.AsGraph();
     state.graphs.push_back(
-        graph ? (graph->space == plan::Space::Host ? hostModule : module)->instantiate(*graph)
+        graph ? (graph->space == plan::Space::Host ? hostModule : module)->instantiate(graph->nodes)
               : nullptr);
   }
   if (host)
@@ -91,7 +117,36 @@ void Program::poison(Bases bases) const {
 
 void Program::launch(std::span<const cg_tensor> tensors, cg_stream stream) {
   checkBindings(plan->info, tensors);
+  bool hasWaited = false;
+  try {
+    queue(tensors, stream, hasWaited);
+  } catch (const std::exception &) {
+    if (!hasWaited)
+      device.reportEarlierFault();
+    throw;
+  }
+}
+
+void Program::runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream) {
+  for (size_t number = 0; number < graph.nodes.size(); ++number) {
+    const plan::NodeT &node = *graph.nodes[number];
+    std::unique_ptr<GraphInstance> instance =
+        module->instantiate(Nodes(graph.nodes).subspan(number, 1));
+    try {
+      instance->launch(bases, stream);
+      wait(stream);
+    } catch (const Error &error) {
+      throw Error(error.status, node.location, ": node ", number, " (",
+                  getTitle(plan->table, node.command), ") failed: ", error.what());
+    }
+  }
+}
+
+void Program::queue(std::span<const cg_tensor> tensors, cg_stream stream, bool &hasWaited) {
   const plan::PlanT &table = plan->table;
+  bool isStepwise = debugs;
+  if (isStepwise)
+    device.synchronizeAll();
   uint64_t streamId = device.identify(stream);
   Arena &arena = context->getArena(streamId);
   std::scoped_lock lock(arena.mutex);
@@ -115,10 +170,17 @@ void Program::launch(std::span<const cg_tensor> tensors, cg_stream stream) {
   for (size_t number = 0; number < table.steps.size(); ++number) {
     const plan::ActionUnion &action = table.steps[number]->action;
     const plan::TransferT *transfer = action.AsTransfer();
-    if (const plan::GraphT *graph = action.AsGraph()) {
+    const plan::GraphT *graph = action.AsGraph();
+    hasWaited |= isStepwise || (!graph && number > 0);
+    if (graph && graph->space == plan::Space::Host) {
       state.graphs[number]->launch(bases, stream);
-      if (graph->space == plan::Space::Host)
-        hostModule->reportFailedCheck();
+      hostModule->reportFailedCheck();
+    } else if (graph) {
+      if (isStepwise)
+        runNodeByNode(*graph, bases, stream);
+      else
+        state.graphs[number]->launch(bases, stream);
+      ++module->counters.launches;
     } else if (!transfer) {
       wait(stream);
     } else if (getSpace(table, *transfer->source) == plan::Space::Host) {

@@ -5,6 +5,8 @@
 
 #include "Device.h"
 
+#include <set>
+
 namespace cg::runtime {
 
 std::unique_ptr<Device> openHostDevice(bool checking, uint64_t seed);
@@ -31,11 +33,18 @@ public:
 
   Arena &getArena(uint64_t stream);
 
+  /// While a module is watched, `reportFailedCheck` covers it. A failure outlasts the module.
+  void watch(Module &module);
+  void forget(Module &module);
+  void reportFailedCheck();
+
   const std::unique_ptr<Device> device;
 
 private:
   std::mutex mutex;
   std::map<uint64_t, Arena> arenas;
+  std::set<Module *> watched;
+  std::exception_ptr unreported;
 };
 
 class Program {
@@ -47,6 +56,8 @@ public:
   void wait(cg_stream stream);
   const Counters &getCounters() const { return module->counters; }
 
+  std::atomic<bool> debugs = false;
+
 private:
   /// What calls on one stream need for themselves.
   struct StreamState {
@@ -57,6 +68,9 @@ private:
 
   StreamState &getState(uint64_t stream);
   void poison(Bases bases) const;
+  /// Sets `hasWaited` before the host waits for the call's own work.
+  void queue(std::span<const cg_tensor> tensors, cg_stream stream, bool &hasWaited);
+  void runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream);
 
   std::shared_ptr<Plan> plan;
   std::shared_ptr<Context> context;

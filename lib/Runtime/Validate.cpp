@@ -78,7 +78,8 @@ private:
                       (!argument->by_value || argument->buffer->size() <= sizeof(uint64_t)),
                   "argument");
       } else if (const plan::CopyT *copy = node.command.AsCopy()) {
-        require(check(*copy->source) == graph.space && check(*copy->target) == graph.space &&
+        require((check(*copy->source) == plan::Space::Host || graph.space == plan::Space::Device) &&
+                    check(*copy->target) == graph.space &&
                     copy->source->size() == copy->target->size(),
                 "copy");
       } else if (const plan::FillT *fill = node.command.AsFill()) {

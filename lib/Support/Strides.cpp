@@ -29,6 +29,10 @@ mlir::Type getStorageType(mlir::Type element) {
 
 bool isHalf(mlir::Type element) { return element.isF16() || element.isBF16(); }
 
+mlir::Type getAccumulatorType(mlir::Type element) {
+  return isHalf(element) ? mlir::Float32Type::get(element.getContext()) : element;
+}
+
 Strides getRowMajorStrides(ArrayRef<int64_t> shape) {
   return getDenseStrides(shape, to_vector(seq<int64_t>(shape.size())));
 }

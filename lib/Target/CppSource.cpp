@@ -89,8 +89,9 @@ private:
                     toLiteral(table.kernels[launch->kernel]->name), toList(*launch->grid),
                     toList(*launch->block), toList(arguments));
     } else if (const plan::CopyT *copy = command.AsCopy()) {
-      os << formatv("graph.copy({0}, /*to=*/{1}, /*from=*/{2}, {3});\n", after,
-                    toAddress(*copy->target), toAddress(*copy->source), copy->source->size());
+      os << formatv("graph.{0}({1}, /*to=*/{2}, /*from=*/{3}, {4});\n",
+                    isStaged(table, *copy) ? "stage" : "copy", after, toAddress(*copy->target),
+                    toAddress(*copy->source), copy->source->size());
     } else if (const plan::FillT *fill = command.AsFill()) {
       os << formatv("graph.fill({0}, {1}, {2}, /*pattern=*/{3:x}, /*patternSize=*/{4});\n", after,
                     toAddress(*fill->target), fill->target->size(), fill->pattern,
@@ -144,14 +145,6 @@ private:
     os << "}\n\n";
   }
 
-  bool isOnHost(const plan::Buffer &buffer) const {
-    auto first = static_cast<uint32_t>(plan::Base::FirstBinding);
-    if (buffer.base() >= first)
-      return table.bindings[buffer.base() - first]->space == plan::Space::Host;
-    return is_contained({plan::Base::HostPool, plan::Base::HostConstants},
-                        static_cast<plan::Base>(buffer.base()));
-  }
-
   void writeStep(size_t number, const plan::ActionUnion &action) {
     if (action.AsGraph()) {
       os << formatv("  describeGraph{0}(graphs[{0}], use, at);\n  graphs[{0}].run(stream);\n",
@@ -163,7 +156,7 @@ private:
       os << formatv("  check(cudaMemcpyAsync({0}, {1}, {2}, cudaMemcpyDefault, stream));\n",
                     toAddress(*transfer->target), toAddress(*transfer->source),
                     transfer->source->size());
-    if (!transfer || isOnHost(*transfer->target))
+    if (!transfer || getSpace(table, *transfer->target) == plan::Space::Host)
       os << "  wait(stream);\n";
   }
 

@@ -23,14 +23,6 @@ static std::string quote(StringRef text) {
   return quoted + '"';
 }
 
-static std::string getTitle(const plan::PlanT &table, const plan::CommandUnion &command) {
-  if (const plan::LaunchT *launch = command.AsLaunch())
-    return table.kernels[launch->kernel]->name;
-  if (const plan::LibraryT *library = command.AsLibrary())
-    return plan::EnumNameRoutine(library->routine.type);
-  return plan::EnumNameCommand(command.type);
-}
-
 void writeDot(const CompiledPlan &plan, raw_ostream &os) {
   os << "digraph " << quote(plan.table.name) << " {\n  node [shape=box];\n";
   for (auto [step, entry] : enumerate(plan.table.steps)) {

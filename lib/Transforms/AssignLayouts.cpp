@@ -160,14 +160,60 @@ void inheritLayout(Operation *op) {
   }
 }
 
-/// Each result needs a computed tensor of its own, which can then live in the caller's buffer.
+/// A transfer moves any dense layout as it is.
+void assignTransfer(Operation *op) {
+  requireOrRowMajor(op->getOpOperand(0), [](ArrayRef<int64_t> shape, const StridedView &view) {
+    return isDense(shape, view.strides);
+  });
+  setStrides(op, getApparentStrides(op->getOperand(0)));
+}
+
+/// Stores what is computed from a scatter's target and is still needed once the scatter runs, so
+/// that the scatter may overwrite its target.
+void saveOldReads(ScatterOp op) {
+  OpBuilder builder(op);
+  SetVector<Value> derived;
+  derived.insert(op.getTarget());
+  for (size_t next = 0; next < derived.size(); ++next) {
+    Value tensor = derived[next], saved;
+    for (OpOperand *use : llvm::to_vector(llvm::make_pointer_range(tensor.getUses()))) {
+      Operation *user = op->getBlock()->findAncestorOpInBlock(*use->getOwner());
+      if (user->isBeforeInBlock(op)) {
+        if (isFusible(user) && !isAlwaysStored(user))
+          derived.insert_range(user->getResults());
+      } else if (next > 0) {
+        if (!saved)
+          saved = RelayoutOp::create(builder, tensor.getLoc(), tensor,
+                                     getRowMajorStrides(getShape(tensor)), /*apart=*/true);
+        use->set(saved);
+      }
+    }
+  }
+}
+
+void assignScatter(ScatterOp op) {
+  Value target = op.getTarget();
+  std::optional<StridedView> view = getStoredView(target);
+  if (!view || view->base != target || isConstantLike(target.getDefiningOp()) ||
+      !isDense(getShape(target), view->strides)) {
+    OpBuilder builder(op);
+    op.getTargetMutable().assign(
+        RelayoutOp::create(builder, op.getLoc(), target, getRowMajorStrides(getShape(target))));
+  }
+  setStrides(op, getStrides(op.getTarget()));
+  saveOldReads(op);
+}
+
+/// What leaves the function needs a computed tensor of its own, which can then live in the
+/// caller's buffer.
 void assignResults(func::FuncOp function) {
   DenseSet<Value> claimed;
-  for (OpOperand &result : function.front().getTerminator()->getOpOperands()) {
+  for (ScatterOp scatter : function.getOps<ScatterOp>())
+    claimed.insert(scatter.getTarget());
+  auto claim = [&](OpOperand &result, ArrayRef<int64_t> wanted) {
     Value tensor = result.get();
     if (getNumElements(tensor) == 0)
-      continue;
-    Strides wanted = getResultStrides(function, result.getOperandNumber());
+      return;
     std::optional<StridedView> view = getStoredView(tensor);
     Operation *producer = view ? view->base.getDefiningOp() : nullptr;
     if (producer && !isConstantLike(producer) && view->offset == 0 &&
@@ -175,10 +221,19 @@ void assignResults(func::FuncOp function) {
         getNumElements(view->base) == getNumElements(tensor) &&
         (view->base == tensor || isDense(getShape(tensor), wanted)) &&
         claimed.insert(view->base).second)
-      continue;
+      return;
     OpBuilder builder(result.getOwner());
     result.set(RelayoutOp::create(builder, tensor.getLoc(), tensor, wanted));
-  }
+  };
+  Operation *terminator = function.front().getTerminator();
+  SmallVector<UpdateOp> updates(function.getOps<UpdateOp>());
+  for (UpdateOp update : updates)
+    claim(update.getValueMutable(), getStrides(update.getArgument()));
+  for (OpOperand &result : terminator->getOpOperands())
+    claim(result, getResultStrides(function, result.getOperandNumber()));
+  // Everything else reads the arguments' old values.
+  for (UpdateOp update : updates)
+    update->moveBefore(terminator);
 }
 
 struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
@@ -193,10 +248,10 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
       } else if (isa<MatmulOp>(op)) {
         for (OpOperand &operand : op.getOpOperands())
           requireOrRowMajor(operand, isBlasMatrix);
-      } else if (isa<ToDeviceOp, ToHostOp>(op)) {
-        requireOrRowMajor(op.getOpOperand(0), [](ArrayRef<int64_t> shape, const StridedView &view) {
-          return isSameLayout(shape, view.strides, getRowMajorStrides(shape));
-        });
+      } else if (auto scatter = dyn_cast<ScatterOp>(op)) {
+        assignScatter(scatter);
+      } else if (isa<ToDeviceOp, StageOp, ToHostOp>(op)) {
+        assignTransfer(&op);
       } else if (isa<linalg::GenericOp, ReduceOp, tensor::InsertSliceOp, tensor::ConcatOp>(op)) {
         inheritLayout(&op);
       }

@@ -29,12 +29,13 @@ int64_t getWorkspaceBytes(RoutineOpInterface op) {
   return llvm::divideCeilSigned(bytes, poolAlignment) * poolAlignment;
 }
 
-/// The value inside a region that `tensor` stands for.
-Value lookInside(Value tensor) {
-  auto region = tensor.getDefiningOp<RegionOpInterface>();
-  return region ? region.getBlock().getTerminator()->getOperand(
-                      cast<OpResult>(tensor).getResultNumber())
-                : tensor;
+/// The first tensor that lives in the memory of `tensor`.
+Value getFirstOccupant(Value tensor) {
+  tensor = lookInside(tensor);
+  auto fusion = tensor.getDefiningOp<FusionOp>();
+  Value earlier =
+      fusion ? fusion.getTiedOperand(cast<OpResult>(tensor).getResultNumber()) : Value();
+  return earlier ? getFirstOccupant(earlier) : tensor;
 }
 
 class Bufferizer {
@@ -78,8 +79,9 @@ private:
         continue;
       std::optional<StridedView> view = getStridedView(tensor);
       if (!view || !isSameLayout(getShape(tensor), view->strides, strides) || view->offset != 0 ||
-          !view->base.getDefiningOp() || isConstantLike(view->base.getDefiningOp()) ||
-          !outputs.try_emplace(lookInside(view->base), output).second)
+          !getFirstOccupant(view->base).getDefiningOp() ||
+          isConstantLike(view->base.getDefiningOp()) ||
+          !outputs.try_emplace(getFirstOccupant(view->base), output).second)
         return emitError(tensor.getLoc(),
                          "result has no layout of its own; run --cg-assign-layouts");
     }
@@ -154,22 +156,41 @@ private:
     for (Operation &op : old.getBlock().without_terminator()) {
       if (isConstantLike(&op) || isa<ViewOp>(op))
         continue;
-      if (!isa<FusionOp, RoutineOpInterface>(op))
-        return op.emitOpError("is in no fusion; run --cg-fuse");
-      SmallVector<Value> operands;
-      for (Value tensor : op.getOperands()) {
-        FailureOr<Value> buffer = getBuffer(tensor, onHost);
-        if (failed(buffer))
-          return failure();
-        operands.push_back(*buffer);
-      }
-      for (Value tensor : op.getResults())
-        operands.push_back(define(tensor, onHost));
-      auto fusion = dyn_cast<FusionOp>(op);
-      after = {fusion ? convertFusion(fusion, operands, after)
-                      : convertRoutine(cast<RoutineOpInterface>(op), operands, after)};
+      if (failed(convertCommand(op, onHost, after)))
+        return failure();
     }
     YieldOp::create(inner, old.getLoc());
+    return success();
+  }
+
+  LogicalResult convertCommand(Operation &op, bool onHost, SmallVector<Value> &after) {
+    if (!isa<FusionOp, RoutineOpInterface, StageOp, UpdateOp>(op))
+      return op.emitOpError("is in no fusion; run --cg-fuse");
+    auto fusion = dyn_cast<FusionOp>(op);
+    if (fusion && !fusion.getOps<ScatterOp>().empty() && !fusion.getTied())
+      return op.emitOpError("scatters into no operand; run --cg-update-in-place");
+    SmallVector<Value> operands;
+    for (Value tensor : op.getOperands()) {
+      FailureOr<Value> buffer = getBuffer(tensor, onHost);
+      if (failed(buffer))
+        return failure();
+      operands.push_back(*buffer);
+    }
+    for (OpResult tensor : op.getResults()) {
+      if (Value tied = fusion ? fusion.getTiedOperand(tensor.getResultNumber()) : Value())
+        buffers[tensor] = buffers.lookup(lookInside(tied));
+      else
+        operands.push_back(define(tensor, onHost));
+    }
+    if (fusion)
+      after = {convertFusion(fusion, operands, after)};
+    else if (auto routine = dyn_cast<RoutineOpInterface>(op))
+      after = {convertRoutine(routine, operands, after)};
+    else if (isa<StageOp>(op))
+      after = {CopyOp::create(inner, op.getLoc(), Value(), after, operands[0], operands[1],
+                              /*staged=*/true)};
+    else if (operands[0] != operands[1])
+      after = {CopyOp::create(inner, op.getLoc(), Value(), after, operands[1], operands[0])};
     return success();
   }
 
@@ -185,7 +206,8 @@ private:
   Value convertToMemoryCommand(FusionOp fusion, ArrayRef<Value> operands, ValueRange after) {
     auto relayout = fusion.getBody()->getTerminator()->getOperand(0).getDefiningOp<RelayoutOp>();
     auto target = cast<MemRefType>(operands.back().getType());
-    if (fusion.getNumResults() != 1 || !relayout || !isDense(target.getShape(), getStrides(target)))
+    if (fusion.getNumResults() != 1 || fusion.getTied() || !relayout ||
+        !isDense(target.getShape(), getStrides(target)))
       return {};
     if (TypedAttr value = getSplatValue(relayout.getSource()); value && getFillPattern(value))
       return FillOp::create(inner, fusion.getLoc(), Value(), after, value, operands.back());
@@ -200,16 +222,12 @@ private:
   Value convertFusion(FusionOp fusion, ArrayRef<Value> operands, ValueRange after) {
     if (Value token = convertToMemoryCommand(fusion, operands, after))
       return token;
-    SmallVector<int32_t> accesses;
-    for (auto [number, buffer] : llvm::enumerate(operands)) {
-      bool byValue = isHostBuffer(buffer.getType()) && isa<CaptureOp>(fusion->getParentOp());
-      accesses.push_back(static_cast<int32_t>(number >= fusion.getNumOperands() ? Access::Write
-                                              : byValue                         ? Access::Value
-                                                                                : Access::Read));
-    }
-    return LaunchOp::create(inner, fusion.getLoc(), Value(), after,
-                            SymbolRefAttr::get(kernels.getOrCreate(fusion, operands)), nullptr,
-                            nullptr, operands, inner.getDenseI32ArrayAttr(accesses));
+    KernelOp kernel = kernels.getOrCreate(fusion, operands);
+    auto accesses = llvm::map_to_vector(llvm::seq<unsigned>(operands.size()), [&](unsigned number) {
+      return static_cast<int32_t>(kernel.getAccess(number));
+    });
+    return LaunchOp::create(inner, fusion.getLoc(), Value(), after, SymbolRefAttr::get(kernel),
+                            nullptr, nullptr, operands, inner.getDenseI32ArrayAttr(accesses));
   }
 
   func::FuncOp function;

@@ -43,14 +43,6 @@ Attribute evaluateBody(Block &body, ArrayRef<Attribute> arguments) {
   return lookup(body.getTerminator()->getOperand(0));
 }
 
-/// Kernels compute on half types in f32, so folding in half would be less exact.
-bool computesInHalf(linalg::GenericOp op) {
-  return llvm::any_of(op.getBody()->without_terminator(), [](Operation &nested) {
-    return !isa<CastOpInterface, arith::ConstantOp, arith::SelectOp, arith::NegFOp>(nested) &&
-           llvm::any_of(nested.getResultTypes(), isHalf);
-  });
-}
-
 DenseElementsAttr evaluateGeneric(linalg::GenericOp op) {
   RankedTensorType type = getTensorType(op.getResult(0));
   SmallVector<ConstantData> inputs;
@@ -62,6 +54,7 @@ DenseElementsAttr evaluateGeneric(linalg::GenericOp op) {
   }
   bool isSplat = llvm::all_of(inputs, [](const ConstantData &data) { return data.isSplat(); });
   int64_t count = isSplat ? 1 : type.getNumElements();
+  // Folding in half would be less exact than the kernel.
   if (count > maxFoldedElements || computesInHalf(op))
     return {};
   SmallVector<Attribute> results;

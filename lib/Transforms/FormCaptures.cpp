@@ -1,3 +1,4 @@
+#include "cg/Analysis/Layout.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Placement.h"
 #include "cg/Passes.h"
@@ -50,7 +51,8 @@ private:
   /// Values computed from constants stay on the device. The host gets copies of those it needs.
   void copyConstantWorkToHost() {
     for (Operation &op : body.without_terminator())
-      if (!isa<ToHostOp>(op) && placements[op.getResult(0)] == Placement::Host)
+      if (!isa<ToHostOp>(op) &&
+          placements[isa<UpdateOp>(op) ? op.getOperand(0) : op.getResult(0)] == Placement::Host)
         moveToHost(&op);
     for (OpOperand &result : body.getTerminator()->getOpOperands())
       if (getResultPlacement(function, result.getOperandNumber()) == Placement::Host)
@@ -77,11 +79,13 @@ private:
 
   std::map<int, Stage> assignStages() {
     std::map<int, Stage> stages;
-    DenseMap<Value, int> ready;
+    DenseMap<Value, int> ready, lastRead;
     for (Operation &op : body.without_terminator()) {
       int stage = 0;
       for (Value input : getTensorInputs(&op))
         stage = std::max(stage, ready.lookup(input));
+      if (auto update = dyn_cast<UpdateOp>(op))
+        stage = std::max(stage, lastRead.lookup(update.getArgument()));
       if (isa<ToDeviceOp, ToHostOp>(op)) {
         stage += stage % 2 != isa<ToHostOp>(op) ? 1 : 0;
         stages[stage++].transfers.push_back(&op);
@@ -91,6 +95,8 @@ private:
       }
       for (Value result : op.getResults())
         ready[result] = stage;
+      for (Value input : getTensorInputs(&op))
+        lastRead[getViewBase(input)] = std::max(stage, lastRead.lookup(getViewBase(input)));
     }
     return stages;
   }

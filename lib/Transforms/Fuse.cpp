@@ -30,7 +30,8 @@ public:
     YieldOp::create(builder, last->getLoc(),
                     llvm::map_to_vector(results, [&](Value v) { return mapping.lookup(v); }));
     builder.setInsertionPoint(last);
-    auto fusion = FusionOp::create(builder, last->getLoc(), ValueRange(results).getTypes(), inputs);
+    auto fusion = FusionOp::create(builder, last->getLoc(), ValueRange(results).getTypes(), inputs,
+                                   /*tied=*/nullptr);
     fusion.getRegion().push_back(body.release());
     return fusion;
   }
@@ -71,17 +72,6 @@ private:
   OpBuilder builder;
   IRMapping mapping;
 };
-
-/// Moves `op` to the end of its block, after any of its producers that are not there yet.
-void placeAfterProducers(Operation *op, DenseSet<Operation *> &placed) {
-  if (!placed.insert(op).second)
-    return;
-  for (Value operand : op->getOperands())
-    if (Operation *producer = operand.getDefiningOp();
-        producer && producer->getBlock() == op->getBlock())
-      placeAfterProducers(producer, placed);
-  op->moveBefore(op->getBlock(), op->getBlock()->end());
-}
 
 void fuse(Block &block, RefusalHandler refuse) {
   llvm::MapVector<Value, StringRef> rootReasons, reasons;
@@ -124,9 +114,7 @@ void fuse(Block &block, RefusalHandler refuse) {
     if (isFusible(&op) && op.use_empty())
       op.erase();
 
-  DenseSet<Operation *> placed;
-  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block)))
-    placeAfterProducers(op, placed);
+  sortByDependencies(block);
 }
 
 struct Fuse : impl::FuseBase<Fuse> {

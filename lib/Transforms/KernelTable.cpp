@@ -19,7 +19,7 @@ static std::string describe(FusionOp fusion) {
     else if (isa<tensor::ExtractOp>(op))
       telling.insert("gather");
     else if (isa<math::MathDialect>(op->getDialect()) ||
-             isa<tensor::ConcatOp, tensor::InsertSliceOp>(op))
+             isa<tensor::ConcatOp, tensor::InsertSliceOp, ScatterOp>(op))
       telling.insert(op->getName().stripDialect());
     else if (isa<arith::ArithDialect>(op->getDialect()) && !isa<arith::ConstantOp>(op))
       plain.insert(op->getName().stripDialect());
@@ -45,11 +45,12 @@ KernelOp KernelTable::getOrCreate(FusionOp fusion, ValueRange buffers) {
   auto flags = mayFail ? OperationEquivalence::None : OperationEquivalence::IgnoreLocations;
   SmallVector<KernelOp> &candidates = kernels[{types, alignments}];
   for (KernelOp kernel : candidates)
-    if (OperationEquivalence::isRegionEquivalentTo(&kernel.getRegion(), &fusion.getRegion(), flags))
+    if (kernel.getTiedAttr() == fusion.getTiedAttr() &&
+        OperationEquivalence::isRegionEquivalentTo(&kernel.getRegion(), &fusion.getRegion(), flags))
       return kernel;
 
   auto kernel = KernelOp::create(builder, fusion.getLoc(), builder.getStringAttr(describe(fusion)),
-                                 types, alignments);
+                                 types, alignments, fusion.getTiedAttr());
   IRMapping mapping;
   fusion.getRegion().cloneInto(&kernel.getRegion(), mapping);
   symbols.insert(kernel);

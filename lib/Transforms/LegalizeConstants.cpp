@@ -12,6 +12,45 @@ namespace cg {
 
 namespace {
 
+/// Staging this many elements takes no longer than staging one.
+constexpr int64_t smallTransfer = 1024;
+
+/// Whether the device may as well take the inputs of `op` and compute it, which spares a host step.
+bool isWorthMoving(Operation *op) {
+  if (auto view = dyn_cast_if_present<ViewOp>(op))
+    return getNumElements(view.getSource()) <= std::max(getNumElements(view), smallTransfer);
+  auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
+  return isa_and_present<tensor::ConcatOp>(op) ||
+         (generic && !isAlwaysStored(op) && !hasChecks(op) &&
+          generic.getBody()->getOps<tensor::ExtractOp>().empty());
+}
+
+class Uploader {
+public:
+  explicit Uploader(const Placements &placements) : placements(placements) {}
+
+  Value getOnDevice(OpBuilder &builder, Location loc, Value tensor) {
+    if (placements[tensor] == Placement::Anywhere)
+      return tensor;
+    if (Value known = copies.lookup(tensor))
+      return known;
+    Operation *producer = tensor.getDefiningOp();
+    if (!isWorthMoving(producer))
+      return copies[tensor] = getNumElements(tensor) == 1
+                                  ? ParameterOp::create(builder, loc, tensor).getResult()
+                                  : StageOp::create(builder, loc, tensor).getResult();
+    auto operands = llvm::map_to_vector(
+        producer->getOperands(), [&](Value operand) { return getOnDevice(builder, loc, operand); });
+    Operation *copy = builder.clone(*producer);
+    copy->setOperands(operands);
+    return copies[tensor] = copy->getResult(0);
+  }
+
+private:
+  const Placements &placements;
+  DenseMap<Value, Value> copies;
+};
+
 struct LegalizeConstants : impl::LegalizeConstantsBase<LegalizeConstants> {
   void runOnOperation() override {
     if (isOnBuffers(getOperation()))
@@ -19,18 +58,19 @@ struct LegalizeConstants : impl::LegalizeConstantsBase<LegalizeConstants> {
     std::optional<Placements> placements = Placements::compute(getOperation());
     if (!placements)
       return signalPassFailure();
-    IRRewriter rewriter(&getContext());
-    for (Operation &op : llvm::make_early_inc_range(getOperation().front())) {
-      if (!isa<ToDeviceOp, ToHostOp, ParameterOp>(op))
+    Uploader uploader(*placements);
+    for (Operation &op : getOperation().front()) {
+      if (!isa<ToDeviceOp, ToHostOp, ParameterOp, StageOp>(op))
         continue;
-      Value source = op.getOperand(0);
-      rewriter.setInsertionPoint(&op);
+      OpBuilder builder(&op);
       // What depends on constants alone is computed on the side that needs it.
       if ((*placements)[op.getResult(0)] == Placement::Anywhere)
-        rewriter.replaceOp(&op, source);
-      else if (isa<ToDeviceOp>(op) && getNumElements(source) == 1)
-        rewriter.replaceOpWithNewOp<ParameterOp>(&op, source);
+        op.getResult(0).replaceAllUsesWith(op.getOperand(0));
+      else if (isa<ToDeviceOp>(op))
+        op.getResult(0).replaceAllUsesWith(
+            uploader.getOnDevice(builder, op.getLoc(), op.getOperand(0)));
     }
+    eraseDeadOps(getOperation().front());
   }
 };
 

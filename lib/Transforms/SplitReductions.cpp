@@ -51,7 +51,7 @@ Value split(OpBuilder &builder, const ReductionShape &shape, int64_t parts, bool
   ReduceOp op = shape.op;
   Location loc = op.getLoc();
   Type element = op.getType().getElementType();
-  Type wide = isHalf(element) ? builder.getF32Type() : element;
+  Type wide = getAccumulatorType(element);
   int64_t length = llvm::divideCeilSigned(shape.columns, parts);
   if (length * parts != shape.columns)
     length = llvm::divideCeilSigned(length, 8) * 8;

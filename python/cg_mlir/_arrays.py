@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cg_mlir import _native
+from cg_mlir._errors import Error
 from cg_mlir._runtime import Binding, Plan, Program, Role
 
 Array = NDArray[Any]
@@ -27,9 +28,9 @@ def _convert(array: Array, binding: Binding, name: str) -> Array:
         or (dtype.kind, wanted.kind, dtype.itemsize) == ("u", "i", wanted.itemsize)
         or (dtype == np.float32 and wanted == ml_dtypes.bfloat16)
     ):
-        raise _native.Error(f"{name} has dtype {dtype}, and the model needs {wanted}")
+        raise Error(f"{name} has dtype {dtype}, and the model needs {wanted}")
     if array.shape != binding.shape:
-        raise _native.Error(f"{name} has shape {array.shape}, and the model needs {binding.shape}")
+        raise Error(f"{name} has shape {array.shape}, and the model needs {binding.shape}")
     return array.astype(wanted, copy=False)
 
 
@@ -50,7 +51,7 @@ class Storage:
         array = _convert(array, self.binding, name)
         self.array[...] = array
         if not self.array.flags.forc and self.array.tobytes() != array.tobytes():
-            raise _native.Error(
+            raise Error(
                 f"{name} has different values where the strides {self.binding.strides} overlap"
             )
 
@@ -60,7 +61,7 @@ def prepare(plan: Plan, inputs: Sequence[Array], names: Sequence[str] = ()) -> l
     storages = [Storage(binding) for binding in plan.bindings]
     targets = [storage for storage in storages if storage.binding.role != Role.OUTPUT]
     if len(inputs) != len(targets):
-        raise _native.Error(f"the model takes {len(targets)} input(s), and got {len(inputs)}")
+        raise Error(f"the model takes {len(targets)} input(s), and got {len(inputs)}")
     for number, (storage, array) in enumerate(zip(targets, inputs, strict=True)):
         storage.assign(array, names[number] if names else f"input {number}")
     return storages

@@ -4,14 +4,12 @@ import ctypes
 import os
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from cg_mlir import _native
+from cg_mlir._errors import CompileError
 from cg_mlir._runtime import Device, Plan
-
-
-class CompileError(_native.Error):
-    """Holds the compiler's diagnostics."""
 
 
 @dataclass(frozen=True)
@@ -43,3 +41,28 @@ def compile_file(source: Path, device: Device, options: str = "") -> Compiled:
             raise CompileError(diagnostics)
         # The plan is mapped, so it outlives its file.
         return Compiled(Plan(path), source_ops.value, diagnostics)
+
+
+@cache
+def aten_signatures() -> dict[str, str]:
+    """For each ATen overload that has a lowering, a letter for each argument."""
+    signatures: dict[str, str] = {}
+
+    def note(callee: bytes, signature: bytes, _user: object) -> None:
+        signatures[callee.decode()] = signature.decode().replace("?", "")
+
+    _native.compiler().cg_list_aten_callees(_native.CalleeCallback(note), None)
+    return signatures
+
+
+def find_aten_refusals(source: Path) -> dict[int, str]:
+    """Why calls cannot be lowered, by their numbers in the file."""
+    refusals: dict[int, str] = {}
+
+    def note(call: int, reason: bytes, _user: object) -> None:
+        refusals[call] = reason.decode()
+
+    _native.compiler().cg_find_aten_refusals(
+        os.fsencode(source), _native.RefusalCallback(note), None
+    )
+    return refusals

@@ -5,19 +5,9 @@ from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void
 from functools import cache
 from pathlib import Path
 
+from cg_mlir._errors import CheckFailedError, EarlierError, Error, UnavailableError
+
 PACKAGE = Path(__file__).parent
-
-
-class Error(Exception):
-    """A failure, with a message for the user."""
-
-
-class UnavailableError(Error):
-    """A driver, library or GPU is missing or too old."""
-
-
-class CheckFailedError(Error):
-    """An assertion or bounds check in a kernel failed."""
 
 
 class TensorType(ctypes.Structure):
@@ -60,13 +50,23 @@ class ProgramStats(ctypes.Structure):
     _fields_ = (("launches", c_uint64), ("instantiations", c_uint64), ("patches", c_uint64))
 
 
+Allocate = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_size_t, c_void_p)
+Release = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)
+
+
+class Allocator(ctypes.Structure):
+    _fields_ = (("allocate", Allocate), ("release", Release), ("user", c_void_p))
+
+
+CalleeCallback = ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_void_p)
+RefusalCallback = ctypes.CFUNCTYPE(None, c_size_t, c_char_p, c_void_p)
 TextCallback = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 
 _HANDLE = c_void_p
 _COPY = (_HANDLE, c_void_p, c_void_p, c_size_t, c_void_p)
 _FALLIBLE = {
     "cg_plan_load": (c_char_p, POINTER(_HANDLE)),
-    "cg_device_open_cuda": (c_int, c_void_p, POINTER(_HANDLE)),
+    "cg_device_open_cuda": (c_int, POINTER(Allocator), POINTER(_HANDLE)),
     "cg_device_open_host": (c_int, c_uint64, POINTER(_HANDLE)),
     "cg_device_allocate": (_HANDLE, c_size_t, POINTER(c_void_p)),
     "cg_device_free": (_HANDLE, c_void_p),
@@ -84,10 +84,10 @@ _ON_HANDLE = {
     "cg_program_release": None,
     "cg_program_get_stats": ProgramStats,
 }
-_ERRORS = {3: UnavailableError, 5: CheckFailedError}
+_ERRORS = {3: UnavailableError, 5: CheckFailedError, 7: EarlierError}
 
 
-def _raise_on_failure(status: int) -> None:
+def raise_on_failure(status: int) -> None:
     if status:
         message = runtime().cg_last_error().decode(errors="replace")
         raise _ERRORS.get(status, Error)(message)
@@ -98,9 +98,10 @@ def runtime() -> ctypes.CDLL:
     """The runtime. Functions that give a status raise in its place."""
     library = ctypes.CDLL(str(PACKAGE / "lib" / "libcg_runtime.so"))
     library.cg_last_error.restype = c_char_p
+    library.cg_program_set_debug.argtypes = (_HANDLE, c_int)
     for name, arguments in _FALLIBLE.items():
         getattr(library, name).argtypes = arguments
-        getattr(library, name).restype = _raise_on_failure
+        getattr(library, name).restype = raise_on_failure
     for name, result in _ON_HANDLE.items():
         getattr(library, name).argtypes = (_HANDLE,)
         getattr(library, name).restype = result

@@ -11,8 +11,8 @@ import ml_dtypes
 import numpy as np
 
 from cg_mlir import _arrays
-from cg_mlir._compiler import CompileError, compile_file
-from cg_mlir._native import Error, UnavailableError
+from cg_mlir._compiler import compile_file
+from cg_mlir._errors import CompileError, Error, UnavailableError
 from cg_mlir._runtime import PLAN_MAGIC, Device, Plan, Program, Role
 
 
@@ -46,6 +46,7 @@ def _parse_arguments() -> argparse.Namespace:
         metavar="SEED",
         help="use the host device's checking mode",
     )
+    add("--debug", action="store_true", help="run node by node, and name the one that fails")
     add(
         "--stats",
         action="store_true",
@@ -130,7 +131,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
     _check_outputs(plan, arguments.output)
     storages = _arrays.prepare(plan, inputs, [str(path) for path in arguments.input])
-    program = Program(plan, device)
+    program = Program(plan, device, arguments.debug)
     results = _arrays.call(program, storages)
     if arguments.output:
         _save_outputs(arguments.output, results)

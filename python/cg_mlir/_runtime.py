@@ -55,6 +55,7 @@ class _Handle:
     def __init__(self, create: Any, release: Any, *arguments: object) -> None:
         self.handle = ctypes.c_void_p()
         create(*arguments, ctypes.byref(self.handle))
+        self.address = self.handle.value or 0
         weakref.finalize(self, release, self.handle)
 
 
@@ -78,9 +79,9 @@ class Plan(_Handle):
 
 class Device(_Handle):
     @classmethod
-    def cuda(cls, ordinal: int = 0) -> Self:
+    def cuda(cls, ordinal: int = 0, allocator: _native.Allocator | None = None) -> Self:
         api = _native.runtime()
-        return cls(api.cg_device_open_cuda, api.cg_device_release, ordinal, None)
+        return cls(api.cg_device_open_cuda, api.cg_device_release, ordinal, allocator)
 
     @classmethod
     def host(cls, checking_seed: int | None = None) -> Self:
@@ -105,11 +106,12 @@ def _load_nvidia_libraries(plan: Plan) -> None:
 
 
 class Program(_Handle):
-    def __init__(self, plan: Plan, device: Device) -> None:
+    def __init__(self, plan: Plan, device: Device, debug: bool = False) -> None:
         api = _native.runtime()
         if device.chip:
             _load_nvidia_libraries(plan)
         super().__init__(api.cg_program_create, api.cg_program_release, plan.handle, device.handle)
+        api.cg_program_set_debug(self.handle, debug)
         self.plan, self.device = plan, device
 
     def launch(self, addresses: Sequence[int], stream: int = 0) -> None:

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 import torch
 
-from cg_mlir import _arrays
+from cg_mlir import UnavailableError, _arrays
 from cg_mlir._compiler import compile_file
-from cg_mlir._native import PACKAGE, UnavailableError
+from cg_mlir._native import PACKAGE
 from cg_mlir._runtime import Device, Program
 
 TESTS = Path(__file__).parent.parent

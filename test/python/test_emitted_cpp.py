@@ -128,5 +128,5 @@ def test_a_failure_leaves_no_folder(tmp_path):
     errors = execute(
         *CG_TRANSLATE, "--cg-to-cpp", "-o", tmp_path / "project", input=compiled, fails=True
     )
-    assert "host_step.mlir:7:11: emitted C++ cannot compute on the host" in errors
+    assert "host_step.mlir:7:12: emitted C++ cannot compute on the host" in errors
     assert not list(tmp_path.iterdir())

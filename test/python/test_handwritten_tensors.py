@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cg_mlir._native import CheckFailedError
+from cg_mlir import CheckFailedError
 from support import relative_error
 
 X = np.random.default_rng(0).standard_normal((6, 40)).astype(np.float32)

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from cg_mlir import _arrays, _native
-from cg_mlir._native import CheckFailedError, Error
+from cg_mlir import CheckFailedError, Error, _arrays, _native
 from cg_mlir._runtime import Device
 from programs import EXAMPLES, assert_results
 from support import CG_OPT, PROGRAMS, Runner, execute

@@ -20,7 +20,7 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 # NVIDIA's Python packages come first, since pyproject.toml pins them; then an installed toolkit.
 # Nothing is cached, because an isolated pip build puts them somewhere new each time.
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(';'.join(sys.path), end='')"
                 OUTPUT_VARIABLE python_path COMMAND_ERROR_IS_FATAL ANY)
 set(nvidia_roots)

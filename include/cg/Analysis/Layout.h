@@ -17,6 +17,9 @@ Strides getResultStrides(mlir::func::FuncOp function, unsigned result);
 /// The first tensor behind any views.
 mlir::Value getViewBase(mlir::Value tensor);
 
+/// The value inside a region that `tensor` stands for, or else `tensor`.
+mlir::Value lookInside(mlir::Value tensor);
+
 /// A tensor that can be addressed in the memory of `base`. All figures count elements.
 struct StridedView {
   mlir::Value base;

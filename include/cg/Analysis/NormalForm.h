@@ -37,9 +37,17 @@ mlir::Value createBroadcast(mlir::OpBuilder &builder, mlir::Location loc, mlir::
 mlir::Value createPad(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
                       llvm::ArrayRef<int64_t> low, llvm::ArrayRef<int64_t> high,
                       mlir::Attribute value);
+/// At least one input must have elements.
+mlir::Value createConcat(mlir::OpBuilder &builder, mlir::Location loc, uint64_t dimension,
+                         mlir::ValueRange inputs);
+/// The inclusive scan of a tensor that has elements.
+mlir::Value createScan(mlir::OpBuilder &builder, mlir::Location loc,
+                       mlir::arith::AtomicRMWKind kind, mlir::Value source, int64_t dimension);
 
 /// The value that a reduction of `kind` starts from.
 mlir::TypedAttr getIdentity(mlir::arith::AtomicRMWKind kind, mlir::Type element);
+/// Booleans add by `or`.
+mlir::arith::AtomicRMWKind getSumKind(mlir::Type element);
 /// The kind of reduction that has `op` as its combiner.
 std::optional<mlir::arith::AtomicRMWKind> getReductionKind(mlir::Operation *op);
 
@@ -53,7 +61,12 @@ mlir::LogicalResult verifyNormalForm(mlir::Operation *op);
 llvm::SmallVector<mlir::Value> getTensorInputs(mlir::Operation *op);
 /// Whether `op` is an integer division by something other than a non-zero constant.
 bool mayDivideByZero(mlir::Operation *op);
-/// Whether `op` asserts, gathers at indices that may be out of range, or may divide by zero.
+/// Whether `op` does arithmetic on half values, which kernels carry in f32 and do not round.
+bool computesInHalf(mlir::Operation *op);
+/// Whether the result of a fusible `op` is computed once, however it is used.
+bool isAlwaysStored(mlir::Operation *op);
+/// Whether `op` asserts, gathers or scatters at indices that may be out of range, or may divide by
+/// zero.
 bool hasChecks(mlir::Operation *op);
 /// Whether `result` must be computed. The first stands for an op without users, which may assert.
 inline bool isNeeded(mlir::OpResult result) {
@@ -61,6 +74,10 @@ inline bool isNeeded(mlir::OpResult result) {
 }
 /// Erases pure ops without users, which leaves the rest of the IR as it is.
 void eraseDeadOps(mlir::Block &block);
+/// For each op, others that must come before it although it does not use their results.
+using ExtraEdges = llvm::DenseMap<mlir::Operation *, llvm::SmallVector<mlir::Operation *>>;
+/// Moves ops up, just as far as their users and `edges` need.
+void sortByDependencies(mlir::Block &block, const ExtraEdges &edges = ExtraEdges());
 
 /// Part of a concatenation or insertion: `result[offsets + i * steps] = tensor[i]`.
 struct Piece {

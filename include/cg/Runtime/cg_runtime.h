@@ -22,7 +22,9 @@ typedef enum cg_status {
   CG_OUT_OF_MEMORY = 4,
   /* An assertion or bounds check in a kernel failed. The program stays usable. */
   CG_CHECK_FAILED = 5,
-  CG_DEVICE_ERROR = 6
+  CG_DEVICE_ERROR = 6,
+  /* The GPU had faulted before the call, so the fault is that of earlier work. */
+  CG_EARLIER_ERROR = 7
 } cg_status;
 
 /* The message of the last call on this thread that did not return CG_OK. */
@@ -99,6 +101,9 @@ CG_API cg_status cg_device_open_host(int checking, uint64_t seed, cg_device **de
 CG_API void cg_device_release(cg_device *device);
 /* As in "sm_90"; empty for the host device. */
 CG_API const char *cg_device_get_chip(const cg_device *device);
+/* Reports a check that has failed in any program on the device, released ones too. Does not wait.
+ */
+CG_API cg_status cg_device_poll(cg_device *device);
 
 /* For callers with no CUDA code of their own. Both copies have finished with host memory when they
  * return. */
@@ -134,6 +139,9 @@ CG_API cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors
                                    cg_stream stream);
 /* Waits for `stream`, and reports a check that failed since the last report. */
 CG_API cg_status cg_program_wait(cg_program *program, cg_stream stream);
+/* With `debug`, a launch waits for earlier work, and then for each node in turn. A failure names
+ * its node and source line. */
+CG_API void cg_program_set_debug(cg_program *program, int debug);
 CG_API cg_program_stats cg_program_get_stats(const cg_program *program);
 
 #ifdef __cplusplus

@@ -8,14 +8,14 @@
 
 namespace cg {
 
-/// `file:line:column` of the innermost place in `loc`.
+/// `file:line:column` of the innermost place in `loc`, less the column if that is unknown.
 inline std::string describeLocation(mlir::Location loc) {
   auto place = loc->findInstanceOf<mlir::FileLineColRange>();
   if (!place)
     return "<unknown location>";
-  return (place.getFilename().getValue() + ":" + llvm::Twine(place.getStartLine()) + ":" +
-          llvm::Twine(place.getStartColumn()))
-      .str();
+  std::string line =
+      (place.getFilename().getValue() + ":" + llvm::Twine(place.getStartLine())).str();
+  return place.getStartColumn() == 0 ? line : line + ":" + std::to_string(place.getStartColumn());
 }
 
 } // namespace cg

@@ -16,6 +16,8 @@ int64_t getElementBytes(mlir::Type element);
 /// The type that holds an element in memory: i8 for i1, and i64 for `index`.
 mlir::Type getStorageType(mlir::Type element);
 bool isHalf(mlir::Type element);
+/// f32 for half types, and any other type itself.
+mlir::Type getAccumulatorType(mlir::Type element);
 
 Strides getRowMajorStrides(llvm::ArrayRef<int64_t> shape);
 /// Dense strides whose dimensions run from outermost to innermost as in `order`.

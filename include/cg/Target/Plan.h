@@ -4,7 +4,7 @@
 #define CG_TARGET_PLAN_H
 
 #include "cg/Analysis/Constants.h"
-#include "cg/Runtime/Plan_generated.h"
+#include "cg/Runtime/PlanTable.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"
 

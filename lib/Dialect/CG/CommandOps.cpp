@@ -131,8 +131,7 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   if (auto fused = dyn_cast<KernelOp>(kernel))
     return verifyArguments(fused.getBuffers().size(), [&](size_t i) {
       MemRefType type = fused.getBufferType(i);
-      return (uses[i].access == Access::Value) == isHostBuffer(type) &&
-             uses[i].writes() == (i >= fused.getBody()->getNumArguments()) &&
+      return uses[i].access == fused.getAccess(i) &&
              getBufferType(type, getStrides(type), false) ==
                  getBufferType(uses[i].getType(), getStrides(uses[i].getType()), false);
     });

@@ -45,18 +45,20 @@ static LogicalResult verifyGraph(RegionOpInterface region) {
                  token.getParentBlock() == op.getBlock();
         }))
       report(op, {"waits for a token from outside it", "drop it, since regions run in order"});
+    auto copy = dyn_cast<CopyOp>(op);
     if (!command || llvm::all_of(command.getBufferUses(), [&](BufferUse use) {
-          return isHostBuffer(use.getType()) == (onHost || use.access == Access::Value);
+          bool isSnapshot =
+              use.access == Access::Value || (copy && copy.getStaged() && !use.writes());
+          return isHostBuffer(use.getType()) == (onHost || isSnapshot);
         }))
       continue;
-    auto copy = dyn_cast<CopyOp>(op);
     if (onHost)
       report(op, {"uses device memory", "read the buffer back first"});
     else if (copy && !isHostBuffer(copy.getSource().getType()))
       report(op, {"reads a device value back to the host", "use cg.read_back after the region"});
     else
       report(op, {copy ? "copies pageable host memory" : "mixes up host and device memory",
-                  "use cg.upload before the region, or pass one host element as a value"});
+                  "use a staged copy or cg.upload, or pass one host element as a value"});
   }
   if (!llvm::all_of(region->getResultTypes(), llvm::IsaPred<RankedTensorType>))
     return region.emitOpError("can give only tensors");
@@ -91,15 +93,50 @@ LogicalResult HostOp::canonicalize(HostOp op, PatternRewriter &rewriter) {
   return inlineIfEmpty(op, rewriter);
 }
 
+static LogicalResult verifyTies(Operation *op, std::optional<ArrayRef<int64_t>> tied) {
+  Block &body = op->getRegion(0).front();
+  if (!tied)
+    return success();
+  auto fits = [&](int64_t argument, Value result) {
+    return argument == -1 || (argument >= 0 && argument < body.getNumArguments() &&
+                              llvm::count(*tied, argument) == 1 &&
+                              body.getArgument(argument).getType() == result.getType());
+  };
+  if (!llvm::equal(*tied, body.getTerminator()->getOperands(), fits))
+    return op->emitOpError(
+        "must tie each result to -1, or to an operand of its own and of its type");
+  return success();
+}
+
 LogicalResult FusionOp::verifyRegions() {
   if (TypeRange(getBody()->getArgumentTypes()) != getInputs().getTypes())
     return emitOpError("needs a block argument for each input, of the same type");
   if (getNumResults() == 0)
     return emitOpError("needs a result");
-  return verifyYield(*this, getResultTypes());
+  return success(succeeded(verifyYield(*this, getResultTypes())) &&
+                 succeeded(verifyTies(*this, getTied())));
+}
+
+unsigned KernelOp::getResultBuffer(unsigned result) {
+  ArrayRef<int64_t> tied = getTied().value_or(ArrayRef<int64_t>());
+  if (tied.empty())
+    return getBody()->getNumArguments() + result;
+  return tied[result] >= 0
+             ? tied[result]
+             : getBody()->getNumArguments() + llvm::count(tied.take_front(result), -1);
+}
+
+Access KernelOp::getAccess(unsigned buffer) {
+  if (buffer >= getBody()->getNumArguments())
+    return Access::Write;
+  if (isHostBuffer(getBufferType(buffer)))
+    return Access::Value;
+  return getTied() && llvm::is_contained(*getTied(), buffer) ? Access::ReadWrite : Access::Read;
 }
 
 LogicalResult KernelOp::verifyRegions() {
+  if (failed(verifyTies(*this, getTied())))
+    return failure();
   SmallVector<Type> tensors;
   for (auto [index, type] : llvm::enumerate(getBuffers().getAsValueRange<TypeAttr>())) {
     if (!isBufferType(type))
@@ -111,9 +148,13 @@ LogicalResult KernelOp::verifyRegions() {
     tensors.push_back(RankedTensorType::get(buffer.getShape(), buffer.getElementType()));
   }
   size_t inputs = getBody()->getNumArguments();
-  if (getAlignments().size() != tensors.size() || tensors.size() <= inputs ||
-      !llvm::all_of(getAlignments(), llvm::isPowerOf2_64) ||
+  size_t results = getBody()->getTerminator()->getNumOperands();
+  size_t untied = getTied() ? llvm::count(*getTied(), -1) : results;
+  if (getAlignments().size() != tensors.size() || results == 0 ||
+      tensors.size() != inputs + untied || !llvm::all_of(getAlignments(), llvm::isPowerOf2_64) ||
       TypeRange(getBody()->getArgumentTypes()) != TypeRange(tensors).take_front(inputs))
     return emitOpError("needs a buffer type and an alignment for each argument and each result");
-  return verifyYield(*this, TypeRange(tensors).drop_front(inputs));
+  return verifyYield(*this, llvm::map_to_vector(llvm::seq(results), [&](size_t result) {
+    return tensors[getResultBuffer(result)];
+  }));
 }

@@ -1,5 +1,6 @@
 #include "cg/Dialect/CG/CGOps.h"
 #include "cg/Support/IndexSpace.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 
 using namespace mlir;
 using namespace cg;
@@ -16,22 +17,58 @@ Value cg::createReshape(OpBuilder &builder, Location loc, Value source, ArrayRef
   return createView(builder, loc, source, shape, space.unflatten(position, getShape(source)));
 }
 
+static LogicalResult verifyRange(Operation *op, StringRef verb, AffineMap map,
+                                 ArrayRef<int64_t> domain, ArrayRef<int64_t> shape) {
+  if (getNumElements(domain) == 0)
+    return success();
+  IndexSpace space(op->getContext());
+  Index index = space.apply(map, space.addVariables(domain));
+  for (auto [dimension, expr] : llvm::enumerate(index)) {
+    Interval bounds = space.getInterval(expr);
+    if (bounds.min < 0 || bounds.max >= shape[dimension])
+      return op->emitOpError("may ")
+             << verb << " indices " << bounds.min << " to " << bounds.max << " of dimension "
+             << dimension << ", whose size is " << shape[dimension];
+  }
+  return success();
+}
+
 LogicalResult ViewOp::verify() {
   ArrayRef<int64_t> shape = getType().getShape(), sourceShape = getShape(getSource());
   if (!isIndexMap(getMap()) || getMap().getNumDims() != shape.size() ||
       getMap().getNumResults() != sourceShape.size())
     return emitOpError("needs an affine map from the result's indices to the source's");
-  if (getNumElements(shape) == 0)
-    return success();
-  IndexSpace space(getContext());
-  Index index = space.apply(getMap(), space.addVariables(shape));
-  for (auto [dimension, expr] : llvm::enumerate(index)) {
-    Interval bounds = space.getInterval(expr);
-    if (bounds.min < 0 || bounds.max >= sourceShape[dimension])
-      return emitOpError("may read indices ")
-             << bounds.min << " to " << bounds.max << " of dimension " << dimension
-             << ", whose size is " << sourceShape[dimension];
-  }
+  return verifyRange(*this, "read", getMap(), shape, sourceShape);
+}
+
+LogicalResult ScatterOp::verify() {
+  SmallVector<int64_t> domain(getShape(getValues()));
+  if (getLimits().size() != getIndices().size() ||
+      llvm::any_of(getLimits(), [](int64_t limit) { return limit < 1; }) ||
+      llvm::any_of(getIndices(), [&](Value index) { return getShape(index) != ArrayRef(domain); }))
+    return emitOpError("needs indices in the shape of its values, each with a positive limit");
+  llvm::append_range(domain, getLimits());
+  if (!isIndexMap(getMap()) || getMap().getNumDims() != domain.size() ||
+      getMap().getNumResults() != getType().getRank())
+    return emitOpError(
+        "needs an affine map from the values' dimensions and the indices to the target's");
+  return verifyRange(*this, "write", getMap(), domain, getType().getShape());
+}
+
+LogicalResult UpdateOp::verify() {
+  auto argument = dyn_cast<BlockArgument>(getArgument());
+  auto function =
+      argument ? dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp()) : nullptr;
+  if (!function)
+    return emitOpError("needs an argument of the function");
+  auto strides =
+      function.getArgAttrOfType<DenseI64ArrayAttr>(argument.getArgNumber(), stridesAttrName);
+  if (strides && !isDense(getShape(argument), strides))
+    return emitOpError(
+        "needs a dense argument; pass the span of a strided one, and scatter into that");
+  for (OpOperand &use : argument.getUses())
+    if (use.getOwner() != *this && isa<UpdateOp>(use.getOwner()) && use.getOperandNumber() == 0)
+      return emitOpError("updates an argument twice");
   return success();
 }
 

@@ -25,7 +25,7 @@ OpFoldResult ToDeviceOp::fold(FoldAdaptor /*adaptor*/) {
 
 OpFoldResult ToHostOp::fold(FoldAdaptor /*adaptor*/) {
   Operation *there = getSource().getDefiningOp();
-  return isa_and_present<ToDeviceOp, ParameterOp>(there) ? there->getOperand(0) : Value();
+  return isa_and_present<ToDeviceOp, ParameterOp, StageOp>(there) ? there->getOperand(0) : Value();
 }
 
 LogicalResult ParameterOp::verify() {

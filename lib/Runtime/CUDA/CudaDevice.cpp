@@ -58,12 +58,16 @@ void CudaDevice::upload(void *target, const void *source, size_t size, cg_stream
   ContextScope scope(context);
   CG_CUDA(cuMemcpyHtoDAsync, toDevicePointer(target), source, size, static_cast<CUstream>(stream));
   // The driver has staged pageable memory by now. Pinned memory, which it knows, is read later.
+  if (isPinned(source))
+    synchronize(stream);
+}
+
+bool CudaDevice::isPinned(const void *memory) {
   unsigned type = 0;
   CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
   void *slot = &type;
-  CG_CUDA(cuPointerGetAttributes, 1, &attribute, &slot, toDevicePointer(source));
-  if (type == CU_MEMORYTYPE_HOST)
-    synchronize(stream);
+  CG_CUDA(cuPointerGetAttributes, 1, &attribute, &slot, toDevicePointer(memory));
+  return type == CU_MEMORYTYPE_HOST;
 }
 
 void CudaDevice::readBack(void *target, const void *source, size_t size, cg_stream stream) {
@@ -84,6 +88,16 @@ void CudaDevice::synchronizeAll() {
   // Synchronizing the device would invalidate a recording.
   std::scoped_lock lock(recordingMutex);
   CG_CUDA(cuCtxSynchronize);
+}
+
+void CudaDevice::reportEarlierFault() {
+  ContextScope scope(context);
+  if (CUresult result = getDriver().cuStreamQuery(CU_STREAM_PER_THREAD); isFault(result))
+    throw Error(
+        CG_EARLIER_ERROR,
+        "a CUDA error was already pending, so it comes from earlier work and not from this call: ",
+        describe(result),
+        ". cg's debug mode and CUDA_LAUNCH_BLOCKING=1 report a fault where it happens");
 }
 
 uint64_t CudaDevice::identify(cg_stream stream) {

@@ -22,8 +22,11 @@ public:
   void readBack(void *target, const void *source, size_t size, cg_stream stream) override;
   void synchronize(cg_stream stream) override;
   void synchronizeAll() override;
+  void reportEarlierFault() override;
   uint64_t identify(cg_stream stream) override;
 
+  /// Whether the GPU may read and write this host memory while the host runs on.
+  bool isPinned(const void *memory);
   OwnedGraph createGraph();
   /// The work of a library call on these addresses, as a graph. Nothing runs.
   OwnedGraph record(library::Call &call, const std::vector<void *> &operands, void *workspace);
@@ -43,7 +46,7 @@ class CudaModule : public Module {
 public:
   CudaModule(CudaDevice &device, const plan::PlanT &table);
 
-  std::unique_ptr<GraphInstance> instantiate(const plan::GraphT &graph) override;
+  std::unique_ptr<GraphInstance> instantiate(Nodes nodes) override;
 
   CudaDevice &device;
   /// By kernel number; null for those that only the host runs.

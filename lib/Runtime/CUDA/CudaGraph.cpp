@@ -1,6 +1,7 @@
 // Builds a plan's graph from explicit nodes, and patches those whose addresses change.
 
 #include "CudaDevice.h"
+#include "Staging.h"
 
 #include <set>
 
@@ -10,7 +11,9 @@ namespace {
 /// The parameters of one node for one set of addresses. They serve to create it and to update it.
 class NodeParameters {
 public:
-  NodeParameters(CudaModule &module, const plan::CommandUnion &command, Bases bases)
+  /// `staged` holds the source of a staged copy.
+  NodeParameters(CudaModule &module, const plan::CommandUnion &command, Bases bases,
+                 const std::byte *staged)
       : module(module), bases(bases) {
     parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
     if (const plan::LaunchT *launch = command.AsLaunch())
@@ -18,7 +21,7 @@ public:
     else if (const plan::LibraryT *library = command.AsLibrary())
       describe(*library);
     else if (const plan::CopyT *copy = command.AsCopy(); copy && copy->source->size() > 0)
-      describe(*copy);
+      describe(*copy, staged);
     else if (const plan::FillT *fill = command.AsFill(); fill && fill->target->size() > 0)
       describe(*fill);
   }
@@ -55,10 +58,12 @@ private:
     parameters.graph.graph = child.get();
   }
 
-  void describe(const plan::CopyT &copy) {
+  void describe(const plan::CopyT &copy, const std::byte *staged) {
     parameters.type = CU_GRAPH_NODE_TYPE_MEMCPY;
     parameters.memcpy.copyCtx = module.device.context;
-    parameters.memcpy.copyParams = {.srcMemoryType = CU_MEMORYTYPE_DEVICE,
+    parameters.memcpy.copyParams = {.srcMemoryType =
+                                        staged ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
+                                    .srcHost = staged,
                                     .srcDevice = toDevicePointer(resolve(bases, *copy.source)),
                                     .dstMemoryType = CU_MEMORYTYPE_DEVICE,
                                     .dstDevice = toDevicePointer(resolve(bases, *copy.target)),
@@ -85,17 +90,21 @@ private:
 
 class CudaGraph : public GraphInstance {
 public:
-  CudaGraph(CudaModule &module, const plan::GraphT &description)
+  CudaGraph(CudaModule &module, Nodes description)
       : module(module), description(description),
         users(toIndex(plan::Base::FirstBinding) + module.table.bindings.size()) {
-    for (size_t number = 0; number < description.nodes.size(); ++number)
+    for (size_t number = 0; number < description.size(); ++number)
       noteUses(number);
+    if (stagedBytes > 0)
+      staging.emplace(module.device.context, stagedBytes);
   }
 
   void launch(Bases bases, cg_stream stream) override {
     ContextScope scope(module.device.context);
     // If an update fails halfway, the next call starts afresh.
-    bool isCurrent = std::exchange(isComplete, false) && patch(bases);
+    bool wasComplete = std::exchange(isComplete, false);
+    std::set<size_t> stale = stage(bases, stream);
+    bool isCurrent = wasComplete && patch(bases, std::move(stale));
     if (!isCurrent)
       build(bases);
     boundBases.assign(bases.begin(), bases.end());
@@ -103,7 +112,8 @@ public:
       value.bits = value.read(bases);
     isComplete = true;
     CG_CUDA(cuGraphLaunch, executable.get(), static_cast<CUstream>(stream));
-    ++module.counters.launches;
+    if (staging)
+      staging->markInUse(static_cast<CUstream>(stream));
   }
 
 private:
@@ -125,7 +135,7 @@ private:
       if (buffer && buffer->size() > 0)
         users[buffer->base()].push_back(number);
     };
-    const plan::CommandUnion &command = description.nodes[number]->command;
+    const plan::CommandUnion &command = description[number]->command;
     if (const plan::LaunchT *launch = command.AsLaunch()) {
       for (const auto &argument : launch->arguments) {
         if (argument->by_value)
@@ -138,23 +148,51 @@ private:
         note(operand->buffer);
       note(library->workspace);
     } else if (const plan::CopyT *copy = command.AsCopy()) {
-      note(copy->source);
+      if (isStaged(module.table, *copy) && copy->source->size() > 0) {
+        stagedOffsets[number] = stagedBytes;
+        stagedBytes += (copy->source->size() + 15) / 16 * 16;
+      } else {
+        note(copy->source);
+      }
       note(copy->target);
     } else {
       note(command.AsFill()->target);
     }
   }
 
+  /// Saves the sources of staged copies. Returns the nodes that must now read elsewhere.
+  std::set<size_t> stage(Bases bases, cg_stream stream) {
+    std::set<size_t> moved;
+    std::byte *previous = std::exchange(slot, staging ? staging->acquire() : nullptr);
+    for (auto [number, offset] : stagedOffsets) {
+      const plan::Buffer &source = *description[number]->command.AsCopy()->source;
+      // Pinned memory may be the target of a copy that is still queued.
+      if (module.device.isPinned(resolve(bases, source)))
+        module.device.synchronize(stream);
+      std::memcpy(slot + offset, resolve(bases, source), source.size());
+      if (slot != previous)
+        moved.insert(number);
+    }
+    return moved;
+  }
+
+  NodeParameters describe(size_t number, Bases bases) {
+    auto staged = stagedOffsets.find(number);
+    return {module, description[number]->command, bases,
+            staged == stagedOffsets.end() ? nullptr : slot + staged->second};
+  }
+
   void build(Bases bases) {
     executable.reset();
     graph = module.device.createGraph();
     nodes.clear();
-    for (const auto &node : description.nodes) {
+    for (const auto &node : description) {
       std::vector<CUgraphNode> after;
       after.reserve(node->after.size());
       for (plan::Edge edge : node->after)
-        after.push_back(nodes[edge.source()]);
-      NodeParameters described(module, node->command, bases);
+        if (description.size() > 1)
+          after.push_back(nodes[edge.source()]);
+      NodeParameters described = describe(nodes.size(), bases);
       CG_CUDA(cuGraphAddNode, &nodes.emplace_back(), graph.get(), after.data(), nullptr,
               after.size(), &described.parameters);
     }
@@ -165,8 +203,7 @@ private:
   }
 
   /// Fails if CUDA cannot update a node in place. Launches already queued keep their arguments.
-  bool patch(Bases bases) {
-    std::set<size_t> stale;
+  bool patch(Bases bases, std::set<size_t> stale) {
     for (size_t base = 0; base < bases.size(); ++base)
       if (bases[base] != boundBases[base])
         stale.insert(users[base].begin(), users[base].end());
@@ -174,7 +211,7 @@ private:
       if (value.read(bases) != value.bits)
         stale.insert(value.node);
     for (size_t number : stale) {
-      NodeParameters described(module, description.nodes[number]->command, bases);
+      NodeParameters described = describe(number, bases);
       if (getDriver().cuGraphExecNodeSetParams(executable.get(), nodes[number],
                                                &described.parameters) != CUDA_SUCCESS)
         return false;
@@ -184,10 +221,15 @@ private:
   }
 
   CudaModule &module;
-  const plan::GraphT &description;
+  Nodes description;
   /// For each base, the nodes that hold an address in it.
   std::vector<std::vector<size_t>> users;
   std::vector<LiveValue> values;
+  /// For each staged copy, where its source lies in a slot.
+  std::map<size_t, size_t> stagedOffsets;
+  size_t stagedBytes = 0;
+  std::optional<StagingRing> staging;
+  std::byte *slot = nullptr;
 
   OwnedGraph graph;
   std::vector<CUgraphNode> nodes;
@@ -198,8 +240,8 @@ private:
 
 } // namespace
 
-std::unique_ptr<GraphInstance> CudaModule::instantiate(const plan::GraphT &graph) {
-  return std::make_unique<CudaGraph>(*this, graph);
+std::unique_ptr<GraphInstance> CudaModule::instantiate(Nodes nodes) {
+  return std::make_unique<CudaGraph>(*this, nodes);
 }
 
 } // namespace cg::runtime

@@ -44,15 +44,24 @@ const Driver &getDriver() {
   return driver;
 }
 
+std::string describe(CUresult result) { return describe(getDriver(), result); }
+
+bool isFault(CUresult result) {
+  return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+         result == CUDA_ERROR_ASSERT ||
+         (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
 void check(CUresult result, const char *call) {
   if (result != CUDA_SUCCESS)
     throw Error(result == CUDA_ERROR_OUT_OF_MEMORY ? CG_OUT_OF_MEMORY : CG_DEVICE_ERROR, call,
-                " failed: ", describe(getDriver(), result));
+                " failed: ", describe(result));
 }
 
 void warn(const Driver &driver, CUresult result, const char *call) {
-  // At exit, the driver may have gone first and taken everything with it.
-  if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED)
+  // At exit, the driver may have gone first and taken everything with it. A fault has been
+  // reported by the call that met it.
+  if (result != CUDA_SUCCESS && result != CUDA_ERROR_DEINITIALIZED && !isFault(result))
     std::fprintf(stderr, "cg: %s failed: %s\n", call, describe(driver, result).c_str());
 }
 

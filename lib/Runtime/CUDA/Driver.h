@@ -6,6 +6,7 @@
 #include <cuda.h>
 
 #include <memory>
+#include <string>
 #include <type_traits>
 
 namespace cg::runtime {
@@ -13,13 +14,14 @@ namespace cg::runtime {
 // clang-format off
 #define CG_DRIVER_FUNCTIONS(X)                                                                     \
   X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSynchronize) X(cuDeviceGet)                        \
-  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain)                                              \
+  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy)           \
+  X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize)                                           \
   X(cuGetErrorString) X(cuGraphAddNode) X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphExecDestroy)   \
   X(cuGraphExecNodeSetParams) X(cuGraphInstantiate) X(cuGraphLaunch) X(cuInit) X(cuMemAlloc)       \
   X(cuMemFree) X(cuMemFreeHost) X(cuMemHostAlloc) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync)        \
   X(cuModuleGetFunction) X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuPointerGetAttributes)         \
   X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)               \
-  X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamSynchronize)
+  X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize)
 // clang-format on
 
 /// cuda.h renames some of these to versioned symbols, in the members as in their uses.
@@ -32,6 +34,9 @@ struct Driver {
 /// Throws if there is no usable driver.
 const Driver &getDriver();
 
+std::string describe(CUresult result);
+/// Whether a kernel caused `result`. Every later call in the process then gives it too.
+bool isFault(CUresult result);
 /// Throws unless `result` is success.
 void check(CUresult result, const char *call);
 /// For destructors: prints a failure.

@@ -25,7 +25,7 @@ public:
     }
   }
 
-  std::unique_ptr<GraphInstance> instantiate(const plan::GraphT &graph) override;
+  std::unique_ptr<GraphInstance> instantiate(Nodes nodes) override;
 
   void run(const plan::CommandUnion &command, Bases bases) const {
     if (const plan::LaunchT *launch = command.AsLaunch()) {
@@ -64,32 +64,33 @@ private:
 
 class HostGraph : public GraphInstance {
 public:
-  HostGraph(HostModule &module, const plan::GraphT &graph)
-      : module(module), graph(graph), random(module.seed.value_or(0)) {
+  HostGraph(HostModule &module, Nodes nodes)
+      : module(module), nodes(nodes), random(module.seed.value_or(0)) {
     ++module.counters.instantiations;
   }
 
   void launch(Bases bases, cg_stream /*stream*/) override {
     for (size_t number : getOrder()) {
-      const plan::NodeT &node = *graph.nodes[number];
+      const plan::NodeT &node = *nodes[number];
       try {
         module.run(node.command, bases);
       } catch (const Error &error) {
         throw Error(error.status, node.location, ": ", error.what());
       }
     }
-    ++module.counters.launches;
   }
 
 private:
   /// In the checking mode, any order that the edges allow. Otherwise program order.
   std::vector<size_t> getOrder() {
-    size_t count = graph.nodes.size();
+    size_t count = nodes.size();
+    if (count == 1)
+      return {0};
     std::vector<size_t> order, ready, waiting(count);
     std::vector<std::vector<size_t>> successors(count);
     for (size_t number = 0; number < count; ++number) {
-      waiting[number] = graph.nodes[number]->after.size();
-      for (plan::Edge edge : graph.nodes[number]->after)
+      waiting[number] = nodes[number]->after.size();
+      for (plan::Edge edge : nodes[number]->after)
         successors[edge.source()].push_back(number);
       if (!module.seed)
         order.push_back(number);
@@ -108,12 +109,12 @@ private:
   }
 
   HostModule &module;
-  const plan::GraphT &graph;
+  Nodes nodes;
   std::mt19937_64 random;
 };
 
-std::unique_ptr<GraphInstance> HostModule::instantiate(const plan::GraphT &graph) {
-  return std::make_unique<HostGraph>(*this, graph);
+std::unique_ptr<GraphInstance> HostModule::instantiate(Nodes nodes) {
+  return std::make_unique<HostGraph>(*this, nodes);
 }
 
 class HostDevice : public Device {

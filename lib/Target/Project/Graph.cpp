@@ -62,9 +62,26 @@ Node Graph::copy(const Nodes &after, char *target, char *source, size_t size) {
     parameters.memcpy.copyParams = {.srcPtr = {source, size, size, 1},
                                     .dstPtr = {target, size, size, 1},
                                     .extent = {size, 1, 1},
-                                    .kind = cudaMemcpyDeviceToDevice};
+                                    .kind = cudaMemcpyDefault};
   }
   return addOrPatch(after, parameters, {target, source});
+}
+
+Node Graph::stage(const Nodes &after, char *target, const char *source, size_t size) {
+  if (!stagingRead) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    stagingRead.reset(event);
+  }
+  auto &pinned = staging[next];
+  if (!pinned) {
+    void *memory = nullptr;
+    check(cudaMallocHost(&memory, size));
+    pinned.reset(memory);
+  }
+  check(cudaEventSynchronize(stagingRead.get()));
+  std::memcpy(pinned.get(), source, size);
+  return copy(after, target, static_cast<char *>(pinned.get()), size);
 }
 
 Node Graph::fill(const Nodes &after, char *target, size_t size, unsigned pattern,
@@ -107,6 +124,8 @@ void Graph::run(cudaStream_t stream) {
     executable.reset(instance);
   }
   check(cudaGraphLaunch(executable.get(), stream));
+  if (stagingRead)
+    check(cudaEventRecord(stagingRead.get(), stream));
 }
 
 } // namespace cg::emitted

@@ -20,6 +20,8 @@ public:
   Node launch(const Nodes &after, const Kernel &kernel, uint3 grid, uint3 block,
               std::vector<Argument> arguments);
   Node copy(const Nodes &after, char *target, char *source, size_t size);
+  /// A copy of host memory, which is read before this returns.
+  Node stage(const Nodes &after, char *target, const char *source, size_t size);
   Node fill(const Nodes &after, char *target, size_t size, unsigned pattern, unsigned patternSize);
   Node call(const Nodes &after, library::Call &call, const std::vector<void *> &operands,
             void *workspace);
@@ -38,6 +40,9 @@ private:
   Nodes nodes;
   std::vector<std::vector<void *>> boundArguments;
   size_t next = 0;
+  /// Pinned memory for each staged node, and the end of the last launch that reads it.
+  std::map<size_t, Owned<void *, &cudaFreeHost>> staging;
+  Owned<cudaEvent_t, &cudaEventDestroy> stagingRead;
 };
 
 } // namespace cg::emitted

@@ -48,7 +48,7 @@ struct Node {
 
 struct Group {
   SmallVector<Node *> members;
-  /// Absent for a library routine.
+  /// Absent for a library routine and for a scatter, which merge with nothing.
   std::optional<Domain> domain;
 };
 
@@ -65,7 +65,7 @@ public:
     SmallVector<SmallVector<Value>> kernels;
     for (Group &group : groups) {
       llvm::sort(group.members, [](Node *a, Node *b) { return a->number < b->number; });
-      if (group.domain && !group.members.empty())
+      if (!group.members.empty() && roots.contains(group.members.front()->tensor))
         kernels.push_back(llvm::map_to_vector(group.members, [](Node *n) { return n->tensor; }));
     }
     return kernels;
@@ -87,9 +87,15 @@ private:
     Node &node = nodes.emplace_back(tensor, nodes.size(), &group);
     group.members.push_back(&node);
     nodeOf[tensor] = &node;
-    if (!roots.contains(tensor)) {
+    auto isStored = [&](Value value) {
+      Operation *producer = value.getDefiningOp();
+      return roots.contains(value) || producer->getBlock() != &block || !isFusible(producer);
+    };
+    if (!roots.contains(tensor) || tensor.getDefiningOp<ScatterOp>()) {
       for (Value operand : tensor.getDefiningOp()->getOperands())
-        node.reads.emplace_back(getViewBase(operand), nullptr);
+        for (const Read &read :
+             collectReads(space, operand, space.addVariables(getShape(operand)), isStored))
+          node.reads.emplace_back(read.tensor, nullptr);
       return node;
     }
 
@@ -98,10 +104,7 @@ private:
     node.size = getNumElements(iterated);
     node.variable = getVariable(node.size, Role::Element);
     Index index = space.unflatten(node.variable, getShape(iterated));
-    auto isStored = [&](Value value) {
-      Operation *producer = value.getDefiningOp();
-      return roots.contains(value) || producer->getBlock() != &block || !isFusible(producer);
-    };
+
     for (const Read &read : collectReads(space, iterated, index, isStored, /*expandRoot=*/!reduce))
       node.reads.emplace_back(read.tensor, space.flatten(read.index, getShape(read.tensor)));
 
@@ -167,6 +170,15 @@ private:
     llvm::append_range(target.members, std::exchange(source.members, {}));
   }
 
+  static bool isKeptApart(const Group &earlier, const Group &later) {
+    return llvm::any_of(earlier.members, [&](Node *member) {
+      auto relayout = member->tensor.getDefiningOp<RelayoutOp>();
+      return relayout && relayout.getApart() && llvm::any_of(later.members, [&](Node *other) {
+               return other->number > member->number;
+             });
+    });
+  }
+
   StringRef findObstacle(Group &a, Group &b) {
     Domain domain = getJointDomain(a, b);
     for (const Domain &own : {*a.domain, *b.domain}) {
@@ -177,6 +189,8 @@ private:
       if (!domain.isReduction() && own != domain)
         return "the two kernels write in different orders";
     }
+    if (isKeptApart(a, b) || isKeptApart(b, a))
+      return "it ends a branch, or saves what a scatter then overwrites";
     size_t arguments = 0;
     for (Node *member : llvm::concat<Node *>(a.members, b.members))
       arguments += member->reads.size() + 1;

@@ -17,27 +17,19 @@ constexpr int64_t negligibleEvaluations = 1 << 16;
 constexpr int64_t maxCopies = 16;
 constexpr int64_t maxTreeSize = 128;
 
-bool anyScalarOp(Operation *op, function_ref<bool(Operation &)> predicate) {
-  auto generic = dyn_cast<linalg::GenericOp>(op);
-  return generic && llvm::any_of(generic.getBody()->without_terminator(), predicate);
-}
-
 bool isExpensive(Operation *op) {
-  return anyScalarOp(op, [](Operation &scalar) {
-    return (isa<math::MathDialect>(scalar.getDialect()) &&
-            !isa<math::AbsFOp, math::AbsIOp>(scalar)) ||
-           isa<arith::DivFOp, arith::RemFOp>(scalar) || mayDivideByZero(&scalar);
-  });
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return generic && llvm::any_of(*generic.getBody(), [](Operation &scalar) {
+           return (isa<math::MathDialect>(scalar.getDialect()) &&
+                   !isa<math::AbsFOp, math::AbsIOp>(scalar)) ||
+                  isa<arith::DivFOp, arith::RemFOp>(scalar) || mayDivideByZero(&scalar);
+         });
 }
 
 /// Kernels carry half values in f32, and round only what they store. Were such a value stored in
 /// one kernel and recomputed in another, the two would disagree.
 bool leavesHalfUnrounded(Operation *op) {
-  return isHalf(getElementTypeOrSelf(op->getResult(0))) && anyScalarOp(op, [](Operation &scalar) {
-           return !isa<CastOpInterface, arith::ConstantOp, arith::SelectOp, arith::NegFOp,
-                       tensor::ExtractOp>(scalar) &&
-                  llvm::any_of(scalar.getResultTypes(), isHalf);
-         });
+  return isHalf(getElementTypeOrSelf(op->getResult(0))) && computesInHalf(op);
 }
 
 /// What the users of a tensor would ask of it, if it were not stored.
@@ -112,21 +104,25 @@ private:
     if (!isFusible(op)) {
       for (Value operand : op->getOperands())
         demands[operand].obstacle =
-            isa<YieldOp>(op) ? "it leaves the region" : "a library routine reads it";
+            isa<RoutineOpInterface>(op) ? "a library routine reads it" : "it leaves the region";
       return;
     }
-    auto generic = dyn_cast<linalg::GenericOp>(op);
-    bool reduces = isa<ReduceOp>(op) || (generic && generic.getNumReductionLoops() > 0);
+    auto scatter = dyn_cast<ScatterOp>(op);
+    if (scatter)
+      demands[scatter.getTarget()].obstacle = "a scatter overwrites part of it";
     for (OpResult tensor : op->getResults()) {
       if (!isNeeded(tensor))
         continue;
       Demand demand = demands.lookup(tensor);
       if (!isa<ViewOp>(op)) {
-        bool isInherent = reduces || isa<RelayoutOp>(op) || tensor.use_empty();
+        bool isInherent = isAlwaysStored(op) || tensor.use_empty();
         StringRef reason = isInherent ? "" : findReason(tensor, demand);
         if (isInherent || !reason.empty()) {
           roots.insert(tensor);
-          demand = {reduces ? getNumElements(op->getOperand(0)) : getNumElements(tensor), 1, {}};
+          Value iterated = scatter              ? scatter.getValues()
+                           : isAlwaysStored(op) ? op->getOperand(0)
+                                                : tensor;
+          demand = {getNumElements(iterated), 1, {}};
         }
         if (!reason.empty())
           refuse(tensor, reason);

@@ -35,3 +35,20 @@ func.func @strides(%x: tensor<4xf32>) -> (tensor<4xf32> {cg.strides = array<i64:
 func.func @misspelled(%x: tensor<4xf32> {cg.stride = array<i64: 2>}) {
   return
 }
+
+// -----
+
+func.func @scatter_out_of_range(%x: tensor<4xf32>, %v: tensor<2xf32>, %i: tensor<2xi64>) {
+  // expected-error @below {{may write indices 0 to 4 of dimension 0, whose size is 4}}
+  %0 = cg.scatter %v into %x by affine_map<(i, j) -> (j)> at (%i : tensor<2xi64>) limits [5] : tensor<2xf32> into tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @updated_twice(%x: tensor<4xf32>, %y: tensor<4xf32>) {
+  // expected-error @below {{updates an argument twice}}
+  cg.update %x with %y : tensor<4xf32>
+  cg.update %x with %y : tensor<4xf32>
+  return
+}

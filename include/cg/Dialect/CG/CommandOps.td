@@ -49,10 +49,13 @@ def CG_LaunchOp : CG_CommandOp<"launch",
   }];
 }
 
-def CG_CopyOp : CG_CommandOp<"copy", (ins CG_Buffer:$source, CG_Buffer:$target),
-    "$source `to` $target attr-dict `:` type($source) `to` type($target)"> {
+def CG_CopyOp : CG_CommandOp<"copy", (ins CG_Buffer:$source, CG_Buffer:$target, UnitAttr:$staged),
+    "(`staged` $staged^)? $source `to` $target attr-dict `:` type($source) `to` type($target)"> {
   let summary = "Copy a dense buffer to another of the same layout";
   let description = [{
+    A `staged` copy has a host buffer as its source. Each launch first saves that in pinned memory
+    of its own, so the host may change the buffer as soon as the launch returns.
+
     ```mlir
     %t = cg.copy %a to %b : memref<4xf32> to memref<4xf32>
     ```

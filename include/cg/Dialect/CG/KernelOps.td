@@ -11,7 +11,8 @@ def CG_KernelOp : CG_Op<"kernel", [IsolatedFromAbove, SingleBlock, Symbol]> {
   let description = [{
     `buffers` gives the buffer behind each argument of the body, then behind each result, and
     `alignments` what their addresses are multiples of. A host buffer stands for a launch
-    parameter. `--cg-emit-kernels` turns this op into a `gpu.func`.
+    parameter. A result that is `tied` to an argument, as in `cg.fusion`, has no buffer of its own.
+    `--cg-emit-kernels` turns this op into a `gpu.func`.
 
     ```mlir
     cg.kernel @sum buffers [memref<4x8xf32>, memref<4xf32>] alignments [16, 16] {
@@ -22,11 +23,16 @@ def CG_KernelOp : CG_Op<"kernel", [IsolatedFromAbove, SingleBlock, Symbol]> {
     ```
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeArrayAttr:$buffers,
-                       DenseI64ArrayAttr:$alignments);
+                       DenseI64ArrayAttr:$alignments, OptionalAttr<DenseI64ArrayAttr>:$tied);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat =
-      "$sym_name `buffers` $buffers `alignments` $alignments attr-dict-with-keyword $region";
+  let assemblyFormat = [{
+    $sym_name `buffers` $buffers `alignments` $alignments (`tied` $tied^)? attr-dict-with-keyword
+    $region
+  }];
   let extraClassDeclaration = [{
+    /// The number of the buffer that holds a result.
+    unsigned getResultBuffer(unsigned result);
+    ::cg::Access getAccess(unsigned buffer);
     ::mlir::MemRefType getBufferType(unsigned number) {
       return ::mlir::cast<::mlir::MemRefType>(
           ::mlir::cast<::mlir::TypeAttr>(getBuffers()[number]).getValue());

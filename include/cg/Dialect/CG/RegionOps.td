@@ -51,7 +51,8 @@ def CG_FusionOp : CG_Op<"fusion", [IsolatedFromAbove, RecursiveMemoryEffects, Si
   let summary = "Tensor ops that become one kernel";
   let description = [{
     Only the operands and the results exist in memory. All results have the same number of
-    elements, apart from those that have one element for each row of a reduction.
+    elements, apart from those that have one element for each row of a reduction. `tied` gives, for
+    each result, the operand whose memory it overwrites, or -1.
 
     ```mlir
     %sums = cg.fusion(%x) : (tensor<4x8xf32>) -> tensor<4xf32> {
@@ -61,11 +62,17 @@ def CG_FusionOp : CG_Op<"fusion", [IsolatedFromAbove, RecursiveMemoryEffects, Si
     }
     ```
   }];
-  let arguments = (ins Variadic<CG_Tensor>:$inputs);
+  let arguments = (ins Variadic<CG_Tensor>:$inputs, OptionalAttr<DenseI64ArrayAttr>:$tied);
   let results = (outs Variadic<CG_Tensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat =
-      "`(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $region";
+      "`(` $inputs `)` (`tied` $tied^)? attr-dict `:` functional-type($inputs, $results) $region";
+  let extraClassDeclaration = [{
+    /// The operand that a result overwrites, or null.
+    ::mlir::Value getTiedOperand(unsigned result) {
+      return getTied() && (*getTied())[result] >= 0 ? getOperand((*getTied())[result]) : nullptr;
+    }
+  }];
   let hasRegionVerifier = 1;
 }
 

@@ -18,10 +18,11 @@ def CG_CurrentStreamOp : CG_Op<"stream.current", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
-def CG_ForkOp : CG_Op<"stream.fork", [HasParent<"CaptureOp">]> {
+def CG_ForkOp : CG_Op<"stream.fork"> {
   let summary = "Start a stream after the work so far on another";
   let description = [{
     All work on the new stream must reach the region's stream again, by a join or by an event.
+    Outside a region, streams carry `aten.call`s, and all are joined when the function returns.
 
     ```mlir
     %side = cg.stream.fork %main
@@ -32,7 +33,7 @@ def CG_ForkOp : CG_Op<"stream.fork", [HasParent<"CaptureOp">]> {
   let assemblyFormat = "$parent attr-dict";
 }
 
-def CG_JoinOp : CG_Op<"stream.join", [HasParent<"CaptureOp">]> {
+def CG_JoinOp : CG_Op<"stream.join"> {
   let summary = "Make a stream wait for the work so far on another";
   let description = [{
     ```mlir

@@ -27,15 +27,15 @@ def CG_RelayoutOp : CG_Op<"relayout", [NoMemoryEffect, AllTypesMatch<["source", 
   let summary = "Store a tensor in memory of its own, with given strides";
   let description = [{
     The value is unchanged. The producer of `source` usually fuses with this op, and so writes the
-    wanted layout directly.
+    wanted layout directly. With `apart`, no later op joins that kernel.
 
     ```mlir
     %nhwc = cg.relayout %x strides [192, 1, 24, 3] : tensor<2x3x8x8xf16>
     ```
   }];
-  let arguments = (ins CG_Tensor:$source, DenseI64ArrayAttr:$strides);
+  let arguments = (ins CG_Tensor:$source, DenseI64ArrayAttr:$strides, UnitAttr:$apart);
   let results = (outs CG_Tensor:$result);
-  let assemblyFormat = "$source `strides` $strides attr-dict `:` type($result)";
+  let assemblyFormat = "$source `strides` $strides (`apart` $apart^)? attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 
@@ -60,6 +60,48 @@ def CG_ReduceOp : CG_Op<"reduce", [Pure, AllElementTypesMatch<["source", "result
     ::llvm::SmallVector<::mlir::AffineExpr> getSourceIndex(
         ::llvm::ArrayRef<::mlir::AffineExpr> kept, ::llvm::ArrayRef<::mlir::AffineExpr> reduced);
   }];
+  let hasVerifier = 1;
+}
+
+def CG_ScatterOp : CG_Op<"scatter", [Pure, AllTypesMatch<["target", "result"]>,
+                                     AllElementTypesMatch<["values", "target"]>]> {
+  let summary = "Replace some elements of a tensor, in place where possible";
+  let description = [{
+    `result[map(i..., indices[i...]...)] = values[i...]`, and other elements are those of `target`.
+    Each tensor of `indices` has the shape of `values`, and is checked to lie below its entry of
+    `limits`. Two values may go to one element only if `i` differs in no dimension that the map
+    uses. Then any of them is kept, or with `accumulate` all are added, in any order. With
+    `ordered`, they arrive in row-major order.
+
+    ```mlir
+    %c = cg.scatter %row into %cache by affine_map<(i, j, slot) -> (slot, j)>
+        at (%slot : tensor<1x64xi64>) limits [512] : tensor<1x64xf32> into tensor<512x64xf32>
+    ```
+  }];
+  let arguments = (ins CG_Tensor:$target, CG_Tensor:$values,
+                       Variadic<StaticShapeTensorOf<[I64]>>:$indices, AffineMapAttr:$map,
+                       DenseI64ArrayAttr:$limits, UnitAttr:$accumulate, UnitAttr:$ordered);
+  let results = (outs CG_Tensor:$result);
+  let assemblyFormat = [{
+    (`accumulate` $accumulate^)? (`ordered` $ordered^)? $values `into` $target `by` $map
+    (`at` ` ` `(` $indices^ `:` type($indices) `)`)? `limits` $limits attr-dict
+    `:` type($values) `into` type($target)
+  }];
+  let hasVerifier = 1;
+}
+
+def CG_UpdateOp : CG_Op<"update", [SameTypeOperands]> {
+  let summary = "Give an argument a new value, which the caller sees";
+  let description = [{
+    The argument must be dense, and is updated at most once. Within the function it keeps its old
+    value. `--cg-update-in-place` has the producers of `value` write the argument directly.
+
+    ```mlir
+    cg.update %cache with %new : tensor<512x64xf32>
+    ```
+  }];
+  let arguments = (ins CG_Tensor:$argument, CG_Tensor:$value);
+  let assemblyFormat = "$argument `with` $value attr-dict `:` type($argument)";
   let hasVerifier = 1;
 }
 

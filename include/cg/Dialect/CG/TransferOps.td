@@ -17,8 +17,8 @@ class CG_TensorTransferOp<string mnemonic, list<Trait> traits = []>
 def CG_ToDeviceOp : CG_TensorTransferOp<"to_device", [Uncapturable]> {
   let summary = "Move a host tensor to the device";
   let description = [{
-    `--cg-legalize-constants` removes the transfer of a constant, and turns that of a single live
-    value into `cg.parameter`. Any other is an upload between graphs.
+    `--cg-legalize-constants` removes the transfer of a constant, and turns any other into
+    `cg.parameter` or `cg.stage`. Without that pass it is an upload between graphs.
 
     ```mlir
     %d = cg.to_device %h : tensor<f16>
@@ -49,6 +49,17 @@ def CG_ParameterOp : CG_TensorTransferOp<"parameter"> {
     ```
   }];
   let hasVerifier = 1;
+}
+
+def CG_StageOp : CG_TensorTransferOp<"stage"> {
+  let summary = "Move a host tensor to the device inside a graph";
+  let description = [{
+    It becomes a `staged` `cg.copy`.
+
+    ```mlir
+    %d = cg.stage %h : tensor<8xf32>
+    ```
+  }];
 }
 
 class CG_BufferTransferOp<string mnemonic, Type from, Type to> : CG_Op<mnemonic, [Uncapturable]> {

@@ -1,6 +1,6 @@
 """Times memory-bound kernels beside a device copy of as many bytes, on inputs larger than L2.
 
-The IR in kernels/ is torch-mlir's export of the functions below. --export writes it again.
+The IR in bandwidth/ is torch-mlir's export of the functions below. --export writes it again.
 """
 
 import argparse

@@ -1,0 +1,50 @@
+// Calls of PyTorch's operators.
+
+include "cg/Dialect/CG/CGBase.td"
+
+def Aten_Dialect : Dialect {
+  let name = "aten";
+  let cppNamespace = "::cg::aten";
+  let summary = "Functional calls of PyTorch's operators, on tensors of known sizes";
+  let description = [{
+    A function may carry PyTorch's settings as unit attributes: `aten.cpu` if all its tensors are
+    on the CPU, `aten.matmul_tf32` and `aten.convolution_tf32`. Its arguments and results are
+    signless, and `view.dtype` converts them to and from `ui8`.
+  }];
+  let dependentDialects = ["::cg::CGDialect"];
+  let useDefaultAttributePrinterParser = 1;
+}
+
+def Aten_OperandAttr : AttrDef<Aten_Dialect, "Operand"> {
+  let mnemonic = "operand";
+  let summary = "Stands for an operand among the arguments of a call";
+  let parameters = (ins "unsigned":$number, "bool":$isScalar);
+  let assemblyFormat = "`<` params `>`";
+}
+
+def Aten_CallOp : Op<Aten_Dialect, "call", [AttrSizedOperandSegments]> {
+  let summary = "Call an overload of an operator";
+  let description = [{
+    All arguments are given, in the order of the operator's schema. One is a tensor, `none`, a
+    number, a string, a type, a list, or `scalar %t`: a Python number that a tensor of rank 0
+    holds. The result types are those that PyTorch infers. A `host` call runs on the CPU of a
+    program that has a GPU. An `ordered` one must give the same bits on every run.
+
+    Tensors have no strides here, so two callees are not PyTorch's. `strided.read` and
+    `strided.write` are `as_strided` and `as_strided_scatter`, with the strides of their first
+    argument as a last one.
+
+    ```mlir
+    %y = aten.call "add.Tensor"(%x, scalar %t, 1) : (tensor<4xf32>, tensor<f64>) -> tensor<4xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$callee, ArrayAttr:$arguments,
+                       Variadic<AnyStaticShapeTensor>:$tensors, Optional<CG_Stream>:$stream,
+                       UnitAttr:$host, UnitAttr:$ordered);
+  let results = (outs Variadic<AnyStaticShapeTensor>:$results);
+  let assemblyFormat = [{
+    (`host` $host^)? (`ordered` $ordered^)? (`on` `(` $stream^ `)`)? $callee ``
+    custom<Arguments>($tensors, $arguments) attr-dict `:` functional-type($tensors, $results)
+  }];
+  let hasVerifier = 1;
+}

@@ -1,0 +1,115 @@
+// Builds ops in the normal form.
+
+#include "cg/Analysis/NormalForm.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+using Kind = arith::AtomicRMWKind;
+
+namespace cg {
+
+Value createElementwise(OpBuilder &builder, Location loc, RankedTensorType type, ValueRange inputs,
+                        ScalarBuilder body) {
+  Value empty = tensor::EmptyOp::create(builder, loc, type, ValueRange());
+  SmallVector<AffineMap> maps(inputs.size() + 1, builder.getMultiDimIdentityMap(type.getRank()));
+  SmallVector<utils::IteratorType> loops(type.getRank(), utils::IteratorType::parallel);
+  auto buildBody = [&](OpBuilder &nested, Location, ValueRange arguments) {
+    linalg::YieldOp::create(nested, loc, body(nested, arguments.drop_back()));
+  };
+  return linalg::GenericOp::create(builder, loc, type, inputs, empty, maps, loops, buildBody)
+      .getResult(0);
+}
+
+Value createFloatCast(OpBuilder &builder, Location loc, Value tensor, Type element) {
+  RankedTensorType type = getTensorType(tensor);
+  if (type.getElementType() == element)
+    return tensor;
+  return createElementwise(builder, loc, type.clone(element), tensor,
+                           [&](OpBuilder &nested, ValueRange in) {
+                             return convertScalarToDtype(nested, loc, in[0], element, false);
+                           });
+}
+
+Value createSplat(OpBuilder &builder, Location loc, RankedTensorType type, Attribute value) {
+  return arith::ConstantOp::create(builder, loc, DenseElementsAttr::get(type, value));
+}
+
+Value createZeros(OpBuilder &builder, Location loc, RankedTensorType type) {
+  return createSplat(builder, loc, type, builder.getZeroAttr(type.getElementType()));
+}
+
+Value createReduce(OpBuilder &builder, Location loc, Kind kind, Value source,
+                   ArrayRef<int64_t> dimensions) {
+  SmallVector<int64_t> shape(getShape(source));
+  for (int64_t dimension : llvm::reverse(dimensions))
+    shape.erase(shape.begin() + dimension);
+  RankedTensorType type = getTensorType(source).clone(shape);
+  if (getNumElements(source) == 0)
+    return createSplat(builder, loc, type, getIdentity(kind, type.getElementType()));
+  if (getNumElements(source) == type.getNumElements())
+    return createReshape(builder, loc, source, shape);
+  return ReduceOp::create(builder, loc, type, kind, source, dimensions);
+}
+
+Value createBroadcast(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> shape,
+                      ArrayRef<int64_t> dimensions) {
+  Index index;
+  for (int64_t dimension : llvm::seq<int64_t>(shape.size()))
+    if (!llvm::is_contained(dimensions, dimension))
+      index.push_back(builder.getAffineDimExpr(dimension));
+  return createView(builder, loc, source, shape, index);
+}
+
+Value createPad(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> low,
+                ArrayRef<int64_t> high, Attribute value) {
+  SmallVector<int64_t> shape(getShape(source));
+  for (auto [size, before, after] : llvm::zip_equal(shape, low, high))
+    size += before + after;
+  if (ArrayRef(shape) == getShape(source))
+    return source;
+  Value background = createSplat(builder, loc, getTensorType(source).clone(shape), value);
+  if (getNumElements(source) == 0)
+    return background;
+  return tensor::InsertSliceOp::create(builder, loc, background.getType(), source, background,
+                                       ValueRange(), ValueRange(), ValueRange(), low,
+                                       getShape(source), SmallVector<int64_t>(shape.size(), 1));
+}
+
+/// A kernel takes a limited number of pointers, so a long list becomes a tree.
+Value createConcat(OpBuilder &builder, Location loc, uint64_t dimension, ValueRange inputs) {
+  constexpr size_t maxInputs = 32;
+  auto filled = llvm::filter_to_vector(inputs, [](Value v) { return getNumElements(v) > 0; });
+  if (filled.size() == 1)
+    return filled[0];
+  if (filled.size() <= maxInputs)
+    return tensor::ConcatOp::create(builder, loc, dimension, filled);
+  SmallVector<Value> parts;
+  for (size_t first = 0; first < filled.size(); first += maxInputs)
+    parts.push_back(createConcat(builder, loc, dimension,
+                                 ArrayRef(filled).drop_front(first).take_front(maxInputs)));
+  return createConcat(builder, loc, dimension, parts);
+}
+
+/// Each round combines up to `radix` partial results, `reach` apart, so a scan of n elements is
+/// log(n) windowed reductions.
+Value createScan(OpBuilder &builder, Location loc, Kind kind, Value source, int64_t dimension) {
+  constexpr int64_t radix = 16;
+  RankedTensorType type = getTensorType(source);
+  Type wide = getAccumulatorType(type.getElementType());
+  int64_t rank = type.getRank(), length = type.getDimSize(dimension);
+  Value value = createFloatCast(builder, loc, source, wide);
+  for (int64_t reach = 1; reach < length; reach *= radix) {
+    int64_t taps = std::min(radix, llvm::divideCeilSigned(length, reach));
+    SmallVector<int64_t> low(rank, 0), high(rank, 0), shape(type.getShape());
+    low[dimension] = (taps - 1) * reach;
+    shape.push_back(taps);
+    Index index(builder.getMultiDimIdentityMap(rank).getResults());
+    index[dimension] = index[dimension] + builder.getAffineDimExpr(rank) * reach;
+    Value padded = createPad(builder, loc, value, low, high, getIdentity(kind, wide));
+    value = createReduce(builder, loc, kind, createView(builder, loc, padded, shape, index), rank);
+  }
+  return createFloatCast(builder, loc, value, type.getElementType());
+}
+
+} // namespace cg

@@ -1,0 +1,94 @@
+// Each thread stores one vector of a scatter's values, or in order all that may collide.
+
+#include "Emitters.h"
+#include "ScalarOps.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace cg {
+
+/// `memref.atomic_rmw` would order other accesses too, which costs two fences.
+static void addAtomically(KernelBuilder &kernel, Value buffer, AffineExpr address, Value term) {
+  ImplicitLocOpBuilder &b = kernel.b;
+  auto pointerType = LLVM::LLVMPointerType::get(b.getContext());
+  Value base = arith::IndexCastOp::create(
+      b, b.getI64Type(), memref::ExtractAlignedPointerAsIndexOp::create(b, buffer));
+  Value pointer = LLVM::GEPOp::create(b, pointerType, term.getType(),
+                                      LLVM::IntToPtrOp::create(b, pointerType, base),
+                                      kernel.indices.emit(address, 64));
+  LLVM::AtomicRMWOp::create(
+      b, isa<FloatType>(term.getType()) ? LLVM::AtomicBinOp::fadd : LLVM::AtomicBinOp::add, pointer,
+      term, LLVM::AtomicOrdering::monotonic, "device");
+}
+
+static void emitOneValue(KernelBuilder &kernel, ScatterOp op, const Index &index, bool isSerial) {
+  ElementEmitter &elements = kernel.elements;
+  Index arguments = index;
+  for (auto [tensor, limit] : llvm::zip_equal(op.getIndices(), op.getLimits())) {
+    Value chosen = elements.emit(tensor, index);
+    kernel.b.setLoc(op.getLoc());
+    arguments.push_back(elements.bindChecked(chosen, limit, "a dimension"));
+  }
+  Index target = kernel.indices.apply(op.getMap(), arguments);
+  Value value = elements.emit(op.getValues(), index);
+  Type element = op.getType().getElementType();
+  if (op.getAccumulate() && !isSerial)
+    return addAtomically(kernel, kernel.function.getArgument(kernel.kernel.getResultBuffer(0)),
+                         kernel.indices.linearize(target, kernel.getResultStrides(0)),
+                         toStorage(kernel.b, value, element));
+  if (op.getAccumulate())
+    value = arith::getReductionOp(getSumKind(element), kernel.b, op.getLoc(),
+                                  elements.emit(op.getTarget(), target), value);
+  elements.store(0, target, value);
+}
+
+void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
+  IndexEmitter &indices = kernel.indices;
+  ArrayRef<int64_t> shape = getShape(op.getValues());
+  Type element = op.getType().getElementType();
+  // Atomics on narrow integers would touch the bytes beside them.
+  bool isSerial = op.getOrdered() ||
+                  (op.getAccumulate() && element.isInteger() && getElementBytes(element) < 4);
+
+  // Threads run along the target's memory, with the dimensions that only indices tell apart
+  // outside.
+  IndexSpace space(op.getContext());
+  Index variables =
+      space.addVariables(llvm::to_vector(llvm::concat<const int64_t>(shape, op.getLimits())));
+  AffineExpr address =
+      space.linearize(space.apply(op.getMap(), variables), kernel.getResultStrides(0));
+  SmallVector<int64_t> parallel(shape), serial(shape.size(), 1), steps;
+  for (size_t dimension : llvm::seq(shape.size())) {
+    bool collides = !address.isFunctionOfDim(dimension);
+    steps.push_back(collides ? maxSpan
+                             : std::abs(space.getFirstStep(address, variables[dimension])));
+    if (collides && isSerial)
+      std::swap(parallel[dimension], serial[dimension]);
+  }
+
+  int64_t size = getNumElements(parallel), width = 1;
+  for (auto [step, extent] : llvm::zip_equal(steps, parallel))
+    if (step == 1 && !op.getAccumulate())
+      width = std::gcd(extent, std::min<int64_t>(8, vectorBytes / getElementBytes(element)));
+  int64_t threads = std::min<int64_t>(ceilDiv(size / width, warpSize) * warpSize, 128);
+  kernel.beginGrid("scatter", ceilDiv(size / width, threads), threads);
+  AffineExpr lane = indices.beginLanes(width);
+  ClampedIndex vector = indices.clamp(kernel.block * threads + kernel.thread, size / width);
+  kernel.emitIf(vector.isValid, [&] {
+    Index own = indices.unflattenInMemoryOrder(vector.expr * width + lane, parallel, steps);
+    indices.emitLoop(getNumElements(serial), {}, [&](AffineExpr trip, ValueRange) {
+      ElementEmitter::Scope scope(kernel.elements);
+      Index index = indices.unflatten(trip, serial);
+      for (auto [expr, offset] : llvm::zip_equal(index, own))
+        expr = indices.simplify(expr + offset);
+      emitOneValue(kernel, op, index, isSerial);
+      return SmallVector<Value>();
+    });
+  });
+}
+
+} // namespace cg

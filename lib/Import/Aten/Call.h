@@ -1,0 +1,125 @@
+// One ATen call while it is lowered: its arguments, and builders for tensors with dtypes.
+
+#ifndef CG_LIB_IMPORT_ATEN_CALL_H
+#define CG_LIB_IMPORT_ATEN_CALL_H
+
+#include "Scalar.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Dialect/Aten/AtenOps.h"
+
+namespace cg::aten {
+
+using Shape = llvm::SmallVector<int64_t>;
+using Dimensions = llvm::ArrayRef<int64_t>;
+
+struct Tensor {
+  mlir::Value value;
+  mlir::Type dtype;
+  /// It stands for a Python number.
+  bool isNumber = false;
+  /// It has rank 0 and is on the CPU, so kernels take it as they take a number.
+  bool isCpuScalar = false;
+
+  explicit operator bool() const { return value != nullptr; }
+  Dimensions getShape() const { return cg::getShape(value); }
+  int64_t getRank() const { return static_cast<int64_t>(getShape().size()); }
+  int64_t getSize() const { return getNumElements(value); }
+  bool isFloat() const { return mlir::isa<mlir::FloatType>(dtype); }
+  Tensor with(mlir::Value other) const { return {other, dtype}; }
+};
+
+/// One tensor for each result, with its number of elements. The caller reshapes and converts them.
+/// Those without users may be null, or missing at the end.
+using Results = llvm::SmallVector<Tensor, 2>;
+using Scalars = llvm::ArrayRef<Scalar>;
+
+class Call {
+public:
+  /// `tensors` are the operands of `op`, on the side where it runs.
+  Call(CallOp op, llvm::SmallVector<Tensor> tensors)
+      : op(op), b(op.getLoc(), op), tensors(std::move(tensors)) {}
+
+  /// Refuses unless the arguments fit `signature`, which has a letter for each:
+  ///   t  tensor          o  tensor or number      c  the same, as a condition
+  ///   i  integer, bool   f  constant number       s  string
+  ///   I  integers        T  tensors or nones      _  anything
+  ///   d  dimension of the first argument          D  one or more of those
+  /// `?` after a letter allows none, and a final `*` allows further arguments.
+  bool check(llvm::StringRef signature);
+  /// Notes why cg cannot lower this call. What is built after that is thrown away.
+  Results refuse(const llvm::Twine &reason);
+
+  size_t size() { return op.getArguments().size(); }
+  bool has(size_t argument);
+  /// A number becomes a tensor of rank 0, and none a null one.
+  Tensor tensor(size_t argument);
+  llvm::SmallVector<Tensor> list(size_t argument);
+  int64_t integer(size_t argument);
+  double number(size_t argument);
+  llvm::StringRef text(size_t argument);
+  Shape integers(size_t argument);
+  /// A list with `count` entries, which PyTorch lets one stand for.
+  Shape integers(size_t argument, size_t count);
+  int64_t dimension(size_t argument);
+  /// Ascending. None and an empty list mean all.
+  Shape dimensions(size_t argument);
+
+  Dimensions getShape(unsigned result = 0) { return cg::getShape(op.getResult(result)); }
+  mlir::Type getDtype(unsigned result = 0) {
+    return getTensorType(op.getResult(result)).getElementType();
+  }
+  bool isUsed(unsigned result) {
+    return result < op.getNumResults() && !op.getResult(result).use_empty();
+  }
+  /// Whether PyTorch would run the call on the CPU.
+  bool isOnCpu() { return op.getHost() || hasSetting("aten.cpu"); }
+  bool hasSetting(llvm::StringRef name) { return op->getParentOp()->hasAttr(name); }
+
+  /// `body` gives each element from those of `inputs`, which are broadcast to `shape`.
+  Tensor map(Dimensions shape, llvm::ArrayRef<Tensor> inputs,
+             llvm::function_ref<Scalar(mlir::ImplicitLocOpBuilder &, Scalars)> body);
+  /// The same, in the shape of the first input.
+  Tensor map(llvm::ArrayRef<Tensor> inputs, llvm::function_ref<Scalar(Scalars)> body);
+  Tensor full(Dimensions shape, mlir::Type dtype, double value);
+  Tensor convert(Tensor x, mlir::Type dtype);
+  Tensor view(Tensor x, Dimensions shape, llvm::ArrayRef<mlir::AffineExpr> index);
+  Tensor reshape(Tensor x, Dimensions shape);
+  Tensor permute(Tensor x, Dimensions order);
+  Tensor broadcast(Tensor x, Dimensions shape);
+  /// The reduced dimensions stay, with size 1.
+  Tensor reduce(mlir::arith::AtomicRMWKind kind, Tensor x, Dimensions dimensions);
+  /// The loop variables of a map from `rank` dimensions.
+  Index getVariables(size_t rank);
+
+  CallOp op;
+  mlir::ImplicitLocOpBuilder b;
+  std::string refusal;
+
+private:
+  Tensor toTensor(mlir::Attribute argument);
+  bool fits(mlir::Attribute argument, char letter);
+
+  llvm::SmallVector<Tensor> tensors;
+};
+
+mlir::arith::AtomicRMWKind getExtremumKind(mlir::Type dtype, bool isMaximum);
+
+struct Lowering {
+  /// Overloads, with spaces between them. Those of `prims` have that prefix.
+  const char *callees;
+  const char *signature;
+  std::function<Results(Call &)> lower;
+};
+using Lowerings = std::vector<Lowering>;
+
+void addElementwise(Lowerings &table);
+void addFactories(Lowerings &table);
+void addIndexing(Lowerings &table);
+void addLayouts(Lowerings &table);
+void addPooling(Lowerings &table);
+void addReductions(Lowerings &table);
+void addRoutines(Lowerings &table);
+
+} // namespace cg::aten
+
+#endif

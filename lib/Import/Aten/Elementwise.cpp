@@ -1,0 +1,295 @@
+// Pointwise operators. Like PyTorch's kernels, each computes half types in f32 and rounds once.
+
+#include "Call.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <numbers>
+
+using namespace mlir;
+
+namespace cg::aten {
+namespace {
+
+int getCategory(Type dtype) { return isa<FloatType>(dtype) ? 2 : dtype.isInteger(1) ? 0 : 1; }
+
+Type promote(Type a, Type b) {
+  if (getCategory(a) != getCategory(b))
+    return getCategory(a) > getCategory(b) ? a : b;
+  unsigned widthA = a.getIntOrFloatBitWidth(), widthB = b.getIntOrFloatBitWidth();
+  if (a == b || widthA != widthB)
+    return widthA > widthB ? a : b;
+  return isHalf(a) ? Type(Float32Type::get(a.getContext())) : IntegerType::get(a.getContext(), 16);
+}
+
+/// Tensors outrank those of rank 0, and those outrank numbers, except by a higher category.
+Type promote(Tensor a, Tensor b) {
+  auto getTier = [](Tensor x) { return x.isNumber ? 0 : x.getRank() == 0 ? 1 : 2; };
+  if (getTier(a) == getTier(b))
+    return promote(a.dtype, b.dtype);
+  if (getTier(a) < getTier(b))
+    std::swap(a, b);
+  if (getCategory(b.dtype) <= getCategory(a.dtype))
+    return a.dtype;
+  return b.isNumber && b.isFloat() ? Float32Type::get(b.dtype.getContext()) : b.dtype;
+}
+
+/// The type to which operands are brought.
+enum class Common : uint8_t { Result, FloatResult, IntegerResult, Promoted, First };
+
+/// The body gets the operands, `t`, `o` and `c` in the signature, that are not none.
+using Body = std::function<Scalar(Call &, Scalars)>;
+
+Results lower(Call &call, StringRef signature, Common rule, const Body &body) {
+  SmallVector<Tensor> inputs;
+  std::string letters;
+  size_t argument = 0;
+  for (char letter : signature) {
+    if (StringRef("toc").contains(letter) && call.has(argument)) {
+      inputs.push_back(call.tensor(argument));
+      letters += letter;
+    }
+    argument += letter == '?' ? 0 : 1;
+  }
+  Type common = rule == Common::Promoted ? promote(inputs[0], inputs[1])
+                : rule == Common::First  ? inputs[0].dtype
+                                         : call.getDtype();
+  if (rule == (isa<FloatType>(common) ? Common::IntegerResult : Common::FloatResult))
+    return call.refuse("it is not defined for this dtype");
+  Type wide = getAccumulatorType(common);
+  return {call.map(call.getShape(), inputs, [&](ImplicitLocOpBuilder &b, Scalars in) {
+    SmallVector<Scalar> operands;
+    for (auto [x, input, letter] : llvm::zip_equal(in, inputs, letters)) {
+      bool staysExact = input.isCpuScalar && rule != Common::Promoted;
+      operands.push_back(letter == 'c' ? x.to(b.getI1Type())
+                                       : (staysExact ? x : x.to(common)).to(wide));
+    }
+    return body(call, operands).to(call.getDtype());
+  })};
+}
+
+Scalar absolute(Scalar x) {
+  if (x.isFloat())
+    return x.apply<math::AbsFOp>();
+  return x.isSigned() ? x.apply<math::AbsIOp>() : x;
+}
+
+Scalar sigmoid(Scalar x) { return 1 / (1 + (-x).apply<math::ExpOp>()); }
+
+Scalar gelu(Call &call, Scalars in) {
+  Scalar x = in[0];
+  if (call.text(1) != "tanh")
+    return x * 0.5 * (1 + (x * (std::numbers::sqrt2 / 2)).apply<math::ErfOp>());
+  Scalar inner = std::numbers::sqrt2 * std::numbers::inv_sqrtpi * (x + 0.044715 * (x * x * x));
+  return 0.5 * x * (1 + inner.apply<math::TanhOp>());
+}
+
+Scalar power(Call &call, Scalars in) {
+  Scalar x = in[0], y = in[1];
+  if (x.isBool())
+    return x | ~y;
+  if (!x.isFloat())
+    return x.to(x.b->getI64Type()).apply<math::IPowIOp>(y.to(x.b->getI64Type()));
+  // PyTorch treats these exponents specially only when they are numbers.
+  std::optional<double> exponent = call.tensor(1).isNumber ? y.getConstant() : std::nullopt;
+  if (exponent == 0.5)
+    return x.apply<math::SqrtOp>();
+  if (exponent == -0.5)
+    return x.apply<math::RsqrtOp>();
+  for (int whole : {-2, -1, 0, 1, 2, 3})
+    if (exponent == whole)
+      return x.apply<math::FPowIOp>(getInteger(*x.b, whole));
+  return x.apply<math::PowFOp>(y);
+}
+
+/// On a GPU, an integer division by zero gives some value, which programs may mask out.
+Scalar getDivisor(Call &call, Scalar y) {
+  return y.isFloat() || call.isOnCpu() || y.getConstant().value_or(0) != 0
+             ? y
+             : select(y == 0, y.like(1), y);
+}
+
+/// Whether a truncating division with this remainder rounded up.
+Scalar roundedUp(Scalar remainder, Scalar divisor) {
+  return (remainder != 0) & ((remainder < 0) != (divisor < 0));
+}
+
+Scalar floorDivide(Call &call, Scalars in) {
+  Scalar x = in[0], y = getDivisor(call, in[1]), remainder = x % y;
+  Scalar quotient = (x.isFloat() ? x - remainder : x) / y;
+  quotient = select(roundedUp(remainder, y), quotient - 1, quotient);
+  if (!x.isFloat())
+    return quotient;
+  // The quotient is within rounding of an integer.
+  Scalar whole = quotient.apply<math::FloorOp>();
+  whole = select(quotient - whole > 0.5, whole + 1, whole);
+  return select(y == 0, x / y,
+                select(quotient == 0, x.like(0).apply<math::CopySignOp>(x / y), whole));
+}
+
+Scalar divide(Call &call, Scalars in) {
+  if (call.text(2) == "floor")
+    return floorDivide(call, in);
+  Scalar x = in[0], y = getDivisor(call, in[1]);
+  if (!x.isFloat())
+    return x / y;
+  // PyTorch's GPU kernel multiplies by the reciprocal of a number.
+  Scalar quotient = !call.isOnCpu() && call.tensor(1).isCpuScalar ? x * (1 / y) : x / y;
+  return call.text(2) == "trunc" ? quotient.apply<math::TruncOp>() : quotient;
+}
+
+Scalar remainder(Call &call, Scalars in) {
+  Scalar y = getDivisor(call, in[1]), truncated = in[0] % y;
+  return select(roundedUp(truncated, y), truncated + y, truncated);
+}
+
+/// A shift by the width or more, or by a negative amount, shifts everything out.
+Scalar shift(Scalar x, Scalar amount, bool toLeft) {
+  double width = x.dtype.getIntOrFloatBitWidth();
+  Scalar fits = (amount >= 0) & (amount < width), safe = select(fits, amount, x.like(width - 1));
+  if (!toLeft && x.isSigned())
+    return x.apply<arith::ShRSIOp>(safe);
+  return select(fits, toLeft ? x.apply<arith::ShLIOp>(safe) : x.apply<arith::ShRUIOp>(safe),
+                x.like(0));
+}
+
+Scalar clamp(Call &call, Scalars in) {
+  Scalar raised = call.has(1) ? maximum(in[0], in[1]) : in[0];
+  return call.has(2) ? minimum(raised, in.back()) : raised;
+}
+
+Scalar lerp(Call & /*call*/, Scalars in) {
+  Scalar start = in[0], end = in[1], weight = in[2], gap = end - start;
+  return select(absolute(weight) < 0.5, start + weight * gap, end - gap * (1 - weight));
+}
+
+Scalar signBit(Call & /*call*/, Scalars in) {
+  return (in[0].isFloat() ? in[0].like(1).apply<math::CopySignOp>(in[0]) : in[0]) < 0;
+}
+
+template <typename Op>
+Scalar unary(Call & /*call*/, Scalars in) {
+  return in[0].isFloat() ? in[0].apply<Op>() : in[0];
+}
+
+template <typename Op>
+Scalar binary(Call & /*call*/, Scalars in) {
+  return in[0].apply<Op>(in[1]);
+}
+
+Results assertTrue(Call &call) {
+  call.map(call.tensor(0), [&](Scalars in) {
+    Scalar holds = in[0] != 0;
+    cf::AssertOp::create(*holds.b, holds.value, call.has(1) ? call.text(1) : "assertion failed");
+    return holds;
+  });
+  return {};
+}
+
+} // namespace
+
+// A formula of the operands `x[0]`, `x[1]` and so on.
+#define FORMULA(expression) [](Call &call, Scalars x) { return expression; }
+
+void addElementwise(Lowerings &table) {
+  auto add = [&](const char *callees, const char *signature, Common rule, const Body &body) {
+    table.push_back(
+        {callees, signature, [=](Call &call) { return lower(call, signature, rule, body); }});
+  };
+  using enum Common;
+  for (auto [callees, body] :
+       std::initializer_list<std::pair<const char *, Scalar (*)(Call &, Scalars)>>{
+           {"acos", unary<math::AcosOp>},
+           {"acosh", unary<math::AcoshOp>},
+           {"asin", unary<math::AsinOp>},
+           {"asinh", unary<math::AsinhOp>},
+           {"atan", unary<math::AtanOp>},
+           {"atanh", unary<math::AtanhOp>},
+           {"cos", unary<math::CosOp>},
+           {"cosh", unary<math::CoshOp>},
+           {"erf", unary<math::ErfOp>},
+           {"erfc", unary<math::ErfcOp>},
+           {"exp", unary<math::ExpOp>},
+           {"exp2", unary<math::Exp2Op>},
+           {"expm1", unary<math::ExpM1Op>},
+           {"log", unary<math::LogOp>},
+           {"log10", unary<math::Log10Op>},
+           {"log1p", unary<math::Log1pOp>},
+           {"log2", unary<math::Log2Op>},
+           {"rsqrt", unary<math::RsqrtOp>},
+           {"sin", unary<math::SinOp>},
+           {"sinh", unary<math::SinhOp>},
+           {"sqrt", unary<math::SqrtOp>},
+           {"tan", unary<math::TanOp>},
+           {"tanh", unary<math::TanhOp>},
+           {"reciprocal", FORMULA(1 / x[0])},
+           {"sigmoid", FORMULA(sigmoid(x[0]))},
+           {"silu", FORMULA(x[0] / (1 + (-x[0]).apply<math::ExpOp>()))}})
+    add(callees, "o", FloatResult, body);
+  add("ceil", "o", Result, unary<math::CeilOp>);
+  add("floor", "o", Result, unary<math::FloorOp>);
+  add("round", "o", Result, unary<math::RoundEvenOp>);
+  add("trunc", "o", Result, unary<math::TruncOp>);
+  add("abs", "o", Result, FORMULA(absolute(x[0])));
+  add("neg", "o", Result, FORMULA(-x[0]));
+  add("sign sgn", "o", Result, FORMULA((x[0] > 0).to(x[0].dtype) - (x[0] < 0).to(x[0].dtype)));
+  add("relu", "o", Result, FORMULA(maximum(x[0], x[0].like(0))));
+  add("leaky_relu", "oo", FloatResult, FORMULA(select(x[0] > 0, x[0], x[0] * x[1])));
+  add("gelu", "os", FloatResult, gelu);
+  add("isnan", "o", First, FORMULA(x[0] != x[0]));
+  add("isinf", "o", First, FORMULA(x[0].isFloat() ? absolute(x[0]) == INFINITY : x[0] != x[0]));
+  add("signbit", "o", First, signBit);
+
+  add("add.Tensor add.Scalar", "ooo", Result, FORMULA(x[0] + x[1] * x[2]));
+  add("sub.Tensor sub.Scalar", "ooo", Result, FORMULA(x[0] - x[1] * x[2]));
+  add("rsub.Tensor rsub.Scalar", "ooo", Result, FORMULA(x[1] - x[0] * x[2]));
+  add("prims.add", "oo", Result, FORMULA(x[0] + x[1]));
+  add("prims.sub", "oo", Result, FORMULA(x[0] - x[1]));
+  add("mul.Tensor mul.Scalar prims.mul", "oo", Result, FORMULA(x[0] * x[1]));
+  add("div.Tensor div.Scalar prims.div", "oo", Result, divide);
+  add("div.Tensor_mode div.Scalar_mode", "oos?", Result, divide);
+  add("floor_divide floor_divide.Scalar", "oo", Result, floorDivide);
+  add("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", "oo", Result, remainder);
+  add("fmod.Tensor fmod.Scalar", "oo", Result, FORMULA(x[0] % getDivisor(call, x[1])));
+  add("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", "oo", Result, power);
+  add("atan2", "oo", FloatResult, binary<math::Atan2Op>);
+  add("copysign.Tensor copysign.Scalar", "oo", FloatResult, binary<math::CopySignOp>);
+  add("maximum clamp_min clamp_min.Tensor", "oo", Result, FORMULA(maximum(x[0], x[1])));
+  add("minimum clamp_max clamp_max.Tensor", "oo", Result, FORMULA(minimum(x[0], x[1])));
+  add("fmax", "oo", Result, FORMULA(select((x[0] > x[1]) | (x[1] != x[1]), x[0], x[1])));
+  add("fmin", "oo", Result, FORMULA(select((x[0] < x[1]) | (x[1] != x[1]), x[0], x[1])));
+  add("clamp clamp.Tensor hardtanh", "oo?o?", Result, clamp);
+  add("lerp.Scalar lerp.Tensor", "ooo", FloatResult, lerp);
+  add("where.self prims.where", "coo", Result, FORMULA(select(x[0], x[1], x[2])));
+  add("masked_fill.Scalar masked_fill.Tensor", "oco", Result, FORMULA(select(x[1], x[2], x[0])));
+
+  add("eq.Tensor eq.Scalar", "oo", Promoted, FORMULA(x[0] == x[1]));
+  add("ne.Tensor ne.Scalar", "oo", Promoted, FORMULA(x[0] != x[1]));
+  add("lt.Tensor lt.Scalar", "oo", Promoted, FORMULA(x[0] < x[1]));
+  add("le.Tensor le.Scalar", "oo", Promoted, FORMULA(x[0] <= x[1]));
+  add("gt.Tensor gt.Scalar", "oo", Promoted, FORMULA(x[0] > x[1]));
+  add("ge.Tensor ge.Scalar", "oo", Promoted, FORMULA(x[0] >= x[1]));
+
+  add("logical_not", "c", Result, FORMULA(~x[0]));
+  add("logical_and", "cc", Result, FORMULA(x[0] & x[1]));
+  add("logical_or", "cc", Result, FORMULA(x[0] | x[1]));
+  add("logical_xor", "cc", Result, FORMULA(x[0] ^ x[1]));
+  add("bitwise_not", "o", IntegerResult, FORMULA(~x[0]));
+  add("bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor", "oo", IntegerResult,
+      FORMULA(x[0] & x[1]));
+  add("bitwise_or.Tensor bitwise_or.Scalar bitwise_or.Scalar_Tensor", "oo", IntegerResult,
+      FORMULA(x[0] | x[1]));
+  add("bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor.Scalar_Tensor", "oo", IntegerResult,
+      FORMULA(x[0] ^ x[1]));
+  add("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar bitwise_left_shift.Scalar_Tensor "
+      "__lshift__.Tensor __lshift__.Scalar",
+      "oo", IntegerResult, FORMULA(shift(x[0], x[1], /*toLeft=*/true)));
+  add("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar "
+      "bitwise_right_shift.Scalar_Tensor __rshift__.Tensor __rshift__.Scalar",
+      "oo", IntegerResult, FORMULA(shift(x[0], x[1], /*toLeft=*/false)));
+
+  table.push_back({"_assert_async", "t", assertTrue});
+  table.push_back({"_assert_async.msg", "ts", assertTrue});
+}
+
+} // namespace cg::aten

@@ -1,0 +1,224 @@
+// Operators that read or write at indices that tensors give.
+
+#include "Call.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+
+namespace cg::aten {
+namespace {
+
+/// Picks an element of a tensor for each position in `shape`.
+struct Selection {
+  /// The tensor's next dimension follows one of the selection's.
+  void follow(Call &call, size_t dimension) { index.push_back(call.b.getAffineDimExpr(dimension)); }
+
+  /// The tensor's next dimension, of `size`, is given by `chosen`, whose dimensions start at
+  /// `first`.
+  void choose(Call &call, Tensor chosen, size_t first, int64_t size) {
+    Shape aligned(chosen.getShape());
+    aligned.resize(shape.size() - first, 1);
+    index.push_back(call.b.getAffineDimExpr(shape.size() + indices.size()));
+    indices.push_back(
+        call.broadcast(call.reshape(call.convert(chosen, call.b.getI64Type()), aligned), shape));
+    limits.push_back(size);
+  }
+
+  Shape shape;
+  /// A position's dimensions are the first variables, and `indices` the others.
+  Index index;
+  SmallVector<Tensor> indices;
+  Shape limits;
+};
+
+Results gather(Call &call, Tensor source, const Selection &selection) {
+  return {call.map(
+      selection.shape, selection.indices, [&](ImplicitLocOpBuilder &b, Scalars in) -> Scalar {
+        auto coordinates = llvm::map_to_vector(selection.index, [&](AffineExpr expr) -> Value {
+          size_t variable = cast<AffineDimExpr>(expr).getPosition(), rank = selection.shape.size();
+          if (variable < rank)
+            return linalg::IndexOp::create(b, variable);
+          return arith::IndexCastOp::create(b, b.getIndexType(), in[variable - rank].value);
+        });
+        return {&b, tensor::ExtractOp::create(b, source.value, coordinates), source.dtype};
+      })};
+}
+
+Results scatter(Call &call, Tensor target, const Selection &selection, Tensor values,
+                bool accumulates) {
+  if (getNumElements(selection.shape) == 0)
+    return {target};
+  values = call.broadcast(call.convert(values, target.dtype), selection.shape);
+  auto indices = llvm::map_to_vector(selection.indices, [](Tensor index) { return index.value; });
+  auto map = AffineMap::get(selection.shape.size() + indices.size(), 0, selection.index,
+                            call.b.getContext());
+  return {target.with(ScatterOp::create(call.b, target.value, values.value, indices, map,
+                                        selection.limits, accumulates,
+                                        call.op.getOrdered() || call.isOnCpu()))};
+}
+
+Tensor atLeastOneDimension(Call &call, Tensor x) {
+  return x.getRank() == 0 ? call.reshape(x, {1}) : x;
+}
+
+/// NumPy's rule: the indices' dimensions replace adjacent indexed ones, and otherwise come first.
+Selection selectAdvanced(Call &call, Tensor source, SmallVector<Tensor> indices) {
+  Shape indexed, joint;
+  for (auto [dimension, index] : llvm::enumerate(indices)) {
+    if (!index)
+      continue;
+    if (index.dtype.getIntOrFloatBitWidth() <= 8 || index.isFloat() ||
+        std::cmp_greater_equal(dimension, source.getRank()))
+      call.refuse("it has a mask, or too many indices");
+    indexed.push_back(static_cast<int64_t>(dimension));
+    joint.insert(joint.begin(), std::max<int64_t>(index.getRank() - std::ssize(joint), 0), 1);
+    for (auto [size, own] : llvm::zip(llvm::reverse(joint), llvm::reverse(index.getShape())))
+      size = own == 1 ? size : own;
+  }
+  indices.resize(source.getRank());
+  bool areAdjacent = !indexed.empty() && indexed.back() - indexed.front() < std::ssize(indexed);
+  size_t first = areAdjacent ? indexed.front() : 0;
+
+  Selection selection;
+  for (auto [size, index] : llvm::zip_equal(source.getShape(), indices))
+    if (!index)
+      selection.shape.push_back(size);
+  selection.shape.insert(selection.shape.begin() + first, joint.begin(), joint.end());
+  size_t kept = 0;
+  for (auto [size, index] : llvm::zip_equal(source.getShape(), indices)) {
+    if (!index) {
+      selection.follow(call, kept < first ? kept : kept + joint.size());
+      ++kept;
+      continue;
+    }
+    Tensor wrapped = call.map(index, [&](Scalars in) {
+      Scalar position = in[0].to(call.b.getI64Type());
+      return select(position < 0, position + getInteger(*position.b, size), position);
+    });
+    selection.choose(call, call.broadcast(wrapped, joint), first, size);
+  }
+  return selection;
+}
+
+/// As `index_select`: the dimensions of `chosen` replace one of the source.
+Selection selectSlices(Call &call, Tensor source, int64_t along, Tensor chosen) {
+  Selection selection{Shape(source.getShape())};
+  selection.shape.insert(selection.shape.erase(selection.shape.begin() + along),
+                         chosen.getShape().begin(), chosen.getShape().end());
+  for (int64_t dimension : llvm::seq(source.getRank())) {
+    if (dimension == along)
+      selection.choose(call, chosen, along, source.getShape()[along]);
+    else
+      selection.follow(call, dimension < along ? dimension : dimension + chosen.getRank() - 1);
+  }
+  return selection;
+}
+
+/// As `gather`: `chosen` gives one coordinate of each element.
+Selection selectElements(Call &call, Tensor source, int64_t along, Tensor chosen) {
+  chosen = atLeastOneDimension(call, chosen);
+  Selection selection{Shape(chosen.getShape())};
+  if (chosen.getRank() != source.getRank()) {
+    if (chosen.getSize() > 0)
+      call.refuse("its ranks do not agree");
+    return selection;
+  }
+  for (int64_t dimension : llvm::seq(source.getRank())) {
+    if (dimension == along)
+      selection.choose(call, chosen, 0, source.getShape()[along]);
+    else
+      selection.follow(call, dimension);
+  }
+  return selection;
+}
+
+Results gatherBy(Call &call, decltype(selectSlices) selectBy) {
+  Tensor source = atLeastOneDimension(call, call.tensor(0));
+  return gather(call, source, selectBy(call, source, call.dimension(1), call.tensor(2)));
+}
+
+Results scatterElements(Call &call, bool accumulates) {
+  Tensor target = atLeastOneDimension(call, call.tensor(0)), values = call.tensor(3);
+  Selection selection = selectElements(call, target, call.dimension(1), call.tensor(2));
+  if (values.getRank() == std::ssize(selection.shape))
+    values = call.view(values, selection.shape, call.getVariables(values.getRank()));
+  return scatter(call, target, selection, values, accumulates);
+}
+
+Results scatterSlices(Call &call, Tensor values, bool accumulates) {
+  Tensor target = atLeastOneDimension(call, call.tensor(0));
+  Selection selection =
+      selectSlices(call, target, call.dimension(1), atLeastOneDimension(call, call.tensor(2)));
+  return scatter(call, target, selection, values, accumulates);
+}
+
+Results addSlices(Call &call) {
+  Tensor scaled = call.map({call.tensor(3), call.tensor(4)}, [](Scalars in) {
+    Type wide = getAccumulatorType(in[0].dtype);
+    return in[0].to(wide) * in[1].to(wide);
+  });
+  return scatterSlices(call, scaled, /*accumulates=*/true);
+}
+
+/// Each non-zero element writes its position at its rank among them. The others go to a spare row.
+Results findNonZero(Call &call) {
+  Tensor x = call.tensor(0);
+  int64_t count = call.integer(1);
+  Type i64 = call.b.getI64Type();
+  if (x.getSize() == 0 || count < 0 || call.getShape().size() != 2)
+    return call.refuse("it searches an empty tensor");
+  Tensor flags = call.convert(call.convert(call.reshape(x, x.getSize()), call.b.getI1Type()), i64);
+  Tensor ranks = flags.with(createScan(call.b, call.b.getLoc(), getSumKind(i64), flags.value, 0));
+  Tensor rows = call.map({flags, ranks}, [&](Scalars in) {
+    Scalar spare = getInteger(*in[0].b, count);
+    return select(in[0] != 0, minimum(in[1] - 1, spare), spare);
+  });
+  Strides strides = getRowMajorStrides(x.getShape());
+  Tensor coordinates =
+      call.map({x.getSize(), x.getRank()}, {}, [&](ImplicitLocOpBuilder &b, Scalars) {
+        Scalar coordinate = getInteger(b, 0);
+        for (auto [dimension, size, stride] : llvm::enumerate(x.getShape(), strides))
+          coordinate =
+              select(getPosition(b, 1) == static_cast<double>(dimension),
+                     getPosition(b, 0) / getInteger(b, stride) % getInteger(b, size), coordinate);
+        return coordinate;
+      });
+  Tensor table = call.broadcast(call.tensor(2), {count + 1, x.getRank()});
+  Results filled = scatter(call, table, selectSlices(call, table, 0, rows), coordinates, false);
+  return {call.view(filled[0], call.getShape(), call.getVariables(2))};
+}
+
+} // namespace
+
+void addIndexing(Lowerings &table) {
+  table.insert(table.end(),
+               {
+                   {"index.Tensor _unsafe_index.Tensor", "tT",
+                    [](Call &call) {
+                      return gather(call, call.tensor(0),
+                                    selectAdvanced(call, call.tensor(0), call.list(1)));
+                    }},
+                   {"index_select", "tdt", [](Call &call) { return gatherBy(call, selectSlices); }},
+                   {"gather", "tdt_", [](Call &call) { return gatherBy(call, selectElements); }},
+                   {"embedding", "tt*",
+                    [](Call &call) {
+                      Tensor weight = atLeastOneDimension(call, call.tensor(0));
+                      return gather(call, weight, selectSlices(call, weight, 0, call.tensor(1)));
+                    }},
+                   {"index_put _unsafe_index_put _index_put_impl", "tTti*",
+                    [](Call &call) {
+                      return scatter(call, call.tensor(0),
+                                     selectAdvanced(call, call.tensor(0), call.list(1)),
+                                     call.tensor(2), call.integer(3));
+                    }},
+                   {"index_copy", "tdtt",
+                    [](Call &call) { return scatterSlices(call, call.tensor(3), false); }},
+                   {"index_add", "tdtto", addSlices},
+                   {"scatter.src scatter.value", "tdto",
+                    [](Call &call) { return scatterElements(call, false); }},
+                   {"scatter_add", "tdtt", [](Call &call) { return scatterElements(call, true); }},
+                   {"nonzero_static", "tii", findNonZero},
+               });
+}
+
+} // namespace cg::aten

@@ -1,0 +1,210 @@
+#include "Call.h"
+#include "cg/Analysis/Layout.h"
+#include "cg/Import/Aten.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace cg::aten {
+namespace {
+
+const llvm::StringMap<Lowering> &getLowerings() {
+  static const llvm::StringMap<Lowering> byCallee = [] {
+    Lowerings table;
+    for (auto add : {addElementwise, addFactories, addIndexing, addLayouts, addPooling,
+                     addReductions, addRoutines})
+      add(table);
+    llvm::StringMap<Lowering> map;
+    for (const Lowering &lowering : table)
+      for (StringRef callee : llvm::split(lowering.callees, ' '))
+        map.try_emplace(callee, lowering);
+    return map;
+  }();
+  return byCallee;
+}
+
+bool isDtype(Type tensor) {
+  Type element = getElementTypeOrSelf(tensor);
+  return isHalf(element) || element.isF32() || element.isF64() || element.isUnsignedInteger(8) ||
+         (element.isSignlessInteger() &&
+          llvm::is_contained({1U, 8U, 16U, 32U, 64U}, element.getIntOrFloatBitWidth()));
+}
+
+/// Numbers the stretches of each stream that stream ops divide it into.
+class Stretches {
+public:
+  explicit Stretches(Block &block) {
+    DenseMap<Value, int> current;
+    int count = 0;
+    for (Operation &op : block) {
+      if (auto call = dyn_cast<CallOp>(op); call && call.getStream())
+        numbers[call] = current.lookup(call.getStream());
+      else if (!call)
+        for (Value value : llvm::concat<Value>(op.getOperands(), op.getResults()))
+          if (isa<StreamType>(value.getType()))
+            current[value] = ++count;
+    }
+  }
+
+  /// Whether another stretch uses the result of a call. Views belong to none.
+  bool isUsedOutside(Value tensor, Operation *producer) const {
+    return numbers.contains(producer) && llvm::any_of(tensor.getUsers(), [&](Operation *user) {
+             if (numbers.contains(user))
+               return numbers.at(user) != numbers.at(producer);
+             return llvm::any_of(user->getResults(),
+                                 [&](Value view) { return isUsedOutside(view, producer); });
+           });
+  }
+
+private:
+  DenseMap<Operation *, int> numbers;
+};
+
+class Lowerer {
+public:
+  Lowerer(func::FuncOp function, RefusalHandler refuse)
+      : function(function), refuse(refuse), stretches(function.front()) {}
+
+  LogicalResult run() {
+    for (BlockArgument argument : function.getArguments())
+      if (function.getArgAttr(argument.getArgNumber(), hostAttrName))
+        onHost.insert(argument);
+    SmallVector<Operation *> lowered;
+    bool valid = true;
+    for (Operation &op : function.front()) {
+      auto call = dyn_cast<CallOp>(op);
+      if (call || isa<CurrentStreamOp, ForkOp, JoinOp, RecordOp, WaitOp>(op))
+        lowered.push_back(&op);
+      if (call)
+        valid &= lower(call);
+    }
+    for (Operation *op : llvm::reverse(lowered))
+      op->erase();
+    eraseDeadOps(function.front());
+    return success(valid);
+  }
+
+private:
+  /// Users that are calls find the dtype in their operand's type, so they get a cast that keeps it.
+  void replace(OpResult result, Value value) {
+    OpBuilder builder(result.getOwner());
+    if (value.getType() != result.getType())
+      value = UnrealizedConversionCastOp::create(builder, result.getLoc(), result.getType(), value)
+                  .getResult(0);
+    result.replaceAllUsesWith(value);
+  }
+
+  Tensor getOperand(CallOp op, Value tensor) {
+    Type dtype = getElementTypeOrSelf(tensor);
+    if (auto cast = tensor.getDefiningOp<UnrealizedConversionCastOp>())
+      tensor = cast.getOperand(0);
+    bool isCpuScalar = onHost.contains(tensor) && getShape(tensor).empty();
+    OpBuilder builder(op);
+    bool moves = onHost.contains(tensor) != op.getHost() && !isConstantLike(tensor.getDefiningOp());
+    if (getNumElements(tensor) == 0)
+      tensor = createZeros(builder, op.getLoc(), getTensorType(tensor));
+    else if (moves && op.getHost())
+      tensor = ToHostOp::create(builder, op.getLoc(), tensor);
+    else if (moves)
+      tensor = ToDeviceOp::create(builder, op.getLoc(), tensor);
+    return {tensor, dtype, false, isCpuScalar};
+  }
+
+  static Results build(Call &call) {
+    auto found = getLowerings().find(call.op.getCallee());
+    if (found == getLowerings().end())
+      return call.refuse("cg has no lowering for it");
+    if (!call.check(found->second.signature))
+      return {};
+    if (call.op.getNumResults() == 0 && !call.op.getCallee().starts_with("_assert"))
+      return call.refuse("it has no result");
+    bool isEmpty = call.op.getNumResults() > 0 && llvm::all_of(call.op.getResults(), [](Value v) {
+                     return getNumElements(v) == 0;
+                   });
+    Results results = isEmpty ? Results() : found->second.lower(call);
+    results.resize(call.op.getNumResults());
+    for (auto [number, result] : llvm::enumerate(results)) {
+      if (result && call.refusal.empty())
+        result = call.convert(call.reshape(result, call.getShape(number)), call.getDtype(number));
+      else if (!isEmpty && call.isUsed(number))
+        call.refuse("cg does not compute its result " + Twine(number));
+    }
+    return results;
+  }
+
+  bool lower(CallOp op) {
+    auto isSignless = [](Value tensor) {
+      return !getElementTypeOrSelf(tensor).isUnsignedInteger() ||
+             tensor.getDefiningOp<UnrealizedConversionCastOp>();
+    };
+    bool hasDtypes = llvm::all_of(op.getTensors().getTypes(), isDtype) &&
+                     llvm::all_of(op.getResultTypes(), isDtype) &&
+                     llvm::all_of(op.getTensors(), isSignless);
+    Call call(op, hasDtypes ? llvm::map_to_vector(op.getTensors(),
+                                                  [&](Value v) { return getOperand(op, v); })
+                            : SmallVector<Tensor>());
+    Results results = hasDtypes ? build(call) : call.refuse("cg lacks one of its dtypes");
+    if (!call.refusal.empty())
+      refuse(op, call.refusal);
+    for (OpResult result : op.getResults()) {
+      Value value = call.refusal.empty() ? results[result.getResultNumber()].value : Value();
+      RankedTensorType type =
+          getTensorType(result).clone(getSignless(getElementTypeOrSelf(result)));
+      // After a refusal, this stands in so that later refusals are found too.
+      if (!value)
+        value = tensor::EmptyOp::create(call.b, type, ValueRange());
+      Operation *producer = getViewBase(value).getDefiningOp();
+      if (op.getHost())
+        onHost.insert(value);
+      else if (producer && isFusible(producer) && !isa<ScatterOp>(producer) &&
+               stretches.isUsedOutside(result, op))
+        value =
+            RelayoutOp::create(call.b, value, getRowMajorStrides(type.getShape()), /*apart=*/true);
+      replace(result, value);
+    }
+    return call.refusal.empty();
+  }
+
+  func::FuncOp function;
+  RefusalHandler refuse;
+  Stretches stretches;
+  DenseSet<Value> onHost;
+};
+
+} // namespace
+
+void forEachCallee(function_ref<void(const char *, const char *)> visit) {
+  for (const auto &entry : getLowerings())
+    visit(entry.getKeyData(), entry.second.signature);
+}
+
+LogicalResult lowerCalls(func::FuncOp function, RefusalHandler refuse) {
+  if (function.isExternal() || function.getOps<CallOp>().empty())
+    return success();
+  return Lowerer(function, refuse).run();
+}
+
+} // namespace cg::aten
+
+namespace cg {
+#define GEN_PASS_DEF_LOWERATEN
+#include "cg/Passes.h.inc"
+
+namespace {
+
+struct LowerAten : impl::LowerAtenBase<LowerAten> {
+  void runOnOperation() override {
+    auto report = [](aten::CallOp op, StringRef reason) {
+      op.emitError("unsupported call of '") << op.getCallee() << "': " << reason;
+    };
+    if (failed(aten::lowerCalls(getOperation(), report)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace cg

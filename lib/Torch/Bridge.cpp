@@ -1,0 +1,218 @@
+// The part of a compiled call that loops over tensors. python/cg_mlir/_torch/_bridge.pyi describes
+// the functions. libtorch is not linked: its stable C functions are looked up in the process.
+
+#include <Python.h>
+
+#include "cg/Runtime/cg_runtime.h"
+
+#include <algorithm>
+#include <array>
+#include <dlfcn.h>
+#include <numeric>
+#include <span>
+#include <tuple>
+#include <vector>
+
+namespace {
+
+template <typename Result>
+using Getter = int32_t (*)(void *tensor, Result *result);
+
+struct Torch {
+  PyTypeObject *tensorType;
+  /// Where a tensor's Python object holds its `at::Tensor`.
+  Py_ssize_t offset;
+  Getter<void *> getData;
+  Getter<int64_t> getRank;
+  Getter<int64_t *> getSizes, getStrides;
+  Getter<int32_t> getDtype, getDeviceType, getDeviceIndex;
+  size_t (*getElementSize)(int32_t dtype);
+} torch;
+
+/// Null unless `object` is a tensor.
+void *getHandle(PyObject *object) {
+  return object && PyObject_TypeCheck(object, torch.tensorType)
+             ? reinterpret_cast<char *>(object) + torch.offset
+             : nullptr;
+}
+
+struct Tensor {
+  int64_t number = 0;
+  int32_t dtype = 0, deviceType = 0, deviceIndex = 0;
+  std::span<int64_t> sizes, strides;
+  intptr_t address = 0;
+
+  /// Fails for a tensor without plain memory.
+  bool read(void *handle) {
+    int64_t rank = 0, *sizeData = nullptr, *strideData = nullptr;
+    void *data = nullptr;
+    if (torch.getRank(handle, &rank) || torch.getSizes(handle, &sizeData) ||
+        torch.getStrides(handle, &strideData) || torch.getDtype(handle, &dtype) ||
+        torch.getDeviceType(handle, &deviceType) || torch.getDeviceIndex(handle, &deviceIndex) ||
+        torch.getData(handle, &data))
+      return false;
+    sizes = {sizeData, static_cast<size_t>(rank)};
+    strides = {strideData, static_cast<size_t>(rank)};
+    address = reinterpret_cast<intptr_t>(data);
+    return true;
+  }
+
+  intptr_t getEnd() const {
+    int64_t span = 1;
+    for (size_t i = 0; i < sizes.size(); ++i)
+      span += (sizes[i] - 1) * strides[i];
+    return address + span * static_cast<int64_t>(torch.getElementSize(dtype));
+  }
+};
+
+struct Arguments {
+  /// Takes a list, and a byte for each of its items that says whether it is written.
+  bool parse(PyObject *parameters) {
+    PyObject *list = nullptr;
+    if (!PyArg_ParseTuple(parameters, "O!y#", &PyList_Type, &list, &written, &writtenCount))
+      return false;
+    tensors.reserve(PyList_Size(list));
+    for (Py_ssize_t number = 0, count = PyList_Size(list); number < count; ++number) {
+      void *handle = getHandle(PyList_GetItem(list, number));
+      if (handle && !tensors.emplace_back(number).read(handle)) {
+        PyErr_Format(PyExc_TypeError, "argument %zd has no strided memory", number);
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /// For each tensor that overlaps a written one, directly or not: its number, the number of the
+  /// lowest in that group, and the bytes from that one to it.
+  std::vector<std::array<int64_t, 3>> findOverlaps() {
+    std::vector<std::array<int64_t, 3>> overlaps;
+    if (writtenCount == 0)
+      return overlaps;
+    auto getDevice = [](const Tensor &tensor) {
+      return std::pair(tensor.deviceType, tensor.deviceIndex);
+    };
+    std::erase_if(tensors,
+                  [](const Tensor &tensor) { return std::ranges::count(tensor.sizes, 0) > 0; });
+    std::ranges::sort(tensors, {}, [&](const Tensor &t) {
+      return std::tuple(getDevice(t), t.address, t.number);
+    });
+    for (auto first = tensors.begin(), last = first; first != tensors.end(); first = last) {
+      bool isWritten = false;
+      for (intptr_t end = first->getEnd();
+           last != tensors.end() && getDevice(*last) == getDevice(*first) && last->address < end;
+           ++last) {
+        end = std::max(end, last->getEnd());
+        isWritten |= last->number < writtenCount && written[last->number];
+      }
+      for (auto member = first; isWritten && last - first > 1 && member != last; ++member)
+        overlaps.push_back({member->number, first->number, member->address - first->address});
+    }
+    std::ranges::sort(overlaps);
+    return overlaps;
+  }
+
+  std::vector<Tensor> tensors;
+  const char *written = nullptr;
+  Py_ssize_t writtenCount = 0;
+};
+
+PyObject *bind(PyObject * /*module*/, PyObject *parameters) {
+  const char *path = nullptr;
+  if (!PyArg_ParseTuple(parameters, "O!ny", &PyType_Type, &torch.tensorType, &torch.offset, &path))
+    return nullptr;
+  void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+  auto find = [&]<typename Function>(Function &function, const char *name) {
+    function = reinterpret_cast<Function>(dlsym(library, name));
+    return function != nullptr;
+  };
+  if (library && find(torch.getData, "aoti_torch_get_data_ptr") &&
+      find(torch.getRank, "aoti_torch_get_dim") && find(torch.getSizes, "aoti_torch_get_sizes") &&
+      find(torch.getStrides, "aoti_torch_get_strides") &&
+      find(torch.getDtype, "aoti_torch_get_dtype") &&
+      find(torch.getDeviceType, "aoti_torch_get_device_type") &&
+      find(torch.getDeviceIndex, "aoti_torch_get_device_index") &&
+      find(torch.getElementSize, "aoti_torch_dtype_element_size"))
+    Py_RETURN_NONE;
+  return PyErr_Format(PyExc_ImportError, "cg cannot find PyTorch's stable C functions in %s", path);
+}
+
+PyObject *describe(PyObject * /*module*/, PyObject *parameters) {
+  Arguments arguments;
+  if (!arguments.parse(parameters))
+    return nullptr;
+  // Seven bits a byte keep the key short, since Python hashes it.
+  std::vector<char> key;
+  key.reserve(16 * arguments.tensors.size());
+  auto append = [&](uint64_t value) {
+    for (; value > 127; value >>= 7)
+      key.push_back(static_cast<char>(value | 128));
+    key.push_back(static_cast<char>(value));
+  };
+  append(arguments.tensors.size());
+  for (const Tensor &tensor : arguments.tensors) {
+    for (int64_t value :
+         {int64_t(tensor.dtype), int64_t(tensor.deviceType), int64_t(tensor.deviceIndex) + 1,
+          std::gcd(tensor.address, int64_t(16)), std::ssize(tensor.sizes)})
+      append(value);
+    std::ranges::for_each(tensor.sizes, append);
+    std::ranges::for_each(tensor.strides, append);
+  }
+  for (const auto &overlap : arguments.findOverlaps())
+    std::ranges::for_each(overlap, append);
+  return PyBytes_FromStringAndSize(key.data(), std::ssize(key));
+}
+
+PyObject *findOverlaps(PyObject * /*module*/, PyObject *parameters) {
+  Arguments arguments;
+  if (!arguments.parse(parameters))
+    return nullptr;
+  auto overlaps = arguments.findOverlaps();
+  PyObject *list = PyList_New(std::ssize(overlaps));
+  for (Py_ssize_t i = 0; list && i < std::ssize(overlaps); ++i)
+    PyList_SetItem(list, i, Py_BuildValue("lll", overlaps[i][0], overlaps[i][1], overlaps[i][2]));
+  return list;
+}
+
+PyObject *launch(PyObject * /*module*/, PyObject *parameters) {
+  cg_program *program = nullptr;
+  cg_plan *plan = nullptr;
+  cg_stream stream = nullptr;
+  PyObject *values = nullptr, *slots = nullptr;
+  if (!PyArg_ParseTuple(parameters, "kkO!O!k", &program, &plan, &PyList_Type, &values,
+                        &PyTuple_Type, &slots, &stream))
+    return nullptr;
+  const cg_plan_info *info = cg_plan_get_info(plan);
+  std::vector<cg_tensor> tensors(info->binding_count);
+  for (Py_ssize_t number = 0; number < std::ssize(tensors); ++number) {
+    void *handle =
+        getHandle(PyList_GetItem(values, PyLong_AsSsize_t(PyTuple_GetItem(slots, number))));
+    if (!handle || torch.getData(handle, &tensors[number].data))
+      return PyErr_Format(PyExc_TypeError, "binding %zd has no tensor", number);
+    tensors[number].type = info->bindings[number].type;
+  }
+  // A launch may wait for another thread's, and that one for the interpreter, to allocate.
+  PyThreadState *thread = PyEval_SaveThread();
+  cg_status status = cg_program_launch(program, tensors.data(), tensors.size(), stream);
+  PyEval_RestoreThread(thread);
+  return PyLong_FromLong(status);
+}
+
+PyObject *poll(PyObject * /*module*/, PyObject *device) {
+  return PyLong_FromLong(cg_device_poll(static_cast<cg_device *>(PyLong_AsVoidPtr(device))));
+}
+
+std::array<PyMethodDef, 6> functions{{{"bind", bind, METH_VARARGS},
+                                      {"describe", describe, METH_VARARGS},
+                                      {"find_overlaps", findOverlaps, METH_VARARGS},
+                                      {"launch", launch, METH_VARARGS},
+                                      {"poll", poll, METH_O},
+                                      {}}};
+PyModuleDef definition{.m_base = PyModuleDef_HEAD_INIT,
+                       .m_name = "_bridge",
+                       .m_size = -1,
+                       .m_methods = functions.data()};
+
+} // namespace
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): Python's name.
+PyMODINIT_FUNC PyInit__bridge() { return PyModule_Create(&definition); }

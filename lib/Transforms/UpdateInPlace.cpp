@@ -1,0 +1,210 @@
+#include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Reads.h"
+#include "cg/Passes.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_UPDATEINPLACE
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// The operand of a fusion that its scatter targets, or null.
+OpOperand *getScatterTarget(Operation *op) {
+  if (auto fusion = dyn_cast_if_present<FusionOp>(op))
+    for (ScatterOp scatter : fusion.getOps<ScatterOp>())
+      return &fusion->getOpOperand(cast<BlockArgument>(scatter.getTarget()).getArgNumber());
+  return nullptr;
+}
+
+BlockArgument getInner(OpOperand &operand) {
+  return operand.getOwner()->getRegion(0).getArgument(operand.getOperandNumber());
+}
+
+void tie(OpResult result, OpOperand &operand) {
+  auto fusion = cast<FusionOp>(result.getOwner());
+  SmallVector<int64_t> tied(fusion.getNumResults(), -1);
+  if (fusion.getTied())
+    tied.assign(*fusion.getTied());
+  tied[result.getResultNumber()] = operand.getOperandNumber();
+  fusion.setTied(tied);
+}
+
+/// Whether each thread reads of `operand` only the addresses at which it stores its results.
+bool readsOnlyOwnElements(OpOperand &operand) {
+  auto fusion = cast<FusionOp>(operand.getOwner());
+  // Spare threads repeat the last element, and might fail a check on its new value.
+  if (llvm::any_of(*fusion.getBody(),
+                   [](Operation &op) { return isa<ReduceOp>(op) || hasChecks(&op); }))
+    return false;
+  return llvm::all_of(fusion.getBody()->getTerminator()->getOperands(), [&](Value result) {
+    IndexSpace space(fusion.getContext());
+    Index index = space.addVariables(getShape(result));
+    return llvm::all_of(collectReads(space, result, index, [](Value) { return false; }),
+                        [&](const Read &read) {
+                          return read.tensor != getInner(operand) ||
+                                 space.linearize(read.index, getStrides(operand.get())) ==
+                                     space.linearize(index, getStrides(result));
+                        });
+  });
+}
+
+void collectReaders(Value tensor, SmallVectorImpl<Operation *> &readers) {
+  for (OpOperand &use : tensor.getUses()) {
+    if (auto view = dyn_cast<ViewOp>(use.getOwner()))
+      collectReaders(view, readers);
+    else if (!isa<UpdateOp>(use.getOwner()) || use.getOperandNumber() != 0)
+      readers.push_back(use.getOwner());
+  }
+}
+
+class InPlacePlanner {
+public:
+  explicit InPlacePlanner(func::FuncOp function) : body(function.front()) {}
+
+  void run() {
+    SmallVector<UpdateOp> updates;
+    SmallVector<OpOperand *> targets;
+    for (auto region : body.getOps<RegionOpInterface>()) {
+      llvm::append_range(updates, region.getBlock().getOps<UpdateOp>());
+      for (FusionOp fusion : region.getBlock().getOps<FusionOp>())
+        if (OpOperand *target = getScatterTarget(fusion))
+          targets.push_back(target);
+    }
+    for (UpdateOp update : updates)
+      scatterIntoArgument(update);
+    for (OpOperand *target : targets)
+      if (!cast<FusionOp>(target->getOwner()).getTied())
+        scatterIntoTemporary(*target);
+    for (UpdateOp update : updates)
+      computeIntoArgument(update);
+
+    ExtraEdges predecessors;
+    for (auto [reader, writer] : edges)
+      predecessors[writer].push_back(reader);
+    for (auto region : body.getOps<RegionOpInterface>())
+      sortByDependencies(region.getBlock(), predecessors);
+  }
+
+private:
+  /// The scatters that lead to `tensor`, last first. `tensor` becomes the target of the first.
+  static SmallVector<OpOperand *> followScatters(Value &tensor) {
+    SmallVector<OpOperand *> targets;
+    tensor = lookInside(getViewBase(tensor));
+    while (OpOperand *target = getScatterTarget(tensor.getDefiningOp())) {
+      targets.push_back(target);
+      tensor = lookInside(target->get());
+    }
+    return targets;
+  }
+
+  /// Either all scatters from an argument to its update overwrite it, or none does.
+  void scatterIntoArgument(UpdateOp update) {
+    Value first = update.getValue();
+    SmallVector<OpOperand *> targets = followScatters(first);
+    size_t earlierEdges = edges.size();
+    if (first != update.getArgument() ||
+        !llvm::all_of(targets, [&](OpOperand *target) { return tryToOverwrite(*target); }))
+      return edges.truncate(earlierEdges);
+    for (OpOperand *target : targets)
+      tie(target->getOwner()->getOpResult(0), *target);
+  }
+
+  void scatterIntoTemporary(OpOperand &target) {
+    OpResult result = target.getOwner()->getOpResult(0);
+    bool isInPlace = !isa<BlockArgument>(target.get()) && tryToOverwrite(target);
+    tie(result, isInPlace ? target : giveCopy(target));
+  }
+
+  void computeIntoArgument(UpdateOp update) {
+    Value first = update.getValue(), argument = update.getArgument();
+    followScatters(first);
+    auto fusion = first.getDefiningOp<FusionOp>();
+    if (!fusion || first.getType() != argument.getType() ||
+        !isSameLayout(getShape(first), getStrides(first), getStrides(argument)))
+      return;
+    auto operands = fusion->getOpOperands();
+    auto *read =
+        llvm::find_if(operands, [&](OpOperand &operand) { return operand.get() == argument; });
+    if ((read != operands.end() && !readsOnlyOwnElements(*read)) ||
+        !orderReadersBefore(fusion, argument))
+      return;
+    if (read == operands.end())
+      read = &addOperand(fusion, argument);
+    tie(cast<OpResult>(first), *read);
+  }
+
+  static OpOperand &addOperand(FusionOp fusion, Value tensor) {
+    fusion.getInputsMutable().append(tensor);
+    fusion.getBody()->addArgument(tensor.getType(), tensor.getLoc());
+    return fusion->getOpOperands().back();
+  }
+
+  /// The scatter gets a copy as its target. Its other ops go on reading the original.
+  static OpOperand &giveCopy(OpOperand &target) {
+    auto fusion = cast<FusionOp>(target.getOwner());
+    Value original = target.get();
+    OpBuilder builder(fusion);
+    Location loc = fusion.getLoc();
+    auto copy = FusionOp::create(builder, loc, original.getType(), original, /*tied=*/nullptr);
+    Value inner =
+        builder.createBlock(&copy.getRegion(), {}, original.getType(), loc)->getArgument(0);
+    YieldOp::create(builder, loc,
+                    RelayoutOp::create(builder, loc, inner, getStrides(original)).getResult());
+    target.set(copy.getResult(0));
+    BlockArgument scattered = getInner(target);
+    if (!scattered.hasOneUse())
+      scattered.replaceUsesWithIf(getInner(addOperand(fusion, original)), [](OpOperand &use) {
+        return !isa<ScatterOp>(use.getOwner()) || use.getOperandNumber() != 0;
+      });
+    return fusion->getOpOperand(scattered.getArgNumber());
+  }
+
+  bool tryToOverwrite(OpOperand &target) {
+    return getInner(target).hasOneUse() && orderReadersBefore(target.getOwner(), target.get());
+  }
+
+  /// Fails, and changes nothing, if some other reader of `tensor` must run after `writer`.
+  bool orderReadersBefore(Operation *writer, Value tensor) {
+    SmallVector<Operation *> readers;
+    collectReaders(tensor, readers);
+    llvm::erase(readers, writer);
+    SetVector<Operation *> later = getDescendants(writer);
+    for (Operation *reader : readers)
+      if (later.contains(reader) || isa<YieldOp, UpdateOp>(reader) ||
+          writer->getParentOp()->isBeforeInBlock(body.findAncestorOpInBlock(*reader)))
+        return false;
+    for (Operation *reader : readers)
+      if (reader->getBlock() == writer->getBlock())
+        edges.emplace_back(reader, writer);
+    return true;
+  }
+
+  SetVector<Operation *> getDescendants(Operation *op) const {
+    ExtraEdges successors;
+    for (auto [reader, writer] : edges)
+      successors[reader].push_back(writer);
+    SetVector<Operation *> reached;
+    reached.insert(op);
+    for (size_t next = 0; next < reached.size(); ++next) {
+      reached.insert_range(reached[next]->getUsers());
+      reached.insert_range(successors.lookup(reached[next]));
+    }
+    return reached;
+  }
+
+  Block &body;
+  /// Each reader of an old value, and the op that overwrites it.
+  SmallVector<std::pair<Operation *, Operation *>> edges;
+};
+
+struct UpdateInPlace : impl::UpdateInPlaceBase<UpdateInPlace> {
+  void runOnOperation() override {
+    if (!isOnBuffers(getOperation()))
+      InPlacePlanner(getOperation()).run();
+  }
+};
+
+} // namespace
+} // namespace cg

@@ -1,0 +1,21 @@
+"""Counters for this process."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(slots=True)
+class Stats:
+    launches: int = 0
+    """Graphs launched, on a GPU or on the host device."""
+    fallbacks: int = 0
+    """Ops handed back to PyTorch."""
+    compilations: int = 0
+    """Plans compiled."""
+
+
+counters = Stats()
+
+
+def stats() -> Stats:
+    """The counters as they are now."""
+    return dataclasses.replace(counters)

@@ -1,0 +1,1 @@
+"""The torch.compile back end. docs/pytorch-internals.md follows a call through these modules."""

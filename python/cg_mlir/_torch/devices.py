@@ -1,0 +1,81 @@
+"""The runtime's devices for PyTorch's, and the bridge to its tensors."""
+
+import ctypes
+import os
+import threading
+from functools import cache
+from pathlib import Path
+from typing import cast
+
+import torch
+
+from cg_mlir import _native
+from cg_mlir._errors import UnavailableError
+from cg_mlir._runtime import Device
+from cg_mlir._torch import _bridge
+
+OLDEST_TORCH = "2.11"
+
+_gpus: dict[int, int] = {}
+"""The handle of each GPU opened."""
+_failures = threading.local()
+
+
+@cache
+def bind_to_torch() -> None:
+    if torch.__version__ < OLDEST_TORCH:
+        raise UnavailableError(
+            f"PyTorch is {torch.__version__}, and cg needs {OLDEST_TORCH} or newer"
+        )
+    with torch.utils._python_dispatch._disable_current_modes():
+        probe = torch.empty(0, device="cpu")
+    # An at::Tensor is one pointer, to what PyTorch calls `_cdata`.
+    words = list((ctypes.c_size_t * 4).from_address(id(probe)))
+    if probe._cdata not in words:
+        raise UnavailableError(f"cg cannot read the tensors of PyTorch {torch.__version__}")
+    library = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
+    _bridge.bind(torch.Tensor, 8 * words.index(probe._cdata), os.fsencode(library))
+
+
+@_native.Allocate  # type: ignore[untyped-decorator]
+def _allocate(ordinal: int | None, size: int, stream: int | None) -> int | None:
+    try:
+        return cast(int, torch.cuda.caching_allocator_alloc(size, ordinal or 0, stream or 0))
+    except RuntimeError as error:
+        # An exception cannot cross the runtime.
+        _failures.error = error
+        return None
+
+
+@_native.Release  # type: ignore[untyped-decorator]
+def _release(_ordinal: int | None, address: int) -> None:
+    torch.cuda.caching_allocator_delete(address)
+
+
+@cache
+def open_device(device: torch.device) -> Device:
+    """One for the process, so that all plans share its arenas, which come from PyTorch."""
+    if device.type == "cpu":
+        return Device.host()
+    gpu = Device.cuda(device.index, _native.Allocator(_allocate, _release, device.index))
+    _gpus[device.index] = gpu.address
+    return gpu
+
+
+def raise_on_failure(status: int) -> None:
+    """Prefers what PyTorch's allocator raised."""
+    if error := vars(_failures).pop("error", None):
+        raise error
+    _native.raise_on_failure(status)
+
+
+def raise_failed_check() -> None:
+    for handle in tuple(_gpus.values()):
+        if status := _bridge.poll(handle):
+            raise_on_failure(status)
+
+
+def synchronize() -> None:
+    for ordinal in tuple(_gpus):
+        torch.cuda.synchronize(ordinal)
+    raise_failed_check()

@@ -1,0 +1,213 @@
+"""Runs one FX graph, specialized for the sizes, layouts, overlaps and settings of each call."""
+
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import free_symbols
+
+from cg_mlir._errors import UnsupportedError
+from cg_mlir._stats import counters
+from cg_mlir._torch import _bridge, devices
+from cg_mlir._torch.fallbacks import UntraceableError, announce
+from cg_mlir._torch.numbers import DTYPES
+from cg_mlir._torch.options import Options
+from cg_mlir._torch.planner import (
+    Step,
+    get_precision_settings,
+    make_fallback,
+    plan_steps,
+    storages_in,
+    written_storages,
+)
+from cg_mlir._torch.record import Op, Stage, refs_in
+from cg_mlir._torch.recorder import StaticArguments
+from cg_mlir._torch.steps import Slots, gather_outputs, resolve
+from cg_mlir._torch.tracing import trace
+
+# Tracing changes state that threads share.
+_compiling = threading.RLock()
+
+
+def run_in_pytorch(module: fx.GraphModule, arguments: Sequence[Any]) -> Any:
+    counters.fallbacks += sum(node.op.startswith("call") for node in module.graph.nodes)
+    return module(*arguments)
+
+
+def _find_sizes(module: fx.GraphModule) -> frozenset[int]:
+    """The arguments that are no numbers to keep live: sizes and strides, and other objects."""
+    examples = [
+        node.meta.get("example_value", node.meta.get("val"))
+        for node in module.graph.find_nodes(op="placeholder")
+    ]
+    in_tensors = free_symbols([each for each in examples if isinstance(each, torch.Tensor)])
+    return frozenset(
+        number
+        for number, each in enumerate(examples)
+        if not isinstance(each, torch.Tensor)
+        and (
+            not isinstance(each, torch.SymInt | torch.SymFloat)
+            or set(free_symbols(each)) <= set(in_tensors)
+        )
+    )
+
+
+@dataclass(frozen=True)
+class _Needs:
+    """What traces have shown to matter, beyond the layouts of the arguments."""
+
+    static: tuple[int, ...]
+    """The arguments whose values are compiled in."""
+    written: bytes = b""
+    """For each argument, whether its overlaps matter."""
+
+
+@dataclass
+class _Compiled:
+    steps: list[Step]
+    padding: list[None]
+    """The slots that the stage adds."""
+    numbers: list[int]
+    """The arguments that are live Python numbers, and that the stage uses."""
+    ask: Callable[[Slots], tuple[Any, ...]] | None
+    outputs: list[Any]
+    grad_mode: bool | None
+    last_use: int = 0
+
+
+def _get_value(argument: Any) -> Any:
+    return argument.item() if isinstance(argument, torch.Tensor) else argument
+
+
+class Executor:
+    def __init__(
+        self, module: fx.GraphModule, options: Options, whole_storages: bool = False
+    ) -> None:
+        """With `whole_storages`, the graph may address the memory around its arguments."""
+        self._module, self._options, self._whole_storages = module, options, whole_storages
+        count = len(module.graph.find_nodes(op="placeholder"))
+        self._needs = _Needs(tuple(sorted(_find_sizes(module))), b"\1" * 2 * count * whole_storages)
+        self._stages: dict[tuple[Any, ...], _Compiled | None] = {}
+        self._clock = itertools.count(1)
+
+    def __call__(self, *given: Any) -> Any:
+        devices.raise_failed_check()
+        arguments = list(given)
+        if self._whole_storages:
+            arguments += [
+                each.detach().as_strided(
+                    [each.untyped_storage().nbytes() // each.dtype.itemsize], [1], 0
+                )
+                for each in given
+                if isinstance(each, torch.Tensor)
+            ]
+        needs = self._needs
+        # `repr` tells apart the zeros, and makes NaNs equal.
+        key: tuple[Any, ...] = (
+            _bridge.describe(arguments, needs.written),
+            get_precision_settings(),
+            torch.cuda.is_initialized() and torch._C._cuda_getDevice(),
+            needs.static
+            and repr([(number, _get_value(arguments[number])) for number in needs.static]),
+        )
+        slots = arguments.copy()
+        answers: list[Any] = []
+        while True:
+            stage = self._stages.get(key)
+            if stage:
+                stage.last_use = next(self._clock)
+            else:
+                with _compiling:
+                    stage = (
+                        self._stages[key]
+                        if key in self._stages
+                        else self._compile(key, arguments, needs, answers)
+                    )
+                if self._needs is not needs and not answers:
+                    return self(*given)
+            if stage is None:
+                return run_in_pytorch(self._module, given)
+            slots += stage.padding
+            for number in stage.numbers:
+                slots[number] = torch.scalar_tensor(
+                    given[number], dtype=DTYPES[type(given[number])], device="cpu"
+                )
+            for step in stage.steps:
+                step(slots)
+            if stage.ask is None:
+                break
+            answers.append(stage.ask(slots))
+            key = (*key, repr(answers[-1]))
+        results = gather_outputs(stage.outputs, slots)
+        if stage.grad_mode is not None:
+            torch._C._set_grad_enabled(stage.grad_mode)
+        return results
+
+    def _compile(
+        self, key: tuple[Any, ...], arguments: list[Any], needs: _Needs, answers: list[Any]
+    ) -> _Compiled | None:
+        """Caches the stage, unless it turns out that `key` says too little."""
+        if self._needs is not needs and not answers:
+            return None
+        static = {number: _get_value(arguments[number]) for number in needs.static}
+        overlaps = _bridge.find_overlaps(arguments, needs.written)
+        compiled = None
+        try:
+            stage = trace(self._module, arguments, overlaps, static, answers)
+        except StaticArguments as more:
+            self._needs = _Needs(tuple(sorted({*needs.static, *more.numbers})), needs.written)
+            return None
+        except UntraceableError as error:
+            if answers:
+                raise UnsupportedError(
+                    f"{error.source}: cg cannot go on after a size that depends on data: {error}"
+                ) from None
+            announce("this whole graph", str(error), error.source, self._options)
+        else:
+            if not answers:
+                self._widen_written(stage, len(arguments))
+                if _bridge.find_overlaps(arguments, self._needs.written) != overlaps:
+                    return None
+            compiled = self._plan(stage, arguments)
+            compiled.last_use = next(self._clock)
+        if len(self._stages) >= self._options.max_variants + len(answers):
+            del self._stages[
+                min(self._stages, key=lambda each: getattr(self._stages[each], "last_use", 0))
+            ]
+        self._stages[key] = compiled
+        return compiled
+
+    def _widen_written(self, stage: Stage, count: int) -> None:
+        needs = self._needs
+        # A later stage may write any argument, when it is too late to group them.
+        slots = (
+            set(range(count))
+            if stage.question
+            else {each.slot for each in written_storages(stage.ops)}
+        )
+        flags = needs.written.ljust(count, b"\0")
+        written = bytes(flag or number in slots for number, flag in enumerate(flags))
+        if written != flags:
+            self._needs = _Needs(needs.static, written)
+
+    def _plan(self, stage: Stage, arguments: list[Any]) -> _Compiled:
+        question = stage.question
+        ask: Callable[[Slots], tuple[Any, ...]] | None = None
+        if isinstance(question, Op):
+            ask = make_fallback(question, self._options).answer
+        elif question:
+            ask = lambda slots: tuple(resolve(ref, slots) for ref in question)  # noqa: E731
+        used = storages_in(stage.ops) | {ref.storage for ref in refs_in((question, stage.outputs))}
+        numbers = [
+            each.slot
+            for each in used
+            if each.slot < len(arguments) and type(arguments[each.slot]) in DTYPES
+        ]
+        padding = [None] * (stage.slot_count - stage.first_slot)
+        return _Compiled(
+            plan_steps(stage, self._options), padding, numbers, ask, stage.outputs, stage.grad_mode
+        )

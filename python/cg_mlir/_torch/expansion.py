@@ -1,0 +1,171 @@
+"""Restates an op as calls that the compiler lowers, through PyTorch's decompositions."""
+
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from cg_mlir._compiler import aten_signatures
+from cg_mlir._torch.importer import ELEMENT_TYPES
+from cg_mlir._torch.numbers import SYMBOLIC, LiveNumbers, NeedsValueError, symbols_in
+from cg_mlir._torch.record import Call, Constant, Ref, Write
+from cg_mlir._torch.rewrites import functional_form, written_arguments
+from cg_mlir._torch.storages import Storages
+
+aten = torch.ops.aten
+
+LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
+# Fake tensors have checked these.
+_ASSERTIONS = (
+    "_assert_scalar",
+    "_assert_tensor_metadata",
+    "sym_constrain_range",
+    "sym_constrain_range_for_size",
+)
+
+
+class LacksError(Exception):
+    """cg cannot compile the op, for the reason given."""
+
+
+def tensors_in(tree: object) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def has_symbolic_layout(tensor: torch.Tensor) -> bool:
+    return bool(tensor._has_symbolic_sizes_strides) or not isinstance(tensor.storage_offset(), int)
+
+
+def is_composite(function: Any) -> bool:
+    """Autograd decomposes these before a mode sees them, but inference mode skips it."""
+    return isinstance(function, OpOverload) and function._can_decompose()
+
+
+def only_describes(function: Any, result: object, storages: Storages) -> bool:
+    """Whether an op that has run gave only views or metadata, and changed no data."""
+    if not isinstance(function, OpOverload) or function.namespace not in ("aten", "prim", "prims"):
+        return False
+    if torch.Tag.inplace_view in function.tags or function.overloadpacket.__name__ in _ASSERTIONS:
+        return True
+    has_result = result is not None and not written_arguments(function)
+    return has_result and all(storages.find(tensor) for tensor in tensors_in(result))
+
+
+def _in_schema_order(
+    function: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Any]:
+    rest = function._schema.arguments[len(args) :]
+    return [*args, *(kwargs.get(each.name, each.default_value) for each in rest)]
+
+
+class Expander(TorchDispatchMode):
+    """Collects the parts of one op. As a mode, it receives the ops of a decomposition."""
+
+    def __init__(self, storages: Storages, numbers: LiveNumbers) -> None:
+        super().__init__()
+        self._storages, self._numbers = storages, numbers
+        self._open: list[OpOverload] = []
+        self.parts: list[Call | Write | Constant] = []
+
+    def __torch_dispatch__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function in LIFTS and not isinstance(args[0], torch._subclasses.FakeTensor):
+            return self.lift(args[0])
+        if function.namespace != "prim" and is_composite(function):
+            with self:
+                return function.decompose(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if torch.Tag.data_dependent_output in function.tags or any(
+            map(has_symbolic_layout, tensors_in(result))
+        ):
+            raise LacksError("its decomposition depends on data")
+        if not only_describes(function, result, self._storages):
+            self.expand(function, args, kwargs, result)
+        return result
+
+    def lift(self, data: torch.Tensor) -> torch.Tensor:
+        fake = torch.empty(data.shape, dtype=data.dtype, device=data.device)
+        self.parts.append(Constant(self._storages.add(fake), data))
+        return fake
+
+    def expand(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+    ) -> None:
+        """Adds the parts that give `result`, which the op gave on fake tensors."""
+        for tensor in tensors_in(result):
+            if not self._storages.find(tensor):
+                self._storages.add(tensor)
+        if not isinstance(function, OpOverload) or function.namespace not in ("aten", "prims"):
+            raise LacksError("it is not one of PyTorch's own kernels")
+        for tensor in tensors_in((args, kwargs, result)):
+            if tensor.dtype not in ELEMENT_TYPES or tensor.device.type not in ("cpu", "cuda"):
+                raise LacksError(f"cg has no {tensor.dtype} on {tensor.device.type}")
+            stored = self._storages.ref(tensor).storage.layout.dtype
+            if stored not in ELEMENT_TYPES or stored.itemsize != tensor.dtype.itemsize:
+                raise LacksError(f"it reads {stored} memory as {tensor.dtype}")
+        if kwargs.get("pin_memory"):
+            raise LacksError("it allocates pinned memory")
+
+        callee = str(function).removeprefix("aten.").removesuffix(".default")
+        written = written_arguments(function)
+        if callee in aten_signatures():
+            self._call(callee, _in_schema_order(function, args, kwargs), result)
+        elif torch.Tag.nondeterministic_seeded in function.tags:
+            raise LacksError("it draws random numbers")
+        elif written and (functional := functional_form(function)):
+            targets = [kwargs[name] for name in written if name in kwargs] or args[0]
+            with self:
+                values = functional(
+                    *args, **{name: kwargs[name] for name in kwargs.keys() - set(written)}
+                )
+            self._write(targets, values)
+        elif function in decomposition_table and function not in self._open:
+            self._open.append(function)
+            with self:
+                values = decomposition_table[function](*args, **kwargs)
+            self._open.pop()
+            if values is NotImplemented:
+                raise LacksError("PyTorch does not decompose it for these arguments")
+            self._write(result, values)
+        else:
+            raise LacksError(
+                f"cg has no lowering for {function}" if self._open else "cg has no lowering for it"
+            )
+
+    def _write(self, targets: object, values: object) -> None:
+        for target, value in zip(tree_leaves(targets), tree_leaves(values), strict=True):
+            if target is value or not isinstance(target, torch.Tensor):
+                continue
+            if target.numel() == 0:
+                self.parts.append(Call("zeros", [], [self._storages.ref(target)]))
+                continue
+            if not isinstance(value, torch.Tensor) or value.numel() != target.numel():
+                raise LacksError("its decomposition gives other sizes")
+            with self:
+                value = value.reshape(target.shape)
+            self.parts.append(Write(self._storages.ref(target), self._storages.ref(value)))
+
+    def _call(self, callee: str, arguments: list[Any], result: object) -> None:
+        for letter, argument in zip(aten_signatures()[callee].rstrip("*"), arguments, strict=False):
+            if letter not in "oc_" and symbols_in(argument):
+                raise NeedsValueError
+        if any(isinstance(leaf, complex) for leaf in tree_leaves(arguments)):
+            raise LacksError("cg has no complex numbers")
+        self.parts.append(Call(callee, self.refer(arguments), self.refer(tensors_in(result))))
+
+    def refer(self, tree: Any) -> Any:
+        """`tree`, with a `Ref` for each tensor and live number."""
+
+        def to_ref(leaf: Any) -> Ref:
+            if isinstance(leaf, torch.Tensor):
+                return self._storages.ref(leaf)
+            with self:
+                holder = self._storages.ref(self._numbers.compute(leaf))
+            return Ref(holder.storage, holder.layout, is_number=True)
+
+        return tree_map_only((torch.Tensor, *SYMBOLIC), to_ref, tree)

@@ -1,0 +1,54 @@
+"""What is said when something runs in PyTorch."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import fx
+
+from cg_mlir._errors import FallbackWarning, UnsupportedError
+from cg_mlir._torch.options import Options
+
+_TORCH = f"{Path(torch.__file__).parent}/"
+_announced: set[tuple[object, ...]] = set()
+
+
+class Source(NamedTuple):
+    file: str = "<unknown>"
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def find_source(node: fx.Node) -> Source | None:
+    """The innermost line outside PyTorch."""
+    frames = re.findall(r'^ *File "(.*)", line (\d+), in ', node.stack_trace or "", re.MULTILINE)
+    own = [frame for frame in frames if not frame[0].startswith(_TORCH)] or frames
+    return Source(own[-1][0], int(own[-1][1])) if own else None
+
+
+class UntraceableError(Exception):
+    """cg cannot follow the graph, so all of it must run in PyTorch."""
+
+    source = Source()
+
+
+def announce(
+    subject: str, reason: str, source: Source, options: Options, device: object = None
+) -> None:
+    """Raises under `strict`, and otherwise warns, once."""
+    if options.strict:
+        raise UnsupportedError(
+            f"{source}: cg cannot compile {subject}: {reason}. Without `strict`, it runs in PyTorch."
+        )
+    if (subject, source, device) not in _announced:
+        _announced.add((subject, source, device))
+        message = f"{subject} at {source} runs in PyTorch, outside cg's graphs: {reason}"
+        warnings.warn_explicit(message, FallbackWarning, source.file, source.line)
+
+
+def forget_announcements() -> None:
+    _announced.clear()

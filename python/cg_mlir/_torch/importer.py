@@ -1,0 +1,288 @@
+"""Writes recorded ops as a function of `aten.call`s. A write gives a storage a new value."""
+
+import os
+import struct
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import torch
+
+from cg_mlir._torch.fallbacks import Source
+from cg_mlir._torch.record import Call, Constant, Layout, Op, Ref, Storage, StreamOp, Write
+
+ELEMENT_TYPES = {
+    torch.bool: "i1",
+    torch.uint8: "ui8",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+}
+
+
+def _quote(text: str) -> str:
+    plain = (
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}"
+        for byte in os.fsencode(text)
+    )
+    return f'"{"".join(plain)}"'
+
+
+def _tensor_type(shape: Sequence[int], dtype: torch.dtype) -> str:
+    return f"tensor<{''.join(f'{size}x' for size in shape)}{ELEMENT_TYPES[dtype]}>"
+
+
+def _signless(dtype: torch.dtype) -> torch.dtype:
+    return torch.int8 if dtype == torch.uint8 else dtype
+
+
+class _Value(str):
+    """The name of a tensor in the IR."""
+
+    __slots__ = ("type",)
+    type: str
+
+
+def _value(name: str, shape: Sequence[int], dtype: torch.dtype) -> _Value:
+    value = _Value(name)
+    value.type = _tensor_type(shape, dtype)
+    return value
+
+
+def _types(values: Iterable[_Value]) -> str:
+    return ", ".join(value.type for value in values)
+
+
+class Importer:
+    """One function. Storages in `existing` hold data before it runs, and `kept` ones after it."""
+
+    def __init__(self, device: torch.device, existing: Collection[int]) -> None:
+        self._device, self._existing = device, existing
+        self._lines: list[str] = []
+        self._parameters: dict[Storage, _Value] = {}
+        self._current: dict[Storage, _Value] = {}
+        self._views: dict[tuple[str, Layout], _Value] = {}
+        self._streams: dict[object, str] = {}
+        self._events: dict[object, str] = {}
+        self._op: Op | None = None
+        self._location = ""
+        self.written: dict[Storage, None] = {}
+        self.owners: list[Op | None] = []
+        """For each call in the IR, the op that it is part of."""
+
+    def _emit(self, text: str) -> None:
+        self._lines.append(f"  {text}{self._location}")
+
+    def _locate(self, source: Source) -> None:
+        self._location = f" loc({_quote(source.file)}:{source.line}:0)"
+
+    def _is_host(self, device: torch.device) -> bool:
+        return device != self._device
+
+    def _argument(self, argument: Any, operands: list[_Value]) -> str:
+        if isinstance(argument, Ref | _Value):
+            operands.append(self._read(argument) if isinstance(argument, Ref) else argument)
+            return (
+                f"scalar {operands[-1]}"
+                if isinstance(argument, Ref) and argument.is_number
+                else operands[-1]
+            )
+        if isinstance(argument, list | tuple):
+            return f"[{', '.join(self._argument(item, operands) for item in argument)}]"
+        if isinstance(argument, int):
+            return str(argument).lower()
+        if isinstance(argument, float):
+            # MLIR reads a number as a float only if it has a point, and has no name for the others.
+            is_plain = "." in repr(argument)
+            return repr(argument) if is_plain else f"0x{struct.pack('>d', argument).hex()} : f64"
+        if isinstance(argument, torch.dtype):
+            return ELEMENT_TYPES[argument]
+        return "none" if argument is None else _quote(str(argument))
+
+    def _call(
+        self, callee: str, arguments: Sequence[Any], results: Sequence[Layout], device: torch.device
+    ) -> list[_Value]:
+        operands: list[_Value] = []
+        text = ", ".join(self._argument(argument, operands) for argument in arguments)
+        flags = "host " * self._is_host(device)
+        if self._op and not callee.startswith(("strided.", "view.")):
+            flags += "ordered " * self._op.is_ordered
+            flags += (
+                f"on({self._stream(self._op.stream)}) "
+                if self._streams or self._op.stream is not None
+                else ""
+            )
+        name = f"%{len(self._lines)}"
+        values = [
+            _value(
+                name if len(results) == 1 else f"{name}_{number}".replace("%", "%r"),
+                layout.shape,
+                layout.dtype,
+            )
+            for number, layout in enumerate(results)
+        ]
+        call = f"aten.call {flags}{_quote(callee)}({text}) : ({_types(operands)})"
+        call += f" -> ({_types(values)})"
+        self._emit(f"{', '.join(values)} = {call}" if values else call)
+        self.owners.append(self._op)
+        return values
+
+    def _reinterpret(
+        self, value: _Value, layout: Layout, dtype: torch.dtype, device: torch.device
+    ) -> _Value:
+        if value.type == _tensor_type(layout.shape, dtype):
+            return value
+        return self._call("view.dtype", [value, dtype], [layout._replace(dtype=dtype)], device)[0]
+
+    def _load(self, storage: Storage, dtype: torch.dtype) -> _Value:
+        base = storage.layout
+        if storage not in self._current:
+            if storage.slot in self._existing:
+                parameter = _value(
+                    f"%arg{len(self._parameters)}", base.shape, _signless(base.dtype)
+                )
+                self._current[storage] = self._parameters[storage] = parameter
+            else:
+                (self._current[storage],) = self._call("zeros", [], [base], storage.device)
+        return self._reinterpret(self._current[storage], base, dtype, storage.device)
+
+    def _read(self, ref: Ref) -> _Value:
+        storage, layout = ref.storage, ref.layout
+        base = self._load(storage, layout.dtype)
+        if layout[1:] == storage.layout[1:]:
+            return base
+        if (base, layout) not in self._views:
+            arguments = [base, layout.shape, layout.strides, layout.offset, storage.layout.strides]
+            (self._views[base, layout],) = self._call(
+                "strided.read", arguments, [layout], storage.device
+            )
+        return self._views[base, layout]
+
+    def _store(self, ref: Ref, value: _Value) -> None:
+        storage, layout = ref.storage, ref.layout
+        if layout != storage.layout or value.type != _tensor_type(layout.shape, layout.dtype):
+            base = self._load(storage, layout.dtype)
+            arguments = [
+                base,
+                value,
+                layout.shape,
+                layout.strides,
+                layout.offset,
+                storage.layout.strides,
+            ]
+            result = storage.layout._replace(dtype=layout.dtype)
+            (value,) = self._call("strided.write", arguments, [result], storage.device)
+        self._current[storage] = value
+        self.written[storage] = None
+
+    def _add_constant(self, part: Constant) -> None:
+        layout = part.target.layout
+        stored = torch.int8 if layout.dtype in (torch.bool, torch.uint8) else layout.dtype
+        data = (
+            part.data.detach()
+            .cpu()
+            .contiguous()
+            .reshape(-1)
+            .view(torch.uint8)
+            .numpy()
+            .tobytes()
+            .hex()
+        )
+        value = _value(f"%{len(self._lines)}", layout.shape, stored)
+        self._emit(f"{value} = arith.constant dense<{data and _quote(f'0x{data}')}> : {value.type}")
+        self._store(
+            part.target, self._call("_to_copy", [value], [layout], part.target.storage.device)[0]
+        )
+
+    def _stream(self, number: object) -> str:
+        if number not in self._streams:
+            definition = (
+                "cg.stream.current" if number is None else f"cg.stream.fork {self._stream(None)}"
+            )
+            self._streams[number] = f"%stream{len(self._streams)}"
+            self._emit(f"{self._streams[number]} = {definition}")
+        return self._streams[number]
+
+    def add_stream_op(self, op: StreamOp) -> None:
+        stream = self._stream(op.stream)
+        if op.kind == "wait_stream":
+            self._emit(f"cg.stream.join {self._stream(op.other)} into {stream}")
+        elif op.kind == "record_event":
+            self._events[op.other] = f"%event{len(self._lines)}"
+            self._emit(f"{self._events[op.other]} = cg.event.record {stream}")
+        elif op.other in self._events:
+            # The whole function comes after any other event.
+            self._emit(f"cg.event.wait {self._events[op.other]} on {stream}")
+
+    def add(self, op: Op | StreamOp, uses_streams: bool) -> None:
+        if uses_streams:
+            self._stream(None)
+        if isinstance(op, StreamOp):
+            return self.add_stream_op(op)
+        self._op = op
+        self._locate(op.source)
+        for part in op.parts:
+            if isinstance(part, Call):
+                device = (part.results or part.arguments)[0].storage.device
+                values = self._call(
+                    part.callee, part.arguments, [ref.layout for ref in part.results], device
+                )
+                for ref, value in zip(part.results, values, strict=True):
+                    self._store(ref, value)
+            elif isinstance(part, Write):
+                value = self._read(part.source)
+                if part.source.storage.device != part.target.storage.device:
+                    (value,) = self._call(
+                        "_to_copy", [value], [part.source.layout], part.target.storage.device
+                    )
+                self._store(part.target, value)
+            else:
+                self._add_constant(part)
+        self._op = None
+
+    def _describe(self, storage: Storage, is_argument: bool) -> str:
+        layout = storage.layout
+        attributes = ["cg.host"] * self._is_host(storage.device)
+        if len(layout.shape) > 1:
+            attributes.append(f"cg.strides = array<i64: {', '.join(map(str, layout.strides))}>")
+        if is_argument and storage.alignment != 16:
+            attributes.append(f"cg.alignment = {storage.alignment}")
+        return _tensor_type(
+            layout.shape, _signless(layout.dtype)
+        ) + f" {{{', '.join(attributes)}}}" * bool(attributes)
+
+    def finish(
+        self, kept: Collection[Storage], settings: Sequence[str]
+    ) -> tuple[str, list[Storage], list[Storage]]:
+        """The IR, the storages that it takes, and those that it gives."""
+        results: dict[Storage, _Value] = {}
+        for storage in self.written:
+            if storage.slot not in self._existing and storage not in kept:
+                continue
+            value = self._load(storage, _signless(storage.layout.dtype))
+            if storage.slot not in self._existing:
+                results[storage] = value
+                continue
+            name = f"%arg{len(self._parameters)}"
+            parameter = self._parameters.setdefault(
+                storage, _value(name, storage.layout.shape, _signless(storage.layout.dtype))
+            )
+            self._emit(f"cg.update {parameter} with {value} : {value.type}")
+        returned = f" {', '.join(results.values())} : {_types(results.values())}"
+        self._emit("return" + returned * bool(results))
+        parameters = ",".join(
+            f"\n    {name}: {self._describe(storage, True)}"
+            for storage, name in self._parameters.items()
+        )
+        result_types = ", ".join(self._describe(each, False) for each in results)
+        header = f"func.func @main({parameters})\n    -> ({result_types})"
+        attributes = f" attributes {{{', '.join(settings)}}}" * bool(settings)
+        return (
+            "\n".join([f"{header}{attributes} {{", *self._lines, "}\n"]),
+            list(self._parameters),
+            list(results),
+        )

@@ -1,0 +1,33 @@
+"""The `options` of torch.compile."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    strict: bool = False
+    """Handing an op back to PyTorch is an error."""
+    debug: bool = False
+    """Run node by node, and name the one that fails."""
+    max_variants: int = 64
+    """How many specializations of a graph are kept."""
+    dump: str | os.PathLike[str] | None = None
+    """A folder for the IR that is imported."""
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> Self:
+        kinds: dict[str, Any] = {
+            "strict": int,
+            "debug": int,
+            "max_variants": int,
+            "dump": str | os.PathLike,
+        }
+        for name, value in given.items():
+            if name not in kinds:
+                raise ValueError(f"cg has no option {name!r}; it has {', '.join(kinds)}")
+            if not isinstance(value, kinds[name]) or (name == "max_variants" and value < 1):
+                raise ValueError(f"{value!r} is not valid for cg's option {name!r}")
+        return cls(**given)

@@ -1,0 +1,146 @@
+"""Compiles a stage: one plan for each run of ops between those that PyTorch must run."""
+
+import hashlib
+import itertools
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from cg_mlir._compiler import compile_file, find_aten_refusals
+from cg_mlir._errors import CompileError
+from cg_mlir._runtime import Program
+from cg_mlir._stats import counters
+from cg_mlir._torch import devices
+from cg_mlir._torch.fallbacks import announce
+from cg_mlir._torch.importer import Importer
+from cg_mlir._torch.options import Options
+from cg_mlir._torch.record import Call, Op, Stage, Storage, StreamOp, Write, refs_in
+from cg_mlir._torch.steps import Fallback, Launch, Slots
+
+Step = Callable[[Slots], None]
+Ops = Sequence[Op | StreamOp]
+
+
+def get_precision_settings() -> tuple[bool, bool]:
+    """Whether f32 matrix products, and convolutions, may use TF32."""
+    precision = torch._C._get_fp32_precision_getter
+    return precision("cuda", "matmul") == "tf32", precision("cuda", "conv") == "tf32"
+
+
+def _falls_back(op: Op | StreamOp) -> bool:
+    return isinstance(op, Op) and bool(op.refusal)
+
+
+def storages_in(ops: Ops) -> set[Storage]:
+    return {storage for op in ops if isinstance(op, Op) for storage in op.storages}
+
+
+def written_storages(ops: Ops) -> set[Storage]:
+    parts = (part for op in ops if isinstance(op, Op) and not op.refusal for part in op.parts)
+    return {part.target.storage for part in parts if isinstance(part, Write)}
+
+
+def _release(released: list[int], slots: Slots) -> None:
+    for slot in released:
+        slots[slot] = None
+
+
+def _compile(
+    ops: Ops, used: set[Storage], existing: set[int], kept: set[Storage], options: Options
+) -> list[Step] | None:
+    """Gives None after it marks ops that the compiler refuses."""
+    device = next((each.device for each in used if each.device.type == "cuda"), torch.device("cpu"))
+    importer = Importer(device, existing)
+    uses_streams = any(isinstance(op, StreamOp) or op.stream is not None for op in ops)
+    for op in ops:
+        importer.add(op, uses_streams)
+    settings = ["aten.cpu"]
+    if device.type == "cuda":
+        settings = list(
+            itertools.compress(
+                ["aten.matmul_tf32", "aten.convolution_tf32"], get_precision_settings()
+            )
+        )
+    text, inputs, outputs = importer.finish(kept, settings)
+    written = [storage for storage in inputs if storage in importer.written]
+    has_checks = any(
+        isinstance(part, Call) and not part.results
+        for op in ops
+        if isinstance(op, Op)
+        for part in op.parts
+    )
+    if not outputs and not written and not has_checks:
+        return []
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(options.dump or scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        source = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.mlir"
+        source.write_text(text)
+        try:
+            plan = compile_file(source, devices.open_device(device)).plan
+        except CompileError:
+            refused = [
+                (importer.owners[call], reason)
+                for call, reason in find_aten_refusals(source).items()
+            ]
+            for owner, reason in refused:
+                if owner is None or owner.function is None:
+                    raise
+                owner.refusal = owner.refusal or reason
+            if not refused:
+                raise
+            return None
+    counters.compilations += 1
+    return [
+        Launch(
+            Program(plan, devices.open_device(device), options.debug),
+            device,
+            inputs,
+            outputs,
+            written,
+        )
+    ]
+
+
+def make_fallback(op: Op, options: Options) -> Fallback:
+    device = next((ref.storage.device for ref in refs_in((op.args, op.results))), None)
+    announce(str(op.function), op.refusal, op.source, options, device)
+    return Fallback(op)
+
+
+def plan_steps(stage: Stage, options: Options) -> list[Step]:
+    # A stage that cannot compile under `strict` fails before any work is spent on it.
+    for op in stage.ops:
+        if isinstance(op, Op) and op.refusal:
+            make_fallback(op, options)
+    runs = [list(run) for _, run in itertools.groupby(stage.ops, _falls_back)]
+    existing = set(range(stage.first_slot))
+    last_uses = {
+        storage: number for number, op in enumerate(stage.ops) for storage in storages_in([op])
+    }
+    steps: list[Step] = []
+    done = 0
+    while runs:
+        run = runs.pop(0)
+        used = storages_in(run)
+        kept = stage.kept | {storage for storage in used if last_uses[storage] >= done + len(run)}
+        if _falls_back(run[0]):
+            steps += [make_fallback(op, options) for op in run if isinstance(op, Op)]
+        elif (launches := _compile(run, used, existing, kept, options)) is not None:
+            steps += launches
+        else:
+            runs[:0] = [list(part) for _, part in itertools.groupby(run, _falls_back)]
+            continue
+        done += len(run)
+        existing.update(storage.slot for storage in used)
+        if runs:
+            steps.append(
+                partial(
+                    _release, [each.slot for each in used - kept if each.slot >= stage.first_slot]
+                )
+            )
+    return steps

@@ -1,0 +1,250 @@
+"""Records the ATen ops that a graph dispatches on fake tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensor,
+)
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import TreeSpec, tree_leaves, tree_map_only, tree_unflatten
+
+from cg_mlir._torch import rewrites
+from cg_mlir._torch.expansion import (
+    LIFTS,
+    Expander,
+    LacksError,
+    has_symbolic_layout,
+    is_composite,
+    only_describes,
+    tensors_in,
+)
+from cg_mlir._torch.fallbacks import Source, UntraceableError
+from cg_mlir._torch.numbers import DTYPES, LiveNumbers, NeedsValueError, symbols_in
+from cg_mlir._torch.record import Call, Op, Ref, Storage, StreamOp, Write, refs_in
+from cg_mlir._torch.storages import Storages
+
+aten = torch.ops.aten
+
+
+class StageEnd(BaseException):
+    """The trace needs something that only running the ops so far can tell."""
+
+    def __init__(self, question: list[Ref] | Op, kept: set[Storage]) -> None:
+        self.question, self.kept = question, kept
+
+
+class StaticArguments(BaseException):
+    """The trace needs the values of these arguments."""
+
+    def __init__(self, numbers: set[int]) -> None:
+        self.numbers = numbers
+
+
+class Recorder(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(
+        self,
+        storages: Storages,
+        numbers: LiveNumbers,
+        static: dict[int, Any],
+        answers: Sequence[Any],
+    ) -> None:
+        """`static` has the values of some arguments, and `answers` how earlier stages ended."""
+        super().__init__()
+        self._storages, self._numbers, self._static = storages, numbers, static
+        self._answers = list(answers)
+        self._argument_count = self.first_slot = storages.slot_count
+        self._constants: dict[Storage, torch.Tensor] = {}
+        self._changed: set[Storage] = set()
+        self._gpu: torch.device | None = None
+        self.ops: list[Op | StreamOp] = []
+        self._is_first_stage = True
+        # Those of the FX node at hand.
+        self.reads_items = False
+        self.source = Source()
+        self.stream: int | None = None
+        self.autocast: dict[str, torch.dtype] = {}
+
+    def __torch_dispatch__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is torch.ops.prim.device.default:
+            return args[0].fake_device
+        if function is aten._local_scalar_dense.default:
+            return self._item(args[0])
+        if function in LIFTS and not isinstance(args[0], FakeTensor):
+            return self._lift(args[0])
+        with self:
+            restated = self._restate(function, args, kwargs)
+        return self._record(function, args, kwargs) if restated is NotImplemented else restated
+
+    def _restate(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function is aten.nonzero.default:
+            return rewrites.nonzero(args[0], lambda count: self.read([count.cpu()])[0])
+        if function in rewrites.REWRITES:
+            return rewrites.REWRITES[function](*args, **kwargs)
+        if function is aten._assert_scalar.default and symbols_in(args):
+            raise NeedsValueError
+        return function.decompose(*args, **kwargs) if is_composite(function) else NotImplemented
+
+    def _ask(self, question: list[Ref] | Op) -> Any:
+        if not self._answers:
+            raise StageEnd(question, self._storages.alive())
+        self.ops, self.first_slot, self._is_first_stage = [], self._storages.slot_count, False
+        return self._answers.pop(0)
+
+    def read(self, holders: list[torch.Tensor]) -> tuple[Any, ...]:
+        """The values of host tensors, which ends a stage."""
+        refs = map(self._storages.ref, holders)
+        return tuple(self._ask([Ref(ref.storage, ref.layout, is_number=True) for ref in refs]))
+
+    def read_symbols(self, symbols: set[Any]) -> dict[Any, Any]:
+        arguments = symbols & self._numbers.arguments.keys()
+        if arguments and self._is_first_stage:
+            raise StaticArguments({self._numbers.arguments[symbol] for symbol in arguments})
+        ordered = sorted(symbols, key=str)
+        return dict(
+            zip(ordered, self.read([self._numbers.holders[each] for each in ordered]), strict=True)
+        )
+
+    def _begin(self, function: Any) -> tuple[Op, Expander]:
+        expander = Expander(self._storages, self._numbers)
+        is_ordered = torch.are_deterministic_algorithms_enabled()
+        return Op(
+            function,
+            (),
+            {},
+            [],
+            self.source,
+            self.stream,
+            self.autocast,
+            is_ordered,
+            expander.parts,
+        ), expander
+
+    def refer(self, tree: Any) -> Any:
+        """`tree` with `Ref`s, after an op that computes its live numbers."""
+        op, expander = self._begin(None)
+        referred = expander.refer(tree)
+        if op.parts:
+            self.ops.append(op)
+        return referred
+
+    def _lift(self, data: torch.Tensor) -> torch.Tensor:
+        op, expander = self._begin(aten.clone.default)
+        fake = expander.lift(data)
+        op.args, op.results = (data,), [self._storages.ref(fake)]
+        self._constants[self._storages.ref(fake).storage] = data
+        self.ops.append(op)
+        return fake
+
+    def _item(self, tensor: torch.Tensor) -> Any:
+        storage = self._storages.ref(tensor).storage
+        is_pristine = (
+            storage not in self._changed
+            and storage.layout.size == 1
+            and storage.layout.dtype == tensor.dtype
+        )
+        if is_pristine and storage in self._constants:
+            with _disable_current_modes():
+                return self._constants[storage].item()
+        is_argument = (
+            is_pristine and storage.slot < self._argument_count and storage.device.type == "cpu"
+        )
+        if is_argument and storage.slot in self._static:
+            return self._static[storage.slot]
+        if tensor.dtype.is_complex:
+            return self._record(aten._local_scalar_dense.default, (tensor,), {})
+        with self:
+            holder = tensor.reshape(()).to(
+                "cpu", DTYPES[float if tensor.is_floating_point() else int], copy=True
+            )
+        number = self._numbers.add(holder, storage.slot if is_argument else None)
+        if self.reads_items:
+            (number,) = self.read_symbols(symbols_in(number)).values()
+        return number != 0 if tensor.dtype == torch.bool else number
+
+    def _record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        op, expander = self._begin(function)
+        # The op may change the metadata of its arguments.
+        before = tree_map_only(torch.Tensor, self._storages.ref, (args, kwargs))
+        # What a fake kernel assumes of sizes that it makes up does not outlast them.
+        assumptions = self._numbers.shape_env.num_deferred_runtime_asserts
+        try:
+            result = function(*args, **kwargs)
+            depends_on_data = any(map(has_symbolic_layout, tensors_in(result))) or bool(
+                symbols_in(result)
+            )
+        except (DataDependentOutputException, DynamicOutputShapeException):
+            depends_on_data = True
+        if depends_on_data:
+            if symbols_in((args, kwargs)):
+                raise NeedsValueError
+            (op.args, op.kwargs), op.refusal = before, "its result depends on data in size or kind"
+            self._numbers.shape_env.num_deferred_runtime_asserts = assumptions
+            return self._adopt(*self._ask(op))
+
+        has_grown = [self._notice_growth(tensor) for tensor in tensors_in((args, kwargs))]
+        if only_describes(function, result, self._storages):
+            return result
+        if any(has_grown):
+            before = tree_map_only(torch.Tensor, self._storages.ref, (args, kwargs))
+        op.results = [
+            self._storages.add(leaf)
+            if isinstance(leaf, torch.Tensor) and not self._storages.find(leaf)
+            else None
+            for leaf in tree_leaves(result)
+        ]
+        try:
+            self._check_devices(tensors_in((args, kwargs, result)))
+            expander.expand(function, args, kwargs, result)
+        except LacksError as error:
+            op.refusal = str(error)
+        except Exception as error:
+            if symbols_in((args, kwargs)):
+                raise
+            op.refusal = f"its decomposition fails with {error!r}"
+        op.args, op.kwargs = self.refer(before)
+        self._changed.update(ref.storage for ref in refs_in(before) if op.refusal)
+        self._changed.update(part.target.storage for part in op.parts if isinstance(part, Write))
+        self.ops.append(op)
+        return result
+
+    def _check_devices(self, tensors: list[torch.Tensor]) -> None:
+        for device in (tensor.device for tensor in tensors if tensor.is_cuda):
+            self._gpu = self._gpu or device
+            if device != self._gpu:
+                raise LacksError(f"it uses {device}, and the graph runs on {self._gpu}")
+
+    def _notice_growth(self, tensor: torch.Tensor) -> bool:
+        """`resize_` and `out=` may give an empty tensor memory, which is then a new storage."""
+        storage = self._storages.ref(tensor).storage
+        if tensor.untyped_storage().nbytes() <= storage.layout.size * storage.layout.dtype.itemsize:
+            return False
+        if storage.layout.size > 0 or storage.slot < self._argument_count:
+            raise UntraceableError("it resizes a tensor in place")
+        op, _ = self._begin(None)
+        grown = self._storages.add(tensor).storage
+        op.parts.append(Call("zeros", [], [Ref(grown, grown.layout)]))
+        self.ops.append(op)
+        return True
+
+    def _adopt(self, structure: TreeSpec, *leaves: Any) -> Any:
+        """Fake results like those that an op gave when it ran. They take the next slots."""
+        fakes = []
+        for leaf in leaves:
+            if isinstance(leaf, tuple):
+                layout, device = leaf
+                leaf = torch.empty_strided(
+                    layout.shape, layout.strides, dtype=layout.dtype, device=device
+                )
+                self._storages.add(leaf)
+            fakes.append(leaf)
+        self.first_slot = self._storages.slot_count
+        return tree_unflatten(fakes, structure)

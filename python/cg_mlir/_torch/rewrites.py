@@ -1,0 +1,101 @@
+"""Ops restated as others that PyTorch has: functional forms, and sizes that depend on data."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+aten = torch.ops.aten
+
+
+@cache
+def written_arguments(function: OpOverload) -> tuple[str, ...]:
+    return tuple(
+        each.name
+        for each in function._schema.arguments
+        if each.alias_info and each.alias_info.is_write
+    )
+
+
+@cache
+def functional_form(function: OpOverload) -> OpOverload | None:
+    """The overload that returns what an in-place or `out=` one writes."""
+    if function is torch.ops.prims.copy_to.default:
+        return aten.copy.default
+    inputs = [each for each in function._schema.arguments if not each.is_out]
+    name = function.overloadpacket.__name__
+    if len(inputs) == len(function._schema.arguments):
+        if written_arguments(function) != (inputs[0].name,) or not name.endswith("_"):
+            return None
+        name = f"__{name[3:]}" if name.startswith("__i") else name[:-1]
+    packet = getattr(getattr(torch.ops, function.namespace), name, None)
+    for overload in packet.overloads() if packet else ():
+        candidate: OpOverload = getattr(packet, overload)
+        arguments = candidate._schema.arguments
+        is_same = [(each.name, each.type) for each in arguments] == [
+            (each.name, each.type) for each in inputs
+        ]
+        if is_same and not written_arguments(candidate):
+            return candidate
+    return None
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _without_masks(indices: Sequence[Any]) -> list[Tensor | None]:
+    return [
+        each
+        for index in indices
+        for each in (index.nonzero().unbind(1) if _is_mask(index) else [index])
+    ]
+
+
+def _index(x: Tensor, indices: Sequence[Any]) -> Any:
+    return aten.index(x, _without_masks(indices)) if any(map(_is_mask, indices)) else NotImplemented
+
+
+def _index_put_(
+    x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False, *_unsafe: bool
+) -> Any:
+    if not any(map(_is_mask, indices)):
+        return NotImplemented
+    given = [(position, index) for position, index in enumerate(indices) if index is not None]
+    position, mask = given[0]
+    rest = x.dim() - position - mask.dim()
+    if len(given) > 1 or values.shape[: max(values.dim() - rest, 0)].numel() != 1:
+        return aten.index_put_(x, _without_masks(indices), values, accumulate)
+    # Every selected place gets the same values, so their number does not matter.
+    values = values.reshape(values.shape[max(values.dim() - rest, 0) :]).to(x.device)
+    mask = mask.reshape(*mask.shape, *[1] * rest).to(x.device, torch.bool)
+    return x.copy_(torch.where(mask, x + values if accumulate else values, x))
+
+
+def _index_put(x: Tensor, indices: Sequence[Any], *rest: Any) -> Any:
+    return _index_put_(x.clone(), indices, *rest) if any(map(_is_mask, indices)) else NotImplemented
+
+
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.reshape(-1)[mask.reshape(-1)]
+
+
+def nonzero(x: Tensor, read: Callable[[Tensor], int]) -> Tensor:
+    count = read((x != 0).sum())
+    return torch.empty_strided(
+        (count, x.dim()), (1, count), dtype=torch.int64, device=x.device
+    ).copy_(torch.nonzero_static(x, size=count))
+
+
+REWRITES: dict[OpOverload, Callable[..., Any]] = {
+    aten.index.Tensor: _index,
+    aten.index_put.default: _index_put,
+    aten.index_put_.default: _index_put_,
+    aten._index_put_impl_.default: _index_put_,
+    aten.masked_select.default: _masked_select,
+}
+"""Each may return `NotImplemented`."""

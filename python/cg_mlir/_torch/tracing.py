@@ -1,0 +1,228 @@
+"""Runs an FX graph on fake tensors of concrete sizes, and gives the stage that it records."""
+
+import contextlib
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import HigherOrderOperator
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
+
+from cg_mlir._torch import streams
+from cg_mlir._torch.fallbacks import UntraceableError, find_source
+from cg_mlir._torch.numbers import DTYPES, SYMBOLIC, LiveNumbers, substitute, symbols_in
+from cg_mlir._torch.record import Output, Repeat, Stage, StreamOp, refs_in
+from cg_mlir._torch.recorder import Recorder, StageEnd
+from cg_mlir._torch.storages import Storages
+
+# Without gradients these just call their first argument, on the arguments from this position.
+_WRAPPERS = {
+    "wrap": 1,
+    "tag_activation_checkpoint": 1,
+    "wrap_activation_checkpoint": 1,
+    "invoke_subgraph": 2,
+}
+
+
+class _Interpreter(fx.Interpreter):
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        recorder: Recorder,
+        numbers: LiveNumbers,
+        values: dict[Any, Any],
+    ) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+        self._recorder, self._numbers, self._values = recorder, numbers, values
+
+    def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
+        value = super().get_attr(target, args, kwargs)
+        return (
+            torch.ops.aten.lift_fresh_copy.default(value)
+            if isinstance(value, torch.Tensor)
+            else value
+        )
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        if target is streams.stream_op:
+            return self._recorder.ops.append(StreamOp(*args))
+        if isinstance(target, HigherOrderOperator) and target.name() in _WRAPPERS:
+            inner = _Interpreter(args[0], self._recorder, self._numbers, self._values)
+            return inner.run(*args[_WRAPPERS[target.name()] :])
+        if target is operator.pow and isinstance(args[0], torch.SymFloat):
+            # `**` assumes a base that is not negative, and checking that would need its value.
+            return args[0].__float_pow__(torch.sym_float(args[1]))
+        return target(*args, **kwargs)
+
+    def run_node(self, node: fx.Node) -> Any:
+        recorder = self._recorder
+        recorder.source = find_source(node) or recorder.source
+        recorder.stream = node.meta.get(streams.SIDE_STREAM)
+        recorder.autocast = {
+            kind: torch.get_autocast_dtype(kind)
+            for kind in ("cpu", "cuda")
+            if torch.is_autocast_enabled(kind)
+        }
+        try:
+            return self._run_with_values_as_needed(node)
+        except BaseException:
+            self._leave_contexts(node)
+            raise
+
+    def _run_with_values_as_needed(self, node: fx.Node) -> Any:
+        symbols = self._substitute_inputs(node)
+        recorder, numbers = self._recorder, self._numbers
+        ops, op_count, holder_count = recorder.ops, len(recorder.ops), len(numbers.holders)
+        assumptions = numbers.shape_env.num_deferred_runtime_asserts
+        try:
+            result = super().run_node(node)
+            if node.op == "output":
+                recorder.refer(result)
+            if numbers.shape_env.num_deferred_runtime_asserts == assumptions:
+                return result
+        except Exception:
+            if not symbols and len(numbers.holders) == holder_count:
+                raise
+        # Whatever fails with a live number, or assumes something of it, runs again with its value.
+        del recorder.ops[op_count if recorder.ops is ops else 0 :]
+        if symbols:
+            self._values.update(recorder.read_symbols(symbols))
+            self._substitute_inputs(node)
+        recorder.reads_items = True
+        result = super().run_node(node)
+        recorder.reads_items = False
+        return result
+
+    def _substitute_inputs(self, node: fx.Node) -> set[Any]:
+        """Returns the symbols that are left."""
+        if not self._numbers.holders:
+            return set()
+        for each in node.all_input_nodes:
+            if symbols_in(self.env[each]):
+                self.env[each] = tree_map_only(
+                    SYMBOLIC, lambda number: substitute(number, self._values), self.env[each]
+                )
+        return symbols_in([self.env[each] for each in node.all_input_nodes])
+
+    def _leave_contexts(self, stop: fx.Node) -> None:
+        """Runs the later nodes that only switch a mode, such as autocast, so that none stays on."""
+        node = stop.next
+        while node.op not in ("output", "root"):
+            has_value = isinstance(
+                node.meta.get("example_value", node.meta.get("val")),
+                (torch.Tensor, tuple, list, *SYMBOLIC),
+            )
+            inputs = [self.env.get(each, torch.SymInt) for each in node.all_input_nodes]
+            has_data = any(
+                each is torch.SymInt or isinstance(each, (torch.Tensor, *SYMBOLIC))
+                for each in inputs
+            )
+            if (
+                node.op == "call_function"
+                and not has_value
+                and not has_data
+                and node.target is not streams.stream_op
+            ):
+                self.env[node] = super().run_node(node)
+            node = node.next
+
+
+@contextlib.contextmanager
+def _isolated() -> Iterator[None]:
+    """Dynamo has inlined function modes, and fake casts must stay out of autocast's cache."""
+    was_caching = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        with (
+            _disable_current_modes(),
+            torch._C.DisableTorchFunction(),
+            torch.set_grad_enabled(torch.is_grad_enabled()),
+        ):
+            yield
+    finally:
+        torch.set_autocast_cache_enabled(was_caching)
+
+
+def _describe_outputs(results: Sequence[Any], fakes: list[Any], recorder: Recorder) -> list[Any]:
+    outputs: list[Any] = []
+    positions: dict[int, int] = {}
+    bases = set()
+    for position, (result, ref) in enumerate(
+        zip(results, recorder.refer(list(results)), strict=True)
+    ):
+        if not isinstance(result, torch.Tensor):
+            outputs.append(ref)
+        elif positions.setdefault(id(result), position) != position:
+            outputs.append(Repeat(positions[id(result)]))
+        elif ref.storage.slot < len(fakes):
+            argument = next((number for number, fake in enumerate(fakes) if fake is result), None)
+            outputs.append(Output(ref, argument, result.requires_grad))
+        else:
+            is_base = ref.layout == ref.storage.held and ref.storage not in bases
+            outputs.append(Output(ref, ref.storage.slot if is_base else None, result.requires_grad))
+            bases.update([ref.storage] * is_base)
+    return outputs
+
+
+def trace(
+    module: fx.GraphModule,
+    arguments: Sequence[Any],
+    overlaps: list[tuple[int, int, int]],
+    static: dict[int, Any],
+    answers: Sequence[Any],
+) -> Stage:
+    """The stage that follows those that ended with `answers`. Numbers not in `static` stay live."""
+    shape_env = ShapeEnv()
+    mode = FakeTensorMode(shape_env=shape_env, static_shapes=True)
+    storages, numbers = Storages(len(arguments)), LiveNumbers(shape_env)
+    recorder = Recorder(storages, numbers, static, answers)
+    with _isolated():
+        grad_mode = torch.is_grad_enabled()
+        live = {
+            number
+            for number, each in enumerate(arguments)
+            if type(each) in (int, float) and number not in static
+        }
+        held = [
+            torch.tensor(each, dtype=DTYPES[type(each)]) if number in live else each
+            for number, each in enumerate(arguments)
+        ]
+        fakes = storages.fake_arguments(mode, held, overlaps)
+        layouts = [(fake, storages.ref(fake)) for fake in fakes if isinstance(fake, torch.Tensor)]
+        inputs = [
+            numbers.add(each, number) if number in live else each
+            for number, each in enumerate(fakes)
+        ]
+        try:
+            with mode, shape_env.ignore_fresh_unbacked_symbols():
+                with recorder:
+                    results = _Interpreter(module, recorder, numbers, {}).run(
+                        *inputs, enable_io_processing=False
+                    )
+                outputs = _describe_outputs(results, fakes, recorder)
+            if any(storages.ref(fake) != ref for fake, ref in layouts):
+                raise UntraceableError("it changes the sizes, strides or storage of an argument")
+        except StageEnd as end:
+            return Stage(
+                recorder.ops, recorder.first_slot, storages.slot_count, end.kept, end.question
+            )
+        except UntraceableError as error:
+            error.source = recorder.source
+            raise
+        kept = {ref.storage for ref in refs_in(outputs)}
+        changed_mode = None if torch.is_grad_enabled() == grad_mode else not grad_mode
+        return Stage(
+            recorder.ops,
+            recorder.first_slot,
+            storages.slot_count,
+            kept,
+            None,
+            outputs,
+            changed_mode,
+        )
