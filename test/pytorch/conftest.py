@@ -1,7 +1,9 @@
 import pytest
 import torch
 
-from eager import require_gpu
+pytest.register_assert_rewrite("eager")
+
+from eager import require_gpu  # noqa: E402
 
 
 @pytest.fixture(autouse=True)

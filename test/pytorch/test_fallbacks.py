@@ -80,6 +80,7 @@ FALLBACKS = {
     "complex": lambda x: torch.fft.rfft(x + 1).abs() * 2,
     "bytes": lambda x: (x + 1).view(torch.uint8) + 1,
     "unique": lambda x: (x * 2).long().unique() + 1,
+    "bags": lambda x: F.embedding_bag((x > 0).long(), x) + 1,
     "mutating": mutating,
     "branching": branching,
     "self_overlap": with_gaps,

@@ -322,3 +322,28 @@ def test_attention(dtype, queries, device):
     check(
         function, q, k, v, mask, **({"rtol": 0.02, "atol": 0.02} if dtype == torch.bfloat16 else {})
     )
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fast_paths_of_pytorchs_transformer(norm_first, device):
+    layer = torch.nn.TransformerEncoderLayer(
+        16, 2, 32, batch_first=True, norm_first=norm_first, device=device
+    ).eval()
+
+    def function(x, padding):
+        own = layer.self_attn
+        weights = own.in_proj_weight, own.in_proj_bias, own.out_proj.weight, own.out_proj.bias
+
+        def attend(key, *settings):
+            return torch._native_multi_head_attention(x, key, key, 16, 2, *weights, *settings)
+
+        return (
+            layer(x),
+            layer(x, src_key_padding_mask=padding),
+            attend(x, padding, True, True, 1),
+            attend(x, padding.new_ones(5, 5).triu(1), False, False, 0)[0],
+            attend(x + 1, None, True, False),
+        )
+
+    padding = torch.arange(5, device=device) > torch.tensor([[2], [4]], device=device)
+    check(function, torch.randn(2, 5, 16, device=device), padding)

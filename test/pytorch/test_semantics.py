@@ -205,6 +205,13 @@ def test_layout_and_alignment_change_between_calls(device):
         check(lambda x: x.sin() @ x, x, compiled=compiled)
 
 
+def test_elements_that_are_not_aligned():
+    memory = bytearray(33)
+    x = torch.frombuffer(memory, dtype=torch.float32, offset=1).view(2, 4)
+    assert strict(lambda x: x[1].add_(2) + x[0])(x).tolist() == [2] * 4
+    assert x.tolist() == [[0] * 4, [2] * 4]
+
+
 def test_as_strided_sees_the_whole_storage(device):
     def around(x):
         return x.as_strided((3, 2), (4, 1), 1) + x.as_strided((2,), (5,))

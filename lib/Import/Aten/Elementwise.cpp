@@ -135,7 +135,10 @@ Scalar divide(Call &call, Scalars in) {
     return x / y;
   // PyTorch's GPU kernel multiplies by the reciprocal of a number.
   Scalar quotient = !call.isOnCpu() && call.tensor(1).isCpuScalar ? x * (1 / y) : x / y;
-  return call.text(2) == "trunc" ? quotient.apply<math::TruncOp>() : quotient;
+  if (call.text(2) != "trunc")
+    return quotient;
+  return (call.tensor(1).isCpuScalar ? quotient : quotient.to(call.getDtype()))
+      .apply<math::TruncOp>();
 }
 
 Scalar remainder(Call &call, Scalars in) {

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from cg_mlir._torch import _bridge
 from cg_mlir._torch.executor import Executor, run_in_pytorch
-from cg_mlir._torch.fallbacks import Source, announce, find_source
+from cg_mlir._torch.fallbacks import announce, find_caller
 from cg_mlir._torch.options import Options
 
 
@@ -69,7 +69,7 @@ def compile_with_autograd(
         # AOTAutograd bakes in how arguments overlap, and does not check it.
         if not assumes_overlap and not _overlap(arguments):
             return compiled(*arguments)
-        source = next(filter(None, map(find_source, module.graph.nodes)), Source())
+        source = find_caller()
         announce(
             "this whole graph",
             "it needs gradients, and mutates arguments that overlap",

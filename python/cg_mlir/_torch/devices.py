@@ -57,6 +57,7 @@ def open_device(device: torch.device) -> Device:
     """One for the process, so that all plans share its arenas, which come from PyTorch."""
     if device.type == "cpu":
         return Device.host()
+    torch.cuda.init()
     gpu = Device.cuda(device.index, _native.Allocator(_allocate, _release, device.index))
     _gpus[device.index] = gpu.address
     return gpu

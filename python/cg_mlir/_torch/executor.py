@@ -18,15 +18,15 @@ from cg_mlir._torch.numbers import DTYPES
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.planner import (
     Step,
+    announce_fallback,
     get_precision_settings,
-    make_fallback,
     plan_steps,
     storages_in,
     written_storages,
 )
 from cg_mlir._torch.record import Op, Stage, refs_in
 from cg_mlir._torch.recorder import StaticArguments
-from cg_mlir._torch.steps import Slots, gather_outputs, resolve
+from cg_mlir._torch.steps import Fallback, Slots, gather_outputs, resolve
 from cg_mlir._torch.tracing import trace
 
 # Tracing changes state that threads share.
@@ -75,7 +75,7 @@ class _Compiled:
     """The arguments that are live Python numbers, and that the stage uses."""
     ask: Callable[[Slots], tuple[Any, ...]] | None
     outputs: list[Any]
-    grad_mode: bool | None
+    switches: list[Callable[[], Any]]
     last_use: int = 0
 
 
@@ -143,8 +143,8 @@ class Executor:
             answers.append(stage.ask(slots))
             key = (*key, repr(answers[-1]))
         results = gather_outputs(stage.outputs, slots)
-        if stage.grad_mode is not None:
-            torch._C._set_grad_enabled(stage.grad_mode)
+        for switch in stage.switches:
+            switch()
         return results
 
     def _compile(
@@ -198,7 +198,8 @@ class Executor:
         question = stage.question
         ask: Callable[[Slots], tuple[Any, ...]] | None = None
         if isinstance(question, Op):
-            ask = make_fallback(question, self._options).answer
+            announce_fallback(question, self._options)
+            ask = Fallback(question, ()).answer
         elif question:
             ask = lambda slots: tuple(resolve(ref, slots) for ref in question)  # noqa: E731
         used = storages_in(stage.ops) | {ref.storage for ref in refs_in((question, stage.outputs))}
@@ -209,5 +210,5 @@ class Executor:
         ]
         padding = [None] * (stage.slot_count - stage.first_slot)
         return _Compiled(
-            plan_steps(stage, self._options), padding, numbers, ask, stage.outputs, stage.grad_mode
+            plan_steps(stage, self._options), padding, numbers, ask, stage.outputs, stage.switches
         )

@@ -3,12 +3,12 @@
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from cg_mlir._compiler import aten_signatures
+from cg_mlir._torch.decompositions import DECOMPOSITIONS
 from cg_mlir._torch.importer import ELEMENT_TYPES
 from cg_mlir._torch.numbers import SYMBOLIC, LiveNumbers, NeedsValueError, symbols_in
 from cg_mlir._torch.record import Call, Constant, Ref, Write
@@ -65,7 +65,7 @@ class Expander(TorchDispatchMode):
     """Collects the parts of one op. As a mode, it receives the ops of a decomposition."""
 
     def __init__(self, storages: Storages, numbers: LiveNumbers) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._storages, self._numbers = storages, numbers
         self._open: list[OpOverload] = []
         self.parts: list[Call | Write | Constant] = []
@@ -124,10 +124,10 @@ class Expander(TorchDispatchMode):
                     *args, **{name: kwargs[name] for name in kwargs.keys() - set(written)}
                 )
             self._write(targets, values)
-        elif function in decomposition_table and function not in self._open:
+        elif function in DECOMPOSITIONS and function not in self._open:
             self._open.append(function)
             with self:
-                values = decomposition_table[function](*args, **kwargs)
+                values = DECOMPOSITIONS[function](*args, **kwargs)
             self._open.pop()
             if values is NotImplemented:
                 raise LacksError("PyTorch does not decompose it for these arguments")

@@ -1,6 +1,7 @@
 """What is said when something runs in PyTorch."""
 
 import re
+import traceback
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from cg_mlir._errors import FallbackWarning, UnsupportedError
 from cg_mlir._torch.options import Options
 
 _TORCH = f"{Path(torch.__file__).parent}/"
+_CG = f"{Path(__file__).parent}/"
 _announced: set[tuple[object, ...]] = set()
 
 
@@ -30,10 +32,18 @@ def find_source(node: fx.Node) -> Source | None:
     return Source(own[-1][0], int(own[-1][1])) if own else None
 
 
+def find_caller() -> Source:
+    """The line that called the compiled function, for nodes that have none of their own."""
+    frames = (Source(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+    return next((each for each in frames if not each.file.startswith((_TORCH, _CG))), Source())
+
+
 class UntraceableError(Exception):
     """cg cannot follow the graph, so all of it must run in PyTorch."""
 
-    source = Source()
+    def __init__(self, reason: str, source: Source | None = None) -> None:
+        super().__init__(reason)
+        self.source = source or find_caller()
 
 
 def announce(
@@ -42,7 +52,7 @@ def announce(
     """Raises under `strict`, and otherwise warns, once."""
     if options.strict:
         raise UnsupportedError(
-            f"{source}: cg cannot compile {subject}: {reason}. Without `strict`, it runs in PyTorch."
+            f"{source}: cg cannot compile {subject}: {reason}. Without `strict`, PyTorch runs it."
         )
     if (subject, source, device) not in _announced:
         _announced.add((subject, source, device))

@@ -249,7 +249,7 @@ class Importer:
         attributes = ["cg.host"] * self._is_host(storage.device)
         if len(layout.shape) > 1:
             attributes.append(f"cg.strides = array<i64: {', '.join(map(str, layout.strides))}>")
-        if is_argument and storage.alignment != 16:
+        if is_argument and storage.alignment != 16 and not storage.is_misaligned:
             attributes.append(f"cg.alignment = {storage.alignment}")
         return _tensor_type(
             layout.shape, _signless(layout.dtype)

@@ -18,7 +18,7 @@ from cg_mlir._torch.fallbacks import announce
 from cg_mlir._torch.importer import Importer
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.record import Call, Op, Stage, Storage, StreamOp, Write, refs_in
-from cg_mlir._torch.steps import Fallback, Launch, Slots
+from cg_mlir._torch.steps import Fallback, Launch, Slots, launch_on_aligned_copies
 
 Step = Callable[[Slots], None]
 Ops = Sequence[Op | StreamOp]
@@ -91,37 +91,35 @@ def _compile(
                 if owner is None or owner.function is None:
                     raise
                 owner.refusal = owner.refusal or reason
+                announce_fallback(owner, options)
             if not refused:
                 raise
             return None
     counters.compilations += 1
-    return [
-        Launch(
-            Program(plan, devices.open_device(device), options.debug),
-            device,
-            inputs,
-            outputs,
-            written,
-        )
-    ]
+    program = Program(plan, devices.open_device(device), options.debug)
+    launch = Launch(program, device, inputs, outputs, written)
+    if misaligned := [storage for storage in inputs if storage.is_misaligned]:
+        return [partial(launch_on_aligned_copies, launch, misaligned, written)]
+    return [launch]
 
 
-def make_fallback(op: Op, options: Options) -> Fallback:
+def announce_fallback(op: Op, options: Options) -> None:
     device = next((ref.storage.device for ref in refs_in((op.args, op.results))), None)
     announce(str(op.function), op.refusal, op.source, options, device)
-    return Fallback(op)
 
 
 def plan_steps(stage: Stage, options: Options) -> list[Step]:
     # A stage that cannot compile under `strict` fails before any work is spent on it.
     for op in stage.ops:
         if isinstance(op, Op) and op.refusal:
-            make_fallback(op, options)
+            announce_fallback(op, options)
     runs = [list(run) for _, run in itertools.groupby(stage.ops, _falls_back)]
     existing = set(range(stage.first_slot))
     last_uses = {
         storage: number for number, op in enumerate(stage.ops) for storage in storages_in([op])
     }
+    bound = storages_in([op for op in stage.ops if not _falls_back(op)])
+    bound |= stage.kept if stage.question else set()
     steps: list[Step] = []
     done = 0
     while runs:
@@ -129,7 +127,7 @@ def plan_steps(stage: Stage, options: Options) -> list[Step]:
         used = storages_in(run)
         kept = stage.kept | {storage for storage in used if last_uses[storage] >= done + len(run)}
         if _falls_back(run[0]):
-            steps += [make_fallback(op, options) for op in run if isinstance(op, Op)]
+            steps += [Fallback(op, bound) for op in run if isinstance(op, Op)]
         elif (launches := _compile(run, used, existing, kept, options)) is not None:
             steps += launches
         else:

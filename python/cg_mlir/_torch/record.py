@@ -1,7 +1,7 @@
 """A traced program. Every tensor is a view of a storage, so aliasing and mutation are explicit."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -58,6 +58,11 @@ class Storage:
     held: Layout
     """The tensor in the slot."""
     alignment: int = 16
+
+    @property
+    def is_misaligned(self) -> bool:
+        """Not even its elements are aligned, as with weights that are mapped from some files."""
+        return self.alignment < self.layout.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -146,8 +151,8 @@ class Stage:
     """Numbers to read, or an op whose results depend on data."""
     outputs: list[Any] = field(default_factory=list)
     """An `Output`, a number, a constant, or for a tensor that is returned again, a `Repeat`."""
-    grad_mode: bool | None = None
-    """The mode that the graph leaves on, if it changes it."""
+    switches: list[Callable[[], Any]] = field(default_factory=list)
+    """They leave PyTorch's modes as the graph does."""
 
 
 class Repeat(NamedTuple):

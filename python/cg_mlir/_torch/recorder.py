@@ -22,7 +22,7 @@ from cg_mlir._torch.expansion import (
     only_describes,
     tensors_in,
 )
-from cg_mlir._torch.fallbacks import Source, UntraceableError
+from cg_mlir._torch.fallbacks import UntraceableError, find_caller
 from cg_mlir._torch.numbers import DTYPES, LiveNumbers, NeedsValueError, symbols_in
 from cg_mlir._torch.record import Call, Op, Ref, Storage, StreamOp, Write, refs_in
 from cg_mlir._torch.storages import Storages
@@ -55,7 +55,7 @@ class Recorder(TorchDispatchMode):
         answers: Sequence[Any],
     ) -> None:
         """`static` has the values of some arguments, and `answers` how earlier stages ended."""
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._storages, self._numbers, self._static = storages, numbers, static
         self._answers = list(answers)
         self._argument_count = self.first_slot = storages.slot_count
@@ -66,7 +66,7 @@ class Recorder(TorchDispatchMode):
         self._is_first_stage = True
         # Those of the FX node at hand.
         self.reads_items = False
-        self.source = Source()
+        self.source = find_caller()
         self.stream: int | None = None
         self.autocast: dict[str, torch.dtype] = {}
 

@@ -1,7 +1,6 @@
 """What a compiled call does: launch plans, and run in PyTorch the ops between them."""
 
-import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 from cg_mlir._errors import Error
 from cg_mlir._runtime import Program
 from cg_mlir._stats import counters
-from cg_mlir._torch import _bridge, devices
+from cg_mlir._torch import _bridge, devices, modes
 from cg_mlir._torch.record import Layout, Op, Output, Ref, Repeat, Storage
 
 Slots = list[Any]
@@ -73,21 +72,30 @@ class Launch:
             devices.raise_on_failure(status)
 
 
+def launch_on_aligned_copies(
+    launch: Launch, storages: list[Storage], written: list[Storage], slots: Slots
+) -> None:
+    originals = {storage: slots[storage.slot] for storage in storages}
+    for storage, original in originals.items():
+        slots[storage.slot] = _view(original.detach(), storage.layout).clone()
+    launch(slots)
+    for storage, original in originals.items():
+        if storage in written:
+            _view(original.detach(), storage.layout).copy_(slots[storage.slot])
+        slots[storage.slot] = original
+
+
 class Fallback:
-    def __init__(self, op: Op) -> None:
-        self._op = op
+    def __init__(self, op: Op, bound: Collection[Storage]) -> None:
+        """Plans may bind the storages in `bound`."""
+        self._op, self._bound = op, bound
         # Autocast has already acted on PyTorch's own kernels, but not on the Python in others.
         is_kernel = isinstance(op.function, OpOverload) and op.function.namespace == "aten"
         self._autocast = {} if is_kernel else op.autocast
 
     def run(self, slots: Slots) -> Any:
         op = self._op
-        with torch.no_grad(), contextlib.ExitStack() as modes:
-            for kind in ("cpu", "cuda"):
-                if kind in self._autocast or torch.is_autocast_enabled(kind):
-                    modes.enter_context(
-                        torch.autocast(kind, self._autocast.get(kind), kind in self._autocast)
-                    )
+        with torch.no_grad(), modes.autocast(self._autocast):
             args, kwargs = tree_map_only(Ref, lambda ref: resolve(ref, slots), (op.args, op.kwargs))
             counters.fallbacks += 1
             return op.function(*args, **kwargs)
@@ -105,10 +113,12 @@ class Fallback:
             if isinstance(result, torch.Tensor)
             else result
         )
-        if given is None or given != (layout.dtype, layout.shape, storage.device):
-            # Some kernels differ from their fake versions in results that only they read.
-            if layout.size == 0 or given is None:
+        if given != (layout.dtype, layout.shape, storage.device):
+            # Some kernels differ from their fake versions in results that only a backward reads.
+            if given is None:
                 return allocate(storage.layout, storage.device)
+            if storage not in self._bound or layout.size == 0:
+                return result  # type: ignore[no-any-return]
             raise Error(
                 f"{self._op.source}: {self._op.function} gave {given}, and its fake "
                 f"implementation says {(layout.dtype, layout.shape, storage.device)}"

@@ -77,12 +77,8 @@ class Storages:
             layouts = {}
             for number, distance in distances.items():
                 require_plain(arguments[number])
-                if arguments[number].dtype != dtype or (alignment | distance) % min(
-                    dtype.itemsize, 8
-                ):
-                    raise UntraceableError(
-                        "its arguments are misaligned, or overlap with different dtypes"
-                    )
+                if arguments[number].dtype != dtype or distance % dtype.itemsize:
+                    raise UntraceableError("its arguments overlap, but not element by element")
                 layouts[number] = Layout.of(arguments[number])._replace(
                     offset=distance // dtype.itemsize
                 )

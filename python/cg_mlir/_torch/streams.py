@@ -13,7 +13,7 @@ import torch
 from torch import fx
 from torch._dynamo.graph_bytecode_inputs import get_external_object_by_index
 
-from cg_mlir._torch.fallbacks import Source, UntraceableError, find_source
+from cg_mlir._torch.fallbacks import UntraceableError, find_source
 
 SIDE_STREAM = "cg_side_stream"
 """A node's metadata: Dynamo's number for its stream, unless that is the current one."""
@@ -133,9 +133,9 @@ def extract_streams(
             boundary.synchronizes = True
         elif action not in ("fork", "join", "record_stream") and node not in handles:
             if action or any(each not in copies for each in node.all_input_nodes):
-                error = UntraceableError(f"it passes a stream or event to {node.target}")
-                error.source = find_source(node) or Source()
-                raise error
+                raise UntraceableError(
+                    f"it passes a stream or event to {node.target}", find_source(node)
+                )
             copies[node] = graph.node_copy(node, copies.__getitem__)
             custom = copies[node].meta["custom"] = copy.copy(node.meta.get("custom", {}))
             copies[node].meta[SIDE_STREAM] = side(custom.pop("stream", None))

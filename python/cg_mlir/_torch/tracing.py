@@ -1,8 +1,7 @@
 """Runs an FX graph on fake tensors of concrete sizes, and gives the stage that it records."""
 
-import contextlib
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,10 +9,9 @@ from torch import fx
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from cg_mlir._torch import streams
+from cg_mlir._torch import modes, streams
 from cg_mlir._torch.fallbacks import UntraceableError, find_source
 from cg_mlir._torch.numbers import DTYPES, SYMBOLIC, LiveNumbers, substitute, symbols_in
 from cg_mlir._torch.record import Output, Repeat, Stage, StreamOp, refs_in
@@ -64,11 +62,7 @@ class _Interpreter(fx.Interpreter):
         recorder = self._recorder
         recorder.source = find_source(node) or recorder.source
         recorder.stream = node.meta.get(streams.SIDE_STREAM)
-        recorder.autocast = {
-            kind: torch.get_autocast_dtype(kind)
-            for kind in ("cpu", "cuda")
-            if torch.is_autocast_enabled(kind)
-        }
+        recorder.autocast = modes.get_autocast()
         try:
             return self._run_with_values_as_needed(node)
         except BaseException:
@@ -133,22 +127,6 @@ class _Interpreter(fx.Interpreter):
             node = node.next
 
 
-@contextlib.contextmanager
-def _isolated() -> Iterator[None]:
-    """Dynamo has inlined function modes, and fake casts must stay out of autocast's cache."""
-    was_caching = torch.is_autocast_cache_enabled()
-    torch.set_autocast_cache_enabled(False)
-    try:
-        with (
-            _disable_current_modes(),
-            torch._C.DisableTorchFunction(),
-            torch.set_grad_enabled(torch.is_grad_enabled()),
-        ):
-            yield
-    finally:
-        torch.set_autocast_cache_enabled(was_caching)
-
-
 def _describe_outputs(results: Sequence[Any], fakes: list[Any], recorder: Recorder) -> list[Any]:
     outputs: list[Any] = []
     positions: dict[int, int] = {}
@@ -182,8 +160,7 @@ def trace(
     mode = FakeTensorMode(shape_env=shape_env, static_shapes=True)
     storages, numbers = Storages(len(arguments)), LiveNumbers(shape_env)
     recorder = Recorder(storages, numbers, static, answers)
-    with _isolated():
-        grad_mode = torch.is_grad_enabled()
+    with modes.isolated() as switches:
         live = {
             number
             for number, each in enumerate(arguments)
@@ -216,7 +193,6 @@ def trace(
             error.source = recorder.source
             raise
         kept = {ref.storage for ref in refs_in(outputs)}
-        changed_mode = None if torch.is_grad_enabled() == grad_mode else not grad_mode
         return Stage(
             recorder.ops,
             recorder.first_slot,
@@ -224,5 +200,5 @@ def trace(
             kept,
             None,
             outputs,
-            changed_mode,
+            switches,
         )
