@@ -127,6 +127,12 @@ def EmitKernels : Pass<"cg-emit-kernels", "::mlir::ModuleOp"> {
     "::mlir::vector::VectorDialect"];
 }
 
+def BatchLaunches : Pass<"cg-batch-launches", "::mlir::ModuleOp"> {
+  let summary = "Merge independent kernels that update in place, as an optimizer's do";
+  let description = "Each block of the merged kernel runs one of the original kernels.";
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
+}
+
 def LowerChecks : Pass<"cg-lower-checks", "::mlir::ModuleOp"> {
   let summary = "Make a failed cf.assert in a kernel set a status word and end its thread";
   let description = "CUDA's own assertions would destroy the context.";

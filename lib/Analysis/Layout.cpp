@@ -21,6 +21,9 @@ Strides getStrides(Value tensor) {
   } else if (Operation *op = tensor.getDefiningOp(); isa<FusionOp, RegionOpInterface>(op)) {
     unsigned number = cast<OpResult>(tensor).getResultNumber();
     return getStrides(op->getRegion(0).front().getTerminator()->getOperand(number));
+  } else if (auto routine = dyn_cast<AnyRoutineOp>(op); routine && routine.getLayouts()) {
+    strides =
+        cast<DenseI64ArrayAttr>(routine.getLayoutsAttr()[cast<OpResult>(tensor).getResultNumber()]);
   } else if (auto relayout = dyn_cast<RelayoutOp>(op)) {
     strides = relayout.getStridesAttr();
   } else {

@@ -70,6 +70,7 @@ void addCommandsPhase(OpPassManager &module, const Options & /*options*/) {
 void addKernelsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createEmitKernels());
   module.addPass(createCSEPass());
+  module.addPass(createBatchLaunches());
   module.addPass(createLowerChecks());
   module.addPass(
       createCompileKernels({.chip = options.chip, .ptx = options.ptx, .host = options.host}));

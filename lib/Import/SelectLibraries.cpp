@@ -1,5 +1,6 @@
 // The table of what cuBLASLt and cuDNN take. It is conservative, since a plan has no second choice.
 
+#include "cg/Analysis/Libraries.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -15,8 +16,6 @@ namespace cg {
 #include "cg/Passes.h.inc"
 
 namespace {
-
-constexpr int64_t maxGridSide = 65535;
 
 bool fitsIn32Bits(Operation *op) {
   auto fits = [](Value tensor) { return getNumElements(tensor) <= INT32_MAX; };
@@ -36,12 +35,9 @@ bool isSupported(ConvolutionOp op) {
 }
 
 bool isSupported(AttentionOp op) {
-  ArrayRef<int64_t> query = getShape(op.getQuery()), value = getShape(op.getValue());
-  auto isHeadSize = [](int64_t size) { return size % 8 == 0 && size <= 128; };
-  return isHalf(op.getType().getElementType()) && isHeadSize(query[3]) && isHeadSize(value[3]) &&
-         value[2] > 1 && std::max(query[0], query[1]) <= maxGridSide && fitsIn32Bits(op) &&
-         op.getRoutine().getScale().getValueAsDouble() > 0 &&
-         (!op.getRoutine().getCausal() || query[2] > 1);
+  return isCudnnAttention(op.getQuery(), op.getValue(),
+                          op.getRoutine().getScale().getValueAsDouble()) &&
+         fitsIn32Bits(op) && (!op.getRoutine().getCausal() || getShape(op.getQuery())[2] > 1);
 }
 
 /// Sums the products of two tensors over all dimensions after those of `type`.

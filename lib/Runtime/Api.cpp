@@ -11,8 +11,8 @@ struct cg_plan {
 struct cg_device {
   std::shared_ptr<Context> context;
 };
-struct cg_program : Program {
-  using Program::Program;
+struct cg_program {
+  std::shared_ptr<Program> program;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -39,6 +39,14 @@ static cg_status guard(bool hasPointers, Action action) {
 }
 
 const char *cg_last_error(void) { return lastError.c_str(); }
+
+cg_status cg_check_library(cg_library library, const char **description) {
+  static thread_local std::string text;
+  return guard(description, [&] {
+    text = checkLibrary(library);
+    *description = text.c_str();
+  });
+}
 
 cg_status cg_plan_load(const char *path, cg_plan **plan) {
   return guard(path && plan, [&] { *plan = new cg_plan{std::make_shared<Plan>(path)}; });
@@ -95,7 +103,7 @@ cg_status cg_device_read_back(cg_device *device, void *target, const void *sourc
 cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **program) {
   return guard(plan && device && program, [&] {
     try {
-      *program = new cg_program(plan->plan, device->context);
+      *program = new cg_program{std::make_shared<Program>(plan->plan, device->context)};
     } catch (const std::exception &) {
       device->context->device->reportEarlierFault();
       throw;
@@ -103,20 +111,23 @@ cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **progr
   });
 }
 
-void cg_program_release(cg_program *program) { delete program; }
+void cg_program_release(cg_program *program) {
+  delete program;
+  releaseRetired();
+}
 
 cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_t count,
                             cg_stream stream) {
-  return guard(program, [&] { program->launch({tensors, tensors ? count : 0}, stream); });
+  return guard(program, [&] { program->program->launch({tensors, tensors ? count : 0}, stream); });
 }
 
 cg_status cg_program_wait(cg_program *program, cg_stream stream) {
-  return guard(program, [&] { program->wait(stream); });
+  return guard(program, [&] { program->program->wait(stream); });
 }
 
-void cg_program_set_debug(cg_program *program, int debug) { program->debugs = debug != 0; }
+void cg_program_set_debug(cg_program *program, int debug) { program->program->debugs = debug != 0; }
 
 cg_program_stats cg_program_get_stats(const cg_program *program) {
-  const Counters &counters = program->getCounters();
+  const Counters &counters = program->program->getCounters();
   return {counters.launches, counters.instantiations, counters.patches};
 }

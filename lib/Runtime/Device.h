@@ -9,6 +9,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <optional>
 
 namespace cg::runtime {
 
@@ -24,6 +25,8 @@ class GraphInstance {
 public:
   virtual ~GraphInstance() = default;
   virtual void launch(Bases bases, cg_stream stream) = 0;
+  /// Adds the nodes to the graph that `stream` is captured into.
+  virtual void addToCapture(Bases /*bases*/, cg_stream /*stream*/) {}
 };
 
 /// The kernels of a plan on a device, with the status words of their checks.
@@ -87,8 +90,14 @@ public:
   virtual void synchronizeAll() = 0;
   /// After a failure that none of the caller's work can have caused: throws if the GPU has faulted.
   virtual void reportEarlierFault() {}
-  /// A number that no other stream has or will have. Throws if `stream` cannot take launches.
-  virtual uint64_t identify(cg_stream stream) = 0;
+  /// A number that no other stream has or will have, or none if `stream` is being captured.
+  virtual std::optional<uint64_t> identify(cg_stream stream) = 0;
+  /// Keeps `owner`, and gives `size` bytes, for the graph that `stream` is captured into. The
+  /// memory must be held until the nodes that use it are added.
+  virtual std::shared_ptr<void>
+  joinCapture(cg_stream /*stream*/, const std::shared_ptr<void> & /*owner*/, size_t /*size*/) {
+    return nullptr;
+  }
 
   std::string chip;
   /// Whether device memory is host memory.
@@ -96,6 +105,12 @@ public:
   /// Whether scratch memory and outputs are to be poisoned before each call.
   bool poisons = false;
 };
+
+/// Describes the copy that cg would use. Throws if there is none, or it is too old.
+std::string checkLibrary(cg_library library);
+
+/// Lets go of what callers' graphs kept until they were destroyed.
+void releaseRetired();
 
 std::unique_ptr<Device> openCudaDevice(int ordinal, const cg_allocator *allocator);
 

@@ -142,15 +142,53 @@ void Program::runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream st
   }
 }
 
+std::vector<std::byte *> Program::locate(std::byte *pool, std::byte *hostPool,
+                                         std::span<const cg_tensor> tensors) const {
+  std::vector<std::byte *> bases{pool, hostPool,
+                                 device.isHost ? plan->deviceConstants.data() : constants.get(),
+                                 plan->hostConstants.data()};
+  for (const cg_tensor &tensor : tensors)
+    bases.push_back(static_cast<std::byte *>(tensor.data));
+  return bases;
+}
+
+/// Host work runs now, and host values keep what they hold now, as in any captured program.
+void Program::addToCapture(std::span<const cg_tensor> tensors, cg_stream stream) {
+  const plan::PlanT &table = plan->table;
+  for (const auto &step : table.steps) {
+    const plan::GraphT *graph = step->action.AsGraph();
+    if (!graph || std::ranges::any_of(graph->nodes, [&](const auto &node) {
+          return node->command.AsCopy() && isStaged(table, *node->command.AsCopy());
+        }))
+      throw Error(
+          CG_INVALID_ARGUMENT,
+          "this call copies between the host and the device, so it cannot join a stream's capture");
+  }
+  std::shared_ptr<void> pool =
+      device.joinCapture(stream, shared_from_this(), table.device_pool_size);
+  Allocation hostPool = host ? allocate(*host, table.host_pool_size, nullptr) : Allocation();
+  std::vector<std::byte *> bases =
+      locate(static_cast<std::byte *>(pool.get()), hostPool.get(), tensors);
+  for (const auto &step : table.steps) {
+    const plan::GraphT &graph = *step->action.AsGraph();
+    if (graph.space == plan::Space::Host)
+      hostModule->instantiate(graph.nodes)->launch(bases, stream);
+    else
+      module->instantiate(graph.nodes)->addToCapture(bases, stream);
+  }
+}
+
 void Program::queue(std::span<const cg_tensor> tensors, cg_stream stream, bool &hasWaited) {
   const plan::PlanT &table = plan->table;
+  std::optional<uint64_t> streamId = device.identify(stream);
+  if (!streamId)
+    return addToCapture(tensors, stream);
   bool isStepwise = debugs;
   if (isStepwise)
     device.synchronizeAll();
-  uint64_t streamId = device.identify(stream);
-  Arena &arena = context->getArena(streamId);
+  Arena &arena = context->getArena(*streamId);
   std::scoped_lock lock(arena.mutex);
-  StreamState &state = getState(streamId);
+  StreamState &state = getState(*streamId);
   if (arena.size < table.device_pool_size) {
     device.synchronize(stream);
     arena.size = 0;
@@ -159,11 +197,7 @@ void Program::queue(std::span<const cg_tensor> tensors, cg_stream stream, bool &
     arena.size = table.device_pool_size;
   }
 
-  std::vector<std::byte *> bases{arena.memory.get(), state.hostPool.get(),
-                                 device.isHost ? plan->deviceConstants.data() : constants.get(),
-                                 plan->hostConstants.data()};
-  for (const cg_tensor &tensor : tensors)
-    bases.push_back(static_cast<std::byte *>(tensor.data));
+  std::vector<std::byte *> bases = locate(arena.memory.get(), state.hostPool.get(), tensors);
   if (device.poisons)
     poison(bases);
 

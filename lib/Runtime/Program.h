@@ -47,7 +47,7 @@ private:
   std::exception_ptr unreported;
 };
 
-class Program {
+class Program : public std::enable_shared_from_this<Program> {
 public:
   Program(std::shared_ptr<Plan> plan, std::shared_ptr<Context> context);
   ~Program();
@@ -70,6 +70,9 @@ private:
   void poison(Bases bases) const;
   /// Sets `hasWaited` before the host waits for the call's own work.
   void queue(std::span<const cg_tensor> tensors, cg_stream stream, bool &hasWaited);
+  void addToCapture(std::span<const cg_tensor> tensors, cg_stream stream);
+  std::vector<std::byte *> locate(std::byte *pool, std::byte *hostPool,
+                                  std::span<const cg_tensor> tensors) const;
   void runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream);
 
   std::shared_ptr<Plan> plan;

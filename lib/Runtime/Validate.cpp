@@ -1,6 +1,6 @@
 // Checks what FlatBuffers cannot, so that devices may trust a plan's indices and sizes.
 
-#include "Plan.h"
+#include "Attention.h"
 
 #include <algorithm>
 #include <bit>
@@ -98,15 +98,33 @@ private:
     size_t rank = library.routine.AsMatmul() ? 3 : 4, count = library.operands.size();
     if (const plan::ConvolutionT *convolution = library.routine.AsConvolution()) {
       rank = convolution->strides.size() + 2;
-      require(convolution->padding.size() + 2 == rank && convolution->dilations.size() + 2 == rank,
+      require(convolution->padding.size() + 2 == rank &&
+                  convolution->dilations.size() + 2 == rank &&
+                  convolution->gradient <= plan::Gradient::MAX,
               "convolution");
     }
-    require(library.routine.AsAttention() ? count == 4 || count == 5 : count == 3, "library call");
+    size_t outputs = library.output_count, seed = count;
+    if (library.routine.AsAttention()) {
+      library::Attention attention = describeAttention(library);
+      bool hasBias = attention.hasBias(count),
+           isBackward = attention.pass == library::Pass::Backward;
+      require(attention.pass <= library::Pass::Backward &&
+                  (hasBias || attention.hasBias(count + 1)) &&
+                  (outputs == static_cast<size_t>(attention.pass) + 1 ||
+                   (isBackward && hasBias && outputs == 4)),
+              "attention");
+      seed = attention.dropout > 0 ? 3 + hasBias : count;
+    } else {
+      require(count == 3 && outputs == 1, "library call");
+    }
     for (const auto &operand : library.operands)
       require(check(*operand->buffer) == space &&
                   getSpanBytes(*operand->type) == operand->buffer->size() &&
                   operand->buffer->size() > 0 && operand->type->shape.size() == rank &&
-                  operand->type->element >= plan::ElementType::F16,
+                  (seed < count && operand == library.operands[seed]
+                       ? operand->type->element == plan::ElementType::I64 &&
+                             operand->buffer->size() == 32
+                       : operand->type->element >= plan::ElementType::F16),
               "library operand");
   }
 

@@ -60,6 +60,15 @@ plan::RoutineUnion describeRoutine(RoutineAttr routine) {
   else if (auto attention = dyn_cast<AttentionAttr>(routine))
     described.Set(plan::AttentionT{.scale = attention.getScale().getValueAsDouble(),
                                    .causal = attention.getCausal()});
+  if (auto gradient = dyn_cast<ConvolutionGradientAttr>(routine)) {
+    described = describeRoutine(gradient.getConvolution());
+    described.AsConvolution()->gradient =
+        gradient.getFilter() ? plan::Gradient::Filter : plan::Gradient::Input;
+  } else if (auto pass = dyn_cast<AttentionPassAttr>(routine)) {
+    described = describeRoutine(pass.getAttention());
+    described.AsAttention()->pass = pass.getBackward() ? plan::Pass::Backward : plan::Pass::Forward;
+    described.AsAttention()->dropout = pass.getDropout().getValueAsDouble();
+  }
   return described;
 }
 
@@ -218,7 +227,8 @@ private:
       library.routine = describeRoutine(call.getRoutine());
       library.workspace = call.getWorkspace() ? describe(call.getWorkspace()) : nullptr;
       SmallVector<Value> buffers(call.getInputs());
-      buffers.push_back(call.getOutput());
+      llvm::append_range(buffers, call.getOutputs());
+      library.output_count = call.getOutputs().size();
       for (Value buffer : buffers) {
         if (getNumElements(buffer) == 0 || !getElementType(getElementTypeOrSelf(buffer)))
           return call.emitOpError("cannot pass ") << buffer.getType() << " to a library";

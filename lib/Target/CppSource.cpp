@@ -112,11 +112,15 @@ private:
     if (const plan::MatmulT *matmul = library.routine.AsMatmul())
       settings = formatv("/*tf32=*/{0}", matmul->tf32);
     else if (const plan::ConvolutionT *conv = library.routine.AsConvolution())
-      settings = formatv("/*strides=*/{0}, /*padding=*/{1}, /*dilations=*/{2}, /*tf32=*/{3}",
-                         toList(conv->strides), toList(conv->padding), toList(conv->dilations),
-                         conv->tf32);
+      settings = formatv(
+          "/*strides=*/{0}, /*padding=*/{1}, /*dilations=*/{2}, /*tf32=*/{3}, Gradient::{4}",
+          toList(conv->strides), toList(conv->padding), toList(conv->dilations), conv->tf32,
+          plan::EnumNameGradient(conv->gradient));
     else if (const plan::AttentionT *attention = library.routine.AsAttention())
-      settings = formatv("/*scale=*/{0:e17}, /*causal=*/{1}", attention->scale, attention->causal);
+      settings = formatv(
+          "/*scale=*/{0:e17}, /*causal=*/{1}, Pass::{2}, /*dropout=*/{3:e17}, /*outputCount=*/{4}",
+          attention->scale, attention->causal, plan::EnumNamePass(attention->pass),
+          attention->dropout, library.output_count);
     auto operands = map_to_vector(library.operands, [](const auto &operand) {
       return formatv("\n       {{Element::{0}, {1}, {2}, {3}}",
                      plan::EnumNameElementType(operand->type->element),

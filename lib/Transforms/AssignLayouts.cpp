@@ -91,9 +91,10 @@ Strides getChannelsLastStrides(ArrayRef<int64_t> shape) {
   return getDenseStrides(shape, order);
 }
 
-void assignConvolution(ConvolutionOp op) {
+/// Gives the strides of the result.
+Strides assignConvolution(Operation *op, ConvolutionAttr routine) {
   // Tensor cores want channels last. cuDNN's plain f32 kernels want them first.
-  bool channelsLast = isHalf(op.getType().getElementType()) || op.getRoutine().getTf32();
+  bool channelsLast = isHalf(getElementTypeOrSelf(op->getResult(0))) || routine.getTf32();
   auto getWanted = channelsLast ? getChannelsLastStrides : getRowMajorStrides;
   for (OpOperand &operand : op->getOpOperands()) {
     Strides wanted = getWanted(getShape(operand.get()));
@@ -102,7 +103,7 @@ void assignConvolution(ConvolutionOp op) {
     };
     require(operand, isUsable, wanted);
   }
-  setStrides(op, getWanted(getShape(op)));
+  return getWanted(getShape(op->getResult(0)));
 }
 
 bool hasAlignedRows(ArrayRef<int64_t> shape, const StridedView &view) {
@@ -111,19 +112,15 @@ bool hasAlignedRows(ArrayRef<int64_t> shape, const StridedView &view) {
          llvm::all_of(ArrayRef(view.strides).drop_back(), [](int64_t s) { return s % 8 == 0; });
 }
 
-void assignAttention(AttentionOp op) {
-  for (OpOperand &operand : op->getOpOperands().take_front(3))
-    requireOrRowMajor(operand, hasAlignedRows);
-  // Models transpose the result back to the order in which they made the query.
-  Strides query = getApparentStrides(op.getQuery());
-  if (query[2] > query[1])
-    setStrides(op, getDenseStrides(getShape(op), {0, 2, 1, 3}));
-  if (!op.getBias())
-    return;
+bool isAlignedRowMajor(ArrayRef<int64_t> shape, const StridedView &view) {
+  return isSameLayout(shape, view.strides, getRowMajorStrides(shape)) &&
+         getAlignment(view) >= vectorBytes;
+}
 
-  // cuDNN broadcasts the bias over batches and heads itself.
-  OpBuilder builder(op);
-  OpOperand &bias = op->getOpOperand(3);
+/// cuDNN broadcasts the bias over batches and heads itself.
+void assignBias(OpOperand &bias) {
+  OpBuilder builder(bias.getOwner());
+  Location loc = bias.getOwner()->getLoc();
   SmallVector<int64_t> full(getShape(bias.get())), stored = full;
   Index index(builder.getMultiDimIdentityMap(4).getResults());
   auto view = bias.get().getDefiningOp<ViewOp>();
@@ -133,12 +130,54 @@ void assignAttention(AttentionOp op) {
       index[dimension] = builder.getAffineConstantExpr(0);
     }
   }
-  bias.set(createView(builder, op.getLoc(), bias.get(), stored, index));
-  requireOrRowMajor(bias, [](ArrayRef<int64_t> shape, const StridedView &view) {
-    return isSameLayout(shape, view.strides, getRowMajorStrides(shape)) &&
-           getAlignment(view) >= vectorBytes;
+  bias.set(createView(builder, loc, bias.get(), stored, index));
+  requireOrRowMajor(bias, isAlignedRowMajor);
+  bias.set(createView(builder, loc, bias.get(), full, index));
+}
+
+/// Models transpose a result, or a gradient, back to the order in which they made the input.
+Strides getHeadStrides(Value result, Value input) {
+  Strides strides = getApparentStrides(input);
+  return strides[2] > strides[1] ? getDenseStrides(getShape(result), {0, 2, 1, 3})
+                                 : getRowMajorStrides(getShape(result));
+}
+
+void assignAttention(AttentionOp op) {
+  for (OpOperand &operand : op->getOpOperands().take_front(3))
+    requireOrRowMajor(operand, hasAlignedRows);
+  setStrides(op, getHeadStrides(op, op.getQuery()));
+  if (op.getBias())
+    assignBias(op->getOpOperand(3));
+}
+
+SmallVector<Strides> assignAttentionPass(AnyRoutineOp op, AttentionPassAttr routine) {
+  bool hasBias = routine.hasBias(op.getNumOperands());
+  for (OpOperand &operand : op->getOpOperands()) {
+    bool isBias = hasBias && operand.getOperandNumber() == 3;
+    if (isBias && op.getNumResults() < 4)
+      assignBias(operand);
+    else if (!isBias && isHalf(getElementTypeOrSelf(operand.get())))
+      requireOrRowMajor(operand, hasAlignedRows);
+    else
+      requireOrRowMajor(operand, isAlignedRowMajor);
+  }
+  return llvm::map_to_vector(op->getOpResults(), [&](OpResult result) {
+    unsigned number = result.getResultNumber();
+    return number < (routine.getBackward() ? 3 : 1) ? getHeadStrides(result, op.getOperand(number))
+                                                    : getRowMajorStrides(getShape(result));
   });
-  bias.set(createView(builder, op.getLoc(), bias.get(), full, index));
+}
+
+void assignRoutine(AnyRoutineOp op) {
+  Builder builder(op);
+  auto gradient = dyn_cast<ConvolutionGradientAttr>(op.getRoutine());
+  SmallVector<Strides> layouts =
+      gradient ? SmallVector<Strides>{assignConvolution(op, gradient.getConvolution())}
+               : assignAttentionPass(op, cast<AttentionPassAttr>(op.getRoutine()));
+  op.setLayoutsAttr(builder.getArrayAttr(
+      llvm::map_to_vector(layouts, [&](ArrayRef<int64_t> strides) -> Attribute {
+        return builder.getDenseI64ArrayAttr(strides);
+      })));
 }
 
 /// A result follows the order of the first input that has one, so that kernels read and write
@@ -242,7 +281,9 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
       return;
     for (Operation &op : getOperation().front()) {
       if (auto convolution = dyn_cast<ConvolutionOp>(op)) {
-        assignConvolution(convolution);
+        setStrides(convolution, assignConvolution(convolution, convolution.getRoutine()));
+      } else if (auto routine = dyn_cast<AnyRoutineOp>(op)) {
+        assignRoutine(routine);
       } else if (auto attention = dyn_cast<AttentionOp>(op)) {
         assignAttention(attention);
       } else if (isa<MatmulOp>(op)) {

@@ -13,6 +13,13 @@ namespace cg {
 
 namespace {
 
+/// cuDNN sums the query's gradient in f32, and shared heads apart, all on padded tiles.
+int64_t getBackwardAttentionBytes(ArrayRef<int64_t> query, ArrayRef<int64_t> value) {
+  auto pad = [](int64_t size) { return llvm::divideCeilSigned(size, 128) * 128; };
+  int64_t rows = pad(query[2]) + (query[1] == value[1] ? 0 : 2 * pad(value[2]));
+  return query[0] * query[1] * rows * (pad(std::max(query[3], value[3])) + 2) * 4;
+}
+
 /// Scratch bytes for a routine: enough for its faster algorithms, in proportion to its tensors.
 int64_t getWorkspaceBytes(RoutineOpInterface op) {
   auto getBytes = [](Value tensor) {
@@ -24,8 +31,10 @@ int64_t getWorkspaceBytes(RoutineOpInterface op) {
   int64_t bytes = 64 << 10;
   if (isa<MatmulOp>(op))
     bytes = total < (64 << 10) ? 0 : std::min<int64_t>(total, 32 << 20);
-  else if (isa<ConvolutionOp>(op))
+  else if (isa<ConvolutionAttr, ConvolutionGradientAttr>(op.getRoutine()))
     bytes += std::min<int64_t>(4 * total, 256 << 20);
+  else if (auto pass = dyn_cast<AttentionPassAttr>(op.getRoutine()); pass && pass.getBackward())
+    bytes += getBackwardAttentionBytes(getShape(op->getOperand(0)), getShape(op->getOperand(2)));
   return llvm::divideCeilSigned(bytes, poolAlignment) * poolAlignment;
 }
 
@@ -199,7 +208,8 @@ private:
     if (int64_t bytes = getWorkspaceBytes(op); bytes > 0 && isa<CaptureOp>(op->getParentOp()))
       workspace = AllocOp::create(outer, op.getLoc(), MemRefType::get({bytes}, outer.getI8Type()));
     return LibraryOp::create(inner, op.getLoc(), Value(), after, op.getRoutine(),
-                             operands.drop_back(), operands.back(), workspace);
+                             operands.take_front(op->getNumOperands()),
+                             operands.take_back(op->getNumResults()), workspace);
   }
 
   /// A fusion that only copies or fills dense memory needs no kernel.

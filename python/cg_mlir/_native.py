@@ -65,6 +65,7 @@ TextCallback = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 _HANDLE = c_void_p
 _COPY = (_HANDLE, c_void_p, c_void_p, c_size_t, c_void_p)
 _FALLIBLE = {
+    "cg_check_library": (c_int, POINTER(c_char_p)),
     "cg_plan_load": (c_char_p, POINTER(_HANDLE)),
     "cg_device_open_cuda": (c_int, POINTER(Allocator), POINTER(_HANDLE)),
     "cg_device_open_host": (c_int, c_uint64, POINTER(_HANDLE)),

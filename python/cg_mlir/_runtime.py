@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -95,21 +96,36 @@ class Device(_Handle):
         return str(_native.runtime().cg_device_get_chip(self.handle).decode())
 
 
-def _load_nvidia_libraries(plan: Plan) -> None:
+class Library(IntEnum):
+    DRIVER = 0
+    CUBLAS = 1
+    CUDNN = 2
+
+
+@cache
+def _preload(library: Library) -> None:
     """Finds copies in Python packages, which the system's loader does not search."""
-    names = ["cublasLt"] * bool(plan.info.cublas_node_count)
-    names += ["cudart", "cublasLt", "nvrtc", "cudnn"] * bool(plan.info.cudnn_node_count)
-    for name in names:
+    for name in ([], ["cublasLt"], ["cudart", "cublasLt", "nvrtc", "cudnn"])[library]:
         # The runtime says what to install, if it then finds no copy either.
         with contextlib.suppress(pathfinder.DynamicLibNotFoundError):
             pathfinder.load_nvidia_dynamic_lib(name)
 
 
+def check_library(library: Library) -> str:
+    """Describes the copy that cg would use. Raises if there is none, or it is too old."""
+    _preload(library)
+    description = ctypes.c_char_p()
+    _native.runtime().cg_check_library(library, ctypes.byref(description))
+    return os.fsdecode(description.value or b"")
+
+
 class Program(_Handle):
     def __init__(self, plan: Plan, device: Device, debug: bool = False) -> None:
         api = _native.runtime()
-        if device.chip:
-            _load_nvidia_libraries(plan)
+        if device.chip and plan.info.cublas_node_count:
+            _preload(Library.CUBLAS)
+        if device.chip and plan.info.cudnn_node_count:
+            _preload(Library.CUDNN)
         super().__init__(api.cg_program_create, api.cg_program_release, plan.handle, device.handle)
         api.cg_program_set_debug(self.handle, debug)
         self.plan, self.device = plan, device

@@ -106,13 +106,13 @@ def test_a_fallback_takes_live_numbers(device):
             check(function, torch.randn(9, device=device), limit, compiled=compiled)
 
 
-def test_random_numbers_are_eagers(device):
+def test_other_random_ops_use_pytorchs_generator(device):
     def function(x):
-        return F.dropout(x + 1, 0.5) * torch.rand_like(x)
+        return x[torch.randperm(99, device=x.device)] + 1
 
-    compiled, x = torch.compile(function, backend="cg"), torch.ones(99, device=device)
+    compiled, x = torch.compile(function, backend="cg"), torch.arange(99, device=device)
     torch.manual_seed(3)
-    with pytest.warns(cg_mlir.FallbackWarning, match="random numbers"):
+    with pytest.warns(cg_mlir.FallbackWarning, match="randperm"):
         got = [compiled(x) for _ in range(2)]
     torch.manual_seed(3)
     assert_close(got, [function(x) for _ in range(2)])

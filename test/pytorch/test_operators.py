@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import make_tensor
 
 from eager import check
@@ -347,3 +348,17 @@ def test_the_fast_paths_of_pytorchs_transformer(norm_first, device):
 
     padding = torch.arange(5, device=device) > torch.tensor([[2], [4]], device=device)
     check(function, torch.randn(2, 5, 16, device=device), padding)
+
+
+@pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
+def test_each_attention_kernel_of_pytorch(kernel, cuda):
+    x = torch.randn(
+        2, 4, 33, 20 if kernel == "FLASH_ATTENTION" else 16, device=cuda, dtype=torch.half
+    )
+    with sdpa_kernel(getattr(SDPBackend, kernel)):
+        check(
+            lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
+            x,
+            rtol=4e-3,
+            atol=4e-3,
+        )

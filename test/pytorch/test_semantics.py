@@ -263,26 +263,6 @@ def test_threads_share_a_function(device):
         list(pool.map(work, range(8)))
 
 
-def test_a_model_that_requires_gradients(device):
-    model = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True).to(device)
-    x = torch.randn(2, 5, 16, device=device)
-    with torch.enable_grad():
-        with counting() as count:
-            got = torch.compile(model, backend="cg")(x)
-        assert (count.launches, count.fallbacks) == (1, 0)
-        want = model(x)
-        assert_close(got, want)
-        seed = torch.randn_like(x)
-        with pytest.warns(cg_mlir.FallbackWarning, match="backward"):
-            gradients = torch.autograd.grad(got, list(model.parameters()), seed)
-        assert_close(
-            gradients,
-            torch.autograd.grad(want, list(model.parameters()), seed),
-            rtol=1e-4,
-            atol=1e-4,
-        )
-
-
 def test_an_index_out_of_range_is_reported_and_harmless(device):
     def write(x, index):
         x[index] = 1

@@ -5,26 +5,60 @@ import sys
 import pytest
 import torch
 
-from compare import flatten, run_in_float64
+from compare import build, make_step, measure_errors
 from eager import check, counting, profile_launches, strict
 from support import compute_sanitizer, execute
-from workloads import WORKLOADS
+from workloads import TRAINING, WORKLOADS
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_workload(name, cuda):
-    exact, errors = run_in_float64(name), []
-    for prepare in (lambda forward: forward, strict):
-        torch.manual_seed(0)
-        workload = WORKLOADS[name](cuda)
-        inputs, forward = workload.make_inputs(), prepare(workload.forward)
-        errors.append(((flatten(forward(*inputs)) - exact).norm() / exact.norm()).item())
-    assert errors[1] <= 2 * errors[0]
+def test_error_against_float64(name, cuda):
+    errors = measure_errors(name, ["cg", "eager"])
+    print(name, errors)
+    assert errors["cg"] <= 2 * errors["eager"]
+
+
+@pytest.mark.parametrize("name", [name for name in WORKLOADS if name not in TRAINING])
+def test_a_call_is_one_launch(name, cuda):
+    workload = build(name)
+    forward = strict(workload.forward)
+    forward(*workload.make_inputs())
     inputs = workload.make_inputs()
     with counting() as count:
         launches, names = profile_launches(lambda: forward(*inputs))
-    print(f"{name}: {launches} launch of {len(names)} kernels, errors {errors}")
-    assert (launches, count.launches, count.compilations) == (1, 1, 0)
+    assert (launches, count.launches, count.compilations) == (1, 1, 0), names
+
+
+@pytest.mark.parametrize("name", TRAINING)
+@torch.enable_grad()
+def test_each_pass_is_one_launch(name, cuda):
+    workload = build(name)
+    forward, inputs, losses = strict(workload.forward), workload.make_inputs(), []
+    forward(*inputs).backward()
+    workload.optimizer.zero_grad()
+    launches, names = profile_launches(lambda: losses.append(forward(*inputs)))
+    draws = sum("distribution" in each for each in names)
+    assert (launches - draws, draws) == (1, name == "gpt2_train")
+    seed = torch.ones_like(losses[0])
+    launches, names = profile_launches(lambda: losses[0].backward(seed))
+    assert launches == 1, names
+
+
+@pytest.mark.parametrize("name", TRAINING)
+@torch.enable_grad()
+def test_fifty_steps_track_eager(name, cuda):
+    losses = {}
+    for system in ("eager", "cg", "cg+opt"):
+        workload = build(name, has_dropout=False)
+        step, batches = make_step(workload, system), [workload.make_inputs() for _ in range(2)]
+        losses[system] = torch.stack([step(*batches[number % 2]) for number in range(50)])
+    want = losses.pop("eager")
+    progress = want[0] - want[-2]
+    assert progress > 0
+    for system, got in losses.items():
+        gap = (got - want).abs().max() / progress
+        print(name, system, f"strays by {gap:.1e} of the fall in loss")
+        assert gap < 0.02
 
 
 def test_falcon_views_on_a_few_positions(device):

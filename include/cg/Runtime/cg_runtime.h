@@ -30,6 +30,12 @@ typedef enum cg_status {
 /* The message of the last call on this thread that did not return CG_OK. */
 CG_API const char *cg_last_error(void);
 
+typedef enum cg_library { CG_DRIVER, CG_CUBLAS, CG_CUDNN } cg_library;
+
+/* Describes the copy that cg would use, in text that lasts until this thread's next call. Gives
+ * CG_UNAVAILABLE if there is none, or it is too old. */
+CG_API cg_status cg_check_library(cg_library library, const char **description);
+
 /* Plans */
 
 typedef struct cg_plan cg_plan;
@@ -86,7 +92,9 @@ typedef struct cg_device cg_device;
 /* A CUstream or cudaStream_t, or NULL for the default one. The host device ignores it. */
 typedef void *cg_stream;
 
-/* Provides arenas and constants. `allocate` returns memory aligned to 256 bytes, or NULL. */
+/* Provides arenas and constants. `allocate` returns memory aligned to 256 bytes, or NULL.
+ * What it gives for a stream that is being captured must stay reserved for that graph after it is
+ * released, as PyTorch's allocator ensures. */
 typedef struct cg_allocator {
   void *(*allocate)(void *user, size_t size, cg_stream stream);
   void (*release)(void *user, void *memory);
@@ -134,7 +142,9 @@ CG_API cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program 
 CG_API void cg_program_release(cg_program *program);
 
 /* Queues one call on `stream`, with a tensor for each binding. Types, strides and alignment must
- * match, and what is written must overlap nothing else. Addresses may differ from call to call. */
+ * match, and what is written must overlap nothing else. Addresses may differ from call to call.
+ * If `stream` is being captured, the call's nodes join that graph, which keeps the program alive.
+ */
 CG_API cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_t count,
                                    cg_stream stream);
 /* Waits for `stream`, and reports a check that failed since the last report. */

@@ -194,7 +194,8 @@ SmallVector<BufferUse> LibraryOp::getBufferUses() {
   SmallVector<BufferUse> uses;
   for (OpOperand &input : getInputsMutable())
     uses.push_back({&input, Access::Read});
-  uses.push_back({&getOutputMutable(), Access::Write});
+  for (OpOperand &output : getOutputsMutable())
+    uses.push_back({&output, Access::Write});
   for (OpOperand &workspace : getWorkspaceMutable())
     uses.push_back({&workspace, Access::Write});
   return uses;
@@ -202,8 +203,9 @@ SmallVector<BufferUse> LibraryOp::getBufferUses() {
 
 LogicalResult LibraryOp::verify() {
   auto inputs = llvm::map_to_vector(getInputs().getTypes(), llvm::CastTo<ShapedType>);
-  if (failed(
-          getRoutine().verifyTypes(inputs, getOutput().getType(), [&] { return emitOpError(); })))
+  if (failed(getRoutine().verifyTypes(
+          inputs, llvm::map_to_vector(getOutputs().getTypes(), llvm::CastTo<ShapedType>),
+          [&] { return emitOpError(); })))
     return failure();
   if (auto workspace = getWorkspace(); workspace && !workspace.getType().getLayout().isIdentity())
     return emitOpError("needs a dense workspace");

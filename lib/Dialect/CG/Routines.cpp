@@ -28,8 +28,11 @@ static LogicalResult verifyShape(StringRef name, ShapedType type, ArrayRef<int64
                      << type.getShape() << "]";
 }
 
-LogicalResult MatmulAttr::verifyTypes(ArrayRef<ShapedType> inputs, ShapedType result,
+LogicalResult MatmulAttr::verifyTypes(ArrayRef<ShapedType> inputs, ArrayRef<ShapedType> results,
                                       EmitError emitError) const {
+  if (results.size() != 1)
+    return emitError() << "gives one result";
+  ShapedType result = results.front();
   if (inputs.size() != 2)
     return emitError() << "needs two inputs";
   if (failed(verifyRanksAndElements(inputs, result, 3, emitError)))
@@ -41,8 +44,12 @@ LogicalResult MatmulAttr::verifyTypes(ArrayRef<ShapedType> inputs, ShapedType re
       succeeded(verifyShape("result", result, {lhs[0], lhs[1], columns}, emitError)));
 }
 
-LogicalResult ConvolutionAttr::verifyTypes(ArrayRef<ShapedType> inputs, ShapedType result,
+LogicalResult ConvolutionAttr::verifyTypes(ArrayRef<ShapedType> inputs,
+                                           ArrayRef<ShapedType> results,
                                            EmitError emitError) const {
+  if (results.size() != 1)
+    return emitError() << "gives one result";
+  ShapedType result = results.front();
   int64_t spatial = getStrides().size();
   if (inputs.size() != 2 || spatial < 2 || spatial > 3 || getPadding().size() != spatial ||
       getDilations().size() != spatial)
@@ -64,8 +71,11 @@ LogicalResult ConvolutionAttr::verifyTypes(ArrayRef<ShapedType> inputs, ShapedTy
   return verifyShape("result", result, expected, emitError);
 }
 
-LogicalResult AttentionAttr::verifyTypes(ArrayRef<ShapedType> inputs, ShapedType result,
+LogicalResult AttentionAttr::verifyTypes(ArrayRef<ShapedType> inputs, ArrayRef<ShapedType> results,
                                          EmitError emitError) const {
+  if (results.size() != 1)
+    return emitError() << "gives one result";
+  ShapedType result = results.front();
   if (inputs.size() != 3 && inputs.size() != 4)
     return emitError() << "needs a query, a key, a value and an optional bias";
   if (failed(verifyRanksAndElements(inputs.take_front(3), result, 4, emitError)))
@@ -89,4 +99,46 @@ LogicalResult AttentionAttr::verifyTypes(ArrayRef<ShapedType> inputs, ShapedType
       succeeded(verifyShape("key", inputs[1], {query[0], groups, keys, query[3]}, emitError)) &&
       succeeded(verifyShape("value", inputs[2], {query[0], groups, keys, width}, emitError)) &&
       succeeded(verifyShape("result", result, {query[0], query[1], query[2], width}, emitError)));
+}
+
+LogicalResult ConvolutionGradientAttr::verifyTypes(ArrayRef<ShapedType> inputs,
+                                                   ArrayRef<ShapedType> results,
+                                                   EmitError emitError) const {
+  if (inputs.size() != 2 || results.size() != 1 ||
+      inputs[0].getElementType() != results[0].getElementType())
+    return emitError() << "needs two inputs and one result, of one element type";
+  if (getFilter())
+    return getConvolution().verifyTypes({inputs[1], results[0]}, inputs[0], emitError);
+  return getConvolution().verifyTypes({results[0], inputs[1]}, inputs[0], emitError);
+}
+
+LogicalResult AttentionPassAttr::verifyTypes(ArrayRef<ShapedType> inputs,
+                                             ArrayRef<ShapedType> results,
+                                             EmitError emitError) const {
+  double dropout = getDropout().getValueAsDouble();
+  bool isProbability = dropout >= 0 && dropout < 1;
+  if (!isProbability || (!hasBias(inputs.size()) && !hasBias(inputs.size() + 1)) || results.empty())
+    return emitError() << "has a dropout outside [0, 1), or the wrong number of inputs or results";
+  ArrayRef<ShapedType> attended = inputs.take_front(hasBias(inputs.size()) ? 4 : 3);
+  ShapedType mixed = getBackward() ? inputs.back() : results.front();
+  if (failed(getAttention().verifyTypes(attended, mixed, emitError)))
+    return failure();
+  SmallVector<int64_t> rows(mixed.getShape());
+  rows.back() = 1;
+  Builder builder(getContext());
+  ShapedType sums = mixed.clone(rows, builder.getF32Type());
+  SmallVector<ShapedType> expected(attended);
+  if (dropout > 0)
+    expected.push_back(mixed.clone({1, 1, 1, 4}, builder.getI64Type()));
+  expected.append({mixed, sums});
+  if (getBackward()) {
+    expected.push_back(mixed);
+    llvm::append_range(expected, attended.take_front(std::max<size_t>(results.size(), 3)));
+  }
+  auto isAlike = [](ShapedType a, ShapedType b) {
+    return a.getShape() == b.getShape() && a.getElementType() == b.getElementType();
+  };
+  if (!llvm::equal(llvm::concat<const ShapedType>(inputs, results), expected, isAlike))
+    return emitError() << "has a seed, a result or a gradient of the wrong type";
+  return success();
 }

@@ -153,13 +153,26 @@ LogicalResult ReduceOp::verify() {
 
 static LogicalResult verifyRoutine(RoutineOpInterface op) {
   auto inputs = llvm::map_to_vector(op->getOperandTypes(), llvm::CastTo<ShapedType>);
-  return op.getRoutine().verifyTypes(inputs, getTensorType(op->getResult(0)),
-                                     [&] { return op->emitOpError(); });
+  return op.getRoutine().verifyTypes(
+      inputs, llvm::map_to_vector(op->getResultTypes(), llvm::CastTo<ShapedType>),
+      [&] { return op->emitOpError(); });
 }
 
 LogicalResult MatmulOp::verify() { return verifyRoutine(*this); }
 LogicalResult ConvolutionOp::verify() { return verifyRoutine(*this); }
 LogicalResult AttentionOp::verify() { return verifyRoutine(*this); }
+
+LogicalResult AnyRoutineOp::verify() {
+  auto fits = [](Attribute layout, Value result) {
+    ArrayRef<int64_t> strides = cast<DenseI64ArrayAttr>(layout);
+    return strides.size() == getShape(result).size() && isDense(getShape(result), strides);
+  };
+  if (!isa<ConvolutionGradientAttr, AttentionPassAttr>(getRoutine()))
+    return emitOpError("holds a routine that has an op of its own");
+  if (getLayouts() && !llvm::equal(*getLayouts(), getResults(), fits))
+    return emitOpError("needs dense strides for each result");
+  return verifyRoutine(*this);
+}
 
 LogicalResult MatmulOp::canonicalize(MatmulOp op, PatternRewriter &rewriter) {
   ArrayRef<int64_t> lhs = getShape(op.getLhs()), rhs = getShape(op.getRhs());

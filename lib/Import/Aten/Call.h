@@ -105,18 +105,20 @@ private:
 mlir::arith::AtomicRMWKind getExtremumKind(mlir::Type dtype, bool isMaximum);
 
 struct Lowering {
-  /// Overloads, with spaces between them. Those of `prims` have that prefix.
+  /// Overloads, with spaces between them. Those of `prims` and `cg` have that prefix.
   const char *callees;
   const char *signature;
   std::function<Results(Call &)> lower;
 };
 using Lowerings = std::vector<Lowering>;
 
+void addAttention(Lowerings &table);
 void addElementwise(Lowerings &table);
 void addFactories(Lowerings &table);
 void addIndexing(Lowerings &table);
 void addLayouts(Lowerings &table);
 void addPooling(Lowerings &table);
+void addRandom(Lowerings &table);
 void addReductions(Lowerings &table);
 void addRoutines(Lowerings &table);
 

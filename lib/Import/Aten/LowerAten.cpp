@@ -15,8 +15,8 @@ namespace {
 const llvm::StringMap<Lowering> &getLowerings() {
   static const llvm::StringMap<Lowering> byCallee = [] {
     Lowerings table;
-    for (auto add : {addElementwise, addFactories, addIndexing, addLayouts, addPooling,
-                     addReductions, addRoutines})
+    for (auto add : {addAttention, addElementwise, addFactories, addIndexing, addLayouts,
+                     addPooling, addRandom, addReductions, addRoutines})
       add(table);
     llvm::StringMap<Lowering> map;
     for (const Lowering &lowering : table)
@@ -141,9 +141,14 @@ private:
       return !getElementTypeOrSelf(tensor).isUnsignedInteger() ||
              tensor.getDefiningOp<UnrealizedConversionCastOp>();
     };
-    bool hasDtypes = llvm::all_of(op.getTensors().getTypes(), isDtype) &&
-                     llvm::all_of(op.getResultTypes(), isDtype) &&
-                     llvm::all_of(op.getTensors(), isSignless);
+    bool hasDtypes =
+        llvm::all_of(op.getTensors().getTypes(), isDtype) &&
+        llvm::all_of(op->getOpResults(),
+                     [](OpResult r) {
+                       return isDtype(r.getType()) || (r.getResultNumber() > 0 && r.use_empty() &&
+                                                       getElementTypeOrSelf(r).isInteger());
+                     }) &&
+        llvm::all_of(op.getTensors(), isSignless);
     Call call(op, hasDtypes ? llvm::map_to_vector(op.getTensors(),
                                                   [&](Value v) { return getOperand(op, v); })
                             : SmallVector<Tensor>());

@@ -59,10 +59,7 @@ Results poolMaximum(Call &call, size_t spatial) {
   if (!call.isUsed(1))
     return {best};
   Tensor positions = call.map(x.getShape(), {}, [&](ImplicitLocOpBuilder &b, Scalars) {
-    Scalar position = getInteger(b, 0);
-    for (int64_t dimension : llvm::seq(static_cast<int64_t>(windows.first), x.getRank()))
-      position = position * getInteger(b, x.getShape()[dimension]) + getPosition(b, dimension);
-    return position;
+    return getFlatPosition(b, x.getShape(), windows.first);
   });
   Tensor candidates =
       call.map({values, best, windows.slide(positions, Kind::mins)}, [](Scalars in) {

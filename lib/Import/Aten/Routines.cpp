@@ -1,13 +1,9 @@
-// Matrix products, convolutions and attention.
+// Matrix products and convolutions.
 
 #include "Call.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
-#include <cmath>
-
 using namespace mlir;
-using Kind = arith::AtomicRMWKind;
 
 namespace cg::aten {
 namespace {
@@ -82,6 +78,15 @@ void undoTransposition(Call &call, Convolution &c) {
   c.filter = call.view(c.filter, filter, inFilter);
 }
 
+ConvolutionAttr describe(Call &call, Dimensions strides, Dimensions padding, Dimensions dilations,
+                         int64_t groups) {
+  ImplicitLocOpBuilder &b = call.b;
+  return ConvolutionAttr::get(b.getContext(), b.getDenseI64ArrayAttr(strides),
+                              b.getDenseI64ArrayAttr(padding), b.getDenseI64ArrayAttr(dilations),
+                              groups,
+                              call.getDtype().isF32() && call.hasSetting("aten.convolution_tf32"));
+}
+
 Results convolve(Call &call) {
   Tensor input = call.tensor(0), filter = call.tensor(1);
   int64_t rank = input.getRank();
@@ -106,13 +111,9 @@ Results convolve(Call &call) {
     c.padding.insert(c.padding.begin(), 0);
     c.dilations.insert(c.dilations.begin(), 1);
   }
-  ImplicitLocOpBuilder &b = call.b;
-  auto routine = ConvolutionAttr::get(
-      b.getContext(), b.getDenseI64ArrayAttr(c.strides), b.getDenseI64ArrayAttr(c.padding),
-      b.getDenseI64ArrayAttr(c.dilations), c.groups,
-      input.dtype.isF32() && call.hasSetting("aten.convolution_tf32"));
-  Tensor result = input.with(ConvolutionOp::create(b, RankedTensorType::get(c.result, input.dtype),
-                                                   c.input.value, c.filter.value, routine));
+  Tensor result = input.with(ConvolutionOp::create(
+      call.b, RankedTensorType::get(c.result, input.dtype), c.input.value, c.filter.value,
+      describe(call, c.strides, c.padding, c.dilations, c.groups)));
   if (!call.has(2))
     return {result};
   Shape channels(c.result.size() - 1, 1);
@@ -122,90 +123,37 @@ Results convolve(Call &call) {
                    [&](Scalars in) { return (in[0].to(wide) + in[1].to(wide)).to(input.dtype); })};
 }
 
-/// Where the arguments are in one of PyTorch's attention kernels.
-struct AttentionArguments {
-  std::optional<size_t> bias;
-  size_t dropout, causal, scale;
-};
-
-/// The log of each row's sum of weights, which a backward pass needs. Some kernels pad the rows.
-Tensor getLogSumExp(Call &call, Tensor bias, double scale, bool isCausal) {
-  Tensor query = call.tensor(0), key = call.tensor(1);
-  Dimensions q = query.getShape(), k = key.getShape();
-  Type wide = getAccumulatorType(query.dtype);
-  Index i = call.getVariables(4);
-  Tensor keys =
-      call.view(key, {q[0], q[1], k[3], k[2]}, {i[0], i[1].floorDiv(q[1] / k[1]), i[3], i[2]});
-  Tensor products = multiply(call, query, keys, wide);
-  Tensor scores = call.map(products.getShape(), {products, bias ? bias : call.full({}, wide, 0)},
-                           [&](ImplicitLocOpBuilder &b, Scalars in) {
-                             Scalar score = in[0] * scale + in[1].to(wide);
-                             return isCausal ? select(getPosition(b, 3) <= getPosition(b, 2), score,
-                                                      score.like(-INFINITY))
-                                             : score;
-                           });
-  Tensor largest = call.reduce(Kind::maximumf, scores, 3);
-  Tensor weights =
-      call.map({scores, largest}, [](Scalars in) { return (in[0] - in[1]).apply<math::ExpOp>(); });
-  Tensor rows = call.map({largest, call.reduce(Kind::addf, weights, 3)}, [](Scalars in) {
-    return select(in[0] == -INFINITY, in[0].like(0), in[0] + in[1].apply<math::LogOp>());
-  });
-  int64_t spare = std::max<int64_t>(getNumElements(call.getShape(1)) / (q[0] * q[1]) - q[2], 0);
-  return rows.with(createPad(call.b, call.b.getLoc(), rows.value, {0, 0, 0, 0}, {0, 0, spare, 0},
-                             call.b.getFloatAttr(wide, INFINITY)));
-}
-
-Results attend(Call &call, AttentionArguments at) {
-  Tensor query = call.tensor(0), key = call.tensor(1), value = call.tensor(2);
-  if (llvm::any_of(ArrayRef{query, key, value},
-                   [](Tensor x) { return x.getRank() != 4 || x.getSize() == 0; }))
-    return call.refuse("cg attends over non-empty tensors of rank 4");
-  if (call.number(at.dropout) != 0)
-    return call.refuse("it has dropout");
-  Dimensions q = query.getShape();
-  int64_t keys = key.getShape()[2];
-  bool isCausal = call.integer(at.causal);
-  // The one kernel without a bias aligns its causal mask at the last key.
-  if (isCausal && !at.bias && q[2] != keys)
-    return call.refuse("its causal mask is aligned at the last key");
-  Tensor bias = at.bias ? call.tensor(*at.bias) : Tensor();
-  if (bias && !bias.isFloat())
-    return call.refuse("its mask is not additive");
-  if (bias)
-    bias = call.broadcast(bias, {q[0], q[1], q[2], keys});
-  double scale = call.has(at.scale) ? call.number(at.scale) : 1 / std::sqrt(q[3]);
-  auto routine = AttentionAttr::get(call.b.getContext(), call.b.getF64FloatAttr(scale), isCausal);
-  Results results{
-      query.with(AttentionOp::create(call.b, RankedTensorType::get(call.getShape(), query.dtype),
-                                     query.value, key.value, value.value, bias.value, routine))};
-  // The results after the second describe dropout and ragged batches.
-  for (unsigned result = 1; result < call.op.getNumResults(); ++result)
-    results.push_back(result == 1 && call.isUsed(1) && getNumElements(call.getShape(1)) > 0
-                          ? getLogSumExp(call, bias, scale, isCausal)
-                          : call.full(call.getShape(result), call.getDtype(result), 0));
-  return results;
+/// The arguments are the two inputs, the result's shape, the settings, and whether it is the
+/// filter's.
+Results getConvolutionGradient(Call &call) {
+  Tensor gradient = call.tensor(0);
+  auto fits = [](int64_t size) { return size > 0 && size <= INT32_MAX; };
+  if (gradient.getRank() < 4 || gradient.dtype.isF64() || !fits(gradient.getSize()) ||
+      !fits(call.tensor(1).getSize()) || !fits(getNumElements(call.getShape())))
+    return call.refuse("cuDNN does not take these sizes or this dtype");
+  size_t spatial = gradient.getRank() - 2;
+  auto convolution = describe(call, call.integers(3, spatial), call.integers(4, spatial),
+                              call.integers(5, spatial), call.integer(6));
+  auto routine = ConvolutionGradientAttr::get(call.b.getContext(), convolution, call.integer(7));
+  return {gradient.with(AnyRoutineOp::create(call.b, call.op.getResultTypes(),
+                                             ValueRange{gradient.value, call.tensor(1).value},
+                                             routine, nullptr)
+                            .getResult(0))};
 }
 
 } // namespace
 
 void addRoutines(Lowerings &table) {
-  auto attention = [](AttentionArguments at) {
-    return [=](Call &call) { return attend(call, at); };
-  };
-  table.insert(
-      table.end(),
-      {
-          {"mm bmm", "tt",
-           [](Call &call) {
-             return Results{multiply(call, call.tensor(0), call.tensor(1), call.getDtype())};
-           }},
-          {"addmm baddbmm", "tttff", multiplyAdd},
-          {"convolution", "ttt?IIIiIi", convolve},
-          {"_scaled_dot_product_flash_attention", "tttfi_f?", attention({std::nullopt, 3, 4, 6})},
-          {"_scaled_dot_product_flash_attention_for_cpu", "tttfit?f?", attention({5, 3, 4, 6})},
-          {"_scaled_dot_product_efficient_attention", "tttt?_fif?", attention({3, 5, 6, 7})},
-          {"_scaled_dot_product_cudnn_attention", "tttt?_fi_f?", attention({3, 5, 6, 8})},
-      });
+  table.insert(table.end(), {
+                                {"mm bmm", "tt",
+                                 [](Call &call) {
+                                   return Results{multiply(call, call.tensor(0), call.tensor(1),
+                                                           call.getDtype())};
+                                 }},
+                                {"addmm baddbmm", "tttff", multiplyAdd},
+                                {"convolution", "ttt?IIIiIi", convolve},
+                                {"cg.convolution_gradient", "ttIIIIii", getConvolutionGradient},
+                            });
 }
 
 } // namespace cg::aten

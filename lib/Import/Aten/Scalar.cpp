@@ -75,6 +75,13 @@ Scalar getPosition(ImplicitLocOpBuilder &b, int64_t dimension) {
           b.getI64Type()};
 }
 
+Scalar getFlatPosition(ImplicitLocOpBuilder &b, ArrayRef<int64_t> shape, size_t first) {
+  Scalar position = getInteger(b, 0);
+  for (int64_t dimension : llvm::seq(static_cast<int64_t>(first), std::ssize(shape)))
+    position = position * getInteger(b, shape[dimension]) + getPosition(b, dimension);
+  return position;
+}
+
 Scalar select(Scalar condition, Scalar ifTrue, Scalar ifFalse) {
   return {ifTrue.b,
           arith::SelectOp::create(*ifTrue.b, condition.value, ifTrue.value, ifFalse.value),

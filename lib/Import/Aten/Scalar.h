@@ -36,6 +36,8 @@ struct Scalar {
 Scalar getInteger(mlir::ImplicitLocOpBuilder &b, int64_t value);
 /// The i64 position along a dimension of the generic.
 Scalar getPosition(mlir::ImplicitLocOpBuilder &b, int64_t dimension);
+/// The row-major position within the dimensions of `shape` from `first` on.
+Scalar getFlatPosition(mlir::ImplicitLocOpBuilder &b, llvm::ArrayRef<int64_t> shape, size_t first);
 
 Scalar select(Scalar condition, Scalar ifTrue, Scalar ifFalse);
 /// These two give a NaN if either operand is one.

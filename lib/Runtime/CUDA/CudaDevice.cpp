@@ -100,12 +100,12 @@ void CudaDevice::reportEarlierFault() {
         ". cg's debug mode and CUDA_LAUNCH_BLOCKING=1 report a fault where it happens");
 }
 
-uint64_t CudaDevice::identify(cg_stream stream) {
+std::optional<uint64_t> CudaDevice::identify(cg_stream stream) {
   ContextScope scope(context);
   CUstreamCaptureStatus status{};
   CG_CUDA(cuStreamIsCapturing, static_cast<CUstream>(stream), &status);
   if (status != CU_STREAM_CAPTURE_STATUS_NONE)
-    throw Error(CG_INVALID_ARGUMENT, "cannot launch on a stream that is being captured");
+    return std::nullopt;
   unsigned long long id = 0;
   CG_CUDA(cuStreamGetId, static_cast<CUstream>(stream), &id);
   return id;

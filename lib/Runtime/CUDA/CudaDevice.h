@@ -23,7 +23,9 @@ public:
   void synchronize(cg_stream stream) override;
   void synchronizeAll() override;
   void reportEarlierFault() override;
-  uint64_t identify(cg_stream stream) override;
+  std::optional<uint64_t> identify(cg_stream stream) override;
+  std::shared_ptr<void> joinCapture(cg_stream stream, const std::shared_ptr<void> &owner,
+                                    size_t size) override;
 
   /// Whether the GPU may read and write this host memory while the host runs on.
   bool isPinned(const void *memory);

@@ -116,6 +116,20 @@ public:
       staging->markInUse(static_cast<CUstream>(stream));
   }
 
+  void addToCapture(Bases bases, cg_stream stream) override {
+    ContextScope scope(module.device.context);
+    CUstreamCaptureStatus status{};
+    CUgraph target = nullptr;
+    const CUgraphNode *last = nullptr;
+    const CUgraphEdgeData *kinds = nullptr;
+    size_t count = 0;
+    CG_CUDA(cuStreamGetCaptureInfo, static_cast<CUstream>(stream), &status, nullptr, &target, &last,
+            &kinds, &count);
+    std::vector<CUgraphNode> leaves = addNodes(target, std::vector(last, last + count), bases);
+    CG_CUDA(cuStreamUpdateCaptureDependencies, static_cast<CUstream>(stream), leaves.data(),
+            nullptr, leaves.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+  }
+
 private:
   /// A host value that a node holds a copy of.
   struct LiveValue {
@@ -182,20 +196,30 @@ private:
             staged == stagedOffsets.end() ? nullptr : slot + staged->second};
   }
 
+  /// Nodes without predecessors come after `roots`. Returns those without successors.
+  std::vector<CUgraphNode> addNodes(CUgraph target, std::span<const CUgraphNode> roots,
+                                    Bases bases) {
+    nodes.clear();
+    std::set<CUgraphNode> leaves;
+    for (const auto &node : description) {
+      std::vector<CUgraphNode> after;
+      for (plan::Edge edge : node->after)
+        if (description.size() > 1)
+          leaves.erase(after.emplace_back(nodes[edge.source()]));
+      if (after.empty())
+        after.assign(roots.begin(), roots.end());
+      NodeParameters described = describe(nodes.size(), bases);
+      CG_CUDA(cuGraphAddNode, &nodes.emplace_back(), target, after.data(), nullptr, after.size(),
+              &described.parameters);
+      leaves.insert(nodes.back());
+    }
+    return {leaves.begin(), leaves.end()};
+  }
+
   void build(Bases bases) {
     executable.reset();
     graph = module.device.createGraph();
-    nodes.clear();
-    for (const auto &node : description) {
-      std::vector<CUgraphNode> after;
-      after.reserve(node->after.size());
-      for (plan::Edge edge : node->after)
-        if (description.size() > 1)
-          after.push_back(nodes[edge.source()]);
-      NodeParameters described = describe(nodes.size(), bases);
-      CG_CUDA(cuGraphAddNode, &nodes.emplace_back(), graph.get(), after.data(), nullptr,
-              after.size(), &described.parameters);
-    }
+    addNodes(graph.get(), {}, bases);
     CUgraphExec instance = nullptr;
     CG_CUDA(cuGraphInstantiate, &instance, graph.get(), 0);
     executable = {instance, {module.device.context}};

@@ -1,5 +1,6 @@
 // Loads kernels, and has the libraries choose their algorithms.
 
+#include "../Attention.h"
 #include "../Plugins.h"
 #include "CudaDevice.h"
 
@@ -10,22 +11,23 @@ static std::shared_ptr<library::Call> createCall(int device, const plan::Library
   for (const auto &operand : node.operands) {
     int element =
         static_cast<int>(operand->type->element) - static_cast<int>(plan::ElementType::F16);
-    problem.operands.push_back({static_cast<library::Element>(element), operand->type->shape,
-                                operand->type->strides, operand->alignment});
+    problem.operands.push_back(
+        {element < 0 ? library::Element::I64 : static_cast<library::Element>(element),
+         operand->type->shape, operand->type->strides, operand->alignment});
   }
-  constexpr const char *needsCublas = "cuBLASLt 13 is missing: pip install 'nvidia-cublas==13.*'";
-  constexpr const char *needsCudnn =
-      "cuDNN 9 for CUDA 13 is missing: pip install nvidia-cudnn-cu13 'nvidia-cuda-runtime==13.*'";
+  std::string found =
+      checkLibrary(node.routine.AsMatmul() ? CG_CUBLAS : CG_CUDNN) + " does not load";
   library::Call *call = nullptr;
   if (const plan::MatmulT *matmul = node.routine.AsMatmul())
     call = CG_PLUGIN_FUNCTION("libcg_cublas.so", library, cgCreateMatmul,
-                              needsCublas)(problem, {matmul->tf32});
+                              found.c_str())(problem, {matmul->tf32});
   else if (const plan::ConvolutionT *conv = node.routine.AsConvolution())
-    call = CG_PLUGIN_FUNCTION("libcg_cudnn.so", library, cgCreateConvolution, needsCudnn)(
-        problem, {conv->strides, conv->padding, conv->dilations, conv->tf32});
-  else if (const plan::AttentionT *attention = node.routine.AsAttention())
+    call = CG_PLUGIN_FUNCTION("libcg_cudnn.so", library, cgCreateConvolution, found.c_str())(
+        problem, {conv->strides, conv->padding, conv->dilations, conv->tf32,
+                  static_cast<library::Gradient>(conv->gradient)});
+  else
     call = CG_PLUGIN_FUNCTION("libcg_cudnn.so", library, cgCreateAttention,
-                              needsCudnn)(problem, {attention->scale, attention->causal});
+                              found.c_str())(problem, describeAttention(node));
   return std::shared_ptr<library::Call>(call);
 }
 
@@ -34,6 +36,7 @@ static std::string getSignature(const plan::LibraryT &node) {
   flatbuffers::FlatBufferBuilder builder;
   node.routine.Pack(builder);
   builder.PushElement(static_cast<uint8_t>(node.routine.type));
+  builder.PushElement(node.output_count);
   builder.PushElement<uint64_t>(node.workspace ? node.workspace->size() : 0);
   for (const auto &operand : node.operands) {
     plan::TensorType::Pack(builder, operand->type.get());

@@ -17,7 +17,8 @@ static std::string describe(const Driver &driver, CUresult result) {
 static Driver loadDriver() {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library)
-    throw Error(CG_UNAVAILABLE, "no NVIDIA driver was found (", dlerror(), ")");
+    throw Error(CG_UNAVAILABLE, "no NVIDIA driver was found (", dlerror(),
+                "), and cg needs 580 or newer");
   auto find = [&](const char *name) {
     void *symbol = dlsym(library, name);
     if (!symbol)
@@ -25,12 +26,13 @@ static Driver loadDriver() {
     return symbol;
   };
   int version = 0;
-  if (reinterpret_cast<decltype(&cuDriverGetVersion)>(find("cuDriverGetVersion"))(&version) !=
-          CUDA_SUCCESS ||
-      version < oldestDriver)
-    throw Error(CG_UNAVAILABLE, "the NVIDIA driver supports CUDA ", version / 1000, ".",
-                version % 1000 / 10, ", and cg needs 13.0 (driver 580) or newer");
+  CUresult status =
+      reinterpret_cast<decltype(&cuDriverGetVersion)>(find("cuDriverGetVersion"))(&version);
   Driver driver{};
+  driver.version = std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+  if (status != CUDA_SUCCESS || version < oldestDriver)
+    throw Error(CG_UNAVAILABLE, "the NVIDIA driver supports CUDA ", driver.version,
+                ", and cg needs 13.0 (driver 580) or newer");
 #define CG_STRING(name) #name
 #define CG_LOAD(name) driver.name = reinterpret_cast<decltype(driver.name)>(find(CG_STRING(name)));
   CG_DRIVER_FUNCTIONS(CG_LOAD)

@@ -21,7 +21,9 @@ namespace cg::runtime {
   X(cuMemFree) X(cuMemFreeHost) X(cuMemHostAlloc) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync)        \
   X(cuModuleGetFunction) X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuPointerGetAttributes)         \
   X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)               \
-  X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize)
+  X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize)                  \
+  X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies) X(cuUserObjectCreate)             \
+  X(cuGraphRetainUserObject) X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 /// cuda.h renames some of these to versioned symbols, in the members as in their uses.
@@ -29,6 +31,8 @@ struct Driver {
 #define CG_DECLARE(name) decltype(&::name) name; // NOLINT(bugprone-macro-parentheses)
   CG_DRIVER_FUNCTIONS(CG_DECLARE)
 #undef CG_DECLARE
+  /// The newest CUDA that it supports, as in "13.0".
+  std::string version;
 };
 
 /// Throws if there is no usable driver.
@@ -44,18 +48,29 @@ void warn(const Driver &driver, CUresult result, const char *call);
 
 #define CG_CUDA(name, ...) check(getDriver().name(__VA_ARGS__), #name)
 
-/// Makes a context current for a scope, on any thread.
+/// Makes a context current for a scope, on any thread. Calls in it, such as loading a kernel, also
+/// do not count as part of any thread's open capture.
 class ContextScope {
 public:
   explicit ContextScope(CUcontext context) {
     warn(driver, driver.cuCtxPushCurrent(context), "cuCtxPushCurrent");
+    exchangeMode();
   }
-  ~ContextScope() { warn(driver, driver.cuCtxPopCurrent(nullptr), "cuCtxPopCurrent"); }
+  ~ContextScope() {
+    exchangeMode();
+    warn(driver, driver.cuCtxPopCurrent(nullptr), "cuCtxPopCurrent");
+  }
   ContextScope(const ContextScope &) = delete;
   ContextScope &operator=(const ContextScope &) = delete;
 
 private:
+  void exchangeMode() {
+    warn(driver, driver.cuThreadExchangeStreamCaptureMode(&mode),
+         "cuThreadExchangeStreamCaptureMode");
+  }
+
   const Driver &driver = getDriver();
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 /// Owns a driver handle, and destroys it in its context.

@@ -140,7 +140,7 @@ public:
   // A launch has finished when it returns.
   void synchronize(cg_stream /*stream*/) override {}
   void synchronizeAll() override {}
-  uint64_t identify(cg_stream /*stream*/) override { return 0; }
+  std::optional<uint64_t> identify(cg_stream /*stream*/) override { return 0; }
 
 private:
   static constexpr std::align_val_t alignment{256};

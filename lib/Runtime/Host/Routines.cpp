@@ -1,8 +1,10 @@
 #include "Routines.h"
+#include "../Attention.h"
 
 #include <Eigen/Core>
 
 #include <numeric>
+#include <random>
 
 namespace cg::runtime {
 namespace {
@@ -45,14 +47,17 @@ public:
   Routines(const plan::LibraryT &library, Bases bases) : operands(library.operands), bases(bases) {
     if (const plan::ConvolutionT *convolution = library.routine.AsConvolution())
       convolve(*convolution);
-    else if (const plan::AttentionT *attention = library.routine.AsAttention())
-      attend(*attention);
+    else if (library.routine.AsAttention())
+      attend(describeAttention(library));
     else
       for (int64_t batch = 0; batch < getShape(0)[0]; ++batch)
-        write({batch}, read(0, {batch}) * read(1, {batch}));
+        write(2, {batch}, read(0, {batch}) * read(1, {batch}));
   }
 
 private:
+  /// Converting the operands first leaves one product for Eigen to compile.
+  static Matrix multiply(const Matrix &lhs, const Matrix &rhs) { return lhs * rhs; }
+
   const std::vector<int64_t> &getShape(size_t operand) const {
     return operands[operand]->type->shape;
   }
@@ -81,20 +86,25 @@ private:
     return matrix;
   }
 
-  void write(const std::vector<int64_t> &outer, const Matrix &matrix) const {
-    forEachElement(operands.size() - 1, outer,
-                   [&]<typename T>(int64_t row, int64_t column, T &element) {
-                     element = static_cast<T>(matrix(row, column));
-                   });
+  void write(size_t operand, const std::vector<int64_t> &outer, const Matrix &matrix) const {
+    forEachElement(operand, outer, [&]<typename T>(int64_t row, int64_t column, T &element) {
+      element = static_cast<T>(matrix(row, column));
+    });
   }
+
+  /// The operands that have the shapes of a convolution's three tensors.
+  struct Roles {
+    size_t image, filter, result;
+  };
 
   /// For each filter tap and output pixel, the input pixel that they meet at, or -1 in the padding.
   Eigen::Array<int64_t, Eigen::Dynamic, Eigen::Dynamic>
-  mapWindows(const plan::ConvolutionT &settings) const {
+  mapWindows(const plan::ConvolutionT &settings, Roles roles) const {
     Eigen::Array<int64_t, Eigen::Dynamic, Eigen::Dynamic> pixels(1, 1);
     pixels(0, 0) = 0;
     for (size_t i = 0; i < settings.strides.size(); ++i) {
-      int64_t inputs = getShape(0)[i + 2], taps = getShape(1)[i + 2], outputs = getShape(2)[i + 2];
+      int64_t inputs = getShape(roles.image)[i + 2], taps = getShape(roles.filter)[i + 2],
+              outputs = getShape(roles.result)[i + 2];
       decltype(pixels) finer(pixels.rows() * taps, pixels.cols() * outputs);
       for (int64_t tap = 0; tap < finer.rows(); ++tap)
         for (int64_t output = 0; output < finer.cols(); ++output) {
@@ -108,49 +118,121 @@ private:
     return pixels;
   }
 
-  void convolve(const plan::ConvolutionT &settings) const {
-    auto pixels = mapWindows(settings);
-    Matrix filters = read(1, {});
-    int64_t channels = getShape(1)[1], groups = getShape(0)[1] / channels,
-            perGroup = filters.rows() / groups;
-    Matrix windows(filters.cols(), pixels.cols()), result(filters.rows(), pixels.cols());
-    for (int64_t batch = 0; batch < getShape(0)[0]; ++batch) {
-      Matrix image = read(0, {batch});
-      for (int64_t group = 0; group < groups; ++group) {
-        for (int64_t row = 0; row < windows.rows(); ++row)
-          for (int64_t output = 0; output < windows.cols(); ++output) {
-            int64_t pixel = pixels(row % pixels.rows(), output);
-            windows(row, output) =
-                pixel < 0 ? 0 : image(group * channels + row / pixels.rows(), pixel);
-          }
-        result.middleRows(group * perGroup, perGroup) =
-            Matrix(filters.middleRows(group * perGroup, perGroup)) * windows;
-      }
-      write({batch}, result);
-    }
+  /// Reads an input, or gives zeros in the shape of the output, which is the last operand.
+  Matrix readOrZeros(size_t operand, const std::vector<int64_t> &outer) const {
+    Matrix matrix = read(operand, outer);
+    return operand + 1 == operands.size() ? matrix.setZero() : matrix;
   }
 
-  void attend(const plan::AttentionT &settings) const {
-    constexpr Real hidden = -std::numeric_limits<Real>::infinity();
-    int64_t heads = getShape(0)[1], headsPerKey = heads / getShape(1)[1];
-    for (int64_t batch = 0; batch < getShape(0)[0]; ++batch)
-      for (int64_t head = 0; head < heads; ++head) {
-        Matrix scores =
-            read(0, {batch, head}) * Matrix(read(1, {batch, head / headsPerKey}).transpose());
-        scores *= static_cast<Real>(settings.scale);
-        if (operands.size() == 5)
-          scores += read(3, {batch, head});
-        for (int64_t query = 0; query < scores.rows(); ++query) {
-          auto row = scores.row(query).array();
-          if (settings.causal && query + 1 < row.size())
-            row.tail(row.size() - query - 1) = hidden;
-          Real largest = row.template maxCoeff<Eigen::PropagateNaN>();
-          row = row.unaryExpr(
-              [&](Real score) { return largest == hidden ? 0 : std::exp(score - largest); });
-          row /= largest == hidden ? 1 : row.sum();
+  void convolve(const plan::ConvolutionT &settings) const {
+    using enum plan::Gradient;
+    Roles roles = settings.gradient == None    ? Roles{0, 1, 2}
+                  : settings.gradient == Input ? Roles{2, 1, 0}
+                                               : Roles{1, 2, 0};
+    auto pixels = mapWindows(settings, roles);
+    Matrix filters = readOrZeros(roles.filter, {});
+    int64_t channels = getShape(roles.filter)[1], groups = getShape(roles.image)[1] / channels,
+            perGroup = filters.rows() / groups;
+    Matrix windows(filters.cols(), pixels.cols());
+    for (int64_t batch = 0; batch < getShape(0)[0]; ++batch) {
+      Matrix image = readOrZeros(roles.image, {batch}), result = readOrZeros(roles.result, {batch});
+      for (int64_t group = 0; group < groups; ++group) {
+        auto forEachTap = [&](auto visit) {
+          for (int64_t row = 0; row < windows.rows(); ++row)
+            for (int64_t output = 0; output < windows.cols(); ++output)
+              if (int64_t pixel = pixels(row % pixels.rows(), output); pixel >= 0)
+                visit(windows(row, output), image(group * channels + row / pixels.rows(), pixel));
+        };
+        auto ownFilters = filters.middleRows(group * perGroup, perGroup),
+             ownResults = result.middleRows(group * perGroup, perGroup);
+        if (settings.gradient == Input) {
+          windows = multiply(ownFilters.transpose(), ownResults);
+          forEachTap([](Real tap, Real &pixel) { pixel += tap; });
+          continue;
         }
-        write({batch, head}, scores * read(2, {batch, head / headsPerKey}));
+        windows.setZero();
+        forEachTap([](Real &tap, Real pixel) { tap = pixel; });
+        if (settings.gradient == None)
+          ownResults = multiply(ownFilters, windows);
+        else
+          ownFilters += multiply(ownResults, windows.transpose());
       }
+      if (settings.gradient != Filter)
+        write(2, {batch}, settings.gradient == None ? result : image);
+    }
+    if (settings.gradient == Filter)
+      write(2, {}, filters);
+  }
+
+  /// One head's softmax, and the log of each row's sum.
+  std::pair<Matrix, Matrix> weigh(const library::Attention &settings,
+                                  const std::vector<int64_t> &head, const Matrix &keys) const {
+    constexpr Real hidden = -std::numeric_limits<Real>::infinity();
+    Matrix scores = multiply(read(0, head), keys.transpose()) * static_cast<Real>(settings.scale),
+           sums(scores.rows(), 1);
+    if (settings.hasBias(operands.size()))
+      scores += read(3, head);
+    for (int64_t query = 0; query < scores.rows(); ++query) {
+      auto row = scores.row(query).array();
+      if (settings.causal && query + 1 < row.size())
+        row.tail(row.size() - query - 1) = hidden;
+      Real largest = row.template maxCoeff<Eigen::PropagateNaN>();
+      row = row.unaryExpr(
+          [&](Real score) { return largest == hidden ? 0 : std::exp(score - largest); });
+      sums(query, 0) = largest + std::log(row.sum());
+      row /= largest == hidden ? 1 : row.sum();
+    }
+    return {scores, sums};
+  }
+
+  void attend(const library::Attention &settings) const {
+    size_t first = operands.size() - settings.outputCount;
+    // Both passes draw the same factors, though not cuDNN's.
+    std::mt19937_64 random;
+    if (settings.dropout > 0) {
+      auto *seed = reinterpret_cast<const uint64_t *>(
+          resolve(bases, *operands[settings.hasBias(operands.size()) ? 4 : 3]->buffer));
+      random.seed(seed[0] ^ seed[2]);
+    }
+    auto drawFactor = [&]() -> Real {
+      return std::ldexp(static_cast<double>(random()), -64) < settings.dropout
+                 ? 0
+                 : static_cast<Real>(1 / (1 - settings.dropout));
+    };
+    int64_t groups = getShape(1)[1], headsPerGroup = getShape(0)[1] / groups;
+    for (int64_t number = 0; number < getShape(0)[0] * groups; ++number) {
+      std::vector<int64_t> group{number / groups, number % groups};
+      Matrix keys = read(1, group), values = read(2, group), ofKeys = keys, ofValues = values;
+      ofKeys.setZero();
+      ofValues.setZero();
+      for (int64_t member = 0; member < headsPerGroup; ++member) {
+        std::vector<int64_t> head{group[0], group[1] * headsPerGroup + member};
+        auto [weights, sums] = weigh(settings, head, keys);
+        Matrix factors = Matrix::Ones(weights.rows(), weights.cols());
+        if (settings.dropout > 0)
+          std::generate_n(factors.data(), factors.size(), drawFactor);
+        Matrix kept = weights.cwiseProduct(factors);
+        if (settings.pass != library::Pass::Backward) {
+          write(first, head, multiply(kept, values));
+          if (settings.pass == library::Pass::Forward)
+            write(first + 1, head, sums);
+          continue;
+        }
+        Matrix gradient = read(first - 1, head),
+               ofScores = multiply(gradient, values.transpose()).cwiseProduct(kept);
+        ofScores -= Matrix(weights.array().colwise() * ofScores.rowwise().sum().array());
+        if (settings.outputCount == 4)
+          write(first + 3, head, ofScores);
+        ofScores *= static_cast<Real>(settings.scale);
+        write(first, head, multiply(ofScores, keys));
+        ofKeys += multiply(ofScores.transpose(), read(0, head));
+        ofValues += multiply(kept.transpose(), gradient);
+      }
+      if (settings.pass == library::Pass::Backward) {
+        write(first + 1, group, ofKeys);
+        write(first + 2, group, ofValues);
+      }
+    }
   }
 
   const std::vector<std::unique_ptr<plan::OperandT>> &operands;

@@ -16,9 +16,13 @@ constexpr int64_t negligibleEvaluations = 1 << 16;
 /// These bound the code of one root, and with it compile time and the number of its arguments.
 constexpr int64_t maxCopies = 16;
 constexpr int64_t maxTreeSize = 128;
+/// This many simple ops, as in a random number, cost as much as an exponential.
+constexpr unsigned longBody = 64;
 
 bool isExpensive(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
+  if (generic && llvm::hasNItemsOrMore(*generic.getBody(), longBody))
+    return true;
   return generic && llvm::any_of(*generic.getBody(), [](Operation &scalar) {
            return (isa<math::MathDialect>(scalar.getDialect()) &&
                    !isa<math::AbsFOp, math::AbsIOp>(scalar)) ||

@@ -5,14 +5,43 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.utils._pytree import tree_leaves
 
 from cg_mlir._torch import _bridge
+from cg_mlir._torch.attention import BACKWARD_PASSES, FORWARD_PASSES
 from cg_mlir._torch.executor import Executor, run_in_pytorch
 from cg_mlir._torch.fallbacks import announce, find_caller
 from cg_mlir._torch.options import Options
+from cg_mlir._torch.randomness import RANDOM_DECOMPOSITIONS, number_draws
+
+aten = torch.ops.aten
+
+# In pieces, these let the partition choose what to save and what to compute again.
+_SPLIT_OPS = """
+    _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data
+    _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _batch_norm_with_update_functional _safe_softmax _softmax
+    _softmax_backward_data batch_norm_backward cudnn_batch_norm cudnn_batch_norm_backward
+    elu_backward gelu_backward hardswish_backward hardtanh_backward leaky_relu_backward
+    native_batch_norm native_batch_norm_backward native_dropout_backward native_group_norm
+    native_group_norm_backward native_layer_norm native_layer_norm_backward nll_loss_backward
+    nll_loss_forward sigmoid_backward silu silu_backward tanh_backward threshold_backward
+"""
+_JOINT_DECOMPOSITIONS = {
+    **get_decompositions([getattr(aten, name) for name in _SPLIT_OPS.split()]),
+    **RANDOM_DECOMPOSITIONS,
+    **FORWARD_PASSES,
+    **BACKWARD_PASSES,
+}
+
+
+def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    number_draws(joint)
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
 def _is_plain(value: object) -> bool:
@@ -48,6 +77,8 @@ def compile_with_autograd(
         context = TracingContext.try_get()
         if context and context.fw_metadata:
             mutates |= any(each.mutates_data for each in context.fw_metadata.input_info)
+            # Donated buffers would forbid a later `retain_graph`, and cg overwrites none.
+            context.fw_metadata.bw_donated_idxs = []
         executor = Executor(part, options)
 
         def run(arguments: list[Any]) -> Any:
@@ -58,9 +89,12 @@ def compile_with_autograd(
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
 
-    compiled = aot_autograd(fw_compiler=compile_part, keep_inference_input_mutations=True)(
-        module, examples
-    )
+    compiled = aot_autograd(
+        fw_compiler=compile_part,
+        partition_fn=_partition,
+        decompositions=_JOINT_DECOMPOSITIONS,
+        keep_inference_input_mutations=True,
+    )(module, examples)
     if not mutates:
         return compiled
     assumes_overlap = _overlap(examples)

@@ -8,6 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import decomposition_table
 
+from cg_mlir._torch.attention import GENERATED_PASSES
+from cg_mlir._torch.gradients import GRADIENTS
+from cg_mlir._torch.randomness import RANDOM_DECOMPOSITIONS
+
 aten = torch.ops.aten
 
 
@@ -63,8 +67,25 @@ def _encoder_layer(
     return x
 
 
+def _writing_to(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """PyTorch decomposes these into masks and gathers."""
+
+    def write(x: Tensor, source: Tensor, *where: Any) -> Tensor:
+        result = x.clone()
+        view(result, *where).copy_(source)
+        return result
+
+    return write
+
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **decomposition_table,
+    **RANDOM_DECOMPOSITIONS,
+    **GENERATED_PASSES,
+    **GRADIENTS,
+    aten.slice_scatter.default: _writing_to(aten.slice),
+    aten.select_scatter.default: _writing_to(aten.select),
+    aten.diagonal_scatter.default: _writing_to(aten.diagonal),
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }

@@ -11,22 +11,17 @@ import torch
 
 from cg_mlir import _native
 from cg_mlir._errors import UnavailableError
-from cg_mlir._runtime import Device
+from cg_mlir._runtime import Device, Program
 from cg_mlir._torch import _bridge
-
-OLDEST_TORCH = "2.11"
 
 _gpus: dict[int, int] = {}
 """The handle of each GPU opened."""
+_retired: list[Program] = []
 _failures = threading.local()
 
 
 @cache
 def bind_to_torch() -> None:
-    if torch.__version__ < OLDEST_TORCH:
-        raise UnavailableError(
-            f"PyTorch is {torch.__version__}, and cg needs {OLDEST_TORCH} or newer"
-        )
     with torch.utils._python_dispatch._disable_current_modes():
         probe = torch.empty(0, device="cpu")
     # An at::Tensor is one pointer, to what PyTorch calls `_cdata`.
@@ -61,6 +56,13 @@ def open_device(device: torch.device) -> Device:
     gpu = Device.cuda(device.index, _native.Allocator(_allocate, _release, device.index))
     _gpus[device.index] = gpu.address
     return gpu
+
+
+def retire(program: Program) -> None:
+    """Releasing a program waits for the GPU, which would ruin an open capture."""
+    _retired.append(program)
+    if not (_gpus and torch.cuda.is_current_stream_capturing()):
+        _retired.clear()
 
 
 def raise_on_failure(status: int) -> None:

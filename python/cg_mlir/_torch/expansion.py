@@ -8,11 +8,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from cg_mlir._compiler import aten_signatures
+from cg_mlir._torch import ops
+from cg_mlir._torch.attention import FORWARD_PASSES
 from cg_mlir._torch.decompositions import DECOMPOSITIONS
 from cg_mlir._torch.importer import ELEMENT_TYPES
 from cg_mlir._torch.numbers import SYMBOLIC, LiveNumbers, NeedsValueError, symbols_in
+from cg_mlir._torch.randomness import Keys
 from cg_mlir._torch.record import Call, Constant, Ref, Write
-from cg_mlir._torch.rewrites import functional_form, written_arguments
+from cg_mlir._torch.rewrites import by_name, functional_form, written_arguments
 from cg_mlir._torch.storages import Storages
 
 aten = torch.ops.aten
@@ -54,19 +57,12 @@ def only_describes(function: Any, result: object, storages: Storages) -> bool:
     return has_result and all(storages.find(tensor) for tensor in tensors_in(result))
 
 
-def _in_schema_order(
-    function: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> list[Any]:
-    rest = function._schema.arguments[len(args) :]
-    return [*args, *(kwargs.get(each.name, each.default_value) for each in rest)]
-
-
 class Expander(TorchDispatchMode):
     """Collects the parts of one op. As a mode, it receives the ops of a decomposition."""
 
-    def __init__(self, storages: Storages, numbers: LiveNumbers) -> None:
+    def __init__(self, storages: Storages, numbers: LiveNumbers, keys: Keys) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._storages, self._numbers = storages, numbers
+        self._storages, self._numbers, self._keys = storages, numbers, keys
         self._open: list[OpOverload] = []
         self.parts: list[Call | Write | Constant] = []
 
@@ -100,9 +96,16 @@ class Expander(TorchDispatchMode):
         for tensor in tensors_in(result):
             if not self._storages.find(tensor):
                 self._storages.add(tensor)
-        if not isinstance(function, OpOverload) or function.namespace not in ("aten", "prims"):
+        if not isinstance(function, OpOverload) or function.namespace not in (
+            "aten",
+            "prims",
+            "cg_mlir",
+        ):
             raise LacksError("it is not one of PyTorch's own kernels")
-        for tensor in tensors_in((args, kwargs, result)):
+        # The later results of attention describe a generator. The compiler refuses any use of them.
+        for tensor in tensors_in(
+            (args, kwargs, result[0] if function in FORWARD_PASSES else result)
+        ):
             if tensor.dtype not in ELEMENT_TYPES or tensor.device.type not in ("cpu", "cuda"):
                 raise LacksError(f"cg has no {tensor.dtype} on {tensor.device.type}")
             stored = self._storages.ref(tensor).storage.layout.dtype
@@ -111,18 +114,25 @@ class Expander(TorchDispatchMode):
         if kwargs.get("pin_memory"):
             raise LacksError("it allocates pinned memory")
 
-        callee = str(function).removeprefix("aten.").removesuffix(".default")
+        callee = (
+            str(function).removeprefix("aten.").removesuffix(".default").replace("cg_mlir", "cg")
+        )
         written = written_arguments(function)
+        if kwargs.get("generator") is not None:
+            raise LacksError("it draws from a generator of its own")
         if callee in aten_signatures():
-            self._call(callee, _in_schema_order(function, args, kwargs), result)
-        elif torch.Tag.nondeterministic_seeded in function.tags:
-            raise LacksError("it draws random numbers")
+            self._call(callee, list(by_name(function, args, kwargs).values()), result)
+        elif function is ops.draw:
+            key, number = self._keys.take(result.device)
+            self._call("cg.philox", [key, number], result)
         elif written and (functional := functional_form(function)):
             targets = [kwargs[name] for name in written if name in kwargs] or args[0]
+            # The functional form may lack the defaults.
+            given = list(by_name(function, args, kwargs).values())
+            count = sum(not each.kwarg_only for each in function._schema.arguments)
+            options = {name: value for name, value in kwargs.items() if name not in written}
             with self:
-                values = functional(
-                    *args, **{name: kwargs[name] for name in kwargs.keys() - set(written)}
-                )
+                values = functional(*given[:count], **options)
             self._write(targets, values)
         elif function in DECOMPOSITIONS and function not in self._open:
             self._open.append(function)

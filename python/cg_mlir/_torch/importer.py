@@ -33,7 +33,8 @@ def _quote(text: str) -> str:
 
 
 def _tensor_type(shape: Sequence[int], dtype: torch.dtype) -> str:
-    return f"tensor<{''.join(f'{size}x' for size in shape)}{ELEMENT_TYPES[dtype]}>"
+    # Only the generator state that attention gives has another dtype.
+    return f"tensor<{''.join(f'{size}x' for size in shape)}{ELEMENT_TYPES.get(dtype, 'ui64')}>"
 
 
 def _signless(dtype: torch.dtype) -> torch.dtype:

@@ -17,6 +17,7 @@ from cg_mlir._torch import devices
 from cg_mlir._torch.fallbacks import announce
 from cg_mlir._torch.importer import Importer
 from cg_mlir._torch.options import Options
+from cg_mlir._torch.randomness import draw_key
 from cg_mlir._torch.record import Call, Op, Stage, Storage, StreamOp, Write, refs_in
 from cg_mlir._torch.steps import Fallback, Launch, Slots, launch_on_aligned_copies
 
@@ -46,6 +47,10 @@ def written_storages(ops: Ops) -> set[Storage]:
 def _release(released: list[int], slots: Slots) -> None:
     for slot in released:
         slots[slot] = None
+
+
+def _draw(key: Storage, slots: Slots) -> None:
+    slots[key.slot] = draw_key(key.device)
 
 
 def _compile(
@@ -114,13 +119,13 @@ def plan_steps(stage: Stage, options: Options) -> list[Step]:
         if isinstance(op, Op) and op.refusal:
             announce_fallback(op, options)
     runs = [list(run) for _, run in itertools.groupby(stage.ops, _falls_back)]
-    existing = set(range(stage.first_slot))
+    existing = {*range(stage.first_slot), *(key.slot for key in stage.keys)}
     last_uses = {
         storage: number for number, op in enumerate(stage.ops) for storage in storages_in([op])
     }
     bound = storages_in([op for op in stage.ops if not _falls_back(op)])
     bound |= stage.kept if stage.question else set()
-    steps: list[Step] = []
+    steps: list[Step] = [partial(_draw, key) for key in stage.keys]
     done = 0
     while runs:
         run = runs.pop(0)

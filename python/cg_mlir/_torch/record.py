@@ -145,6 +145,8 @@ class Stage:
     first_slot: int
     slot_count: int
     """Storages in the slots from `first_slot` up to this are made in the stage."""
+    keys: list[Storage]
+    """Random keys, which are drawn first."""
     kept: set[Storage]
     """The storages that are needed afterwards."""
     question: list[Ref] | Op | None = None

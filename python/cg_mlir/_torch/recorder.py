@@ -12,7 +12,8 @@ from torch._subclasses.fake_tensor import (
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import TreeSpec, tree_leaves, tree_map_only, tree_unflatten
 
-from cg_mlir._torch import rewrites
+from cg_mlir._torch import ops, rewrites
+from cg_mlir._torch.attention import FORWARD_PASSES
 from cg_mlir._torch.expansion import (
     LIFTS,
     Expander,
@@ -24,7 +25,8 @@ from cg_mlir._torch.expansion import (
 )
 from cg_mlir._torch.fallbacks import UntraceableError, find_caller
 from cg_mlir._torch.numbers import DTYPES, LiveNumbers, NeedsValueError, symbols_in
-from cg_mlir._torch.record import Call, Op, Ref, Storage, StreamOp, Write, refs_in
+from cg_mlir._torch.randomness import Keys
+from cg_mlir._torch.record import Call, Op, Ref, Stage, Storage, StreamOp, Write, refs_in
 from cg_mlir._torch.storages import Storages
 
 aten = torch.ops.aten
@@ -62,6 +64,7 @@ class Recorder(TorchDispatchMode):
         self._constants: dict[Storage, torch.Tensor] = {}
         self._changed: set[Storage] = set()
         self._gpu: torch.device | None = None
+        self.keys = Keys(storages)
         self.ops: list[Op | StreamOp] = []
         self._is_first_stage = True
         # Those of the FX node at hand.
@@ -78,6 +81,8 @@ class Recorder(TorchDispatchMode):
             return args[0].fake_device
         if function is aten._local_scalar_dense.default:
             return self._item(args[0])
+        if function is ops.random_key:
+            return self.keys.get(args[0])
         if function in LIFTS and not isinstance(args[0], FakeTensor):
             return self._lift(args[0])
         with self:
@@ -89,6 +94,10 @@ class Recorder(TorchDispatchMode):
             return rewrites.nonzero(args[0], lambda count: self.read([count.cpu()])[0])
         if function in rewrites.REWRITES:
             return rewrites.REWRITES[function](*args, **kwargs)
+        if function in FORWARD_PASSES and rewrites.by_name(function, args, kwargs)["dropout_p"] > 0:
+            return FORWARD_PASSES[function](*args, **kwargs)
+        if str(function).startswith("aten._foreach_"):
+            return rewrites.foreach(function, args, kwargs)
         if function is aten._assert_scalar.default and symbols_in(args):
             raise NeedsValueError
         return function.decompose(*args, **kwargs) if is_composite(function) else NotImplemented
@@ -114,7 +123,7 @@ class Recorder(TorchDispatchMode):
         )
 
     def _begin(self, function: Any) -> tuple[Op, Expander]:
-        expander = Expander(self._storages, self._numbers)
+        expander = Expander(self._storages, self._numbers, self.keys)
         is_ordered = torch.are_deterministic_algorithms_enabled()
         return Op(
             function,
@@ -127,6 +136,10 @@ class Recorder(TorchDispatchMode):
             is_ordered,
             expander.parts,
         ), expander
+
+    def end_stage(self, kept: set[Storage], **ending: Any) -> Stage:
+        keys = [key for key in self.keys.made if key.slot >= self.first_slot]
+        return Stage(self.ops, self.first_slot, self._storages.slot_count, keys, kept, **ending)
 
     def refer(self, tree: Any) -> Any:
         """`tree` with `Ref`s, after an op that computes its live numbers."""

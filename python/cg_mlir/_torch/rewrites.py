@@ -10,6 +10,21 @@ from torch._ops import OpOverload
 
 aten = torch.ops.aten
 
+# The names or arguments of the others tell.
+_FUNCTIONAL_FORMS: dict[OpOverload, OpOverload] = {
+    torch.ops.prims.copy_to.default: aten.copy.default,
+    aten.normal_.default: aten.normal_functional.default,
+}
+_FOREACH_NAMES = {"maximum": "clamp_min", "minimum": "clamp_max", "norm": "linalg_vector_norm"}
+
+
+def by_name(function: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All arguments, in the schema's order."""
+    return {
+        each.name: args[number] if number < len(args) else kwargs.get(each.name, each.default_value)
+        for number, each in enumerate(function._schema.arguments)
+    }
+
 
 @cache
 def written_arguments(function: OpOverload) -> tuple[str, ...]:
@@ -23,8 +38,8 @@ def written_arguments(function: OpOverload) -> tuple[str, ...]:
 @cache
 def functional_form(function: OpOverload) -> OpOverload | None:
     """The overload that returns what an in-place or `out=` one writes."""
-    if function is torch.ops.prims.copy_to.default:
-        return aten.copy.default
+    if function in _FUNCTIONAL_FORMS:
+        return _FUNCTIONAL_FORMS[function]
     inputs = [each for each in function._schema.arguments if not each.is_out]
     name = function.overloadpacket.__name__
     if len(inputs) == len(function._schema.arguments):
@@ -89,6 +104,26 @@ def nonzero(x: Tensor, read: Callable[[Tensor], int]) -> Tensor:
     return torch.empty_strided(
         (count, x.dim()), (1, count), dtype=torch.int64, device=x.device
     ).copy_(torch.nonzero_static(x, size=count))
+
+
+def foreach(function: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """One op for each tensor of the lists."""
+    name = function.overloadpacket.__name__.removeprefix("_foreach_")
+    single = getattr(aten, _FOREACH_NAMES.get(name.rstrip("_"), name.rstrip("_")), None)
+    if single is None or "out" in kwargs:
+        return NotImplemented
+    takes_value = name.startswith("addc")
+    results = []
+    for number in range(next(len(each) for each in args if isinstance(each, list))):
+        own = [each[number] if isinstance(each, list) else each for each in args]
+        if takes_value and len(own) > 3:
+            value = own.pop()
+            kwargs = {
+                "value": value.reshape(-1)[number].item() if isinstance(value, Tensor) else value
+            }
+        result = single(*own, **kwargs)
+        results.append(own[0].copy_(result) if name.endswith("_") else result)
+    return None if name.endswith("_") else results
 
 
 REWRITES: dict[OpOverload, Callable[..., Any]] = {

@@ -1,5 +1,6 @@
 """What a compiled call does: launch plans, and run in PyTorch the ops between them."""
 
+import weakref
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -49,6 +50,7 @@ class Launch:
         written: list[Storage],
     ) -> None:
         self._program = program
+        weakref.finalize(self, devices.retire, program).atexit = False  # type: ignore[misc]
         self._handles = program.address, program.plan.address
         self._gpu = device.index if device.type == "cuda" else None
         self._slots = tuple(storage.slot for storage in (*inputs, *outputs))

@@ -186,19 +186,9 @@ def trace(
             if any(storages.ref(fake) != ref for fake, ref in layouts):
                 raise UntraceableError("it changes the sizes, strides or storage of an argument")
         except StageEnd as end:
-            return Stage(
-                recorder.ops, recorder.first_slot, storages.slot_count, end.kept, end.question
-            )
+            return recorder.end_stage(end.kept, question=end.question)
         except UntraceableError as error:
             error.source = recorder.source
             raise
         kept = {ref.storage for ref in refs_in(outputs)}
-        return Stage(
-            recorder.ops,
-            recorder.first_slot,
-            storages.slot_count,
-            kept,
-            None,
-            outputs,
-            switches,
-        )
+        return recorder.end_stage(kept, outputs=outputs, switches=switches)

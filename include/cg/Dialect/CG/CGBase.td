@@ -113,4 +113,33 @@ def CG_AttentionAttr : CG_RoutineAttr<"Attention", "attention"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+def CG_ConvolutionGradientAttr : CG_RoutineAttr<"ConvolutionGradient", "convolution_gradient"> {
+  let summary = "A gradient of a convolution, through cuDNN";
+  let description = [{
+    From the gradient of the result and the filter, that of the input. With `filter`, from the
+    gradient of the result and the input, that of the filter.
+  }];
+  let parameters = (ins "ConvolutionAttr":$convolution,
+                        DefaultValuedParameter<"bool", "false">:$filter);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
+def CG_AttentionPassAttr : CG_RoutineAttr<"AttentionPass", "attention_pass"> {
+  let summary = "The forward or backward pass of attention in training, through cuDNN";
+  let description = [{
+    The inputs are those of `#cg.attention` and, with `dropout`, a seed: `[1, 1, 1, 4]` i64, of
+    which elements 0 and 2 count. The forward pass also gives the log of each row's sum of weights,
+    `[B, H, S, 1]` f32. The backward pass takes both results too, and the gradient of the first. It
+    gives the gradients of Q, K, V and optionally the bias.
+  }];
+  let parameters = (ins "AttentionAttr":$attention, "::mlir::FloatAttr":$dropout,
+                        DefaultValuedParameter<"bool", "false">:$backward);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let extraClassDeclaration = [{
+    bool hasBias(size_t inputs) const {
+      return inputs == 4U + (getDropout().getValueAsDouble() > 0 ? 1 : 0) + (getBackward() ? 3 : 0);
+    }
+  }];
+}
+
 #endif

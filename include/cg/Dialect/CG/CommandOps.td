@@ -76,9 +76,9 @@ def CG_FillOp : CG_CommandOp<"fill", (ins TypedAttrInterface:$value, CG_Buffer:$
 }
 
 def CG_LibraryOp : CG_CommandOp<"library",
-    (ins CG_RoutineAttrInterface:$routine, Variadic<CG_Buffer>:$inputs, CG_Buffer:$output,
+    (ins CG_RoutineAttrInterface:$routine, Variadic<CG_Buffer>:$inputs, Variadic<CG_Buffer>:$outputs,
          Optional<CG_Buffer>:$workspace), [{
-      $routine `ins` `(` $inputs `:` type($inputs) `)` `out` `(` $output `:` type($output) `)`
+      $routine `ins` `(` $inputs `:` type($inputs) `)` `out` `(` $outputs `:` type($outputs) `)`
       (`workspace` `(` $workspace^ `:` type($workspace) `)`)? attr-dict
     }]> {
   let summary = "Call cuBLASLt or cuDNN";

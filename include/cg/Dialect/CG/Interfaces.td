@@ -52,10 +52,10 @@ def CG_RoutineAttrInterface : AttrInterface<"RoutineAttr"> {
   let cppNamespace = "::cg";
   let description = "Names a library routine and holds its settings.";
   let methods = [
-    InterfaceMethod<"Checks the types of the inputs and of the result.",
+    InterfaceMethod<"Checks the types of the inputs and of the results.",
                     "::llvm::LogicalResult", "verifyTypes",
                     (ins "::llvm::ArrayRef<::mlir::ShapedType>":$inputs,
-                         "::mlir::ShapedType":$result,
+                         "::llvm::ArrayRef<::mlir::ShapedType>":$results,
                          "::llvm::function_ref<::mlir::InFlightDiagnostic()>":$emitError)>
   ];
 }

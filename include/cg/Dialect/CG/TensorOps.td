@@ -153,4 +153,24 @@ def CG_AttentionOp : CG_RoutineOp<"attention"> {
                        Optional<CG_Tensor>:$bias, CG_AttentionAttr:$routine);
 }
 
+def CG_AnyRoutineOp : CG_Op<"routine", [Pure, CG_RoutineOpInterface]> {
+  let summary = "A routine that only a library computes";
+  let description = [{
+    `layouts` gives the strides of each result, and `--cg-assign-layouts` chooses them.
+
+    ```mlir
+    %dx = cg.routine #cg.convolution_gradient<convolution = <strides = [1, 1], padding = [0, 0],
+                                                             dilations = [1, 1]>> (%dy, %w)
+        : (tensor<1x4x6x6xf16>, tensor<4x3x3x3xf16>) -> tensor<1x3x8x8xf16>
+    ```
+  }];
+  let arguments = (ins Variadic<CG_Tensor>:$inputs, CG_RoutineAttrInterface:$routine,
+      OptionalAttr<TypedArrayAttrBase<DenseI64ArrayAttr, "lists of strides">>:$layouts);
+  let results = (outs Variadic<CG_Tensor>:$results);
+  let assemblyFormat = [{
+    $routine `(` $inputs `)` (`layouts` $layouts^)? attr-dict `:` functional-type($inputs, $results)
+  }];
+  let hasVerifier = 1;
+}
+
 #endif

@@ -16,7 +16,7 @@ struct CUgraph_st;
 #pragma GCC visibility push(default)
 namespace cg::library {
 
-enum class Element : uint8_t { F16, BF16, F32, F64 };
+enum class Element : uint8_t { F16, BF16, F32, F64, I64 };
 
 struct Tensor {
   Element element;
@@ -28,7 +28,7 @@ struct Tensor {
 struct Problem {
   /// The ordinal of the current device.
   int device;
-  /// The inputs, then the output.
+  /// The inputs, then the outputs.
   std::vector<Tensor> operands;
   size_t workspaceBytes;
 };
@@ -37,14 +37,31 @@ struct Matmul {
   bool tf32;
 };
 
+/// A gradient takes that of the result, and then the other input.
+enum class Gradient : uint8_t { None, Input, Filter };
+
 struct Convolution {
   std::vector<int64_t> strides, padding, dilations;
   bool tf32;
+  Gradient gradient;
 };
 
+enum class Pass : uint8_t { Inference, Forward, Backward };
+
+/// The inputs are Q, K, V, a bias if any, and a seed if there is dropout. The forward pass gives
+/// the result and the log of its rows' sums. The backward pass takes those two and the result's
+/// gradient too, and gives the gradients of the first inputs.
 struct Attention {
   double scale;
   bool causal;
+  Pass pass;
+  double dropout;
+  size_t outputCount;
+
+  bool hasBias(size_t operandCount) const {
+    return operandCount - outputCount ==
+           4U + (dropout > 0 ? 1 : 0) + (pass == Pass::Backward ? 3 : 0);
+  }
 };
 
 struct Failure : std::runtime_error {

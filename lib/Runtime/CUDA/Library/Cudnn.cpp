@@ -68,6 +68,15 @@ public:
     return graph.tensor(attributes);
   }
 
+  /// cuDNN takes a seed and an offset, each aligned. Both are in one operand.
+  std::pair<Operand, Operand> addSeed() {
+    const Tensor word{Element::I64, {1, 1, 1, 1}, {1, 1, 1, 1}, 16};
+    Operand seed = addInput(word), offset = addInput(word);
+    offset->set_uid(offsetId);
+    seedOperand = --operandCount - 1;
+    return {seed, offset};
+  }
+
   void addOutput(const Operand &output, const Tensor &tensor) {
     describe(output->set_output(true), tensor);
   }
@@ -115,7 +124,8 @@ public:
 private:
   void describe(fe::graph::Tensor_attributes &attributes, const Tensor &tensor) {
     constexpr std::array types{fe::DataType_t::HALF, fe::DataType_t::BFLOAT16,
-                               fe::DataType_t::FLOAT, fe::DataType_t::DOUBLE};
+                               fe::DataType_t::FLOAT, fe::DataType_t::DOUBLE,
+                               fe::DataType_t::INT64};
     if (tensor.alignment < 16)
       throw Failure("cuDNN needs operands that are aligned to 16 bytes");
     attributes.set_uid(++operandCount)
@@ -124,15 +134,18 @@ private:
         .set_data_type(types.at(static_cast<size_t>(tensor.element)));
   }
 
-  static std::unordered_map<int64_t, void *> getAddresses(const std::vector<void *> &operands) {
+  std::unordered_map<int64_t, void *> getAddresses(const std::vector<void *> &operands) const {
     std::unordered_map<int64_t, void *> addresses;
     for (void *address : operands)
       addresses.emplace(static_cast<int64_t>(addresses.size()) + 1, address);
+    if (seedOperand >= 0)
+      addresses[offsetId] = static_cast<char *>(operands[seedOperand]) + 16;
     return addresses;
   }
 
   Handle &shared;
-  int64_t operandCount = 0;
+  static constexpr int64_t offsetId = 100;
+  int64_t operandCount = 0, seedOperand = -1;
 };
 
 } // namespace
@@ -149,14 +162,21 @@ Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
     std::rotate(order.begin(), order.end() - 2, order.end() - 1);
 
   auto call = std::make_unique<CudnnCall>(problem);
-  Operand input = call->addInput(withLayout(operands[0], order));
-  Operand filter = call->addInput(withLayout(operands[1], order));
-  auto attributes = fe::graph::Conv_fprop_attributes()
-                        .set_stride(settings.strides)
-                        .set_padding(settings.padding)
-                        .set_dilation(settings.dilations);
-  call->addOutput(call->graph.conv_fprop(input, filter, attributes),
-                  withLayout(operands[2], order));
+  Operand first = call->addInput(withLayout(operands[0], order));
+  Operand second = call->addInput(withLayout(operands[1], order));
+  auto configure = [&](auto attributes) {
+    return attributes.set_stride(settings.strides)
+        .set_padding(settings.padding)
+        .set_dilation(settings.dilations);
+  };
+  Operand result;
+  if (settings.gradient == Gradient::None)
+    result = call->graph.conv_fprop(first, second, configure(fe::graph::Conv_fprop_attributes()));
+  else if (settings.gradient == Gradient::Input)
+    result = call->graph.conv_dgrad(first, second, configure(fe::graph::Conv_dgrad_attributes()));
+  else
+    result = call->graph.conv_wgrad(first, second, configure(fe::graph::Conv_wgrad_attributes()));
+  call->addOutput(result, withLayout(operands[2], order));
   std::vector excluded{fe::NumericalNote_t::DOWN_CONVERT_INPUTS,
                        fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION,
                        fe::NumericalNote_t::NONDETERMINISTIC};
@@ -168,24 +188,47 @@ Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
 }
 
 Call *cgCreateAttention(const Problem &problem, const Attention &settings) {
-  const std::vector<size_t> order{3, 2, 1, 0};
   auto call = std::make_unique<CudnnCall>(problem);
-  Operand query = call->addInput(withLayout(problem.operands[0], order));
-  Operand key = call->addInput(withLayout(problem.operands[1], order));
-  Operand value = call->addInput(withLayout(problem.operands[2], order));
-  auto attributes = fe::graph::SDPA_attributes()
-                        .set_generate_stats(false)
-                        .set_attn_scale(static_cast<float>(settings.scale))
-                        .set_causal_mask(settings.causal);
-  if (problem.operands.size() == 5) {
-    Tensor bias = problem.operands[3];
-    for (size_t dimension : {0, 1})
-      if (bias.strides[dimension] == 0)
-        bias.shape[dimension] = 1;
-    attributes.set_bias(call->addInput(withLayout(bias, order)));
+  auto operand = problem.operands.begin();
+  auto next = [&] { return withLayout(*operand++, {3, 2, 1, 0}); };
+  Operand query = call->addInput(next()), key = call->addInput(next()),
+          value = call->addInput(next());
+  auto configure = [&](auto attributes) {
+    attributes.set_attn_scale(static_cast<float>(settings.scale)).set_causal_mask(settings.causal);
+    if (settings.hasBias(problem.operands.size())) {
+      Tensor bias = *operand++;
+      for (size_t dimension : {0, 1})
+        if (bias.strides[dimension] == 0)
+          bias.shape[dimension] = 1;
+      attributes.set_bias(call->addInput(withLayout(bias, {3, 2, 1, 0})));
+    }
+    if (settings.dropout > 0) {
+      auto [seed, offset] = call->addSeed();
+      attributes.set_dropout(static_cast<float>(settings.dropout), seed, offset);
+      ++operand;
+    }
+    return attributes;
+  };
+  if (settings.pass != Pass::Backward) {
+    auto attributes =
+        configure(fe::graph::SDPA_attributes()).set_generate_stats(settings.pass == Pass::Forward);
+    for (const Operand &result : call->graph.sdpa(query, key, value, attributes))
+      if (operand != problem.operands.end())
+        call->addOutput(result, next());
+  } else {
+    auto attributes = configure(fe::graph::SDPA_backward_attributes());
+    Operand result = call->addInput(next()), sums = call->addInput(next()),
+            gradient = call->addInput(next());
+    Operand biasGradient =
+        settings.outputCount == 4 ? call->graph.tensor(fe::graph::Tensor_attributes()) : nullptr;
+    if (biasGradient)
+      attributes.set_dbias(biasGradient);
+    for (const Operand &each :
+         call->graph.sdpa_backward(query, key, value, result, gradient, sums, attributes))
+      call->addOutput(each, next());
+    if (biasGradient)
+      call->addOutput(biasGradient, next());
   }
-  call->addOutput(call->graph.sdpa(query, key, value, attributes)[0],
-                  withLayout(problem.operands.back(), order));
   call->build(problem, {});
   return call.release();
 }

@@ -1,0 +1,67 @@
+// Random numbers, as a pure function of a key, the op's number and the element's position.
+
+#include "Call.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace cg::aten {
+namespace {
+
+using Words = std::array<Scalar, 2>;
+
+/// The low and the high half of an i64.
+Words split(Scalar x) {
+  Type i32 = x.b->getI32Type();
+  return {x.to(i32), x.apply<arith::ShRUIOp>(x.like(32)).to(i32)};
+}
+
+Scalar widen(Scalar word) {
+  return {word.b, arith::ExtUIOp::create(*word.b, word.b->getI64Type(), word.value),
+          word.b->getI64Type()};
+}
+
+/// The first 64 bits of Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2,
+/// 3").
+Scalar philox(Scalar key, Scalar counterLow, Scalar counterHigh) {
+  auto [k0, k1] = split(key);
+  auto [c0, c1] = split(counterLow);
+  auto [c2, c3] = split(counterHigh);
+  for (int round = 0; round < 10; ++round) {
+    Words first = split(widen(c0) * 0xD2511F53), second = split(widen(c2) * 0xCD9E8D57);
+    std::tie(c0, c1, c2, c3) =
+        std::tuple(second[1] ^ c1 ^ k0, second[0], first[1] ^ c3 ^ k1, first[0]);
+    k0 = k0 + 0x9E3779B9;
+    k1 = k1 + 0xBB67AE85;
+  }
+  return widen(c1).apply<arith::ShLIOp>(key.like(32)) | widen(c0);
+}
+
+/// Floats are uniform in [0, 1), with as many bits as the type holds. Integers have 63 bits.
+Results draw(Call &call) {
+  Tensor key = call.tensor(0);
+  if (key.getShape() != Dimensions{2} || !key.dtype.isInteger(64))
+    return call.refuse("its key is not two 64-bit integers");
+  auto getWord = [&](int64_t number) {
+    return call.view(key, {}, call.b.getAffineConstantExpr(number));
+  };
+  return {
+      call.map(call.getShape(), {getWord(0), getWord(1)}, [&](ImplicitLocOpBuilder &b, Scalars in) {
+        Scalar bits = philox(in[0], getFlatPosition(b, call.getShape(), 0),
+                             in[1] + getInteger(b, call.integer(1)));
+        auto type = dyn_cast<FloatType>(call.getDtype());
+        int kept = type ? static_cast<int>(type.getFPMantissaWidth()) : 63;
+        bits = bits.apply<arith::ShRUIOp>(bits.like(64 - kept));
+        if (!type)
+          return bits;
+        bits = kept < 32 ? bits.to(b.getI32Type()) : bits;
+        return (bits.to(getAccumulatorType(type)) * std::ldexp(1, -kept)).to(type);
+      })};
+}
+
+} // namespace
+
+void addRandom(Lowerings &table) { table.push_back({"cg.philox", "ti*", draw}); }
+
+} // namespace cg::aten

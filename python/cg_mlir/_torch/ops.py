@@ -1,0 +1,79 @@
+"""cg's own operators. They exist only in traces, so they have no kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_library = torch.library.Library("cg_mlir", "FRAGMENT")
+_ATTENTION = "Tensor q, Tensor k, Tensor v, Tensor? bias, Tensor? seed, "
+_ATTENTION += "float dropout, float scale, bool causal"
+
+
+def _define(schema: str, fake: Any, *tags: torch.Tag) -> Any:
+    name = _library.define(schema, tags=tags)
+    torch.library.register_fake(f"cg_mlir::{name}", fake, lib=_library)
+    return getattr(torch.ops.cg_mlir, name).default
+
+
+def _fake_attention(q: Tensor, _k: Tensor, v: Tensor, *_settings: Any) -> tuple[Tensor, Tensor]:
+    batch, heads, rows, _ = q.shape
+    sums = q.new_empty(batch, heads, rows, 1, dtype=torch.promote_types(q.dtype, torch.float32))
+    return q.new_empty(batch, rows, heads, v.shape[3]).transpose(1, 2), sums
+
+
+def _fake_attention_backward(
+    q: Tensor, k: Tensor, v: Tensor, bias: Any, *rest: Any
+) -> list[Tensor]:
+    return [torch.empty_like(each) for each in (q, k, v)] + (
+        [bias.new_empty(bias.shape)] if rest[-1] else []
+    )
+
+
+def _fake_convolution_gradient(
+    gradient: Tensor, _other: Tensor, shape: Sequence[int], *_settings: Any
+) -> Tensor:
+    return gradient.new_empty(shape)
+
+
+draw = _define(
+    "draw(SymInt[] shape, ScalarType dtype, Device device) -> Tensor",
+    lambda shape, dtype, device: torch.empty(shape, dtype=dtype, device=device),
+    torch.Tag.nondeterministic_seeded,
+)
+"""What `philox` gives for the call's key and the next number."""
+
+random_key = _define(
+    "random_key(Device device) -> Tensor",
+    lambda device: torch.empty(2, dtype=torch.int64, device=device),
+    torch.Tag.nondeterministic_seeded,
+)
+"""Drawn from PyTorch's generator, before the graph."""
+
+philox = _define(
+    "philox(Tensor key, int number, SymInt[] shape, ScalarType dtype) -> Tensor",
+    lambda key, _number, shape, dtype: key.new_empty(shape, dtype=dtype),
+)
+"""Floats that are uniform in [0, 1), or 63 random bits."""
+
+convolution_gradient = _define(
+    "convolution_gradient(Tensor gradient, Tensor other, SymInt[] shape, int[] stride, "
+    "int[] padding, int[] dilation, int groups, bool of_filter) -> Tensor",
+    _fake_convolution_gradient,
+)
+
+# The operands are those of `#cg.attention_pass`. cuDNN runs the first pair, and the second is
+# decomposed only after the forward and backward graphs are split, so that scores are not saved.
+attention, generated_attention = (
+    _define(f"{name}({_ATTENTION}) -> (Tensor, Tensor)", _fake_attention)
+    for name in ("attention", "generated_attention")
+)
+attention_backward, generated_attention_backward = (
+    _define(
+        f"{name}({_ATTENTION}, Tensor result, Tensor sums, Tensor gradient, bool of_bias) "
+        "-> Tensor[]",
+        _fake_attention_backward,
+    )
+    for name in ("attention_backward", "generated_attention_backward")
+)

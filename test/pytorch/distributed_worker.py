@@ -1,0 +1,109 @@
+"""One rank of test_distributed.py: `distributed_worker.py BACKEND DEVICE`, under torchrun."""
+
+import copy
+import sys
+import warnings
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed._functional_collectives import all_reduce
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.testing import assert_close
+
+import cg_mlir
+from eager import counting
+
+backend, device = sys.argv[1:]
+STRICT = {"backend": "cg", "options": {"strict": True}}
+
+
+def mlp():
+    return nn.Sequential(
+        nn.Linear(16, 600), nn.Tanh(), nn.Linear(600, 600), nn.Tanh(), nn.Linear(600, 16)
+    )
+
+
+class TwoTasks(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.trunk, self.heads = mlp(), nn.ModuleList([mlp(), mlp()])
+
+    def forward(self, x, is_first):
+        return self.heads[0 if is_first else 1](self.trunk(x).relu()).square().mean()
+
+
+def get_batches():
+    """This rank's, and all together."""
+    batches = torch.randn(dist.get_world_size(), 8, 16, device=device)
+    return batches[dist.get_rank()], batches.flatten(0, 1)
+
+
+def data_parallel_with_a_different_task_each_step(splits_graphs):
+    torch._dynamo.config.optimize_ddp = splits_graphs
+    model = TwoTasks().to(device)
+    reference = copy.deepcopy(model)
+    wrapped = nn.parallel.DistributedDataParallel(
+        model, find_unused_parameters=True, bucket_cap_mb=1
+    )
+    compiled = torch.compile(wrapped, **STRICT)
+    for step in range(6):
+        own, everything = get_batches()
+        model.zero_grad()
+        reference.zero_grad()
+        with counting() as count:
+            compiled(own, step % 2 == 0).backward()
+        reference(everything, step % 2 == 0).backward()
+        assert_close(*([each.grad for each in m.parameters()] for m in (model, reference)))
+        assert (count.launches > 2) if splits_graphs else (count.launches == 2), count
+
+
+def sharded_around_compiled_modules():
+    model = nn.Sequential(mlp(), mlp()).to(device)
+    reference = copy.deepcopy(model)
+    mesh = init_device_mesh(device, (dist.get_world_size(),))
+    for block in model:
+        block.forward = torch.compile(block.forward, **STRICT)
+        fully_shard(block, mesh=mesh)
+    fully_shard(model, mesh=mesh)
+    optimizers = [torch.optim.SGD(each.parameters(), 0.5) for each in (model, reference)]
+    for _ in range(3):
+        with counting() as count:
+            for each, optimizer, x in zip(
+                (model, reference), optimizers, get_batches(), strict=True
+            ):
+                optimizer.zero_grad()
+                each(x).square().mean().backward()
+                optimizer.step()
+        assert count.launches == 4, count
+    for sharded, whole in zip(model.parameters(), reference.parameters(), strict=True):
+        assert_close(sharded.to_local(), whole.chunk(dist.get_world_size())[dist.get_rank()])
+
+
+def collectives_between_graphs():
+    def function(x):
+        total = all_reduce(x * 2, "sum", dist.group.WORLD)
+        return all_reduce(total + x, "max", dist.group.WORLD) - 1
+
+    compiled, ranks = torch.compile(function, backend="cg", fullgraph=True), dist.get_world_size()
+    for step in range(3):
+        x = torch.full((5,), float(dist.get_rank() + step), device=device)
+        with (
+            warnings.catch_warnings(action="ignore", category=cg_mlir.FallbackWarning),
+            counting() as count,
+        ):
+            result = compiled(x)
+        assert result.tolist() == [2 * sum(range(step, step + ranks)) + step + ranks - 2] * 5
+        assert count.launches == 3, count
+
+
+dist.init_process_group(backend)
+torch.manual_seed(0)
+for splits_graphs in (True, False):
+    torch.compiler.reset()
+    data_parallel_with_a_different_task_each_step(splits_graphs)
+sharded_around_compiled_modules()
+collectives_between_graphs()
+dist.destroy_process_group()
+print("rank passed")
