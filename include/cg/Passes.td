@@ -109,7 +109,7 @@ def PlanPools : Pass<"cg-plan-pools", "::mlir::func::FuncOp"> {
     Branches that may run at once cannot share bytes. If keeping them all would take over a quarter
     more than a serial run needs, plus `slack`, edges are added so that large buffers can share.
   }];
-  let options = [Option<"slack", "slack", "int64_t", "64 << 20",
+  let options = [Option<"slack", "slack", "int64_t", "16 << 20",
                         "Bytes that parallel branches may always add to a pool">];
 }
 

@@ -34,4 +34,29 @@ foreach(target IN ITEMS cg_runtime cg_host)
   add_dependencies(${target} cg_schema)
   target_link_options(${target} PRIVATE LINKER:--no-undefined)
 endforeach()
+
+# The core, the host device and a stress test under each sanitizer, for test_sanitizers.py.
+foreach(sanitizer IN ITEMS address thread)
+  set(folder ${PROJECT_BINARY_DIR}/sanitized/${sanitizer})
+  add_executable(cg_stress_${sanitizer} EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/test/programs/stress.cpp
+                 ${core_sources})
+  add_library(cg_host_${sanitizer} MODULE EXCLUDE_FROM_ALL ${host_sources})
+  # The usual link options would hide the sanitizer's own functions.
+  set_target_properties(cg_stress_${sanitizer} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder}
+                        OUTPUT_NAME stress ENABLE_EXPORTS ON LINK_OPTIONS -fuse-ld=lld)
+  set_target_properties(cg_host_${sanitizer} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder}
+                        OUTPUT_NAME cg_host)
+  add_dependencies(cg_host_${sanitizer} cg_schema)
+  add_dependencies(cg_stress_${sanitizer} cg_host_${sanitizer})
+  target_include_directories(cg_stress_${sanitizer} SYSTEM PRIVATE ${CG_CUDA_ROOT}/include)
+  target_link_libraries(cg_stress_${sanitizer} PRIVATE z ${CMAKE_DL_LIBS})
+  target_link_libraries(cg_host_${sanitizer} PRIVATE cg_llvm Eigen3::Eigen)
+  target_link_options(cg_host_${sanitizer} PRIVATE --rtlib=compiler-rt --unwindlib=libgcc)
+  foreach(target IN ITEMS cg_stress_${sanitizer} cg_host_${sanitizer})
+    set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    target_compile_options(${target} PRIVATE -O1 -gline-tables-only -fsanitize=${sanitizer})
+    target_link_options(${target} PRIVATE -fsanitize=${sanitizer})
+  endforeach()
+endforeach()
+
 install(TARGETS cg_runtime cg_host cg_cublas cg_cudnn LIBRARY DESTINATION lib)

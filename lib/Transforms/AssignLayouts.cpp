@@ -261,7 +261,9 @@ void assignResults(func::FuncOp function) {
         (view->base == tensor || isDense(getShape(tensor), wanted)) &&
         claimed.insert(view->base).second)
       return;
-    OpBuilder builder(result.getOwner());
+    // A copy at the end would keep its source alive until then.
+    OpBuilder builder(function.getContext());
+    builder.setInsertionPointAfterValue(tensor);
     result.set(RelayoutOp::create(builder, tensor.getLoc(), tensor, wanted));
   };
   Operation *terminator = function.front().getTerminator();

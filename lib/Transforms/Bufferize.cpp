@@ -32,7 +32,7 @@ int64_t getWorkspaceBytes(RoutineOpInterface op) {
   if (isa<MatmulOp>(op))
     bytes = total < (64 << 10) ? 0 : std::min<int64_t>(total, 32 << 20);
   else if (isa<ConvolutionAttr, ConvolutionGradientAttr>(op.getRoutine()))
-    bytes += std::min<int64_t>(4 * total, 256 << 20);
+    bytes += std::min<int64_t>(4 * total, std::max<int64_t>(total / 2, 32 << 20));
   else if (auto pass = dyn_cast<AttentionPassAttr>(op.getRoutine()); pass && pass.getBackward())
     bytes += getBackwardAttentionBytes(getShape(op->getOperand(0)), getShape(op->getOperand(2)));
   return llvm::divideCeilSigned(bytes, poolAlignment) * poolAlignment;

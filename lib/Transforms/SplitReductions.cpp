@@ -36,7 +36,9 @@ int64_t chooseParts(const ReductionShape &shape, bool contiguousRows) {
   int64_t blocks = contiguousRows ? shape.rows : llvm::divideCeilSigned(rowBytes, 512);
   int64_t shortestPart = contiguousRows ? 8192 : 128;
   // A normalization is one kernel as it is, and five when split.
-  int64_t fewestParts = isNormalization(shape.op) ? (contiguousRows ? 64 : 128) : 4;
+  bool fillsGpu = blocks > wantedBlocks / 8;
+  int64_t fewestParts =
+      !isNormalization(shape.op) ? 4 : (contiguousRows ? 5 : 8) * (fillsGpu ? 16 : 1);
   if (blocks > wantedBlocks / 2 || shape.columns < fewestParts * shortestPart)
     return 1;
   int64_t most =

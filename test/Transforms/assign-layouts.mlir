@@ -24,9 +24,9 @@ func.func @half_convolution_is_channels_last(%x: tensor<1x2x2x4xf16>) -> tensor<
 }
 
 // CHECK-LABEL: @each_result_gets_its_own_memory
+// CHECK-NEXT: %[[ARGUMENT:.*]] = cg.relayout %arg0 strides [0, 1, 4]
 // CHECK-NEXT: %[[PRODUCT:.*]] = cg.matmul
 // CHECK-NEXT: %[[AGAIN:.*]] = cg.relayout %[[PRODUCT]]
-// CHECK-NEXT: %[[ARGUMENT:.*]] = cg.relayout %arg0 strides [0, 1, 4]
 // CHECK-NEXT: return %[[PRODUCT]], %[[AGAIN]], %[[ARGUMENT]]
 func.func @each_result_gets_its_own_memory(%a: !m) -> (!m, !m, !m {cg.strides = array<i64: 0, 1, 4>}) {
   %0 = cg.matmul <> (%a, %a) : (!m, !m) -> !m

@@ -108,6 +108,16 @@ def test_attention_gives_the_runtimes_bits(run, tmp_path):
     np.testing.assert_array_equal(got, want.astype(np.float32))
 
 
+def test_gradients_give_the_runtimes_results(run_on_gpu, tmp_path):
+    source, rng = PROGRAMS / "attention_passes.mlir", np.random.default_rng(0)
+    x, w = (
+        rng.standard_normal(shape).astype(np.float16) for shape in [(1, 2, 16, 8), (2, 2, 3, 3)]
+    )
+    inputs = [x, np.arange(4).reshape(1, 1, 1, 4), w]
+    results = run_project(build(source, tmp_path), tmp_path, inputs, 4)
+    assert_results(results, run_on_gpu.load(source)(*inputs))
+
+
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
     compiled = execute(*CG_OPT, PROGRAMS / "checks.mlir", "--cg-pipeline")
     (tmp_path / "CMakeLists.txt").write_text("mine")

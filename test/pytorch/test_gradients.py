@@ -55,6 +55,8 @@ CASES = {
     "group_norm": (lambda x, w, b: F.group_norm(x, 2, w, b), IMAGE, (4,), (4,)),
     "batch_norm": (lambda x, w, b: F.batch_norm(x, None, None, w, b, True), IMAGE, (4,), (4,)),
     "max_pool": (lambda x: F.max_pool2d(x, 3, 2, 1), IMAGE),
+    "dilated_pool": (lambda x: F.max_pool2d(x, 2, (1, 3), 0, 2, True), IMAGE),
+    "wide_pool": (lambda x: F.max_pool2d(x, 4, 1), IMAGE),
     "avg_pool": (lambda x: F.avg_pool2d(x, 3, 2, 1, True, False), IMAGE),
     "adaptive_pool": (lambda x: F.adaptive_avg_pool2d(x, (4, 3)), IMAGE),
     "embedding": (lambda w: F.embedding(torch.arange(9, device=w.device) % 4, w, 1), (6, 8)),

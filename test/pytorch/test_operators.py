@@ -240,6 +240,7 @@ def test_indexing(dtype, device):
             x.index_fill(0, rows, 1),
             x.scatter(2, pick, x),
             x.scatter(2, pick, 1),
+            x[:2].scatter(2, pick[..., :1], 1),
             x.scatter_add(2, pick * 0, x),
             x[rows[:0]],
         )

@@ -90,7 +90,7 @@ def test_a_whole_step_in_the_users_graph(cuda):
 
 
 def test_compiling_inside_a_capture(cuda):
-    compiled = strict(lambda x: (x @ x).cumsum(0)[[2, 0]])
+    compiled = strict(lambda x: (x @ x).cumsum(0)[torch.tensor([2, 0]).cuda()])
     x, graph = torch.zeros(64, 64, device=cuda), torch.cuda.CUDAGraph()
     compiled(x[:32, :32])
     with torch.cuda.graph(graph):

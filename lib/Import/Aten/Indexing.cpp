@@ -1,6 +1,7 @@
 // Operators that read or write at indices that tensors give.
 
 #include "Call.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -137,8 +138,27 @@ Results gatherBy(Call &call, decltype(selectSlices) selectBy) {
   return gather(call, source, selectBy(call, source, call.dimension(1), call.tensor(2)));
 }
 
+/// A one-hot scatter is a comparison, which fuses with its users.
+Tensor replaceOneEach(Call &call, Tensor target, Tensor value) {
+  int64_t along = call.dimension(1), size = target.getShape()[along];
+  Tensor chosen = call.map(call.convert(call.tensor(2), call.b.getI64Type()), [&](Scalars in) {
+    Scalar fits = (in[0] >= 0) & (in[0] < getInteger(*in[0].b, size));
+    cf::AssertOp::create(*fits.b, fits.value,
+                         "index out of range for a dimension of size " + std::to_string(size));
+    return in[0];
+  });
+  return call.map(target.getShape(), {target, chosen, value},
+                  [&](ImplicitLocOpBuilder &b, Scalars in) {
+                    return select(getPosition(b, along) == in[1], in[2].to(target.dtype), in[0]);
+                  });
+}
+
 Results scatterElements(Call &call, bool accumulates) {
   Tensor target = atLeastOneDimension(call, call.tensor(0)), values = call.tensor(3);
+  Shape oneEach(target.getShape());
+  oneEach[call.dimension(1)] = 1;
+  if (!accumulates && values.getRank() == 0 && call.tensor(2).getShape() == Dimensions(oneEach))
+    return {replaceOneEach(call, target, values)};
   Selection selection = selectElements(call, target, call.dimension(1), call.tensor(2));
   if (values.getRank() == std::ssize(selection.shape))
     values = call.view(values, selection.shape, call.getVariables(values.getRank()));

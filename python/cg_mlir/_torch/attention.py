@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from cg_mlir._torch import ops
+from cg_mlir._torch.randomness import draw
 from cg_mlir._torch.rewrites import by_name
 
 aten = torch.ops.aten
@@ -54,7 +55,7 @@ def _forward(function: OpOverload, *args: Any, **kwargs: Any) -> Any:
     if not _is_ours(given):
         return NotImplemented
     q = given["query"]
-    seed = ops.draw([4], torch.int64, q.device) if given["dropout_p"] > 0 else q.new_empty(0)
+    seed = draw([4], torch.int64, q.device) if given["dropout_p"] > 0 else q.new_empty(0)
     inputs = _get_inputs(given, seed)
     attend = ops.attention if _fits_cudnn(q, given["value"], inputs[6]) else ops.generated_attention
     result, sums = attend(*inputs)

@@ -15,8 +15,9 @@ from cg_mlir._torch import _bridge
 from cg_mlir._torch.attention import BACKWARD_PASSES, FORWARD_PASSES
 from cg_mlir._torch.executor import Executor, run_in_pytorch
 from cg_mlir._torch.fallbacks import announce, find_caller
+from cg_mlir._torch.gradients import POOLING_WITHOUT_INPUTS
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.randomness import RANDOM_DECOMPOSITIONS, number_draws
+from cg_mlir._torch.randomness import RANDOM_DECOMPOSITIONS, add_keys, counting_draws
 
 aten = torch.ops.aten
 
@@ -30,17 +31,19 @@ _SPLIT_OPS = """
     native_batch_norm native_batch_norm_backward native_dropout_backward native_group_norm
     native_group_norm_backward native_layer_norm native_layer_norm_backward nll_loss_backward
     nll_loss_forward sigmoid_backward silu silu_backward tanh_backward threshold_backward
+    detach
 """
 _JOINT_DECOMPOSITIONS = {
     **get_decompositions([getattr(aten, name) for name in _SPLIT_OPS.split()]),
     **RANDOM_DECOMPOSITIONS,
+    **POOLING_WITHOUT_INPUTS,
     **FORWARD_PASSES,
     **BACKWARD_PASSES,
 }
 
 
 def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-    number_draws(joint)
+    add_keys(joint)
     return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
@@ -89,12 +92,13 @@ def compile_with_autograd(
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
 
-    compiled = aot_autograd(
-        fw_compiler=compile_part,
-        partition_fn=_partition,
-        decompositions=_JOINT_DECOMPOSITIONS,
-        keep_inference_input_mutations=True,
-    )(module, examples)
+    with counting_draws():
+        compiled = aot_autograd(
+            fw_compiler=compile_part,
+            partition_fn=_partition,
+            decompositions=_JOINT_DECOMPOSITIONS,
+            keep_inference_input_mutations=True,
+        )(module, examples)
     if not mutates:
         return compiled
     assumes_overlap = _overlap(examples)

@@ -78,14 +78,11 @@ def _writing_to(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return write
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
-    **decomposition_table,
-    **RANDOM_DECOMPOSITIONS,
-    **GENERATED_PASSES,
-    **GRADIENTS,
+_OWN: dict[Any, Callable[..., Any]] = {
     aten.slice_scatter.default: _writing_to(aten.slice),
     aten.select_scatter.default: _writing_to(aten.select),
     aten.diagonal_scatter.default: _writing_to(aten.diagonal),
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }
+DECOMPOSITIONS = decomposition_table | RANDOM_DECOMPOSITIONS | GENERATED_PASSES | GRADIENTS | _OWN

@@ -123,8 +123,7 @@ class Expander(TorchDispatchMode):
         if callee in aten_signatures():
             self._call(callee, list(by_name(function, args, kwargs).values()), result)
         elif function is ops.draw:
-            key, number = self._keys.take(result.device)
-            self._call("cg.philox", [key, number], result)
+            self._call("cg.philox", [self._keys.get(result.device), args[0]], result)
         elif written and (functional := functional_form(function)):
             targets = [kwargs[name] for name in written if name in kwargs] or args[0]
             # The functional form may lack the defaults.

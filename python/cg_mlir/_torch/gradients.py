@@ -1,7 +1,9 @@
 """The gradients of convolution and pooling. Arguments follow each op's schema."""
 
+import functools
+import itertools
+import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +14,9 @@ from cg_mlir._torch import ops
 
 aten = torch.ops.aten
 Sizes = Sequence[int]
+
+_MOST_WINDOWS = 9
+"""Beyond this, atomics beat asking each window."""
 
 
 def _per_dimension(values: Sizes, count: int) -> list[int]:
@@ -72,11 +77,14 @@ def _convolution_backward(
     dilation: Sizes, transposed: bool, output_padding: Sizes, groups: int, wanted: Sequence[bool],
 ) -> Any:  # fmt: skip
     spatial = x.dim() - 2
-    settings: Any = [_per_dimension(each, spatial) for each in (stride, padding, dilation)]
+    stride, padding, dilation = (
+        _per_dimension(each, spatial) for each in (stride, padding, dilation)
+    )
+    settings = stride, padding, dilation
     # With more output padding than that, the two are not each other's gradients.
     has_excess = transposed and any(
         pad >= step
-        for pad, step in zip(_per_dimension(output_padding, spatial), settings[0], strict=True)
+        for pad, step in zip(_per_dimension(output_padding, spatial), stride, strict=True)
     )
     if has_excess or 0 in (x.numel(), weight.numel()):
         return NotImplemented
@@ -91,11 +99,38 @@ def _convolution_backward(
     return of_input, of_filter, gradient.sum([0, *range(2, x.dim())]) if wanted[2] else None
 
 
-def _max_pool_backward(spatial: int, gradient: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    zeros = x.new_zeros(x.shape).flatten(-spatial)
-    return zeros.scatter_add(-1, rest[-1].flatten(-spatial), gradient.flatten(-spatial)).view(
-        x.shape
+def _max_pool_backward(
+    spatial: int, gradient: Tensor, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes,
+    dilation: Sizes, _ceil_mode: bool, indices: Tensor,
+) -> Tensor:  # fmt: skip
+    taps, steps, pads, gaps = (
+        _per_dimension(each, spatial) for each in (kernel, stride or kernel, padding, dilation)
     )
+    # How many windows can cover an element, along each axis.
+    counts = [
+        gap * (size - 1) // step + 1 for size, step, gap in zip(taps, steps, gaps, strict=True)
+    ]
+    if math.prod(counts) > _MOST_WINDOWS:
+        zeros = x.new_zeros(x.shape).flatten(-spatial)
+        return zeros.scatter_add(-1, indices.flatten(-spatial), gradient.flatten(-spatial)).view(
+            x.shape
+        )
+
+    def of_window(pooled: Tensor, ranks: Sizes, outside: int) -> Tensor:
+        """For each element of the input, what one of its windows holds."""
+        for axis, (rank, step, pad) in enumerate(zip(ranks, steps, pads, strict=True), -spatial):
+            spare = max((x.shape[axis] + pad - 1) // step + 1 - rank - pooled.shape[axis], 0)
+            padded = F.pad(pooled, [0, 0] * (-1 - axis) + [rank, spare], value=outside)
+            pooled = padded.repeat_interleave(step, axis).narrow(axis, pad, x.shape[axis])
+        return pooled
+
+    positions = torch.arange(x.shape[-spatial:].numel(), device=x.device).view(x.shape[-spatial:])
+    wide = gradient.to(torch.promote_types(x.dtype, torch.float32))
+    shares = (
+        of_window(wide, ranks, 0).where(of_window(indices, ranks, -1) == positions, 0)
+        for ranks in itertools.product(*map(range, counts))
+    )
+    return functools.reduce(torch.add, shares)
 
 
 def _spread(
@@ -115,12 +150,12 @@ def _spread(
 
 
 def _avg_pool_backward(
-    pool: Any, spatial: int, gradient: Tensor, x: Tensor, kernel: Sizes, stride: Sizes, padding: Sizes,
-    ceil_mode: bool, count_include_pad: bool, divisor: int | None,
+    pool: Any, spatial: int, gradient: Tensor, x: Tensor, kernel: Sizes, stride: Sizes,
+    padding: Sizes, ceil_mode: bool, count_include_pad: bool, divisor: int | None,
 ) -> Tensor:  # fmt: skip
     wide = torch.promote_types(x.dtype, torch.float32)
     ones = x.new_ones(1, *x.shape[-spatial:], dtype=wide)
-    average = partial(pool, ones, kernel, stride, padding, ceil_mode, count_include_pad)
+    average = functools.partial(pool, ones, kernel, stride, padding, ceil_mode, count_include_pad)
     gradient = gradient * (average(divisor) / average(1))
     windows = (_per_dimension(each, spatial) for each in (kernel, stride or kernel, padding))
     for axis, (taps, step, pad) in enumerate(zip(*windows, strict=True), -spatial):
@@ -142,9 +177,21 @@ def _adaptive_avg_pool_backward(gradient: Tensor, x: Tensor) -> Tensor:
 
 GRADIENTS: dict[Any, Callable[..., Any]] = {
     aten.convolution_backward.default: _convolution_backward,
-    aten.max_pool2d_with_indices_backward.default: partial(_max_pool_backward, 2),
-    aten.max_pool3d_with_indices_backward.default: partial(_max_pool_backward, 3),
-    aten.avg_pool2d_backward.default: partial(_avg_pool_backward, aten.avg_pool2d, 2),
-    aten.avg_pool3d_backward.default: partial(_avg_pool_backward, aten.avg_pool3d, 3),
+    aten.max_pool2d_with_indices_backward.default: functools.partial(_max_pool_backward, 2),
+    aten.max_pool3d_with_indices_backward.default: functools.partial(_max_pool_backward, 3),
+    aten.avg_pool2d_backward.default: functools.partial(_avg_pool_backward, aten.avg_pool2d, 2),
+    aten.avg_pool3d_backward.default: functools.partial(_avg_pool_backward, aten.avg_pool3d, 3),
     aten._adaptive_avg_pool2d_backward.default: _adaptive_avg_pool_backward,
 }
+
+
+def _without_input(function: Any, gradient: Tensor, x: Tensor, *rest: Any) -> Any:
+    if not any(x.stride()):
+        return NotImplemented
+    return function(gradient, gradient.new_zeros(()).expand(x.shape), *rest)
+
+
+POOLING_WITHOUT_INPUTS: dict[Any, Callable[..., Any]] = {
+    each: functools.partial(_without_input, each) for each in GRADIENTS if "pool" in str(each)
+}
+"""These need only the shape of their input, which then need not be saved."""

@@ -38,11 +38,11 @@ def _fake_convolution_gradient(
 
 
 draw = _define(
-    "draw(SymInt[] shape, ScalarType dtype, Device device) -> Tensor",
-    lambda shape, dtype, device: torch.empty(shape, dtype=dtype, device=device),
+    "draw(int number, SymInt[] shape, ScalarType dtype, Device device) -> Tensor",
+    lambda _number, shape, dtype, device: torch.empty(shape, dtype=dtype, device=device),
     torch.Tag.nondeterministic_seeded,
 )
-"""What `philox` gives for the call's key and the next number."""
+"""What `philox` gives for the call's key."""
 
 random_key = _define(
     "random_key(Device device) -> Tensor",

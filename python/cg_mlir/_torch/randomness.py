@@ -1,7 +1,10 @@
 """Random ops as pure functions of a key, their number in the call, and the element's position."""
 
+import contextlib
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
@@ -21,13 +24,29 @@ def draw_key(device: torch.device) -> Tensor:
     return torch.randint(-(2**63), 2**63 - 1, (2,), dtype=torch.int64, device=device)
 
 
+_numbers: ContextVar[Iterator[int]] = ContextVar("numbers")
+
+
+@contextlib.contextmanager
+def counting_draws() -> Iterator[None]:
+    """For one trace. Unused draws count too, since only some ways to trace drop them."""
+    token = _numbers.set(itertools.count())
+    try:
+        yield
+    finally:
+        _numbers.reset(token)
+
+
+def draw(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return ops.draw(next(_numbers.get()), shape, dtype, device)  # type: ignore[no-any-return]
+
+
 class Keys:
-    """The keys of one trace, and the count of its draws."""
+    """The keys of one trace."""
 
     def __init__(self, storages: Storages) -> None:
         self._storages = storages
         self._fakes: dict[torch.device, Tensor] = {}
-        self._count = 0
         self.made: list[Storage] = []
 
     def get(self, device: torch.device) -> Tensor:
@@ -36,17 +55,12 @@ class Keys:
             self.made.append(self._storages.add(self._fakes[device]).storage)
         return self._fakes[device]
 
-    def take(self, device: torch.device) -> tuple[Tensor, int]:
-        """The key and the number of the next draw."""
-        self._count += 1
-        return self.get(device), self._count - 1
 
-
-def number_draws(joint: fx.GraphModule) -> None:
+def add_keys(joint: fx.GraphModule) -> None:
     """Makes a graph's draws pure, so that a backward pass may repeat them."""
     keys: dict[torch.device, fx.Node] = {}
-    for number, node in enumerate(joint.graph.find_nodes(op="call_function", target=ops.draw)):
-        shape, dtype, device = node.args
+    for node in joint.graph.find_nodes(op="call_function", target=ops.draw):
+        number, shape, dtype, device = node.args
         if device not in keys:
             with joint.graph.inserting_before(node):
                 keys[device] = joint.graph.call_function(ops.random_key, (device,))
@@ -62,7 +76,7 @@ def number_draws(joint: fx.GraphModule) -> None:
 def _uniform(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """At least f32 unless `dtype` says otherwise, so that small probabilities hold."""
     wide = torch.float64 if like.dtype == torch.float64 else torch.float32
-    return ops.draw(like.shape, dtype or wide, like.device)  # type: ignore[no-any-return]
+    return draw(like.shape, dtype or wide, like.device)
 
 
 def _normal(like: Tensor, mean: Any = 0.0, std: Any = 1.0) -> Tensor:

@@ -50,7 +50,7 @@ class Launch:
         written: list[Storage],
     ) -> None:
         self._program = program
-        weakref.finalize(self, devices.retire, program).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, devices.retire, program).atexit = False
         self._handles = program.address, program.plan.address
         self._gpu = device.index if device.type == "cuda" else None
         self._slots = tuple(storage.slot for storage in (*inputs, *outputs))

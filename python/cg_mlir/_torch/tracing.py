@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_map_only
 from cg_mlir._torch import modes, streams
 from cg_mlir._torch.fallbacks import UntraceableError, find_source
 from cg_mlir._torch.numbers import DTYPES, SYMBOLIC, LiveNumbers, substitute, symbols_in
+from cg_mlir._torch.randomness import counting_draws
 from cg_mlir._torch.record import Output, Repeat, Stage, StreamOp, refs_in
 from cg_mlir._torch.recorder import Recorder, StageEnd
 from cg_mlir._torch.storages import Storages
@@ -160,7 +161,7 @@ def trace(
     mode = FakeTensorMode(shape_env=shape_env, static_shapes=True)
     storages, numbers = Storages(len(arguments)), LiveNumbers(shape_env)
     recorder = Recorder(storages, numbers, static, answers)
-    with modes.isolated() as switches:
+    with modes.isolated() as switches, counting_draws():
         live = {
             number
             for number, each in enumerate(arguments)
