@@ -58,6 +58,7 @@ CASES = {
     "dilated_pool": (lambda x: F.max_pool2d(x, 2, (1, 3), 0, 2, True), IMAGE),
     "wide_pool": (lambda x: F.max_pool2d(x, 4, 1), IMAGE),
     "avg_pool": (lambda x: F.avg_pool2d(x, 3, 2, 1, True, False), IMAGE),
+    "avg_pool_1d": (lambda x: F.avg_pool1d(x, 2), (1, 4, 9)),
     "adaptive_pool": (lambda x: F.adaptive_avg_pool2d(x, (4, 3)), IMAGE),
     "embedding": (lambda w: F.embedding(torch.arange(9, device=w.device) % 4, w, 1), (6, 8)),
     "cross_entropy": (lambda x: F.cross_entropy(x, labels(x), label_smoothing=0.1), (12, 5)),
@@ -168,6 +169,14 @@ def test_a_graph_is_retained_after_a_plain_backward(models, device):
         result.square().sum().backward(retain_graph=True)
         model(x * 2)
         result.sum().backward()
+
+
+def test_as_strided_of_an_argument_with_an_offset(device):
+    def function(x):
+        return x.as_strided((2, 2), (3, 1), 6).exp()
+
+    x = torch.randn(20, device=device)[4:]
+    assert_close(differentiate(strict(function), [x]), differentiate(function, [x]))
 
 
 def test_hooks_and_unused_outputs(device):

@@ -207,7 +207,7 @@ def test_moving_elements(device):
             torch.cat([x, x[:, :0], x.int()[:, 1:]], 1),
             torch.stack([x, -x], -1),
             x.flip(0, 2),
-            x.roll(2, 1),
+            x.roll((2, -1), (1, 2)),
             x.repeat(2, 1, 2),
             x.repeat_interleave(2, 1),
             F.pad(x, (2, -1, 0, 1), value=7),

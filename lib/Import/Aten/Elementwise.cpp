@@ -247,6 +247,7 @@ void addElementwise(Lowerings &table) {
   add("sub.Tensor sub.Scalar", "ooo", Result, FORMULA(x[0] - x[1] * x[2]));
   add("rsub.Tensor rsub.Scalar", "ooo", Result, FORMULA(x[1] - x[0] * x[2]));
   add("prims.add", "oo", Result, FORMULA(x[0] + x[1]));
+  add("prims.fma", "ooo", Result, FORMULA(x[0] * x[1] + x[2]));
   add("prims.sub", "oo", Result, FORMULA(x[0] - x[1]));
   add("mul.Tensor mul.Scalar prims.mul", "oo", Result, FORMULA(x[0] * x[1]));
   add("div.Tensor div.Scalar prims.div", "oo", Result, divide);

@@ -16,6 +16,8 @@ constexpr int64_t negligibleEvaluations = 1 << 16;
 /// These bound the code of one root, and with it compile time and the number of its arguments.
 constexpr int64_t maxCopies = 16;
 constexpr int64_t maxTreeSize = 128;
+/// A gather of at most one in this many elements computes just those.
+constexpr int64_t sparseGather = 64;
 /// This many simple ops, as in a random number, cost as much as an exponential.
 constexpr unsigned longBody = 64;
 
@@ -148,7 +150,8 @@ private:
       total.copies += demand.copies;
       if (!demand.obstacle.empty())
         total.obstacle = demand.obstacle;
-      else if (!llvm::is_contained(op->getOperands(), input) && !isMemoryFree(input))
+      else if (!llvm::is_contained(op->getOperands(), input) && !isMemoryFree(input) &&
+               demand.evaluations * sparseGather > getNumElements(input))
         total.obstacle = "it is gathered from";
     }
   }

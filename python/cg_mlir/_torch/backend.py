@@ -15,15 +15,6 @@ from cg_mlir._torch.storages import require_plain
 from cg_mlir._torch.streams import extract_streams
 
 
-def _addresses_storages(module: fx.GraphModule) -> bool:
-    """Whether the graph can tell where its arguments lie in their storages."""
-    graphs = (each.graph for each in module.modules() if isinstance(each, fx.GraphModule))
-    targets = {
-        str(node.target) for graph in graphs for node in graph.nodes if node.op.startswith("call")
-    }
-    return any("as_strided" in target or "storage_offset" in target for target in targets)
-
-
 def backend(
     module: fx.GraphModule,
     examples: Sequence[Any],
@@ -48,7 +39,7 @@ def backend(
         return lambda *arguments: run_in_pytorch(module, arguments)
     if with_autograd:
         return boundary.wrap(compile_with_autograd(plain, examples, parsed))
-    return boundary.wrap(Executor(plain, parsed, _addresses_storages(plain)))
+    return boundary.wrap(Executor(plain, parsed))
 
 
 # Dynamo calls this from `torch.compiler.reset`.

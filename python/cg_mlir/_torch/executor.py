@@ -56,6 +56,15 @@ def _find_sizes(module: fx.GraphModule) -> frozenset[int]:
     )
 
 
+def _addresses_storages(module: fx.GraphModule) -> bool:
+    """Whether the graph can tell where its arguments lie in their storages."""
+    graphs = (each.graph for each in module.modules() if isinstance(each, fx.GraphModule))
+    targets = {
+        str(node.target) for graph in graphs for node in graph.nodes if node.op.startswith("call")
+    }
+    return any("as_strided" in target or "storage_offset" in target for target in targets)
+
+
 @dataclass(frozen=True)
 class _Needs:
     """What traces have shown to matter, beyond the layouts of the arguments."""
@@ -84,11 +93,9 @@ def _get_value(argument: Any) -> Any:
 
 
 class Executor:
-    def __init__(
-        self, module: fx.GraphModule, options: Options, whole_storages: bool = False
-    ) -> None:
-        """With `whole_storages`, the graph may address the memory around its arguments."""
-        self._module, self._options, self._whole_storages = module, options, whole_storages
+    def __init__(self, module: fx.GraphModule, options: Options) -> None:
+        self._module, self._options = module, options
+        self._whole_storages = whole_storages = _addresses_storages(module)
         count = len(module.graph.find_nodes(op="placeholder"))
         self._needs = _Needs(tuple(sorted(_find_sizes(module))), b"\1" * 2 * count * whole_storages)
         self._stages: dict[tuple[Any, ...], _Compiled | None] = {}
@@ -98,6 +105,7 @@ class Executor:
         devices.raise_failed_check()
         arguments = list(given)
         if self._whole_storages:
+            # Each argument then overlaps one that covers its storage, and so keeps its offset.
             arguments += [
                 each.detach().as_strided(
                     [each.untyped_storage().nbytes() // each.dtype.itemsize], [1], 0

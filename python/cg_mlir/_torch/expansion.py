@@ -21,6 +21,8 @@ from cg_mlir._torch.storages import Storages
 aten = torch.ops.aten
 
 LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
+# Some decompositions take one dimension at a time, and others would never end.
+_MAX_RECURSION = 6
 # Fake tensors have checked these.
 _ASSERTIONS = (
     "_assert_scalar",
@@ -133,7 +135,7 @@ class Expander(TorchDispatchMode):
             with self:
                 values = functional(*given[:count], **options)
             self._write(targets, values)
-        elif function in DECOMPOSITIONS and function not in self._open:
+        elif function in DECOMPOSITIONS and self._open.count(function) < _MAX_RECURSION:
             self._open.append(function)
             with self:
                 values = DECOMPOSITIONS[function](*args, **kwargs)

@@ -186,7 +186,7 @@ GRADIENTS: dict[Any, Callable[..., Any]] = {
 
 
 def _without_input(function: Any, gradient: Tensor, x: Tensor, *rest: Any) -> Any:
-    if not any(x.stride()):
+    if all(stride == 0 or size <= 1 for size, stride in zip(x.shape, x.stride(), strict=True)):
         return NotImplemented
     return function(gradient, gradient.new_zeros(()).expand(x.shape), *rest)
 

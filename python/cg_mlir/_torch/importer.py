@@ -176,7 +176,14 @@ class Importer:
                 storage.layout.strides,
             ]
             result = storage.layout._replace(dtype=layout.dtype)
-            (value,) = self._call("strided.write", arguments, [result], storage.device)
+            source, (value,) = (
+                value,
+                self._call("strided.write", arguments, [result], storage.device),
+            )
+            # A result with gaps is seldom read in any other way.
+            is_new = storage not in self.written and storage.slot not in self._existing
+            if is_new and source.type == _tensor_type(layout.shape, layout.dtype):
+                self._views[value, layout] = source
         self._current[storage] = value
         self.written[storage] = None
 

@@ -8,6 +8,7 @@ from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
     FakeTensor,
+    UnsupportedOperatorException,
 )
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import TreeSpec, tree_leaves, tree_map_only, tree_unflatten
@@ -194,12 +195,19 @@ class Recorder(TorchDispatchMode):
             depends_on_data = any(map(has_symbolic_layout, tensors_in(result))) or bool(
                 symbols_in(result)
             )
-        except (DataDependentOutputException, DynamicOutputShapeException):
+        except (
+            DataDependentOutputException,
+            DynamicOutputShapeException,
+            UnsupportedOperatorException,
+        ):
             depends_on_data = True
         if depends_on_data:
             if symbols_in((args, kwargs)):
                 raise NeedsValueError
-            (op.args, op.kwargs), op.refusal = before, "its result depends on data in size or kind"
+            (op.args, op.kwargs), op.refusal = (
+                before,
+                "only running it tells the size of its result",
+            )
             self._numbers.shape_env.num_deferred_runtime_asserts = assumptions
             return self._adopt(*self._ask(op))
 

@@ -158,7 +158,7 @@ def trace(
 ) -> Stage:
     """The stage that follows those that ended with `answers`. Numbers not in `static` stay live."""
     shape_env = ShapeEnv()
-    mode = FakeTensorMode(shape_env=shape_env, static_shapes=True)
+    mode = FakeTensorMode(shape_env=shape_env, static_shapes=True, allow_fallback_kernels=False)
     storages, numbers = Storages(len(arguments)), LiveNumbers(shape_env)
     recorder = Recorder(storages, numbers, static, answers)
     with modes.isolated() as switches, counting_draws():
