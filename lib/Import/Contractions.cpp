@@ -161,8 +161,9 @@ Value importContraction(OpBuilder &builder, linalg::LinalgOp op, Value term,
     Dimensions output{loops->groups, loops->rows, loops->columns};
     Value a = views.arrange(*lhs, {loops->groups, loops->rows, loops->summed});
     Value b = views.arrange(*rhs, {loops->groups, loops->summed, loops->columns});
-    Value result = MatmulOp::create(builder, op.getLoc(), getResultType(output), a, b,
-                                    MatmulAttr::get(builder.getContext(), /*tf32=*/false));
+    Value result =
+        MatmulOp::create(builder, op.getLoc(), getResultType(output), a, b, /*bias=*/Value(),
+                         MatmulAttr::get(builder.getContext(), /*tf32=*/false));
     return views.restore(result, output, kept);
   }
 

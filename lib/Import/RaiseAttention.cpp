@@ -87,7 +87,8 @@ public:
     }
     product = skipScaling(product, scale);
     auto scores = product.get<MatmulOp>();
-    if (!scores || product.getIndex() != Index{n, space.simplify(s), space.simplify(t)} ||
+    if (!scores || scores.getBias() || mix.getBias() ||
+        product.getIndex() != Index{n, space.simplify(s), space.simplify(t)} ||
         getShape(scores) != getShape(mix.getLhs()))
       return;
 

@@ -60,7 +60,18 @@ Value decompose(ImplicitLocOpBuilder &b, MatmulOp op) {
   ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(4).getResults();
   Value lhs = createView(b, b.getLoc(), op.getLhs(), shape, {i[0], i[1], i[3]});
   Value rhs = createView(b, b.getLoc(), op.getRhs(), shape, {i[0], i[3], i[2]});
-  return sumProducts(b, lhs, rhs, op.getType());
+  if (!op.getBias())
+    return sumProducts(b, lhs, rhs, op.getType());
+  RankedTensorType wide = op.getType().clone(b.getF32Type());
+  AffineExpr zero = b.getAffineConstantExpr(0);
+  Value bias =
+      createView(b, b.getLoc(), createFloatCast(b, b.getLoc(), op.getBias(), b.getF32Type()),
+                 wide.getShape(), {zero, zero, i[2]});
+  Value sum = createElementwise(b, b.getLoc(), wide, {sumProducts(b, lhs, rhs, wide), bias},
+                                [&](OpBuilder &nested, ValueRange in) {
+                                  return arith::AddFOp::create(nested, b.getLoc(), in[0], in[1]);
+                                });
+  return createFloatCast(b, b.getLoc(), sum, op.getType().getElementType());
 }
 
 Value decompose(ImplicitLocOpBuilder &b, ConvolutionOp op) {
@@ -118,7 +129,7 @@ Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
   auto multiply = [&](Value lhs, Value rhs, Type result) {
     return MatmulOp::create(b, RankedTensorType::get({batch, rows, getShape(rhs)[2]}, result),
                             createReshape(b, loc, lhs, {batch, rows, getShape(rhs)[1]}), rhs,
-                            MatmulAttr::get(b.getContext(), /*tf32=*/false));
+                            /*bias=*/Value(), MatmulAttr::get(b.getContext(), /*tf32=*/false));
   };
   ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(3).getResults();
   Value transposed = createView(b, loc, createReshape(b, loc, op.getKey(), {batch, keys, query[3]}),

@@ -115,7 +115,8 @@ private:
               "attention");
       seed = attention.dropout > 0 ? 3 + hasBias : count;
     } else {
-      require(count == 3 && outputs == 1, "library call");
+      require((count == 3 || (count == 4 && library.routine.AsMatmul())) && outputs == 1,
+              "library call");
     }
     for (const auto &operand : library.operands)
       require(check(*operand->buffer) == space &&

@@ -62,6 +62,15 @@ void require(OpOperand &operand, ViewPredicate isUsable, ArrayRef<int64_t> strid
       view && isUsable(getShape(tensor), *view))
     return;
   Operation *user = operand.getOwner();
+  // Equal views may be separate ops.
+  auto view = tensor.getDefiningOp<ViewOp>();
+  for (Operation *twin :
+       view ? llvm::to_vector(view.getSource().getUsers()) : SmallVector<Operation *>())
+    if (isa<ViewOp>(twin) && twin->isBeforeInBlock(view) &&
+        OperationEquivalence::isEquivalentTo(twin, view, OperationEquivalence::IgnoreLocations)) {
+      tensor = twin->getResult(0);
+      view = cast<ViewOp>(twin);
+    }
   for (Operation *other : tensor.getUsers())
     if (auto earlier = dyn_cast<RelayoutOp>(other);
         earlier && earlier.getStrides() == strides && earlier->isBeforeInBlock(user))
@@ -115,6 +124,52 @@ bool hasAlignedRows(ArrayRef<int64_t> shape, const StridedView &view) {
 bool isAlignedRowMajor(ArrayRef<int64_t> shape, const StridedView &view) {
   return isSameLayout(shape, view.strides, getRowMajorStrides(shape)) &&
          getAlignment(view) >= vectorBytes;
+}
+
+Value transpose(OpBuilder &builder, Value matrices) {
+  ArrayRef<int64_t> shape = getShape(matrices);
+  ArrayRef<AffineExpr> i = builder.getMultiDimIdentityMap(3).getResults();
+  return createView(builder, matrices.getLoc(), matrices, {shape[0], shape[2], shape[1]},
+                    {i[0], i[2], i[1]});
+}
+
+/// Row-major strides, with each row starting at a multiple of 16 bytes.
+Strides getPaddedStrides(Value matrices) {
+  SmallVector<int64_t> shape(getShape(matrices));
+  int64_t lanes = vectorBytes / getElementBytes(getElementTypeOrSelf(matrices));
+  shape.back() = llvm::divideCeilSigned(shape.back(), lanes) * lanes;
+  return getRowMajorStrides(shape);
+}
+
+void assignMatmul(MatmulOp op) {
+  // Tensor cores are several times faster on aligned rows, which pays for a copy of a large matrix.
+  constexpr int64_t largeSide = 256;
+  bool wantsAlignment =
+      isHalf(getElementTypeOrSelf(op.getLhs())) &&
+      std::min({getShape(op)[1], getShape(op)[2], getShape(op.getLhs())[2]}) >= largeSide;
+  auto isAligned = [](ArrayRef<int64_t> shape, const StridedView &view) {
+    return isBlasMatrix(shape, view) && getAlignment(view) >= vectorBytes &&
+           llvm::all_of(view.strides,
+                        [](int64_t stride) { return stride == 1 || stride % 8 == 0; });
+  };
+  for (OpOperand &operand : op->getOpOperands().take_front(2)) {
+    Strides strides = getApparentStrides(operand.get());
+    if (!wantsAlignment) {
+      requireOrRowMajor(operand, isBlasMatrix);
+    } else if (strides[1] != 1) {
+      require(operand, isAligned, getPaddedStrides(operand.get()));
+    } else {
+      // The copy keeps the order, so that the matrix and its transpose can share it.
+      OpBuilder builder(op);
+      operand.set(transpose(builder, operand.get()));
+      require(operand, isAligned, getPaddedStrides(operand.get()));
+      operand.set(transpose(builder, operand.get()));
+    }
+  }
+  if (op.getBias())
+    requireOrRowMajor(op->getOpOperand(2), isAlignedRowMajor);
+  if (wantsAlignment)
+    setStrides(op, getPaddedStrides(op));
 }
 
 /// cuDNN broadcasts the bias over batches and heads itself.
@@ -288,9 +343,8 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
         assignRoutine(routine);
       } else if (auto attention = dyn_cast<AttentionOp>(op)) {
         assignAttention(attention);
-      } else if (isa<MatmulOp>(op)) {
-        for (OpOperand &operand : op.getOpOperands())
-          requireOrRowMajor(operand, isBlasMatrix);
+      } else if (auto matmul = dyn_cast<MatmulOp>(op)) {
+        assignMatmul(matmul);
       } else if (auto scatter = dyn_cast<ScatterOp>(op)) {
         assignScatter(scatter);
       } else if (isa<ToDeviceOp, StageOp, ToHostOp>(op)) {

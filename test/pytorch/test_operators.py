@@ -6,9 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.testing import make_tensor
+from torch.testing import assert_close, make_tensor
 
-from eager import check
+from eager import check, strict
 
 DTYPES = [
     torch.bool,
@@ -363,3 +363,24 @@ def test_each_attention_kernel_of_pytorch(kernel, cuda):
             rtol=4e-3,
             atol=4e-3,
         )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(2, 1, 3), (5, 7, 3), (64, 32, 48), (257, 259, 261)]
+)
+def test_a_half_product_takes_its_bias_before_rounding(rows, depth, columns, dtype, device):
+    def function(x, w, bias):
+        y = F.linear(x, w, bias[1:])
+        return y, y.t() @ x, y @ w
+
+    # Integers keep the sums exact, and only the bias brings them back into range.
+    x, w = (
+        torch.randint(-1, 2, (size, depth), device=device).to(dtype) for size in (rows, columns)
+    )
+    x[:, 0], w[:, 0], bias = 64, 64, torch.full((columns + 1,), -4096, device=device, dtype=dtype)
+    y, *rest = strict(function)(x, w, bias)
+    exact = F.linear(x.double(), w.double(), bias[1:].double())
+    assert_close(
+        [y, *rest], [each.to(dtype) for each in (exact, exact.t() @ x.double(), exact @ w.double())]
+    )

@@ -33,12 +33,16 @@ LogicalResult MatmulAttr::verifyTypes(ArrayRef<ShapedType> inputs, ArrayRef<Shap
   if (results.size() != 1)
     return emitError() << "gives one result";
   ShapedType result = results.front();
-  if (inputs.size() != 2)
-    return emitError() << "needs two inputs";
+  if (inputs.size() != 2 && inputs.size() != 3)
+    return emitError() << "needs two inputs, and an optional bias";
   if (failed(verifyRanksAndElements(inputs, result, 3, emitError)))
     return failure();
   ArrayRef<int64_t> lhs = inputs[0].getShape();
   int64_t columns = inputs[1].getDimSize(2);
+  if (inputs.size() == 3 && (!isHalf(result.getElementType()) || lhs[2] == 0))
+    return emitError() << "takes a bias only for a half result of non-empty inputs";
+  if (inputs.size() == 3 && failed(verifyShape("bias", inputs[2], {1, 1, columns}, emitError)))
+    return failure();
   return success(
       succeeded(verifyShape("second input", inputs[1], {lhs[0], lhs[2], columns}, emitError)) &&
       succeeded(verifyShape("result", result, {lhs[0], lhs[1], columns}, emitError)));

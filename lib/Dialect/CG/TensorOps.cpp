@@ -185,7 +185,7 @@ LogicalResult MatmulOp::canonicalize(MatmulOp op, PatternRewriter &rewriter) {
   Value matrix = createView(rewriter, loc, broadcast.getSource(), {1, rhs[1], rhs[2]},
                             broadcast.getMap().getResults());
   Value product = MatmulOp::create(rewriter, loc, op.getType().clone({1, rows, rhs[2]}), stacked,
-                                   matrix, op.getRoutine());
+                                   matrix, op.getBias(), op.getRoutine());
   rewriter.replaceOp(op, createReshape(rewriter, loc, product, op.getType().getShape()));
   return success();
 }

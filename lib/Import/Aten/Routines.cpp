@@ -9,7 +9,7 @@ namespace cg::aten {
 namespace {
 
 /// The product of two matrices, or of two batches of one shape.
-Tensor multiply(Call &call, Tensor lhs, Tensor rhs, Type dtype) {
+Tensor multiply(Call &call, Tensor lhs, Tensor rhs, Type dtype, Tensor bias = {}) {
   if (lhs.getRank() < 2 || lhs.getRank() != rhs.getRank() || lhs.dtype != rhs.dtype) {
     call.refuse("its operands differ in rank or dtype");
     return lhs;
@@ -28,6 +28,7 @@ Tensor multiply(Call &call, Tensor lhs, Tensor rhs, Type dtype) {
       MatmulOp::create(call.b, RankedTensorType::get({batch, rows, columns}, dtype),
                        call.reshape(lhs, {batch, rows, depth}).value,
                        call.reshape(rhs, {batch, depth, columns}).value,
+                       bias ? call.reshape(bias, {1, 1, columns}).value : Value(),
                        MatmulAttr::get(call.b.getContext(),
                                        lhs.dtype.isF32() && call.hasSetting("aten.matmul_tf32")));
   return call.reshape({product, dtype}, shape);
@@ -36,6 +37,12 @@ Tensor multiply(Call &call, Tensor lhs, Tensor rhs, Type dtype) {
 /// `beta * bias + alpha * product`. With a `beta` of 0, a NaN in the bias has no effect.
 Results multiplyAdd(Call &call) {
   Type dtype = call.getDtype(), wide = getAccumulatorType(dtype);
+  Tensor bias = call.tensor(0);
+  // As in PyTorch, cuBLASLt adds a bias to half matrices before it rounds them.
+  if (isHalf(dtype) && bias.dtype == dtype && call.number(3) == 1 && call.number(4) == 1 &&
+      call.getShape().size() == 2 && bias.getShape() == call.getShape().take_back() &&
+      std::min({call.getShape()[0], call.getShape()[1], call.tensor(2).getSize()}) > 1)
+    return {multiply(call, call.tensor(1), call.tensor(2), dtype, bias)};
   // An unscaled product may overflow a half type.
   Tensor product =
       multiply(call, call.tensor(1), call.tensor(2), call.number(4) == 1 ? dtype : wide);

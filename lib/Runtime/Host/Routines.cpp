@@ -50,8 +50,7 @@ public:
     else if (library.routine.AsAttention())
       attend(describeAttention(library));
     else
-      for (int64_t batch = 0; batch < getShape(0)[0]; ++batch)
-        write(2, {batch}, read(0, {batch}) * read(1, {batch}));
+      multiplyBatches();
   }
 
 private:
@@ -90,6 +89,15 @@ private:
     forEachElement(operand, outer, [&]<typename T>(int64_t row, int64_t column, T &element) {
       element = static_cast<T>(matrix(row, column));
     });
+  }
+
+  void multiplyBatches() const {
+    for (int64_t batch = 0; batch < getShape(0)[0]; ++batch) {
+      Matrix product = multiply(read(0, {batch}), read(1, {batch}));
+      if (operands.size() == 4)
+        product.rowwise() += read(2, {0}).row(0);
+      write(operands.size() - 1, {batch}, product);
+    }
   }
 
   /// The operands that have the shapes of a convolution's three tensors.

@@ -82,7 +82,8 @@ def CG_MatmulAttr : CG_RoutineAttr<"Matmul", "matmul"> {
   let summary = "A batched matrix product, through cuBLASLt";
   let description = [{
     `[B, M, K] x [B, K, N] -> [B, M, N]`. Half types accumulate in f32, and may give an f32
-    result. `tf32` allows f32 inputs to be rounded to TensorFloat-32.
+    result. `tf32` allows f32 inputs to be rounded to TensorFloat-32. A half result may take a bias
+    `[1, 1, N]`, which is added before rounding.
   }];
   let parameters = (ins DefaultValuedParameter<"bool", "false">:$tf32);
   let assemblyFormat = "`<` struct(params) `>`";

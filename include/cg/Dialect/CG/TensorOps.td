@@ -121,7 +121,8 @@ def CG_MatmulOp : CG_RoutineOp<"matmul"> {
     %c = cg.matmul <> (%a, %b) : (tensor<1x4x8xf32>, tensor<1x8x2xf32>) -> tensor<1x4x2xf32>
     ```
   }];
-  let arguments = (ins CG_Tensor:$lhs, CG_Tensor:$rhs, CG_MatmulAttr:$routine);
+  let arguments = (ins CG_Tensor:$lhs, CG_Tensor:$rhs, Optional<CG_Tensor>:$bias,
+                       CG_MatmulAttr:$routine);
   let hasCanonicalizeMethod = 1;
 }
 

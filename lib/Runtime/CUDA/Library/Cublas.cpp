@@ -73,7 +73,7 @@ public:
       : handle(getHandle(problem.device)), isDouble(problem.operands[0].element == Element::F64),
         workspaceBytes(problem.workspaceBytes) {
     const Tensor &lhs = problem.operands[0], &rhs = problem.operands[1],
-                 &result = problem.operands[2];
+                 &result = problem.operands.back();
     cublasComputeType_t compute = isDouble ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
     if (settings.tf32 && lhs.element == Element::F32)
       compute = CUBLAS_COMPUTE_32F_FAST_TF32;
@@ -82,6 +82,16 @@ public:
         describeTranspose(a, rhs));
     set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB,
         describeTranspose(b, lhs));
+    if (problem.operands.size() == 4) {
+      const Tensor &bias = problem.operands[2];
+      if (bias.alignment < 16 || (bias.shape[2] > 1 && bias.strides[2] != 1))
+        throw Failure("cuBLASLt needs a contiguous bias that is aligned to 16 bytes");
+      set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+          CUBLASLT_EPILOGUE_BIAS);
+      // Until there is an address, this tells the heuristic the alignment.
+      set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+          uintptr_t(16));
+    }
     if (describeTranspose(c, result) != CUBLAS_OP_N)
       throw Failure("cuBLASLt needs a result with contiguous rows");
 
@@ -106,9 +116,12 @@ public:
   }
 
   void enqueue(CUstream_st *stream, const std::vector<void *> &operands, void *workspace) override {
+    cublasLtMatmulDescOpaque_t bound = operation;
+    if (operands.size() == 4)
+      set(cublasLtMatmulDescSetAttribute, bound, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[2]);
     auto multiply = [&](auto one, auto zero) {
-      check(cublasLtMatmul(handle, &operation, &one, operands[1], &a, operands[0], &b, &zero,
-                           operands[2], &c, operands[2], &c, &choice.algo, workspace,
+      check(cublasLtMatmul(handle, &bound, &one, operands[1], &a, operands[0], &b, &zero,
+                           operands.back(), &c, operands.back(), &c, &choice.algo, workspace,
                            workspaceBytes, stream));
     };
     if (isDouble)
