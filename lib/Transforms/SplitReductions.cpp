@@ -14,6 +14,7 @@ namespace {
 
 /// Eight blocks for each multiprocessor of a large GPU.
 constexpr int64_t wantedBlocks = 1024;
+constexpr int64_t fewestNormElementsToSplit = 120000;
 
 /// Whether the result is spread back over the rows, as in a softmax or a norm.
 bool isNormalization(ReduceOp op) {
@@ -35,10 +36,15 @@ int64_t chooseParts(const ReductionShape &shape, bool contiguousRows) {
   int64_t rowBytes = shape.rows * getElementBytes(shape.op.getType().getElementType());
   int64_t blocks = contiguousRows ? shape.rows : llvm::divideCeilSigned(rowBytes, 512);
   int64_t shortestPart = contiguousRows ? 8192 : 128;
-  // A normalization is one kernel as it is, and five when split.
-  bool fillsGpu = blocks > wantedBlocks / 8;
-  int64_t fewestParts =
-      !isNormalization(shape.op) ? 4 : (contiguousRows ? 5 : 8) * (fillsGpu ? 16 : 1);
+  int64_t fewestParts = 4;
+  if (isNormalization(shape.op)) {
+    // It is one kernel as it is, and five when split, which only a large one repays.
+    if (shape.rows * shape.columns < fewestNormElementsToSplit)
+      return 1;
+    bool fillsGpu = blocks > wantedBlocks / 8;
+    fewestParts = contiguousRows ? 5 : 8;
+    fewestParts *= fillsGpu ? 16 : 1;
+  }
   if (blocks > wantedBlocks / 2 || shape.columns < fewestParts * shortestPart)
     return 1;
   int64_t most =

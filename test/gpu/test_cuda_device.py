@@ -1,7 +1,5 @@
 """What only the CUDA device does: patching, streams, graph launches, and very large tensors."""
 
-import ctypes
-
 import numpy as np
 import pytest
 import torch
@@ -93,14 +91,9 @@ def test_plans_share_an_arena_from_the_callers_allocator(run_on_gpu):
         live[tensor.data_ptr()] = tensor
         return tensor.data_ptr()
 
-    pointer = ctypes.c_void_p
-    callbacks = (
-        ctypes.CFUNCTYPE(pointer, pointer, ctypes.c_size_t, pointer)(allocate),
-        ctypes.CFUNCTYPE(None, pointer, pointer)(lambda _, address: live.__delitem__(address)),
-    )
-    allocator = (pointer * 3)(*(ctypes.cast(callback, pointer) for callback in callbacks), None)
-    api = _native.runtime()
-    device = Device(api.cg_device_open_cuda, api.cg_device_release, 0, allocator)
+    release = _native.Release(lambda _, address: live.__delitem__(address))
+    allocator = _native.Allocator(_native.Allocate(allocate), release, None)
+    device = Device.cuda(0, allocator)
     small, large = (
         Program(run_on_gpu.load(path).program.plan, device)
         for path in (PROGRAMS / "streams.mlir", MODELS / "gpt2.mlir")

@@ -196,12 +196,13 @@ private:
   void attend(const library::Attention &settings) const {
     size_t first = operands.size() - settings.outputCount;
     // Both passes draw the same factors, though not cuDNN's.
-    std::mt19937_64 random;
+    uint64_t seed = 0;
     if (settings.dropout > 0) {
-      auto *seed = reinterpret_cast<const uint64_t *>(
+      auto *key = reinterpret_cast<const uint64_t *>(
           resolve(bases, *operands[settings.hasBias(operands.size()) ? 4 : 3]->buffer));
-      random.seed(seed[0] ^ seed[2]);
+      seed = key[0] ^ key[2];
     }
+    std::mt19937_64 random(seed);
     auto drawFactor = [&]() -> Real {
       return std::ldexp(static_cast<double>(random()), -64) < settings.dropout
                  ? 0

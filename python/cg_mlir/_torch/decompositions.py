@@ -78,10 +78,18 @@ def _writing_to(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return write
 
 
+def _as_strided_scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
+    # `where` addresses the storage, which a clone keeps only if `x` is all of it.
+    if not x.is_contiguous() or x.nbytes != x.untyped_storage().nbytes():
+        return NotImplemented
+    return _writing_to(aten.as_strided)(x, source, *where)
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
     aten.slice_scatter.default: _writing_to(aten.slice),
     aten.select_scatter.default: _writing_to(aten.select),
     aten.diagonal_scatter.default: _writing_to(aten.diagonal),
+    aten.as_strided_scatter.default: _as_strided_scatter,
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }

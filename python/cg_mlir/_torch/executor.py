@@ -95,9 +95,10 @@ def _get_value(argument: Any) -> Any:
 class Executor:
     def __init__(self, module: fx.GraphModule, options: Options) -> None:
         self._module, self._options = module, options
-        self._whole_storages = whole_storages = _addresses_storages(module)
+        self._whole_storages = _addresses_storages(module)
         count = len(module.graph.find_nodes(op="placeholder"))
-        self._needs = _Needs(tuple(sorted(_find_sizes(module))), b"\1" * 2 * count * whole_storages)
+        written = b"\1" * 2 * count if self._whole_storages else b""
+        self._needs = _Needs(tuple(sorted(_find_sizes(module))), written)
         self._stages: dict[tuple[Any, ...], _Compiled | None] = {}
         self._clock = itertools.count(1)
 

@@ -32,7 +32,7 @@ cublasLtHandle_t getHandle(int device) {
 template <typename Object, typename Attribute, typename Value>
 void set(cublasStatus_t (*setter)(Object *, Attribute, const void *, size_t), Object &object,
          Attribute attribute, Value value) {
-  check(setter(&object, attribute, &value, sizeof(value)));
+  check(setter(&object, attribute, static_cast<const void *>(&value), sizeof(value)));
 }
 
 /// cuBLASLt is column-major, so it sees a row-major matrix as its transpose. Returns the operation
