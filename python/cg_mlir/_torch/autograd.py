@@ -107,13 +107,8 @@ def compile_with_autograd(
         # AOTAutograd bakes in how arguments overlap, and does not check it.
         if not assumes_overlap and not _overlap(arguments):
             return compiled(*arguments)
-        source = find_caller()
-        announce(
-            "this whole graph",
-            "it needs gradients, and mutates arguments that overlap",
-            source,
-            options,
-        )
+        reason = "it needs gradients, and mutates arguments that overlap"
+        announce("this whole graph", reason, find_caller(), options)
         return run_in_pytorch(module, arguments)
 
     return guarded

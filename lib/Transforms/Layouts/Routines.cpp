@@ -1,0 +1,175 @@
+#include "Layouts.h"
+#include "cg/Analysis/Constants.h"
+
+using namespace mlir;
+
+namespace cg {
+namespace {
+
+bool isBlasMatrix(ArrayRef<int64_t> shape, const StridedView &view) {
+  auto runsAlong = [&](int inner, int outer) {
+    return (shape[inner] == 1 || view.strides[inner] == 1) &&
+           (shape[outer] == 1 ||
+            (view.strides[outer] >= shape[inner] && view.strides[outer] <= INT32_MAX));
+  };
+  return runsAlong(2, 1) || runsAlong(1, 2);
+}
+
+Strides getChannelsLastStrides(ArrayRef<int64_t> shape) {
+  auto order = llvm::to_vector(llvm::seq<int64_t>(shape.size()));
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return getDenseStrides(shape, order);
+}
+
+/// Gives the strides of the result.
+Strides assignConvolution(Operation *op, ConvolutionAttr routine) {
+  // Tensor cores want channels last. cuDNN's plain f32 kernels want them first.
+  bool channelsLast = isHalf(getElementTypeOrSelf(op->getResult(0))) || routine.getTf32();
+  auto getWanted = channelsLast ? getChannelsLastStrides : getRowMajorStrides;
+  for (OpOperand &operand : op->getOpOperands()) {
+    Strides wanted = getWanted(getShape(operand.get()));
+    auto isUsable = [&](ArrayRef<int64_t> shape, const StridedView &view) {
+      return isSameLayout(shape, view.strides, wanted) && getAlignment(view) >= vectorBytes;
+    };
+    require(operand, isUsable, wanted);
+  }
+  return getWanted(getShape(op->getResult(0)));
+}
+
+bool hasAlignedRows(ArrayRef<int64_t> shape, const StridedView &view) {
+  return view.strides[3] == 1 && getAlignment(view) >= vectorBytes &&
+         isNonOverlapping(shape, view.strides) &&
+         llvm::all_of(ArrayRef(view.strides).drop_back(), [](int64_t s) { return s % 8 == 0; });
+}
+
+bool isAlignedRowMajor(ArrayRef<int64_t> shape, const StridedView &view) {
+  return isSameLayout(shape, view.strides, getRowMajorStrides(shape)) &&
+         getAlignment(view) >= vectorBytes;
+}
+
+Value transpose(OpBuilder &builder, Value matrices) {
+  ArrayRef<int64_t> shape = getShape(matrices);
+  ArrayRef<AffineExpr> i = builder.getMultiDimIdentityMap(3).getResults();
+  return createView(builder, matrices.getLoc(), matrices, {shape[0], shape[2], shape[1]},
+                    {i[0], i[2], i[1]});
+}
+
+/// Row-major strides, with each row starting at a multiple of 16 bytes.
+Strides getPaddedStrides(Value matrices) {
+  SmallVector<int64_t> shape(getShape(matrices));
+  int64_t lanes = vectorBytes / getElementBytes(getElementTypeOrSelf(matrices));
+  shape.back() = llvm::divideCeilSigned(shape.back(), lanes) * lanes;
+  return getRowMajorStrides(shape);
+}
+
+void assignMatmul(MatmulOp op) {
+  // Tensor cores are several times faster on aligned rows, which pays for a copy of a large matrix.
+  constexpr int64_t largeSide = 256;
+  bool wantsAlignment =
+      isHalf(getElementTypeOrSelf(op.getLhs())) &&
+      std::min({getShape(op)[1], getShape(op)[2], getShape(op.getLhs())[2]}) >= largeSide;
+  auto isAligned = [](ArrayRef<int64_t> shape, const StridedView &view) {
+    return isBlasMatrix(shape, view) && getAlignment(view) >= vectorBytes &&
+           llvm::all_of(view.strides,
+                        [](int64_t stride) { return stride == 1 || stride % 8 == 0; });
+  };
+  for (OpOperand &operand : op->getOpOperands().take_front(2)) {
+    Strides strides = getApparentStrides(operand.get());
+    if (!wantsAlignment) {
+      requireOrRowMajor(operand, isBlasMatrix);
+    } else if (strides[1] != 1) {
+      require(operand, isAligned, getPaddedStrides(operand.get()));
+    } else {
+      // The copy keeps the order, so that the matrix and its transpose can share it.
+      OpBuilder builder(op);
+      operand.set(transpose(builder, operand.get()));
+      require(operand, isAligned, getPaddedStrides(operand.get()));
+      operand.set(transpose(builder, operand.get()));
+    }
+  }
+  if (op.getBias())
+    requireOrRowMajor(op->getOpOperand(2), isAlignedRowMajor);
+  if (wantsAlignment)
+    setStrides(op, getPaddedStrides(op));
+}
+
+/// cuDNN broadcasts the bias over batches and heads itself.
+void assignBias(OpOperand &bias) {
+  OpBuilder builder(bias.getOwner());
+  Location loc = bias.getOwner()->getLoc();
+  SmallVector<int64_t> full(getShape(bias.get())), stored = full;
+  Index index(builder.getMultiDimIdentityMap(4).getResults());
+  auto view = bias.get().getDefiningOp<ViewOp>();
+  for (unsigned dimension : {0, 1}) {
+    if (getSplatValue(bias.get()) || (view && !view.getMap().isFunctionOfDim(dimension))) {
+      stored[dimension] = 1;
+      index[dimension] = builder.getAffineConstantExpr(0);
+    }
+  }
+  bias.set(createView(builder, loc, bias.get(), stored, index));
+  requireOrRowMajor(bias, isAlignedRowMajor);
+  bias.set(createView(builder, loc, bias.get(), full, index));
+}
+
+/// Models transpose a result, or a gradient, back to the order in which they made the input.
+Strides getHeadStrides(Value result, Value input) {
+  Strides strides = getApparentStrides(input);
+  return strides[2] > strides[1] ? getDenseStrides(getShape(result), {0, 2, 1, 3})
+                                 : getRowMajorStrides(getShape(result));
+}
+
+void assignAttention(AttentionOp op) {
+  for (OpOperand &operand : op->getOpOperands().take_front(3))
+    requireOrRowMajor(operand, hasAlignedRows);
+  setStrides(op, getHeadStrides(op, op.getQuery()));
+  if (op.getBias())
+    assignBias(op->getOpOperand(3));
+}
+
+SmallVector<Strides> assignAttentionPass(AnyRoutineOp op, AttentionPassAttr routine) {
+  bool hasBias = routine.hasBias(op.getNumOperands());
+  for (OpOperand &operand : op->getOpOperands()) {
+    bool isBias = hasBias && operand.getOperandNumber() == 3;
+    if (isBias && op.getNumResults() < 4)
+      assignBias(operand);
+    else if (!isBias && isHalf(getElementTypeOrSelf(operand.get())))
+      requireOrRowMajor(operand, hasAlignedRows);
+    else
+      requireOrRowMajor(operand, isAlignedRowMajor);
+  }
+  return llvm::map_to_vector(op->getOpResults(), [&](OpResult result) {
+    unsigned number = result.getResultNumber();
+    return number < (routine.getBackward() ? 3 : 1) ? getHeadStrides(result, op.getOperand(number))
+                                                    : getRowMajorStrides(getShape(result));
+  });
+}
+
+void assignRoutine(AnyRoutineOp op) {
+  Builder builder(op);
+  auto gradient = dyn_cast<ConvolutionGradientAttr>(op.getRoutine());
+  SmallVector<Strides> layouts =
+      gradient ? SmallVector<Strides>{assignConvolution(op, gradient.getConvolution())}
+               : assignAttentionPass(op, cast<AttentionPassAttr>(op.getRoutine()));
+  op.setLayoutsAttr(builder.getArrayAttr(
+      llvm::map_to_vector(layouts, [&](ArrayRef<int64_t> strides) -> Attribute {
+        return builder.getDenseI64ArrayAttr(strides);
+      })));
+}
+
+} // namespace
+
+bool assignRoutineLayouts(Operation *op) {
+  if (auto convolution = dyn_cast<ConvolutionOp>(op))
+    setStrides(convolution, assignConvolution(convolution, convolution.getRoutine()));
+  else if (auto routine = dyn_cast<AnyRoutineOp>(op))
+    assignRoutine(routine);
+  else if (auto attention = dyn_cast<AttentionOp>(op))
+    assignAttention(attention);
+  else if (auto matmul = dyn_cast<MatmulOp>(op))
+    assignMatmul(matmul);
+  else
+    return false;
+  return true;
+}
+
+} // namespace cg
