@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -90,6 +91,10 @@ class _Compiled:
 
 def _get_value(argument: Any) -> Any:
     return argument.item() if isinstance(argument, torch.Tensor) else argument
+
+
+def _resolve_all(refs: Sequence[Any], slots: Slots) -> tuple[Any, ...]:
+    return tuple(resolve(ref, slots) for ref in refs)
 
 
 class Executor:
@@ -210,7 +215,7 @@ class Executor:
             announce_fallback(question, self._options)
             ask = Fallback(question, ()).answer
         elif question:
-            ask = lambda slots: tuple(resolve(ref, slots) for ref in question)  # noqa: E731
+            ask = partial(_resolve_all, question)
         used = storages_in(stage.ops) | {ref.storage for ref in refs_in((question, stage.outputs))}
         numbers = [
             each.slot

@@ -113,10 +113,9 @@ class _Interpreter(fx.Interpreter):
                 node.meta.get("example_value", node.meta.get("val")),
                 (torch.Tensor, tuple, list, *SYMBOLIC),
             )
-            inputs = [self.env.get(each, torch.SymInt) for each in node.all_input_nodes]
             has_data = any(
-                each is torch.SymInt or isinstance(each, (torch.Tensor, *SYMBOLIC))
-                for each in inputs
+                each not in self.env or isinstance(self.env[each], (torch.Tensor, *SYMBOLIC))
+                for each in node.all_input_nodes
             )
             if (
                 node.op == "call_function"
