@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close, make_tensor
 
-from eager import check, strict
+from eager import check, counting, strict
 
 DTYPES = [
     torch.bool,
@@ -349,6 +349,30 @@ def test_the_fast_paths_of_pytorchs_transformer(norm_first, device):
 
     padding = torch.arange(5, device=device) > torch.tensor([[2], [4]], device=device)
     check(function, torch.randn(2, 5, 16, device=device), padding)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_fused_encoder_layer_has_no_meta_kernel(norm_first, masked, device):
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, device=device)
+    attention = [layer.self_attn.in_proj_weight, layer.self_attn.in_proj_bias]
+    attention += layer.self_attn.out_proj.parameters()
+    parts = layer.norm1, layer.norm2, layer.linear1, layer.linear2
+    others = [weight for part in parts for weight in part.parameters()]
+
+    def function(x, padding):
+        mask = (padding, 1) if masked else ()
+        return torch._transformer_encoder_layer_fwd(
+            x, 16, 2, *attention, masked, norm_first, 1e-5, *others, *mask
+        )
+
+    padding = torch.arange(5, device=device) > torch.tensor([[2], [4]], device=device)
+    x = torch.randn(5, 2, 16, device=device).transpose(0, 1)
+    # With `fullgraph`, the result that Dynamo left in the fake tensors' cache would serve cg too.
+    compiled = torch.compile(function, backend="cg", options={"strict": True})
+    with counting() as count:
+        check(function, x, padding, compiled=compiled)
+    assert count.launches == 1
 
 
 @pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])

@@ -64,7 +64,7 @@ def _encoder_layer(
             x = x + block(F.layer_norm(x, [width], gain, shift, eps))
         else:
             x = F.layer_norm(x + block(x), [width], gain, shift, eps)
-    return x
+    return x.contiguous()
 
 
 def _writing_to(view: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -15,6 +15,7 @@ from torch.utils._pytree import TreeSpec, tree_leaves, tree_map_only, tree_unfla
 
 from cg_mlir._torch import ops, rewrites
 from cg_mlir._torch.attention import FORWARD_PASSES
+from cg_mlir._torch.decompositions import DECOMPOSITIONS
 from cg_mlir._torch.expansion import (
     LIFTS,
     Expander,
@@ -195,11 +196,15 @@ class Recorder(TorchDispatchMode):
             depends_on_data = any(map(has_symbolic_layout, tensors_in(result))) or bool(
                 symbols_in(result)
             )
-        except (
-            DataDependentOutputException,
-            DynamicOutputShapeException,
-            UnsupportedOperatorException,
-        ):
+        except (DataDependentOutputException, DynamicOutputShapeException):
+            depends_on_data = True
+        except UnsupportedOperatorException:
+            # It has no meta kernel, but its decomposition can tell the result's layout.
+            if function in DECOMPOSITIONS:
+                with self:
+                    result = DECOMPOSITIONS[function](*args, **kwargs)
+                if result is not NotImplemented:
+                    return result
             depends_on_data = True
         if depends_on_data:
             if symbols_in((args, kwargs)):
