@@ -10,7 +10,8 @@ list(FILTER compiler_sources EXCLUDE REGEX /lib/Target/Project/)
 add_library(cg_compiler SHARED ${compiler_sources})
 add_dependencies(cg_compiler cg_tablegen cg_schema)
 target_link_libraries(cg_compiler PRIVATE cg_llvm)
-target_link_options(cg_compiler PRIVATE LINKER:--no-undefined)
+# The disk cache tells builds apart by their IDs.
+target_link_options(cg_compiler PRIVATE LINKER:--no-undefined LINKER:--build-id=sha1)
 target_compile_options(cg_compiler PRIVATE -fno-exceptions "SHELL:-Xclang -fno-pch-timestamp")
 target_precompile_headers(cg_compiler PRIVATE Precompiled.h)
 set_source_files_properties(Codegen/Ptx.cpp PROPERTIES

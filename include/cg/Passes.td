@@ -41,6 +41,22 @@ def SelectLibraries : FunctionPass<"cg-select-libraries"> {
                         "Let libraries round f32 inputs to TensorFloat-32">];
 }
 
+def GenerateProducts : FunctionPass<"cg-generate-products"> {
+  let summary = "Turn matrix products with few rows into sums, which fuse with their neighbours";
+  let description = [{
+    A product whose result is read in equal chunks becomes one sum for each. One thread then holds
+    an element of every chunk, so a gate that combines them joins the kernel.
+  }];
+}
+
+def AlignRoutines : FunctionPass<"cg-align-routines"> {
+  let summary = "Restate library calls in the forms that their fastest kernels take";
+  let description = [{
+    Pointwise convolutions become products. Odd sizes of large products, and odd numbers of input
+    channels, are padded with zeros.
+  }];
+}
+
 def VerifyTensors : Pass<"cg-verify-tensors", "::mlir::func::FuncOp"> {
   let summary = "Report every op that is not in the normal form";
 }
@@ -128,9 +144,20 @@ def EmitKernels : Pass<"cg-emit-kernels", "::mlir::ModuleOp"> {
 }
 
 def BatchLaunches : Pass<"cg-batch-launches", "::mlir::ModuleOp"> {
-  let summary = "Merge independent kernels that update in place, as an optimizer's do";
+  let summary = "Merge independent kernels that are small, or that update in place";
   let description = "Each block of the merged kernel runs one of the original kernels.";
-  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
+                           "::mlir::scf::SCFDialect"];
+}
+
+def OverlapLaunches : Pass<"cg-overlap-launches", "::mlir::ModuleOp"> {
+  let summary = "Let generated kernels start, and load their weights, while their predecessors run";
+  let description = [{
+    Each kernel first lets its successors start. It then loads what no unfinished command writes,
+    and waits. Chips before sm_90 cannot do this, and keep plain edges.
+  }];
+  let options = [Option<"chip", "chip", "std::string", "\"sm_80\"", "The oldest GPU to run on">];
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }
 
 def LowerChecks : Pass<"cg-lower-checks", "::mlir::ModuleOp"> {

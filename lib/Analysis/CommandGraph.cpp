@@ -51,6 +51,12 @@ bool Footprint::overlaps(const Footprint &other) const {
   return canReach(SmallVector<Steps>(counts.begin(), counts.end()), other.end - 1 - begin, budget);
 }
 
+bool mayOverlap(Operation *predecessor, Operation *command) {
+  auto launch = dyn_cast<LaunchOp>(command);
+  return isa<CaptureOp>(command->getParentOp()) && isa<LaunchOp, LibraryOp>(predecessor) &&
+         (isa<LibraryOp>(command) || (launch && launch.getEarly()));
+}
+
 CommandGraph::CommandGraph(RegionOpInterface region) {
   for (auto command : region.getBlock().getOps<CommandOpInterface>()) {
     llvm::BitVector before(commands.size());
@@ -63,6 +69,24 @@ CommandGraph::CommandGraph(RegionOpInterface region) {
     commands.push_back(command);
     ancestors.push_back(std::move(before));
   }
+}
+
+SmallVector<llvm::BitVector> CommandGraph::getEndedAtStart() const {
+  SmallVector<llvm::BitVector> ended;
+  for (CommandOpInterface command : commands) {
+    llvm::BitVector before(size());
+    for (Value token : command.getAfter()) {
+      unsigned predecessor = getNumber(token.getDefiningOp());
+      if (mayOverlap(token.getDefiningOp(), command)) {
+        before |= ended[predecessor];
+      } else {
+        before |= ancestors[predecessor];
+        before.set(predecessor);
+      }
+    }
+    ended.push_back(std::move(before));
+  }
+  return ended;
 }
 
 void CommandGraph::forEachConflict(function_ref<void(const Conflict &)> visit) const {
@@ -115,10 +139,20 @@ LogicalResult checkRaces(RegionOpInterface region) {
       return command.emitOpError("is on a stream; run --cg-streams-to-dependencies first");
   CommandGraph graph(region);
   llvm::BitVector reported(graph.size());
+  SmallVector<llvm::BitVector> ended = graph.getEndedAtStart();
   graph.forEachConflict([&](const Conflict &conflict) {
-    if (graph.precedes(conflict.first, conflict.second) || reported[conflict.second])
+    bool isOrdered = graph.precedes(conflict.first, conflict.second);
+    bool isTooEarly = conflict.secondUse.isEarly && !ended[conflict.second][conflict.first];
+    if ((isOrdered && !isTooEarly) || reported[conflict.second])
       return;
     reported.set(conflict.second);
+    if (isOrdered) {
+      InFlightDiagnostic error = graph[conflict.second].emitError(
+          "race: this command reads bytes early, while a command that writes them may still run");
+      error.attachNote(graph[conflict.first].getLoc())
+          << "the other command is here; read the buffer after the wait";
+      return;
+    }
     auto verb = [](BufferUse use) { return use.writes() ? "writes" : "reads"; };
     if (conflict.first == conflict.second) {
       InFlightDiagnostic error = graph[conflict.second].emitError(

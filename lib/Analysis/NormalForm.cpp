@@ -114,6 +114,13 @@ bool computesInHalf(Operation *op) {
          });
 }
 
+bool isRepeatableReduction(Operation *op) {
+  constexpr int64_t maxElements = 1 << 14;
+  auto reduce = dyn_cast<ReduceOp>(op);
+  return reduce && !reduce.getProduct() && getNumElements(reduce.getResult()) == 1 &&
+         getNumElements(reduce.getSource()) <= maxElements;
+}
+
 bool isAlwaysStored(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   return isa<ReduceOp, RelayoutOp, ScatterOp>(op) ||
@@ -160,6 +167,22 @@ Index Piece::getIndex(IndexSpace &space, ArrayRef<AffineExpr> index) const {
   for (auto [expr, offset, step] : llvm::zip_equal(index, offsets, steps))
     local.push_back(space.simplify((expr - offset).floorDiv(step)));
   return local;
+}
+
+std::optional<SmallVector<AffineExpr>> Piece::getMargins(IndexSpace &space,
+                                                         ArrayRef<AffineExpr> index) const {
+  SmallVector<AffineExpr> margins;
+  for (auto [expr, offset, step, size] : llvm::zip_equal(index, offsets, steps, getShape(tensor))) {
+    for (AffineExpr margin :
+         {expr - offset, (size - 1) * step + offset - expr, -((expr - offset) % step)}) {
+      margin = space.simplify(margin);
+      if (space.getInterval(margin).max < 0)
+        return std::nullopt;
+      if (space.getInterval(margin).min < 0)
+        margins.push_back(margin);
+    }
+  }
+  return margins;
 }
 
 SmallVector<Piece> getPieces(Operation *op) {

@@ -31,8 +31,15 @@ static SmallVector<Read> getDirectReads(IndexSpace &space, const Read &read) {
           {gather.getTensor(), space.addVariables(getShape(gather.getTensor())), false});
     return reads;
   }
-  for (const Piece &piece : getPieces(op))
-    reads.push_back({piece.tensor, piece.getIndex(space, read.index), false});
+  for (const Piece &piece : getPieces(op)) {
+    std::optional<SmallVector<AffineExpr>> margins = piece.getMargins(space, read.index);
+    if (!margins)
+      continue;
+    reads.push_back({piece.tensor, piece.getIndex(space, read.index),
+                     read.isRegular && reads.empty() && margins->empty()});
+    if (margins->empty())
+      break;
+  }
   if (isa<RelayoutOp, ParameterOp>(op))
     reads.push_back({op->getOperand(0), read.index, read.isRegular});
   return reads;

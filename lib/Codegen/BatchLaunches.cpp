@@ -1,10 +1,14 @@
+#include "ScalarOps.h"
+#include "cg/Analysis/CommandGraph.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 
 #include <map>
+#include <set>
 
 using namespace mlir;
 
@@ -14,8 +18,10 @@ namespace cg {
 
 namespace {
 
-/// Fewer launches do as well on parallel branches.
-constexpr size_t fewestMembers = 4;
+/// Fewer large launches do as well on parallel branches.
+constexpr size_t fewestUpdates = 4;
+/// A kernel of this many blocks takes no longer than a launch.
+constexpr int64_t maxSmallBlocks = 512;
 /// Their pointers fill the 4 KiB of parameters that every driver takes.
 constexpr size_t maxArguments = 500;
 
@@ -25,14 +31,12 @@ struct Member {
   int64_t firstBlock = 0;
   unsigned firstArgument = 0;
 };
+using Members = ArrayRef<Member>;
 
-/// Loop kernels have no barriers, so threads beyond their block size may skip them.
-bool isBatchable(LaunchOp launch, gpu::GPUFuncOp function) {
-  auto emitter = function ? function->getAttrOfType<StringAttr>("cg.emitter") : nullptr;
-  return emitter && emitter == "loop" &&
-         !function.walk([](cf::AssertOp) { return WalkResult::interrupt(); }).wasInterrupted() &&
-         llvm::any_of(launch.getBufferUses(),
-                      [](BufferUse use) { return use.access == Access::ReadWrite; });
+/// These kernels have no barriers, so threads beyond their block size may skip them.
+bool isBatchable(gpu::GPUFuncOp function) {
+  auto emitter = function ? function->getAttrOfType<StringAttr>(emitterAttrName) : nullptr;
+  return emitter && (emitter == "loop" || emitter == "scatter") && !function->hasAttr(earlyAttrName);
 }
 
 Value isBelow(ImplicitLocOpBuilder &b, Value id, int64_t limit) {
@@ -40,98 +44,105 @@ Value isBelow(ImplicitLocOpBuilder &b, Value id, int64_t limit) {
                                arith::ConstantIndexOp::create(b, limit));
 }
 
-/// A binary search for the member that the block belongs to.
-void emitDispatch(ImplicitLocOpBuilder &b, gpu::GPUFuncOp batch, ArrayRef<Member> members) {
-  OpBuilder::InsertionGuard guard(b);
+/// A binary search among `runs` for the one that the block belongs to.
+SmallVector<Value> emitSearch(ImplicitLocOpBuilder &b, ArrayRef<Members> runs, TypeRange types,
+                              function_ref<SmallVector<Value>(Members)> emitFound) {
+  size_t half = runs.size() / 2;
+  if (half == 0)
+    return emitFound(runs.front());
   Value block = gpu::BlockIdOp::create(b, gpu::Dimension::x);
-  if (size_t half = members.size() / 2; half > 0) {
-    auto branch =
-        scf::IfOp::create(b, isBelow(b, block, members[half].firstBlock), /*withElseRegion=*/true);
-    b.setInsertionPointToStart(branch.thenBlock());
-    emitDispatch(b, batch, members.take_front(half));
-    b.setInsertionPointToStart(branch.elseBlock());
-    return emitDispatch(b, batch, members.drop_front(half));
+  auto branch = scf::IfOp::create(b, types, isBelow(b, block, runs[half].front().firstBlock),
+                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  for (auto [body, part] : {std::pair(branch.thenBlock(), runs.take_front(half)),
+                            {branch.elseBlock(), runs.drop_front(half)}}) {
+    b.setInsertionPointToStart(body);
+    scf::YieldOp::create(b, emitSearch(b, part, types, emitFound));
   }
-  Member member = members.front();
+  return branch.getResults();
+}
+
+/// Members that run one kernel share a copy of its code.
+void emitRun(ImplicitLocOpBuilder &b, gpu::GPUFuncOp batch, Members run) {
+  Member first = run.front();
+  SmallVector<Type> types(first.function.getArgumentTypes());
+  types.push_back(b.getIndexType());
+  auto singles = llvm::map_to_vector(run, [](const Member &member) { return Members(member); });
+  SmallVector<Value> found = emitSearch(b, singles, types, [&](Members single) {
+    // Without this, LLVM turns the search into selects, which every thread runs for every member.
+    if (run.size() > 1)
+      createAssembly(b, b.getLoc(), "");
+    SmallVector<Value> values(batch.getArguments().slice(single[0].firstArgument, types.size() - 1));
+    values.push_back(arith::ConstantIndexOp::create(b, single[0].firstBlock));
+    return values;
+  });
+  Value block = arith::SubIOp::create(b, gpu::BlockIdOp::create(b, gpu::Dimension::x), found.pop_back_val());
   Value thread = gpu::ThreadIdOp::create(b, gpu::Dimension::x);
-  auto branch = scf::IfOp::create(b, isBelow(b, thread, member.launch.getBlock()->front()),
+  auto branch = scf::IfOp::create(b, isBelow(b, thread, first.launch.getBlock()->front()),
                                   /*withElseRegion=*/false);
+  OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(branch.thenBlock());
   IRMapping mapping;
-  mapping.map(member.function.getArguments(),
-              batch.getArguments().drop_front(member.firstArgument));
-  for (Operation &op : member.function.front().without_terminator()) {
+  mapping.map(first.function.getArguments(), found);
+  for (Operation &op : first.function.front().without_terminator()) {
     if (isa<gpu::BlockIdOp>(op))
-      mapping.map(
-          op.getResult(0),
-          arith::SubIOp::create(b, block, arith::ConstantIndexOp::create(b, member.firstBlock))
-              .getResult());
+      mapping.map(op.getResult(0), block);
     else
       b.clone(op, mapping);
   }
 }
 
-void merge(MutableArrayRef<Member> members, SymbolTableCollection &symbols) {
-  SmallVector<Type> types;
-  SmallVector<DictionaryAttr> attributes;
-  SmallVector<Value> buffers;
-  SmallVector<int32_t> accesses;
-  SetVector<Value> after;
-  int64_t blocks = 0, threads = 0;
-  for (Member &member : members) {
-    member.firstBlock = std::exchange(blocks, blocks + member.launch.getGrid()->front());
-    member.firstArgument = types.size();
-    threads = std::max(threads, member.launch.getBlock()->front());
-    llvm::append_range(types, member.function.getArgumentTypes());
-    member.function.getAllArgAttrs(attributes);
-    llvm::append_range(buffers, member.launch.getBuffers());
-    llvm::append_range(accesses, member.launch.getAccesses());
-    after.insert_range(member.launch.getAfter());
+class Batcher {
+public:
+  /// Commands at one depth of the graph do not depend on each other, so merging them makes no
+  /// cycle. Small ones merge only if they wait for the same commands, which keeps branches apart.
+  void run(CaptureOp capture) {
+    Block &block = *capture.getBody();
+    DenseMap<Value, std::pair<int, int>> depthsAndNumbers;
+    std::map<int, SmallVector<Member>> updates;
+    std::map<std::set<int>, SmallVector<Member>> siblings;
+    for (auto [number, command] : llvm::enumerate(block.getOps<CommandOpInterface>())) {
+      int depth = 0;
+      std::set<int> predecessors;
+      for (Value token : command.getAfter()) {
+        depth = std::max(depth, depthsAndNumbers.lookup(token).first + 1);
+        predecessors.insert(depthsAndNumbers.lookup(token).second);
+      }
+      depthsAndNumbers[command.getToken()] = {depth, number};
+      auto launch = dyn_cast<LaunchOp>(*command);
+      auto function = launch && !launch.getStream()
+              ? symbols.lookupNearestSymbolFrom<gpu::GPUFuncOp>(launch, launch.getKernel())
+              : nullptr;
+      if (!isBatchable(function))
+        continue;
+      if (llvm::is_contained(launch.getAccesses(), static_cast<int32_t>(Access::ReadWrite)))
+        updates[depth].push_back({launch, function});
+      if (launch.getGrid()->front() <= maxSmallBlocks)
+        siblings[predecessors].push_back({launch, function});
+    }
+    for (auto &[depth, level] : updates)
+      mergeAll(level, fewestUpdates);
+    for (auto &[predecessors, level] : siblings)
+      mergeAll(level, 2);
+    if (merged.empty())
+      return;
+    for (Operation *launch : std::exchange(merged, {}))
+      launch->erase();
+    sortByDependencies(block);
+    CommandGraph graph(capture);
+    graph.setEdges(graph.getAncestors());
   }
-  LaunchOp last = members.back().launch;
-  auto container = cast<gpu::GPUModuleOp>(members.back().function->getParentOp());
-  ImplicitLocOpBuilder b(last.getLoc(), last.getContext());
-  auto batch = gpu::GPUFuncOp::create(b, ("batched_" + members.back().function.getName()).str(),
-                                      b.getFunctionType(types, {}));
-  batch->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
-  batch.setAllArgAttrs(attributes);
-  batch.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
-  StringAttr name = symbols.getSymbolTable(container).insert(batch);
-  b.setInsertionPointToEnd(&batch.front());
-  emitDispatch(b, batch, members);
-  gpu::ReturnOp::create(b);
 
-  b.setInsertionPoint(last);
-  Value token =
-      LaunchOp::create(b, Value(), after.getArrayRef(),
-                       SymbolRefAttr::get(container.getSymNameAttr(), FlatSymbolRefAttr::get(name)),
-                       b.getDenseI64ArrayAttr(blocks), b.getDenseI64ArrayAttr(threads), buffers,
-                       b.getDenseI32ArrayAttr(accesses));
-  for (Member &member : members) {
-    member.launch.replaceAllUsesWith(token);
-    member.launch.erase();
-  }
-}
-
-/// Commands at one depth of the graph do not depend on each other, so merging them makes no cycle.
-void batchByDepth(Block &block, SymbolTableCollection &symbols) {
-  DenseMap<Value, int> depths;
-  std::map<int, SmallVector<Member>> levels;
-  for (auto command : block.getOps<CommandOpInterface>()) {
-    int depth = 0;
-    for (Value token : command.getAfter())
-      depth = std::max(depth, depths.lookup(token) + 1);
-    depths[command.getToken()] = depth;
-    auto launch = dyn_cast<LaunchOp>(*command);
-    auto function =
-        launch && !launch.getStream()
-            ? symbols.lookupNearestSymbolFrom<gpu::GPUFuncOp>(launch, launch.getKernel())
-            : nullptr;
-    if (isBatchable(launch, function))
-      levels[depth].push_back({launch, function});
-  }
-  for (auto &[depth, level] : levels) {
-    for (MutableArrayRef<Member> rest = level; rest.size() >= fewestMembers;) {
+private:
+  void mergeAll(ArrayRef<Member> candidates, size_t fewest) {
+    llvm::MapVector<Operation *, SmallVector<Member>> byKernel;
+    for (const Member &member : candidates)
+      if (!merged.contains(member.launch))
+        byKernel[member.function].push_back(member);
+    SmallVector<Member> members;
+    for (auto &[function, run] : byKernel)
+      llvm::append_range(members, run);
+    for (MutableArrayRef<Member> rest = members; rest.size() >= fewest;) {
       size_t count = 0, arguments = 0;
       int64_t blocks = 0;
       for (Member &member : rest) {
@@ -139,20 +150,85 @@ void batchByDepth(Block &block, SymbolTableCollection &symbols) {
         blocks += member.launch.getGrid()->front();
         count += count == 0 || (arguments <= maxArguments && blocks <= INT32_MAX) ? 1 : 0;
       }
-      merge(rest.take_front(count), symbols);
+      merge(rest.take_front(count));
       rest = rest.drop_front(count);
     }
   }
-  if (!levels.empty())
-    sortByDependencies(block);
-}
+
+  gpu::GPUFuncOp createKernel(MutableArrayRef<Member> members, int64_t threads) {
+    SmallVector<Type> types;
+    SmallVector<DictionaryAttr> attributes;
+    SmallVector<Members> runs;
+    for (Member &member : members) {
+      llvm::append_range(types, member.function.getArgumentTypes());
+      member.function.getAllArgAttrs(attributes);
+      if (runs.empty() || runs.back().front().function != member.function)
+        runs.emplace_back(member);
+      else
+        runs.back() = {runs.back().begin(), &member + 1};
+    }
+    gpu::GPUFuncOp last = members.back().function;
+    ImplicitLocOpBuilder b(last.getLoc(), last.getContext());
+    auto batch = gpu::GPUFuncOp::create(b, ("batched_" + last.getName()).str(), b.getFunctionType(types, {}));
+    batch->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
+    batch->setAttr(emitterAttrName, b.getStringAttr("batch"));
+    batch.setAllArgAttrs(attributes);
+    batch.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
+    symbols.getSymbolTable(last->getParentOp()).insert(batch);
+    b.setInsertionPointToEnd(&batch.front());
+    emitSearch(b, runs, {}, [&](Members run) {
+      emitRun(b, batch, run);
+      return SmallVector<Value>();
+    });
+    gpu::ReturnOp::create(b);
+    return batch;
+  }
+
+  void merge(MutableArrayRef<Member> members) {
+    std::vector<Operation *> functions;
+    SmallVector<Value> buffers;
+    SmallVector<int32_t> accesses;
+    SetVector<Value> after;
+    int64_t blocks = 0, threads = 0;
+    LaunchOp first = members.front().launch;
+    for (Member &member : members) {
+      member.firstBlock = std::exchange(blocks, blocks + member.launch.getGrid()->front());
+      member.firstArgument = buffers.size();
+      threads = std::max(threads, member.launch.getBlock()->front());
+      functions.push_back(member.function);
+      llvm::append_range(buffers, member.launch.getBuffers());
+      llvm::append_range(accesses, member.launch.getAccesses());
+      after.insert_range(member.launch.getAfter());
+    }
+    gpu::GPUFuncOp &batch = batches[functions];
+    if (!batch)
+      batch = createKernel(members, threads);
+
+    ImplicitLocOpBuilder b(first.getLoc(), first);
+    auto name = SymbolRefAttr::get(first.getKernel().getRootReference(), FlatSymbolRefAttr::get(batch));
+    Value token = LaunchOp::create(b, Value(), after.getArrayRef(), name, b.getDenseI64ArrayAttr(blocks),
+                                   b.getDenseI64ArrayAttr(threads), buffers,
+                                   b.getDenseI32ArrayAttr(accesses), /*early=*/nullptr);
+    for (Member &member : members) {
+      member.launch.replaceAllUsesWith(token);
+      merged.insert(member.launch);
+    }
+  }
+
+  SymbolTableCollection symbols;
+  /// The layers of a model repeat their batches.
+  std::map<std::vector<Operation *>, gpu::GPUFuncOp> batches;
+  DenseSet<Operation *> merged;
+};
 
 struct BatchLaunches : impl::BatchLaunchesBase<BatchLaunches> {
   void runOnOperation() override {
-    SymbolTableCollection symbols;
+    Batcher batcher;
     for (auto function : getOperation().getOps<func::FuncOp>())
-      for (CaptureOp capture : function.getOps<CaptureOp>())
-        batchByDepth(*capture.getBody(), symbols);
+      for (CaptureOp capture : function.getOps<CaptureOp>()) {
+        batcher.run(capture);
+        if (getenv("CG_X_SERIAL")) { Value prev; for (auto c : capture.getBody()->getOps<CommandOpInterface>()) { if (prev) c.getAfterMutable().assign(prev); prev = c.getToken(); } }
+      }
   }
 };
 

@@ -63,7 +63,8 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
     job.binary = BinaryOp::create(
         builder, loc, builder.getStringAttr(toIdentifier(job.source.getName())),
         builder.getDenseI64ArrayAttr(parameters),
-        job.source->getAttrOfType<ArrayAttr>(checksAttrName), nullptr, nullptr, nullptr);
+        job.source->getAttrOfType<ArrayAttr>(checksAttrName), nullptr, nullptr, nullptr,
+ job.source->getAttrOfType<DenseI64ArrayAttr>(earlyAttrName));
     StringAttr name = symbols.insert(job.binary);
     for (LaunchOp launch : job.launches) {
       bool onHost = isa<HostOp>(launch->getParentOp());

@@ -3,6 +3,7 @@
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Element.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Reads.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -117,7 +118,7 @@ void ElementEmitter::supply(Value tensor, ArrayRef<AffineExpr> index, Value elem
 
 Value ElementEmitter::compute(Value tensor, ArrayRef<AffineExpr> index) {
   if (auto argument = dyn_cast<BlockArgument>(tensor))
-    return emitArgument(argument, index);
+    return fromStorage(b, emitArgument(argument, index), getElementTypeOrSelf(argument));
   if (TypedAttr splat = getSplatValue(tensor))
     return emitConstant(b, splat);
   Operation *op = tensor.getDefiningOp();
@@ -136,10 +137,19 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<AffineExpr> index) {
 
 Value ElementEmitter::emitArgument(BlockArgument argument, ArrayRef<AffineExpr> index) {
   Value stored = parameters[argument.getArgNumber()];
-  if (isa<MemRefType>(stored.getType()))
-    stored = load(stored, kernel.getAlignments()[argument.getArgNumber()],
-                  indices.linearize(index, getStrides(argument)));
-  return fromStorage(b, stored, getElementTypeOrSelf(argument));
+  if (!isa<MemRefType>(stored.getType()))
+    return stored;
+  AffineExpr address = indices.linearize(index, getStrides(argument));
+  if (!known.count({stored, address}))
+    known.insert({stored, address},
+                 load(stored, kernel.getAlignments()[argument.getArgNumber()], address));
+  return indices.inActiveLane(known.lookup({stored, address}));
+}
+
+void ElementEmitter::preload(Value tensor, ArrayRef<AffineExpr> index) {
+  for (const Read &read : collectReads(indices, tensor, index, [](Value) { return false; }))
+    if (read.isRegular)
+      emitArgument(cast<BlockArgument>(read.tensor), read.index);
 }
 
 Value ElementEmitter::widenFor(ArrayRef<AffineExpr> index, Value value) {
@@ -193,24 +203,16 @@ Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> in
   if (pieces.size() == 1)
     return emit(piece.tensor, piece.getIndex(indices, index));
 
-  // The piece covers the index if all of these are non-negative.
-  SmallVector<AffineExpr> margins;
-  for (auto [expr, offset, step, size] :
-       llvm::zip_equal(index, piece.offsets, piece.steps, getShape(piece.tensor))) {
-    for (AffineExpr margin :
-         {expr - offset, (size - 1) * step + offset - expr, -((expr - offset) % step)}) {
-      // Dividing keeps the sign, and drops the lane where vectors do not straddle the edge.
-      margin = indices.simplify(margin);
-      if (indices.varies(margin))
-        margin = indices.simplify(margin.floorDiv(indices.getWidth()));
-      if (indices.getInterval(margin).max < 0)
-        return emitPieces(pieces.drop_front(), index);
-      if (indices.getInterval(margin).min < 0)
-        margins.push_back(margin);
-    }
-  }
+  std::optional<SmallVector<AffineExpr>> covered = piece.getMargins(indices, index);
+  if (!covered)
+    return emitPieces(pieces.drop_front(), index);
+  SmallVector<AffineExpr> &margins = *covered;
   if (margins.empty())
     return emitPieces(pieces.take_front(), index);
+  // Dividing keeps the sign, and drops the lane where vectors do not straddle the edge.
+  for (AffineExpr &margin : margins)
+    if (indices.varies(margin))
+      margin = indices.simplify(margin.floorDiv(indices.getWidth()));
   if (llvm::any_of(margins, [&](AffineExpr margin) { return indices.varies(margin); }))
     return emitByLane([&] { return emitPieces(pieces, index); });
 

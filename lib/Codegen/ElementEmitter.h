@@ -28,6 +28,8 @@ public:
 
   mlir::Value emit(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
   void supply(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value element);
+  /// Loads now what `tensor[index]` is sure to read, so that those loads are in flight together.
+  void preload(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
   void store(unsigned result, llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value element);
 
   /// A variable for an index that depends on data, once it is checked to be in `[0, size)`.
@@ -41,6 +43,7 @@ private:
   class Body;
 
   mlir::Value compute(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
+  /// Gives the element as it is stored.
   mlir::Value emitArgument(mlir::BlockArgument argument, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitGeneric(mlir::OpResult result, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitSerialReduction(ReduceOp op, llvm::ArrayRef<mlir::AffineExpr> index);

@@ -65,6 +65,15 @@ LogicalResult emitBody(KernelBuilder &builder) {
     emitScatterKernel(builder, op);
     return success();
   }
+  auto products = llvm::filter_to_vector(kernel.getOps<ReduceOp>(), [&](ReduceOp op) {
+    return op.getProduct() && allSizesIn(getNumElements(op.getResult()));
+  });
+  if (!products.empty()) {
+    emitProductKernel(builder, llvm::filter_to_vector(products, [&](ReduceOp op) {
+                        return getShape(op.getSource())[3] == getShape(products[0].getSource())[3];
+                      }));
+    return success();
+  }
   for (ReduceOp op : kernel.getOps<ReduceOp>()) {
     ReductionShape shape(op);
     if (shape.columns <= 1 || !allSizesIn({shape.rows, shape.rows * shape.columns}))

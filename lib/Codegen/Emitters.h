@@ -20,6 +20,16 @@ void emitScatterKernel(KernelBuilder &kernel, ScatterOp op);
 void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape);
 void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape);
 
+/// For results that have an element for each sum of `products`, which have one shape.
+void emitProductKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> products);
+
+/// The value of the thread whose number differs from ours by `mask`, within a warp.
+mlir::Value shuffle(mlir::ImplicitLocOpBuilder &b, mlir::Value value, int64_t mask);
+/// Gives each of `threads` adjacent threads the combination of all their values. They are whole
+/// warps, or a power of two.
+mlir::Value combineInBlock(KernelBuilder &kernel, mlir::Value value,
+                           mlir::arith::AtomicRMWKind kind, int64_t threads);
+
 /// How the threads of a reduction kernel share its rows.
 struct RowSharing {
   /// This thread's row, or rows if the lanes run across them.
@@ -41,6 +51,9 @@ struct RowSharing {
 /// results.
 void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape,
                          const RowSharing &sharing);
+
+/// Emits one reduction, for the ops that follow to use.
+void emitReduction(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing);
 
 } // namespace cg
 

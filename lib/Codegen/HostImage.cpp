@@ -6,6 +6,7 @@
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/ReplaceConstant.h"
 #include "llvm/Transforms/Utils/Cloning.h"
@@ -201,6 +202,12 @@ private:
   Error rewriteCall(CallInst &call) {
     StringRef fullName = call.getCalledFunction() ? call.getCalledFunction()->getName() : "",
               name = fullName;
+    // The host device runs one kernel at a time.
+    if (auto *assembly = dyn_cast<InlineAsm>(call.getCalledOperand());
+        assembly && (assembly->getAsmString().empty() || assembly->getAsmString().starts_with("griddepcontrol."))) {
+      call.eraseFromParent();
+      return Error::success();
+    }
     if (!name.consume_front("llvm.nvvm."))
       return Error::success();
     auto registers = StringSwitch<std::optional<size_t>>(name.drop_back())

@@ -10,6 +10,8 @@
 
 namespace cg {
 
+/// 90 for "sm_90" and "sm_90a", and 0 for what is not the name of a chip.
+unsigned getArchitecture(llvm::StringRef chip);
 /// Whether LLVM knows `chip`, and it is sm_80 or newer.
 bool isSupportedChip(llvm::StringRef chip);
 

@@ -32,7 +32,7 @@ int64_t KernelBuilder::chooseWidth(int64_t size) {
 void KernelBuilder::beginGrid(StringRef emitter, int64_t blockCount, int64_t threadCount) {
   blocks = blockCount;
   threads = threadCount;
-  function->setAttr("cg.emitter", b.getStringAttr(emitter));
+  function->setAttr(emitterAttrName, b.getStringAttr(emitter));
   function.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
   auto bind = [&](Value id, int64_t size) {
     return indices.bind(arith::IndexCastOp::create(b, b.getI32Type(), id), size);

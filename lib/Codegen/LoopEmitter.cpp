@@ -10,6 +10,9 @@ void emitLoopKernel(KernelBuilder &kernel) {
   IndexEmitter &indices = kernel.indices;
   int64_t size = getNumElements(kernel.getResults().front());
   int64_t width = std::min<int64_t>(kernel.chooseWidth(size), llvm::bit_floor<uint64_t>(size));
+  // A kernel that leaves the GPU mostly idle ends sooner if each thread does less.
+  while (width > 2 && size / width < saturatingThreads / 4)
+    width /= 2;
   int64_t vectors = size / width, leftover = size % width;
   // Once the GPU is full, a second load in flight hides more latency than a second block would.
   int64_t unroll = vectors >= 4 * saturatingThreads ? 2 : 1;

@@ -17,10 +17,13 @@ alignas(4) static constexpr unsigned char libdevice[] = {
 #embed "libdevice.10.bc"
 };
 
-bool isSupportedChip(StringRef chip) {
-  StringRef digits = chip;
+unsigned getArchitecture(StringRef chip) {
   unsigned version = 0;
-  return digits.consume_front("sm_") && !digits.consumeInteger(10, version) && version >= 80 &&
+  return chip.consume_front("sm_") && !chip.consumeInteger(10, version) ? version : 0;
+}
+
+bool isSupportedChip(StringRef chip) {
+  return getArchitecture(chip) >= 80 &&
          createTargetMachine(triple, "", "", CodeGenOptLevel::None)
              ->getMCSubtargetInfo()
              ->isCPUStringValid(chip);

@@ -61,6 +61,35 @@ public:
                    kernel.computeResults(shape.rows, position));
   }
 
+  void reduce(ArrayRef<ReduceOp> pass) {
+    auto identities = llvm::map_to_vector(pass, [&](ReduceOp op) {
+      return indices.broadcast(
+          emitConstant(b, getIdentity(op.getKind(), op.getType().getElementType())));
+    });
+    auto accumulate = [&](ArrayRef<ClampedIndex> columns, SmallVector<Value> totals) {
+      for (ClampedIndex column : columns) {
+        for (auto [reduction, total, identity] : llvm::zip_equal(pass, totals, identities)) {
+          ReduceOp op = reduction;
+          Index index = ReductionShape(op).getSourceIndex(indices, sharing.row.expr, column.expr);
+          Value term = indices.broadcast(kernel.elements.emit(op.getSource(), index));
+          b.setLoc(op.getLoc());
+          if (column.isValid)
+            term = arith::SelectOp::create(b, column.isValid, term, identity);
+          total = arith::getReductionOp(op.getKind(), b, op.getLoc(), total, term);
+        }
+      }
+      return totals;
+    };
+    SmallVector<Value> totals = forEachTrip(identities, accumulate);
+    for (auto [reduction, total] : llvm::zip_equal(pass, totals)) {
+      ReduceOp op = reduction;
+      if (sharing.width > 1)
+        total = combineLanes(total, op.getKind());
+      kernel.elements.supply(op, ReductionShape(op).getResultIndex(indices, sharing.row.expr),
+                             sharing.combine(total, op.getKind()));
+    }
+  }
+
 private:
   /// Threads past the end repeat the last columns, so that no load needs a branch.
   SmallVector<ClampedIndex> getColumns(AffineExpr trip, int64_t steps) {
@@ -96,35 +125,6 @@ private:
     return lanes.front();
   }
 
-  void reduce(ArrayRef<ReduceOp> pass) {
-    auto identities = llvm::map_to_vector(pass, [&](ReduceOp op) {
-      return indices.broadcast(
-          emitConstant(b, getIdentity(op.getKind(), op.getType().getElementType())));
-    });
-    auto accumulate = [&](ArrayRef<ClampedIndex> columns, SmallVector<Value> totals) {
-      for (ClampedIndex column : columns) {
-        for (auto [reduction, total, identity] : llvm::zip_equal(pass, totals, identities)) {
-          ReduceOp op = reduction;
-          Index index = ReductionShape(op).getSourceIndex(indices, sharing.row.expr, column.expr);
-          Value term = indices.broadcast(kernel.elements.emit(op.getSource(), index));
-          b.setLoc(op.getLoc());
-          if (column.isValid)
-            term = arith::SelectOp::create(b, column.isValid, term, identity);
-          total = arith::getReductionOp(op.getKind(), b, op.getLoc(), total, term);
-        }
-      }
-      return totals;
-    };
-    SmallVector<Value> totals = forEachTrip(identities, accumulate);
-    for (auto [reduction, total] : llvm::zip_equal(pass, totals)) {
-      ReduceOp op = reduction;
-      if (sharing.width > 1)
-        total = combineLanes(total, op.getKind());
-      kernel.elements.supply(op, ReductionShape(op).getResultIndex(indices, sharing.row.expr),
-                             sharing.combine(total, op.getKind()));
-    }
-  }
-
   KernelBuilder &kernel;
   ImplicitLocOpBuilder &b;
   IndexEmitter &indices;
@@ -141,6 +141,10 @@ private:
 void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape,
                          const RowSharing &sharing) {
   ReductionPasses(kernel, shape, sharing).run();
+}
+
+void emitReduction(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing) {
+  ReductionPasses(kernel, shape, sharing).reduce(shape.op);
 }
 
 } // namespace cg

@@ -40,6 +40,10 @@ void addTensorsPhase(OpPassManager &module, const Options &options) {
   passes.addPass(createRaiseAttention());
   passes.addPass(createSimplifyRoutines());
   passes.addPass(createSelectLibraries({.tf32 = options.tf32}));
+  // This folds batches that share a matrix into rows, which the next two passes count.
+  addCleanup(passes);
+  passes.addPass(createGenerateProducts());
+  passes.addPass(createAlignRoutines());
   addCleanup(passes);
   passes.addPass(createVerifyTensors());
 }
@@ -71,6 +75,8 @@ void addKernelsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createEmitKernels());
   module.addPass(createCSEPass());
   module.addPass(createBatchLaunches());
+  module.addPass(createOverlapLaunches({.chip = options.chip}));
+  module.addNestedPass<func::FuncOp>(createCheckRaces());
   module.addPass(createLowerChecks());
   module.addPass(
       createCompileKernels({.chip = options.chip, .ptx = options.ptx, .host = options.host}));

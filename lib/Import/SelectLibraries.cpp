@@ -1,5 +1,6 @@
 // The table of what cuBLASLt and cuDNN take. It is conservative, since a plan has no second choice.
 
+#include "Products.h"
 #include "cg/Analysis/Libraries.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Passes.h"
@@ -34,44 +35,23 @@ bool isSupported(ConvolutionOp op) {
   return !element.isF64() && element == getElementTypeOrSelf(op.getInput()) && fitsIn32Bits(op);
 }
 
+/// As when decoding: both products are skinny, and cuDNN's tiles would be nearly empty.
+bool hasFewQueries(AttentionOp op) {
+  ArrayRef<int64_t> query = getShape(op.getQuery()), value = getShape(op.getValue());
+  int64_t batch = value[0] * value[1], rows = query[1] / value[1] * query[2];
+  Type element = op.getType().getElementType();
+  return isSkinnyProduct(batch, rows, query[3], value[2], element) &&
+         isSkinnyProduct(batch, rows, value[2], value[3], element);
+}
+
 bool isSupported(AttentionOp op) {
-  return isCudnnAttention(op.getQuery(), op.getValue(),
+  return !hasFewQueries(op) && isCudnnAttention(op.getQuery(), op.getValue(),
                           op.getRoutine().getScale().getValueAsDouble()) &&
          fitsIn32Bits(op) && (!op.getRoutine().getCausal() || getShape(op.getQuery())[2] > 1);
 }
 
-/// Sums the products of two tensors over all dimensions after those of `type`.
-Value sumProducts(ImplicitLocOpBuilder &b, Value lhs, Value rhs, RankedTensorType type) {
-  Type wide = getAccumulatorType(type.getElementType());
-  Value products = createElementwise(
-      b, b.getLoc(), getTensorType(lhs).clone(wide),
-      {createFloatCast(b, b.getLoc(), lhs, wide), createFloatCast(b, b.getLoc(), rhs, wide)},
-      [&](OpBuilder &nested, ValueRange in) {
-        return arith::MulFOp::create(nested, b.getLoc(), in[0], in[1]);
-      });
-  auto summed = llvm::to_vector(llvm::seq<int64_t>(type.getRank(), getShape(lhs).size()));
-  return createFloatCast(b, b.getLoc(), createReduce(b, b.getLoc(), Kind::addf, products, summed),
-                         type.getElementType());
-}
-
 Value decompose(ImplicitLocOpBuilder &b, MatmulOp op) {
-  SmallVector<int64_t> shape(getShape(op));
-  shape.push_back(getShape(op.getLhs())[2]);
-  ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(4).getResults();
-  Value lhs = createView(b, b.getLoc(), op.getLhs(), shape, {i[0], i[1], i[3]});
-  Value rhs = createView(b, b.getLoc(), op.getRhs(), shape, {i[0], i[3], i[2]});
-  if (!op.getBias())
-    return sumProducts(b, lhs, rhs, op.getType());
-  RankedTensorType wide = op.getType().clone(b.getF32Type());
-  AffineExpr zero = b.getAffineConstantExpr(0);
-  Value bias =
-      createView(b, b.getLoc(), createFloatCast(b, b.getLoc(), op.getBias(), b.getF32Type()),
-                 wide.getShape(), {zero, zero, i[2]});
-  Value sum = createElementwise(b, b.getLoc(), wide, {sumProducts(b, lhs, rhs, wide), bias},
-                                [&](OpBuilder &nested, ValueRange in) {
-                                  return arith::AddFOp::create(nested, b.getLoc(), in[0], in[1]);
-                                });
-  return createFloatCast(b, b.getLoc(), sum, op.getType().getElementType());
+  return finishProduct(b, op, sumMatrixProducts(b, op.getLhs(), op.getRhs()));
 }
 
 Value decompose(ImplicitLocOpBuilder &b, ConvolutionOp op) {
@@ -93,7 +73,8 @@ Value decompose(ImplicitLocOpBuilder &b, ConvolutionOp op) {
                            b.getZeroAttr(getElementTypeOrSelf(op.getInput())));
   Value windows = createView(b, b.getLoc(), padded, shape, inputIndex);
   Value weights = createView(b, b.getLoc(), op.getFilter(), shape, filterIndex);
-  return sumProducts(b, windows, weights, op.getType());
+  return createFloatCast(b, b.getLoc(), sumProducts(b, windows, weights, op.getType().getRank()),
+                         op.getType().getElementType());
 }
 
 /// Softmax along the last dimension, which gives zeros for a row of -inf.

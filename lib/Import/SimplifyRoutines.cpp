@@ -63,6 +63,28 @@ void narrowResult(OpBuilder &builder, Operation *op) {
   result.replaceAllUsesExcept(extended, extended.getDefiningOp());
 }
 
+/// A bf16 product that is only extended, as a gradient under autocast is, need not be rounded.
+/// f16 keeps its rounding, since loss scaling relies on its overflow.
+void widenResult(OpBuilder &builder, MatmulOp op) {
+  if (!op.getType().getElementType().isBF16() || op.getBias())
+    return;
+  Value tensor = op;
+  while (tensor.hasOneUse() && isa<ViewOp>(*tensor.user_begin()))
+    tensor = tensor.user_begin()->getResult(0);
+  auto cast = tensor.hasOneUse() ? dyn_cast<linalg::GenericOp>(*tensor.user_begin()) : nullptr;
+  if (!cast || cast.getNumReductionLoops() > 0 || !getElementTypeOrSelf(cast.getType(0)).isF32() ||
+      getNumElements(cast.getResult(0)) != getNumElements(op))
+    return;
+  AnyElement any(cast.getResult(0));
+  if (!any.element.get<arith::ExtFOp>() || any.element[0].getHolder() != op.getResult())
+    return;
+  builder.setInsertionPointAfter(op);
+  auto wide = MatmulOp::create(builder, op.getLoc(), op.getType().clone(builder.getF32Type()),
+                               op.getLhs(), op.getRhs(), Value(), op.getRoutine());
+  cast.getResult(0).replaceAllUsesWith(
+      createView(builder, cast.getLoc(), wide, any.shape, any.element[0].getIndex()));
+}
+
 void foldRoundTrip(OpBuilder &builder, linalg::GenericOp op) {
   AnyElement any(op.getResult(0));
   if (!any.element.get<arith::TruncFOp>())
@@ -171,6 +193,11 @@ struct SimplifyRoutines : impl::SimplifyRoutinesBase<SimplifyRoutines> {
         simplifyAttention(builder, attention);
       else if (auto generic = dyn_cast<linalg::GenericOp>(op))
         foldRoundTrip(builder, generic);
+    }
+    eraseDeadOps(body);
+    for (MatmulOp op : body.getOps<MatmulOp>()) {
+      OpBuilder builder(op);
+      widenResult(builder, op);
     }
     eraseDeadOps(body);
   }

@@ -1,5 +1,6 @@
 // The C API: handles, and exceptions turned into statuses.
 
+#include "Cache.h"
 #include "Program.h"
 
 using namespace cg::runtime;
@@ -46,6 +47,19 @@ cg_status cg_check_library(cg_library library, const char **description) {
     text = checkLibrary(library);
     *description = text.c_str();
   });
+}
+
+cg_status cg_cache_load(const char *key, const char **value, size_t *size) {
+  static thread_local std::optional<std::string> found;
+  return guard(key && value && size, [&] {
+    found = cache::load(key);
+    *value = found ? found->data() : nullptr;
+    *size = found ? found->size() : 0;
+  });
+}
+
+cg_status cg_cache_store(const char *key, const char *value, size_t size) {
+  return guard(key && value, [&] { cache::store(key, {value, size}); });
 }
 
 cg_status cg_plan_load(const char *path, cg_plan **plan) {
@@ -118,7 +132,17 @@ void cg_program_release(cg_program *program) {
 
 cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_t count,
                             cg_stream stream) {
-  return guard(program, [&] { program->program->launch({tensors, tensors ? count : 0}, stream); });
+  return guard(program, [&] {
+    std::span given(tensors, tensors ? count : 0);
+    checkTypes(program->program->getInfo(), given);
+    std::vector<void *> addresses(given.size());
+    std::ranges::transform(given, addresses.begin(), &cg_tensor::data);
+    program->program->launch(addresses, stream);
+  });
+}
+
+cg_status cg_program_launch_at(cg_program *program, void *const *addresses, size_t count, cg_stream stream) {
+  return guard(program, [&] { program->program->launch({addresses, addresses ? count : 0}, stream); });
 }
 
 cg_status cg_program_wait(cg_program *program, cg_stream stream) {

@@ -18,8 +18,8 @@ static const char *toText(cg_element element) {
   return plan::EnumNameElementType(static_cast<plan::ElementType>(element));
 }
 
-static void checkBinding(size_t number, const cg_binding &binding, const cg_tensor &tensor) {
-  const cg_tensor_type &wanted = binding.type, &given = tensor.type;
+static void checkType(size_t number, const cg_binding &binding, const cg_tensor_type &given) {
+  const cg_tensor_type &wanted = binding.type;
   auto reject = [&](const auto &...parts) {
     return Error(CG_INVALID_ARGUMENT, "tensor ", number, parts...);
   };
@@ -37,30 +37,55 @@ static void checkBinding(size_t number, const cg_binding &binding, const cg_tens
     if (wanted.shape[i] > 1 && given.strides[i] != wanted.strides[i])
       throw reject(" has strides ", toText(given.strides, given.rank), ", and the plan needs ",
                    toText(wanted.strides, wanted.rank));
-  if (!tensor.data)
-    throw reject(" has no data");
-  if (reinterpret_cast<uintptr_t>(tensor.data) % binding.alignment != 0)
-    throw reject(" is not aligned to ", binding.alignment, " bytes");
 }
 
-void checkBindings(const cg_plan_info &info, std::span<const cg_tensor> tensors) {
-  if (tensors.size() != info.binding_count)
-    throw Error(CG_INVALID_ARGUMENT, "the plan takes ", info.binding_count, " tensors, not ",
-                tensors.size());
-  for (size_t number = 0; number < tensors.size(); ++number)
-    checkBinding(number, info.bindings[number], tensors[number]);
+void checkTypes(const cg_plan_info &info, std::span<const cg_tensor> tensors) {
+  for (size_t number = 0; tensors.size() == info.binding_count && number < tensors.size(); ++number)
+    checkType(number, info.bindings[number], tensors[number].type);
+}
 
-  auto getBegin = [&](size_t number) { return reinterpret_cast<uintptr_t>(tensors[number].data); };
-  auto getEnd = [&](size_t number) { return getBegin(number) + info.bindings[number].size; };
-  for (size_t written = 0; written < tensors.size(); ++written) {
-    if (info.bindings[written].role == CG_INPUT)
+static void checkOverlaps(const cg_plan_info &info, Addresses addresses) {
+  struct Range {
+    uintptr_t begin, end;
+    size_t number;
+  };
+  auto getRange = [&](size_t number) {
+    auto begin = reinterpret_cast<uintptr_t>(addresses[number]);
+    return Range{begin, begin + info.bindings[number].size, number};
+  };
+  auto reject = [](const Range &written, const Range &other) {
+    return Error(CG_INVALID_ARGUMENT, "tensor ", written.number, " is written, and overlaps tensor ", other.number);
+  };
+  std::vector<Range> written;
+  for (size_t number = 0; number < addresses.size(); ++number)
+    if (info.bindings[number].role != CG_INPUT && info.bindings[number].size > 0)
+      written.push_back(getRange(number));
+  std::ranges::sort(written, {}, [](const Range &range) { return std::pair(range.begin, range.number); });
+  for (size_t i = 1; i < written.size(); ++i)
+    if (written[i].begin < written[i - 1].end)
+      throw reject(written[i - 1], written[i]);
+  for (size_t number = 0; number < addresses.size(); ++number) {
+    Range read = getRange(number);
+    if (info.bindings[number].role != CG_INPUT || read.begin == read.end)
       continue;
-    for (size_t other = 0; other < tensors.size(); ++other)
-      if (other != written &&
-          std::max(getBegin(written), getBegin(other)) < std::min(getEnd(written), getEnd(other)))
-        throw Error(CG_INVALID_ARGUMENT, "tensor ", written, " is written, and overlaps tensor ",
-                    other);
+    auto next = std::ranges::upper_bound(written, read.begin, {}, &Range::end);
+    if (next != written.end() && next->begin < read.end)
+      throw reject(*next, read);
   }
+}
+
+void checkAddresses(const cg_plan_info &info, Addresses addresses) {
+  if (addresses.size() != info.binding_count)
+    throw Error(CG_INVALID_ARGUMENT, "the plan takes ", info.binding_count, " tensors, not ",
+                addresses.size());
+  for (size_t number = 0; number < addresses.size(); ++number) {
+    const cg_binding &binding = info.bindings[number];
+    if (binding.size > 0 && !addresses[number])
+      throw Error(CG_INVALID_ARGUMENT, "tensor ", number, " has no data");
+    if (binding.size > 0 && (reinterpret_cast<uintptr_t>(addresses[number]) & (binding.alignment - 1)) != 0)
+      throw Error(CG_INVALID_ARGUMENT, "tensor ", number, " is not aligned to ", binding.alignment, " bytes");
+  }
+  checkOverlaps(info, addresses);
 }
 
 } // namespace cg::runtime

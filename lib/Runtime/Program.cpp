@@ -115,11 +115,11 @@ void Program::poison(Bases bases) const {
   }
 }
 
-void Program::launch(std::span<const cg_tensor> tensors, cg_stream stream) {
-  checkBindings(plan->info, tensors);
+void Program::launch(Addresses addresses, cg_stream stream) {
+  checkAddresses(plan->info, addresses);
   bool hasWaited = false;
   try {
-    queue(tensors, stream, hasWaited);
+    queue(addresses, stream, hasWaited);
   } catch (const std::exception &) {
     if (!hasWaited)
       device.reportEarlierFault();
@@ -143,17 +143,18 @@ void Program::runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream st
 }
 
 std::vector<std::byte *> Program::locate(std::byte *pool, std::byte *hostPool,
-                                         std::span<const cg_tensor> tensors) const {
+                                         Addresses addresses) const {
   std::vector<std::byte *> bases{pool, hostPool,
                                  device.isHost ? plan->deviceConstants.data() : constants.get(),
                                  plan->hostConstants.data()};
-  for (const cg_tensor &tensor : tensors)
-    bases.push_back(static_cast<std::byte *>(tensor.data));
+  bases.reserve(bases.size() + addresses.size());
+  for (void *address : addresses)
+    bases.push_back(static_cast<std::byte *>(address));
   return bases;
 }
 
 /// Host work runs now, and host values keep what they hold now, as in any captured program.
-void Program::addToCapture(std::span<const cg_tensor> tensors, cg_stream stream) {
+void Program::addToCapture(Addresses addresses, cg_stream stream) {
   const plan::PlanT &table = plan->table;
   for (const auto &step : table.steps) {
     const plan::GraphT *graph = step->action.AsGraph();
@@ -168,7 +169,7 @@ void Program::addToCapture(std::span<const cg_tensor> tensors, cg_stream stream)
       device.joinCapture(stream, shared_from_this(), table.device_pool_size);
   Allocation hostPool = host ? allocate(*host, table.host_pool_size, nullptr) : Allocation();
   std::vector<std::byte *> bases =
-      locate(static_cast<std::byte *>(pool.get()), hostPool.get(), tensors);
+      locate(static_cast<std::byte *>(pool.get()), hostPool.get(), addresses);
   for (const auto &step : table.steps) {
     const plan::GraphT &graph = *step->action.AsGraph();
     if (graph.space == plan::Space::Host)
@@ -178,11 +179,11 @@ void Program::addToCapture(std::span<const cg_tensor> tensors, cg_stream stream)
   }
 }
 
-void Program::queue(std::span<const cg_tensor> tensors, cg_stream stream, bool &hasWaited) {
+void Program::queue(Addresses addresses, cg_stream stream, bool &hasWaited) {
   const plan::PlanT &table = plan->table;
   std::optional<uint64_t> streamId = device.identify(stream);
   if (!streamId)
-    return addToCapture(tensors, stream);
+    return addToCapture(addresses, stream);
   bool isStepwise = debugs;
   if (isStepwise)
     device.synchronizeAll();
@@ -197,7 +198,7 @@ void Program::queue(std::span<const cg_tensor> tensors, cg_stream stream, bool &
     arena.size = table.device_pool_size;
   }
 
-  std::vector<std::byte *> bases = locate(arena.memory.get(), state.hostPool.get(), tensors);
+  std::vector<std::byte *> bases = locate(arena.memory.get(), state.hostPool.get(), addresses);
   if (device.poisons)
     poison(bases);
 

@@ -9,6 +9,9 @@
 
 namespace cg::runtime {
 
+/// One for each binding.
+using Addresses = std::span<void *const>;
+
 std::unique_ptr<Device> openHostDevice(bool checking, uint64_t seed);
 
 /// Memory of a device, released with its owner.
@@ -52,8 +55,9 @@ public:
   Program(std::shared_ptr<Plan> plan, std::shared_ptr<Context> context);
   ~Program();
 
-  void launch(std::span<const cg_tensor> tensors, cg_stream stream);
+  void launch(Addresses addresses, cg_stream stream);
   void wait(cg_stream stream);
+  const cg_plan_info &getInfo() const { return plan->info; }
   const Counters &getCounters() const { return module->counters; }
 
   std::atomic<bool> debugs = false;
@@ -69,10 +73,10 @@ private:
   StreamState &getState(uint64_t stream);
   void poison(Bases bases) const;
   /// Sets `hasWaited` before the host waits for the call's own work.
-  void queue(std::span<const cg_tensor> tensors, cg_stream stream, bool &hasWaited);
-  void addToCapture(std::span<const cg_tensor> tensors, cg_stream stream);
+  void queue(Addresses addresses, cg_stream stream, bool &hasWaited);
+  void addToCapture(Addresses addresses, cg_stream stream);
   std::vector<std::byte *> locate(std::byte *pool, std::byte *hostPool,
-                                  std::span<const cg_tensor> tensors) const;
+                                  Addresses addresses) const;
   void runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream);
 
   std::shared_ptr<Plan> plan;
@@ -86,8 +90,9 @@ private:
   std::map<uint64_t, StreamState> states;
 };
 
-/// Throws unless `tensors` can stand for the bindings of a plan.
-void checkBindings(const cg_plan_info &info, std::span<const cg_tensor> tensors);
+/// Together, these throw unless tensors can stand for the bindings of a plan.
+void checkTypes(const cg_plan_info &info, std::span<const cg_tensor> tensors);
+void checkAddresses(const cg_plan_info &info, Addresses addresses);
 
 } // namespace cg::runtime
 

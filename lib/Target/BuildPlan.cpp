@@ -64,6 +64,7 @@ plan::RoutineUnion describeRoutine(RoutineAttr routine) {
     described = describeRoutine(gradient.getConvolution());
     described.AsConvolution()->gradient =
         gradient.getFilter() ? plan::Gradient::Filter : plan::Gradient::Input;
+    described.AsConvolution()->unordered = gradient.getUnordered();
   } else if (auto pass = dyn_cast<AttentionPassAttr>(routine)) {
     described = describeRoutine(pass.getAttention());
     described.AsAttention()->pass = pass.getBackward() ? plan::Pass::Backward : plan::Pass::Forward;
@@ -199,7 +200,9 @@ private:
       node.location = describeLocation(command.getLoc());
       for (Value token : SetVector<Value>(llvm::from_range, command.getAfter()))
         node.after.emplace_back(commands.getNumber(token.getDefiningOp()),
-                                plan::EdgeKind::Completion);
+                                mayOverlap(token.getDefiningOp(), command)
+                                    ? plan::EdgeKind::Programmatic
+                                    : plan::EdgeKind::Completion);
       for (BufferUse use : command.getBufferUses())
         if (use.writes())
           noteWrite(use.getBuffer());

@@ -70,9 +70,15 @@ private:
       os << "  // " << toLiteral(node->location) << "\n  ";
       if (awaited.contains(number))
         os << "Node n" << number << " = ";
-      writeNode(node->command, toList(map_to_vector(node->after, [](plan::Edge e) {
-                  return "n" + utostr(e.source());
-                })));
+      // Library calls are child graphs here, which take no programmatic edges.
+      bool isKernel = node->command.AsLaunch() != nullptr;
+      auto after = map_to_vector(node->after, [&](plan::Edge edge) {
+        std::string source = "n" + utostr(edge.source());
+        return edge.kind() == plan::EdgeKind::Programmatic && isKernel &&
+                       graph.nodes[edge.source()]->command.AsLaunch()
+                   ? "started(" + source + ")" : source;
+      });
+      writeNode(node->command, toList(after));
     }
     os << "}\n\n";
   }
@@ -113,9 +119,10 @@ private:
       settings = formatv("/*tf32=*/{0}", matmul->tf32);
     else if (const plan::ConvolutionT *conv = library.routine.AsConvolution())
       settings = formatv(
-          "/*strides=*/{0}, /*padding=*/{1}, /*dilations=*/{2}, /*tf32=*/{3}, Gradient::{4}",
+          "/*strides=*/{0}, /*padding=*/{1}, /*dilations=*/{2}, /*tf32=*/{3}, Gradient::{4}, "
+"/*unordered=*/{5}",
           toList(conv->strides), toList(conv->padding), toList(conv->dilations), conv->tf32,
-          plan::EnumNameGradient(conv->gradient));
+          plan::EnumNameGradient(conv->gradient), conv->unordered);
     else if (const plan::AttentionT *attention = library.routine.AsAttention())
       settings = formatv(
           "/*scale=*/{0:e17}, /*causal=*/{1}, Pass::{2}, /*dropout=*/{3:e17}, /*outputCount=*/{4}",

@@ -37,7 +37,8 @@ void writeDot(const CompiledPlan &plan, raw_ostream &os) {
          << (node.command.AsLibrary() ? ", style=filled" : "")
          << (graph->space == plan::Space::Host ? ", shape=ellipse" : "") << "];\n";
       for (plan::Edge edge : node.after)
-        os << "    n" << step << "_" << edge.source() << " -> n" << step << "_" << number << ";\n";
+        os << "    n" << step << "_" << edge.source() << " -> n" << step << "_" << number
+           << (edge.kind() == plan::EdgeKind::Programmatic ? " [style=dashed];\n" : ";\n");
     }
     os << "  }\n";
   }

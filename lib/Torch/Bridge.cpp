@@ -7,8 +7,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <dlfcn.h>
-#include <numeric>
+#include <memory>
 #include <span>
 #include <tuple>
 #include <vector>
@@ -19,7 +20,7 @@ template <typename Result>
 using Getter = int32_t (*)(void *tensor, Result *result);
 
 struct Torch {
-  PyTypeObject *tensorType;
+  PyTypeObject *tensorType, *parameterType;
   /// Where a tensor's Python object holds its `at::Tensor`.
   Py_ssize_t offset;
   Getter<void *> getData;
@@ -31,7 +32,7 @@ struct Torch {
 
 /// Null unless `object` is a tensor.
 void *getHandle(PyObject *object) {
-  return object && PyObject_TypeCheck(object, torch.tensorType)
+  return object && (Py_TYPE(object) == torch.parameterType || PyObject_TypeCheck(object, torch.tensorType))
              ? reinterpret_cast<char *>(object) + torch.offset
              : nullptr;
 }
@@ -118,7 +119,7 @@ struct Arguments {
 
 PyObject *bind(PyObject * /*module*/, PyObject *parameters) {
   const char *path = nullptr;
-  if (!PyArg_ParseTuple(parameters, "O!ny", &PyType_Type, &torch.tensorType, &torch.offset, &path))
+  if (!PyArg_ParseTuple(parameters, "O!O!ny", &PyType_Type, &torch.tensorType, &PyType_Type, &torch.parameterType, &torch.offset, &path))
     return nullptr;
   void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
   auto find = [&]<typename Function>(Function &function, const char *name) {
@@ -141,25 +142,29 @@ PyObject *describe(PyObject * /*module*/, PyObject *parameters) {
   if (!arguments.parse(parameters))
     return nullptr;
   // Seven bits a byte keep the key short, since Python hashes it.
-  std::vector<char> key;
-  key.reserve(16 * arguments.tensors.size());
+  constexpr size_t maxValueBytes = 10;
+  size_t values = 1;
+  for (const Tensor &tensor : arguments.tensors)
+    values += 8 + 2 * tensor.sizes.size();
+  auto key = std::make_unique_for_overwrite<char[]>(values * maxValueBytes);
+  char *end = key.get();
   auto append = [&](uint64_t value) {
     for (; value > 127; value >>= 7)
-      key.push_back(static_cast<char>(value | 128));
-    key.push_back(static_cast<char>(value));
+      *end++ = static_cast<char>(value | 128);
+    *end++ = static_cast<char>(value);
   };
   append(arguments.tensors.size());
   for (const Tensor &tensor : arguments.tensors) {
     for (int64_t value :
          {int64_t(tensor.dtype), int64_t(tensor.deviceType), int64_t(tensor.deviceIndex) + 1,
-          std::gcd(tensor.address, int64_t(16)), std::ssize(tensor.sizes)})
+          int64_t(std::countr_zero(uintptr_t(tensor.address) | 16)), std::ssize(tensor.sizes)})
       append(value);
     std::ranges::for_each(tensor.sizes, append);
     std::ranges::for_each(tensor.strides, append);
   }
   for (const auto &overlap : arguments.findOverlaps())
     std::ranges::for_each(overlap, append);
-  return PyBytes_FromStringAndSize(key.data(), std::ssize(key));
+  return PyBytes_FromStringAndSize(key.get(), end - key.get());
 }
 
 PyObject *findOverlaps(PyObject * /*module*/, PyObject *parameters) {
@@ -175,24 +180,31 @@ PyObject *findOverlaps(PyObject * /*module*/, PyObject *parameters) {
 
 PyObject *launch(PyObject * /*module*/, PyObject *parameters) {
   cg_program *program = nullptr;
-  cg_plan *plan = nullptr;
   cg_stream stream = nullptr;
-  PyObject *values = nullptr, *slots = nullptr;
-  if (!PyArg_ParseTuple(parameters, "kkO!O!k", &program, &plan, &PyList_Type, &values,
-                        &PyTuple_Type, &slots, &stream))
+  struct Place {
+    int64_t slot, offset;
+  };
+  PyObject *slots = nullptr, *allocators = nullptr;
+  const Place *places = nullptr;
+  Py_ssize_t placeBytes = 0;
+  if (!PyArg_ParseTuple(parameters, "kO!O!y#k", &program, &PyList_Type, &slots, &PyTuple_Type, &allocators, &places, &placeBytes, &stream))
     return nullptr;
-  const cg_plan_info *info = cg_plan_get_info(plan);
-  std::vector<cg_tensor> tensors(info->binding_count);
-  for (Py_ssize_t number = 0; number < std::ssize(tensors); ++number) {
-    void *handle =
-        getHandle(PyList_GetItem(values, PyLong_AsSsize_t(PyTuple_GetItem(slots, number))));
-    if (!handle || torch.getData(handle, &tensors[number].data))
-      return PyErr_Format(PyExc_TypeError, "binding %zd has no tensor", number);
-    tensors[number].type = info->bindings[number].type;
+  for (Py_ssize_t number = 0, count = PyTuple_Size(allocators); number < count; ++number) {
+    PyObject *pair = PyTuple_GetItem(allocators, number);
+    PyObject *tensor = PyObject_CallNoArgs(PyTuple_GetItem(pair, 1));
+    if (!tensor || PyList_SetItem(slots, PyLong_AsSsize_t(PyTuple_GetItem(pair, 0)), tensor) != 0)
+      return nullptr;
+  }
+  std::vector<void *> addresses(placeBytes / sizeof(Place));
+  for (size_t number = 0; number < addresses.size(); ++number) {
+    void *handle = getHandle(PyList_GetItem(slots, places[number].slot)), *data = nullptr;
+    if (!handle || torch.getData(handle, &data))
+      return PyErr_Format(PyExc_TypeError, "binding %zu has no tensor", number);
+    addresses[number] = static_cast<char *>(data) + places[number].offset;
   }
   // A launch may wait for another thread's, and that one for the interpreter, to allocate.
   PyThreadState *thread = PyEval_SaveThread();
-  cg_status status = cg_program_launch(program, tensors.data(), tensors.size(), stream);
+  cg_status status = cg_program_launch_at(program, addresses.data(), addresses.size(), stream);
   PyEval_RestoreThread(thread);
   return PyLong_FromLong(status);
 }

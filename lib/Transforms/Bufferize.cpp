@@ -32,7 +32,7 @@ int64_t getWorkspaceBytes(RoutineOpInterface op) {
   if (isa<MatmulOp>(op))
     bytes = total < (64 << 10) ? 0 : std::min<int64_t>(total, 32 << 20);
   else if (isa<ConvolutionAttr, ConvolutionGradientAttr>(op.getRoutine()))
-    bytes += std::min<int64_t>(4 * total, std::max<int64_t>(total / 2, 32 << 20));
+    bytes += getenv("CG_X_WS") ? 4 * total + (32 << 20) : std::min<int64_t>(4 * total, std::max<int64_t>(total / 2, 32 << 20));
   else if (auto pass = dyn_cast<AttentionPassAttr>(op.getRoutine()); pass && pass.getBackward())
     bytes += getBackwardAttentionBytes(getShape(op->getOperand(0)), getShape(op->getOperand(2)));
   return llvm::divideCeilSigned(bytes, poolAlignment) * poolAlignment;
@@ -216,7 +216,9 @@ private:
   Value convertToMemoryCommand(FusionOp fusion, ArrayRef<Value> operands, ValueRange after) {
     auto relayout = fusion.getBody()->getTerminator()->getOperand(0).getDefiningOp<RelayoutOp>();
     auto target = cast<MemRefType>(operands.back().getType());
-    if (fusion.getNumResults() != 1 || fusion.getTied() || !relayout ||
+    // Only kernels can overlap with their neighbours, or share a launch, which small ones need.
+    constexpr int64_t fewestBytes = 1 << 20;
+    if (fusion.getNumResults() != 1 || fusion.getTied() || !relayout || getSpanBytes(target) < fewestBytes ||
         !isDense(target.getShape(), getStrides(target)))
       return {};
     if (TypedAttr value = getSplatValue(relayout.getSource()); value && getFillPattern(value))
@@ -237,7 +239,7 @@ private:
       return static_cast<int32_t>(kernel.getAccess(number));
     });
     return LaunchOp::create(inner, fusion.getLoc(), Value(), after, SymbolRefAttr::get(kernel),
-                            nullptr, nullptr, operands, inner.getDenseI32ArrayAttr(accesses));
+                            nullptr, nullptr, operands, inner.getDenseI32ArrayAttr(accesses), /*early=*/nullptr);
   }
 
   func::FuncOp function;

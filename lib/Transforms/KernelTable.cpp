@@ -13,7 +13,9 @@ namespace cg {
 static std::string describe(FusionOp fusion) {
   SetVector<StringRef> telling, plain;
   fusion.getBody()->walk([&](Operation *op) {
-    if (auto reduce = dyn_cast<ReduceOp>(op))
+    if (isProduct(op))
+      telling.insert("product");
+    else if (auto reduce = dyn_cast<ReduceOp>(op))
       telling.insert(
           reduce.getKind() == arith::AtomicRMWKind::addf ? "sum" : stringifyEnum(reduce.getKind()));
     else if (isa<tensor::ExtractOp>(op))

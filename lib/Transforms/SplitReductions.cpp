@@ -87,6 +87,8 @@ Value split(OpBuilder &builder, const ReductionShape &shape, int64_t parts, bool
 struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
   void runOnOperation() override {
     for (ReduceOp op : llvm::make_early_inc_range(getOperation().getOps<ReduceOp>())) {
+      if (op.getProduct())
+        continue;
       ReductionShape shape(op);
       bool contiguousRows =
           shape.hasContiguousRows([](Value tensor) { return !tensor.getDefiningOp<ViewOp>(); });

@@ -35,18 +35,22 @@ void tie(OpResult result, OpOperand &operand) {
 bool readsOnlyOwnElements(OpOperand &operand) {
   auto fusion = cast<FusionOp>(operand.getOwner());
   // Spare threads repeat the last element, and might fail a check on its new value.
-  if (llvm::any_of(*fusion.getBody(),
-                   [](Operation &op) { return isa<ReduceOp>(op) || hasChecks(&op); }))
+  if (llvm::any_of(*fusion.getBody(), [](Operation &op) { return hasChecks(&op); }))
     return false;
+  bool reduces = !fusion.getOps<ReduceOp>().empty();
   return llvm::all_of(fusion.getBody()->getTerminator()->getOperands(), [&](Value result) {
     IndexSpace space(fusion.getContext());
     Index index = space.addVariables(getShape(result));
-    return llvm::all_of(collectReads(space, result, index, [](Value) { return false; }),
-                        [&](const Read &read) {
-                          return read.tensor != getInner(operand) ||
-                                 space.linearize(read.index, getStrides(operand.get())) ==
-                                     space.linearize(index, getStrides(result));
-                        });
+    auto isOwn = [&](const Read &read) {
+      // Threads share the terms of a reduction, and take its two sizes of result differently.
+      bool isShared =
+          reduces && (!read.isRegular || getNumElements(result) != getNumElements(read.tensor));
+      return !isShared && space.linearize(read.index, getStrides(operand.get())) ==
+                              space.linearize(index, getStrides(result));
+    };
+    return llvm::all_of(
+        collectReads(space, result, index, [](Value) { return false; }),
+        [&](const Read &read) { return read.tensor != getInner(operand) || isOwn(read); });
   });
 }
 

@@ -19,28 +19,38 @@ class Compiled:
     diagnostics: str
 
 
-def compile_file(source: Path, device: Device, options: str = "") -> Compiled:
+def _compile(source: Path, device: Device, options: str, path: Path) -> tuple[int, str]:
     """Runs the whole pipeline, generating code for `device` alone."""
     target = f"chip={device.chip} host=false" if device.chip else "ptx=false"
     messages: list[bytes] = []
     source_ops = ctypes.c_size_t()
+    failed = _native.compiler().cg_compile(
+        os.fsencode(source),
+        f"{target} {options}".strip().encode(),
+        os.fsencode(path),
+        ctypes.byref(source_ops),
+        _native.TextCallback(lambda text, size, _: messages.append(ctypes.string_at(text, size))),
+        None,
+    )
+    diagnostics = b"".join(messages).decode(errors="replace").rstrip()
+    if failed:
+        raise CompileError(diagnostics)
+    return source_ops.value, diagnostics
+
+
+def compile_file(source: Path, device: Device, options: str = "") -> Compiled:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "plan.cg"
-        failed = _native.compiler().cg_compile(
-            os.fsencode(source),
-            f"{target} {options}".strip().encode(),
-            os.fsencode(path),
-            ctypes.byref(source_ops),
-            _native.TextCallback(
-                lambda text, size, _: messages.append(ctypes.string_at(text, size))
-            ),
-            None,
-        )
-        diagnostics = b"".join(messages).decode(errors="replace").rstrip()
-        if failed:
-            raise CompileError(diagnostics)
+        source_ops, diagnostics = _compile(source, device, options, path)
         # The plan is mapped, so it outlives its file.
-        return Compiled(Plan(path), source_ops.value, diagnostics)
+        return Compiled(Plan(path), source_ops, diagnostics)
+
+
+def compile_to_bytes(source: Path, device: Device) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "plan.cg"
+        _compile(source, device, "", path)
+        return path.read_bytes()
 
 
 @cache

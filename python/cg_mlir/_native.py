@@ -66,6 +66,8 @@ _HANDLE = c_void_p
 _COPY = (_HANDLE, c_void_p, c_void_p, c_size_t, c_void_p)
 _FALLIBLE = {
     "cg_check_library": (c_int, POINTER(c_char_p)),
+    "cg_cache_load": (c_char_p, POINTER(c_void_p), POINTER(c_size_t)),
+    "cg_cache_store": (c_char_p, c_char_p, c_size_t),
     "cg_plan_load": (c_char_p, POINTER(_HANDLE)),
     "cg_device_open_cuda": (c_int, POINTER(Allocator), POINTER(_HANDLE)),
     "cg_device_open_host": (c_int, c_uint64, POINTER(_HANDLE)),

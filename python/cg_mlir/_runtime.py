@@ -3,11 +3,12 @@
 import contextlib
 import ctypes
 import os
+import tempfile
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -65,7 +66,16 @@ class Plan(_Handle):
         api = _native.runtime()
         super().__init__(api.cg_plan_load, api.cg_plan_release, os.fsencode(path))
         self.info = _native.PlanInfo.from_buffer_copy(api.cg_plan_get_info(self.handle).contents)
-        self.bindings = [
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        with tempfile.NamedTemporaryFile(suffix=".cg") as file:
+            Path(file.name).write_bytes(data)
+            return cls(Path(file.name))
+
+    @cached_property
+    def bindings(self) -> list[Binding]:
+        return [
             Binding(
                 np.dtype(_DTYPES[binding.type.element]),
                 tuple(binding.type.shape[: binding.type.rank]),

@@ -26,6 +26,9 @@ struct Conflict {
   BufferUse firstUse, secondUse;
 };
 
+/// Whether `command` may start while `predecessor`, whose token it takes, still runs.
+bool mayOverlap(mlir::Operation *predecessor, mlir::Operation *command);
+
 /// The commands of one region, numbered in program order, with the order that tokens give them.
 class CommandGraph {
 public:
@@ -37,6 +40,10 @@ public:
   bool precedes(unsigned first, unsigned second) const {
     return first < second && ancestors[second][first];
   }
+
+  /// For each command, those that have ended when it starts. Its other ancestors end before it goes
+  /// on from its early reads.
+  llvm::SmallVector<llvm::BitVector> getEndedAtStart() const;
 
   void forEachConflict(llvm::function_ref<void(const Conflict &)> visit) const;
 

@@ -1,4 +1,4 @@
-// What cuDNN takes. The limits are conservative, since a plan has no second choice.
+// What cuDNN takes, and what generated kernels do better. The limits are conservative, since a plan has no second choice.
 
 #ifndef CG_ANALYSIS_LIBRARIES_H
 #define CG_ANALYSIS_LIBRARIES_H
@@ -13,6 +13,25 @@ inline bool isCudnnAttention(mlir::Value query, mlir::Value value, double scale)
   auto isHeadSize = [](int64_t size) { return size % 8 == 0 && size <= 128; };
   return isHalf(getTensorType(query).getElementType()) && isHeadSize(q[3]) && isHeadSize(v[3]) &&
          v[2] > 1 && std::max(q[0], q[1]) <= maxGridSide && scale > 0;
+}
+
+/// Tensor cores are several times faster on rows of whole, aligned vectors, which pays for a copy of
+/// a large matrix.
+inline bool wantsAlignedRows(MatmulOp op) {
+  constexpr int64_t largeSide = 256;
+  return isHalf(getTensorType(op.getLhs()).getElementType()) &&
+         std::min({getShape(op)[1], getShape(op)[2], getShape(op.getLhs())[2]}) >= largeSide;
+}
+
+/// Whether `[batch, rows, depth] x [batch, depth, columns]` is bound by reading the second matrix,
+/// and has enough columns to spread over the GPU without splitting the sums.
+inline bool isSkinnyProduct(int64_t batch, int64_t rows, int64_t depth, int64_t columns,
+                            mlir::Type element) {
+  constexpr int64_t cachedElements = 1 << 22;
+  // Beyond this, the arithmetic on half types needs tensor cores to keep up with memory.
+  int64_t maxRows = element.isF32() || batch * depth * columns <= cachedElements ? 8 : 4;
+  return (element.isF32() || isHalf(element)) && rows <= maxRows && columns > 1 && depth >= 16 &&
+         depth <= 16 * std::max<int64_t>(batch * columns, 64);
 }
 
 } // namespace cg

@@ -59,10 +59,17 @@ bool isFusible(mlir::Operation *op);
 mlir::LogicalResult verifyNormalForm(mlir::Operation *op);
 /// The tensors whose elements `op` reads, gathered ones included.
 llvm::SmallVector<mlir::Value> getTensorInputs(mlir::Operation *op);
+/// Whether `op` is the sum of a matrix product that a generated kernel computes.
+inline bool isProduct(mlir::Operation *op) {
+  auto reduce = mlir::dyn_cast_if_present<ReduceOp>(op);
+  return reduce && reduce.getProduct();
+}
 /// Whether `op` is an integer division by something other than a non-zero constant.
 bool mayDivideByZero(mlir::Operation *op);
 /// Whether `op` does arithmetic on half values, which kernels carry in f32 and do not round.
 bool computesInHalf(mlir::Operation *op);
+/// Whether `op` is a reduction so small that each block of a product may repeat it, as for a norm.
+bool isRepeatableReduction(mlir::Operation *op);
 /// Whether the result of a fusible `op` is computed once, however it is used.
 bool isAlwaysStored(mlir::Operation *op);
 /// Whether `op` asserts, gathers or scatters at indices that may be out of range, or may divide by
@@ -86,6 +93,10 @@ struct Piece {
 
   /// The index in `tensor`, which is meaningful only where the piece covers `index`.
   Index getIndex(IndexSpace &space, llvm::ArrayRef<mlir::AffineExpr> index) const;
+  /// The piece covers `index` where all of these are non-negative. Those that always are, are left
+  /// out. Fails if it never does.
+  std::optional<llvm::SmallVector<mlir::AffineExpr>>
+  getMargins(IndexSpace &space, llvm::ArrayRef<mlir::AffineExpr> index) const;
 };
 
 /// The pieces of `op`, if it has any. An element comes from the first piece that covers it, and

@@ -36,6 +36,11 @@ typedef enum cg_library { CG_DRIVER, CG_CUBLAS, CG_CUDNN } cg_library;
  * CG_UNAVAILABLE if there is none, or it is too old. */
 CG_API cg_status cg_check_library(cg_library library, const char **description);
 
+/* The disk cache, which holds machine code, and whatever a front end adds. `value` is NULL if there
+ * is no entry, and lasts until this thread's next call. An entry that cannot be written is dropped. */
+CG_API cg_status cg_cache_load(const char *key, const char **value, size_t *size);
+CG_API cg_status cg_cache_store(const char *key, const char *value, size_t size);
+
 /* Plans */
 
 typedef struct cg_plan cg_plan;
@@ -147,6 +152,9 @@ CG_API void cg_program_release(cg_program *program);
  */
 CG_API cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_t count,
                                    cg_stream stream);
+/* The same, for a caller that knows its tensors to have the types of the bindings. */
+CG_API cg_status cg_program_launch_at(cg_program *program, void *const *addresses, size_t count,
+                                      cg_stream stream);
 /* Waits for `stream`, and reports a check that failed since the last report. */
 CG_API cg_status cg_program_wait(cg_program *program, cg_stream stream);
 /* With `debug`, a launch waits for earlier work, and then for each node in turn. A failure names

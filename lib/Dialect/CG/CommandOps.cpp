@@ -48,6 +48,9 @@ SmallVector<BufferUse> LaunchOp::getBufferUses() {
   SmallVector<BufferUse> uses;
   for (auto [operand, access] : llvm::zip(getBuffersMutable(), getAccesses()))
     uses.push_back({&operand, static_cast<Access>(access)});
+  for (int64_t number : getEarly().value_or(ArrayRef<int64_t>()))
+    if (number >= 0 && number < std::ssize(uses))
+      uses[number].isEarly = true;
   return uses;
 }
 
@@ -67,6 +70,9 @@ LogicalResult LaunchOp::verify() {
   if (!fitsLimits(getBlock(), {1024, 1024, 64}) ||
       getNumElements(getBlock().value_or(ArrayRef<int64_t>())) > 1024)
     return emitOpError("needs one to three block sizes, of at most 1024 threads in all");
+  auto isEarlyRead = [](BufferUse use) { return use.isEarly && use.access == Access::Read; };
+  if (getEarly() && llvm::count_if(getBufferUses(), isEarlyRead) != std::ssize(*getEarly()))
+    return emitOpError("may list as early only arguments that it reads, each once");
   for (BufferUse use : getBufferUses())
     if (use.access == Access::Value && use.getType().getNumElements() != 1)
       return emitOpError("can pass only a single element by value, not ") << use.getType();
@@ -109,6 +115,11 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   if (isa<KernelOp>(kernel) ? getGrid() || getBlock() : !getGrid() || !getBlock())
     return emitOpError("needs a grid and a block unless, and only unless, it runs a cg.kernel");
 
+  auto binary = dyn_cast<BinaryOp>(kernel);
+  if (getEarly() &&
+      getEarlyAttr() != (binary ? binary.getEarlyAttr() : kernel->getAttr(earlyAttrName)))
+    return emitOpError("is early, but its kernel does not wait after reading just those arguments");
+
   SmallVector<BufferUse> uses = getBufferUses();
   auto verifyArguments = [&](size_t count, function_ref<bool(size_t)> matches) -> LogicalResult {
     size_t index = 0;
@@ -124,7 +135,7 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
     error.attachNote(kernel->getLoc()) << "the kernel is defined here";
     return error;
   };
-  if (auto binary = dyn_cast<BinaryOp>(kernel))
+  if (binary)
     return verifyArguments(binary.getParameters().size(), [&](size_t i) {
       return getSpanBytes(uses[i].getType()) == binary.getParameters()[i];
     });

@@ -11,6 +11,12 @@ Value cg::createView(OpBuilder &builder, Location loc, Value source, ArrayRef<in
                                       AffineMap::get(shape.size(), 0, index, builder.getContext()));
 }
 
+Value cg::createTranspose(OpBuilder &builder, Location loc, Value matrices) {
+  ArrayRef<int64_t> shape = getShape(matrices);
+  ArrayRef<AffineExpr> i = builder.getMultiDimIdentityMap(3).getResults();
+  return createView(builder, loc, matrices, {shape[0], shape[2], shape[1]}, {i[0], i[2], i[1]});
+}
+
 Value cg::createReshape(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> shape) {
   IndexSpace space(builder.getContext());
   AffineExpr position = space.flatten(space.addVariables(shape), shape);
@@ -148,6 +154,9 @@ LogicalResult ReduceOp::verify() {
   }
   if (getType().getShape() != ArrayRef(shape))
     return emitOpError("must give ") << getType().clone(shape);
+  if (getProduct() && (getKind() != Kind::addf || !element.isF32() || shape.size() != 3 ||
+                       getDimensions() != ArrayRef<int64_t>(3) || shape[1] > 8))
+    return emitOpError("is a product, so it must add f32 terms [B, M, N, K] over K, with M <= 8");
   return success();
 }
 

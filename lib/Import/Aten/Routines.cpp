@@ -41,7 +41,7 @@ Results multiplyAdd(Call &call) {
   // As in PyTorch, cuBLASLt adds a bias to half matrices before it rounds them.
   if (isHalf(dtype) && bias.dtype == dtype && call.number(3) == 1 && call.number(4) == 1 &&
       call.getShape().size() == 2 && bias.getShape() == call.getShape().take_back() &&
-      std::min({call.getShape()[0], call.getShape()[1], call.tensor(2).getSize()}) > 1)
+      call.getShape()[0] > 0 && call.tensor(2).getSize() > 0)
     return {multiply(call, call.tensor(1), call.tensor(2), dtype, bias)};
   // An unscaled product may overflow a half type.
   Tensor product =
@@ -141,7 +141,8 @@ Results getConvolutionGradient(Call &call) {
   size_t spatial = gradient.getRank() - 2;
   auto convolution = describe(call, call.integers(3, spatial), call.integers(4, spatial),
                               call.integers(5, spatial), call.integer(6));
-  auto routine = ConvolutionGradientAttr::get(call.b.getContext(), convolution, call.integer(7));
+  auto routine = ConvolutionGradientAttr::get(call.b.getContext(), convolution, call.integer(7),
+ /*unordered=*/!call.op.getOrdered() && !call.hasSetting("aten.convolution_ordered"));
   return {gradient.with(AnyRoutineOp::create(call.b, call.op.getResultTypes(),
                                              ValueRange{gradient.value, call.tensor(1).value},
                                              routine, nullptr)

@@ -117,37 +117,4 @@ OwnedGraph CudaDevice::createGraph() {
   return {graph, {context}};
 }
 
-OwnedGraph CudaDevice::record(library::Call &call, const std::vector<void *> &operands,
-                              void *workspace) {
-  if (OwnedGraph graph = createGraph(); call.populate(graph.get(), operands, workspace))
-    return graph;
-
-  std::scoped_lock lock(recordingMutex);
-  if (!recordingStream) {
-    CUstream stream = nullptr;
-    CG_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-    recordingStream = {stream, {context}};
-  }
-  // Another thread that synchronizes the whole device invalidates the recording.
-  constexpr int attempts = 8;
-  for (int attempt = 1;; ++attempt) {
-    CG_CUDA(cuStreamBeginCapture, recordingStream.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-    std::exception_ptr failure;
-    try {
-      call.enqueue(recordingStream.get(), operands, workspace);
-    } catch (const std::exception &) {
-      failure = std::current_exception();
-    }
-    CUgraph recorded = nullptr;
-    CUresult result = getDriver().cuStreamEndCapture(recordingStream.get(), &recorded);
-    OwnedGraph graph(recorded, {context});
-    if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED && attempt < attempts)
-      continue;
-    if (failure)
-      std::rethrow_exception(failure);
-    check(result, "recording a library call");
-    return graph;
-  }
-}
-
 } // namespace cg::runtime

@@ -11,6 +11,18 @@
 
 namespace cg::runtime {
 
+using OwnedModule = Owned<CUmodule, &Driver::cuModuleUnload>;
+
+/// The work of a library call.
+struct Recording {
+  OwnedGraph graph;
+  /// Its nodes in order, if they are all kernels and fills, which another graph can copy.
+  std::vector<CUgraphNode> chain;
+  /// For each of those, the edge from the one before. That of the first is programmatic if its
+  /// kernel waits for its predecessors itself.
+  std::vector<CUgraphEdgeData> edges;
+};
+
 class CudaDevice : public Device {
 public:
   CudaDevice(int ordinal, const cg_allocator *allocator);
@@ -30,8 +42,13 @@ public:
   /// Whether the GPU may read and write this host memory while the host runs on.
   bool isPinned(const void *memory);
   OwnedGraph createGraph();
+  /// Assembles PTX, or finds its machine code in the disk cache. Several threads may do so at once.
+  std::string assemble(const std::string &ptx, const std::string &name) const;
+  CUfunction loadKernel(const std::string &cubin, const std::string &name, OwnedModule &image) const;
+  /// Takes an address, four bytes to repeat and a size, with a thread for each byte in blocks of 256.
+  CUfunction getFillKernel();
   /// The work of a library call on these addresses, as a graph. Nothing runs.
-  OwnedGraph record(library::Call &call, const std::vector<void *> &operands, void *workspace);
+  Recording record(library::Call &call, const std::vector<void *> &operands, void *workspace);
 
   int ordinal;
   /// 90 for sm_90.
@@ -39,9 +56,14 @@ public:
   CUcontext context = nullptr;
 
 private:
+  OwnedGraph capture(library::Call &call, const std::vector<void *> &operands, void *workspace, CUgraphNode &probeNode);
+
   std::optional<cg_allocator> allocator;
   std::mutex recordingMutex;
   Owned<CUstream, &Driver::cuStreamDestroy> recordingStream;
+  std::once_flag fillLoaded;
+  OwnedModule fillImage;
+  CUfunction fill = nullptr;
 };
 
 class CudaModule : public Module {
@@ -56,9 +78,12 @@ public:
   std::map<const plan::LibraryT *, std::shared_ptr<library::Call>> calls;
 
 private:
-  void loadKernel(uint32_t number);
+  void checkChip() const;
+  /// `nodes` make the same call, on other addresses.
+  void addCall(const std::string &signature, const std::vector<const plan::NodeT *> &nodes);
+  void addKernel(uint32_t number);
 
-  std::vector<Owned<CUmodule, &Driver::cuModuleUnload>> images;
+  std::vector<OwnedModule> images;
   Owned<void *, &Driver::cuMemFreeHost> statusMemory;
 };
 

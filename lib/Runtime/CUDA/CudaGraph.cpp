@@ -1,98 +1,38 @@
 // Builds a plan's graph from explicit nodes, and patches those whose addresses change.
 
-#include "CudaDevice.h"
+#include "Command.h"
 #include "Staging.h"
 
+#include <deque>
+#include <list>
 #include <set>
 
 namespace cg::runtime {
 namespace {
 
-/// The parameters of one node for one set of addresses. They serve to create it and to update it.
-class NodeParameters {
-public:
-  /// `staged` holds the source of a staged copy.
-  NodeParameters(CudaModule &module, const plan::CommandUnion &command, Bases bases,
-                 const std::byte *staged)
-      : module(module), bases(bases) {
-    parameters.type = CU_GRAPH_NODE_TYPE_EMPTY;
-    if (const plan::LaunchT *launch = command.AsLaunch())
-      describe(*launch);
-    else if (const plan::LibraryT *library = command.AsLibrary())
-      describe(*library);
-    else if (const plan::CopyT *copy = command.AsCopy(); copy && copy->source->size() > 0)
-      describe(*copy, staged);
-    else if (const plan::FillT *fill = command.AsFill(); fill && fill->target->size() > 0)
-      describe(*fill);
-  }
+/// PyTorch's allocator, like most, gives a loop the same few sets of addresses in turn. Each set
+/// that recurs gets an executable of its own, since even one patch slows the next launch.
+constexpr size_t maxExecutables = 8;
+constexpr size_t rememberedSets = 16;
+/// Recording a library call takes as long as this many patches of a kernel.
+constexpr size_t libraryCost = 16;
 
-  CUgraphNodeParams parameters{};
-
-private:
-  void describe(const plan::LaunchT &launch) {
-    for (const auto &argument : launch.arguments)
-      addresses.push_back(resolve(bases, *argument->buffer));
-    if (!module.table.kernels[launch.kernel]->checks.empty())
-      addresses.push_back(module.getStatusWords(launch.kernel));
-    for (size_t i = 0; i < addresses.size(); ++i) {
-      bool byValue = i < launch.arguments.size() && launch.arguments[i]->by_value;
-      arguments.push_back(byValue ? addresses[i] : static_cast<void *>(&addresses[i]));
-    }
-    parameters.type = CU_GRAPH_NODE_TYPE_KERNEL;
-    parameters.kernel = {.func = module.functions[launch.kernel],
-                         .gridDimX = launch.grid->x(),
-                         .gridDimY = launch.grid->y(),
-                         .gridDimZ = launch.grid->z(),
-                         .blockDimX = launch.block->x(),
-                         .blockDimY = launch.block->y(),
-                         .blockDimZ = launch.block->z(),
-                         .kernelParams = arguments.data()};
-  }
-
-  void describe(const plan::LibraryT &library) {
-    for (const auto &operand : library.operands)
-      addresses.push_back(resolve(bases, *operand->buffer));
-    child = module.device.record(*module.calls.at(&library), addresses,
-                                 library.workspace ? resolve(bases, *library.workspace) : nullptr);
-    parameters.type = CU_GRAPH_NODE_TYPE_GRAPH;
-    parameters.graph.graph = child.get();
-  }
-
-  void describe(const plan::CopyT &copy, const std::byte *staged) {
-    parameters.type = CU_GRAPH_NODE_TYPE_MEMCPY;
-    parameters.memcpy.copyCtx = module.device.context;
-    parameters.memcpy.copyParams = {.srcMemoryType =
-                                        staged ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
-                                    .srcHost = staged,
-                                    .srcDevice = toDevicePointer(resolve(bases, *copy.source)),
-                                    .dstMemoryType = CU_MEMORYTYPE_DEVICE,
-                                    .dstDevice = toDevicePointer(resolve(bases, *copy.target)),
-                                    .WidthInBytes = copy.source->size(),
-                                    .Height = 1,
-                                    .Depth = 1};
-  }
-
-  void describe(const plan::FillT &fill) {
-    parameters.type = CU_GRAPH_NODE_TYPE_MEMSET;
-    parameters.memset = {.dst = toDevicePointer(resolve(bases, *fill.target)),
-                         .value = fill.pattern,
-                         .elementSize = fill.pattern_size,
-                         .width = fill.target->size() / fill.pattern_size,
-                         .height = 1,
-                         .ctx = module.device.context};
-  }
-
-  CudaModule &module;
-  Bases bases;
-  std::vector<void *> addresses, arguments;
-  OwnedGraph child;
+/// A graph, instantiated, and what its nodes now hold.
+struct Executable {
+  OwnedGraph graph;
+  Owned<CUgraphExec, &Driver::cuGraphExecDestroy> handle;
+  /// For each command, its nodes.
+  std::vector<std::vector<CUgraphNode>> nodes;
+  std::vector<std::byte *> bases;
+  std::vector<uint64_t> values;
+  std::byte *slot = nullptr;
 };
 
 class CudaGraph : public GraphInstance {
 public:
   CudaGraph(CudaModule &module, Nodes description)
       : module(module), description(description),
-        users(toIndex(plan::Base::FirstBinding) + module.table.bindings.size()) {
+        users(toIndex(plan::Base::FirstBinding) + module.table.bindings.size()), patchCosts(users.size()) {
     for (size_t number = 0; number < description.size(); ++number)
       noteUses(number);
     if (stagedBytes > 0)
@@ -101,17 +41,24 @@ public:
 
   void launch(Bases bases, cg_stream stream) override {
     ContextScope scope(module.device.context);
-    // If an update fails halfway, the next call starts afresh.
-    bool wasComplete = std::exchange(isComplete, false);
-    std::set<size_t> stale = stage(bases, stream);
-    bool isCurrent = wasComplete && patch(bases, std::move(stale));
-    if (!isCurrent)
-      build(bases);
-    boundBases.assign(bases.begin(), bases.end());
-    for (LiveValue &value : values)
-      value.bits = value.read(bases);
-    isComplete = true;
-    CG_CUDA(cuGraphLaunch, executable.get(), static_cast<CUstream>(stream));
+    stage(bases, stream);
+    // If an update fails halfway, the executable is lost with this list.
+    std::list<Executable> chosen;
+    if (auto nearest = choose(bases); nearest != executables.end())
+      chosen.splice(chosen.begin(), executables, nearest);
+    if (chosen.empty() || !patch(chosen.front(), bases)) {
+      chosen.clear();
+      chosen.push_back(build(bases));
+    }
+    Executable &executable = chosen.front();
+    executable.bases.assign(bases.begin(), bases.end());
+    executable.values.resize(values.size());
+    std::ranges::transform(values, executable.values.begin(), [&](const LiveValue &value) { return value.read(bases); });
+    executable.slot = slot;
+    executables.splice(executables.begin(), chosen);
+    static bool timed = getenv("CG_T"); auto t0 = std::chrono::steady_clock::now(); // CG_X
+    CG_CUDA(cuGraphLaunch, executable.handle.get(), static_cast<CUstream>(stream));
+    if (timed) { ts.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count() * 1e6); if (ts.size() == 60) { std::ranges::sort(ts); fprintf(stderr, "graphlaunch %zu nodes %.1f\n", description.size(), ts[30]); } } // CG_X
     if (staging)
       staging->markInUse(static_cast<CUstream>(stream));
   }
@@ -125,7 +72,14 @@ public:
     size_t count = 0;
     CG_CUDA(cuStreamGetCaptureInfo, static_cast<CUstream>(stream), &status, nullptr, &target, &last,
             &kinds, &count);
-    std::vector<CUgraphNode> leaves = addNodes(target, std::vector(last, last + count), bases);
+    std::vector<std::vector<CUgraphNode>> nodes = addNodes(target, std::vector(last, last + count), bases);
+    for (const auto &node : description)
+      for (plan::Edge edge : node->after)
+        nodes[edge.source()].clear();
+    std::vector<CUgraphNode> leaves;
+    for (const std::vector<CUgraphNode> &chain : nodes)
+      if (!chain.empty())
+        leaves.push_back(chain.back());
     CG_CUDA(cuStreamUpdateCaptureDependencies, static_cast<CUstream>(stream), leaves.data(),
             nullptr, leaves.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
   }
@@ -135,7 +89,6 @@ private:
   struct LiveValue {
     size_t node;
     const plan::Buffer *buffer;
-    uint64_t bits;
 
     uint64_t read(Bases bases) const {
       uint64_t current = 0;
@@ -147,13 +100,16 @@ private:
   void noteUses(size_t number) {
     auto note = [&](const std::unique_ptr<plan::Buffer> &buffer) {
       if (buffer && buffer->size() > 0)
+      {
         users[buffer->base()].push_back(number);
+        patchCosts[buffer->base()] += description[number]->command.AsLibrary() ? libraryCost : 1;
+      }
     };
     const plan::CommandUnion &command = description[number]->command;
     if (const plan::LaunchT *launch = command.AsLaunch()) {
       for (const auto &argument : launch->arguments) {
         if (argument->by_value)
-          values.push_back({number, argument->buffer.get(), 0});
+          values.push_back({number, argument->buffer.get()});
         else
           note(argument->buffer);
       }
@@ -174,80 +130,101 @@ private:
     }
   }
 
-  /// Saves the sources of staged copies. Returns the nodes that must now read elsewhere.
-  std::set<size_t> stage(Bases bases, cg_stream stream) {
-    std::set<size_t> moved;
-    std::byte *previous = std::exchange(slot, staging ? staging->acquire() : nullptr);
+  /// Saves the sources of staged copies.
+  void stage(Bases bases, cg_stream stream) {
+    slot = staging ? staging->acquire() : nullptr;
     for (auto [number, offset] : stagedOffsets) {
       const plan::Buffer &source = *description[number]->command.AsCopy()->source;
       // Pinned memory may be the target of a copy that is still queued.
       if (module.device.isPinned(resolve(bases, source)))
         module.device.synchronize(stream);
       std::memcpy(slot + offset, resolve(bases, source), source.size());
-      if (slot != previous)
-        moved.insert(number);
     }
-    return moved;
   }
 
-  NodeParameters describe(size_t number, Bases bases) {
+  BoundCommand bind(size_t number, Bases bases) {
     auto staged = stagedOffsets.find(number);
     return {module, description[number]->command, bases,
             staged == stagedOffsets.end() ? nullptr : slot + staged->second};
   }
 
-  /// Nodes without predecessors come after `roots`. Returns those without successors.
-  std::vector<CUgraphNode> addNodes(CUgraph target, std::span<const CUgraphNode> roots,
-                                    Bases bases) {
-    nodes.clear();
-    std::set<CUgraphNode> leaves;
+  /// Commands without predecessors come after `roots`.
+  std::vector<std::vector<CUgraphNode>> addNodes(CUgraph target, std::span<const CUgraphNode> roots, Bases bases) {
+    std::vector<std::vector<CUgraphNode>> nodes;
+    std::vector<bool> endsInKernel;
     for (const auto &node : description) {
-      std::vector<CUgraphNode> after;
+      BoundCommand command = bind(nodes.size(), bases);
+      Dependencies after;
       for (plan::Edge edge : node->after)
         if (description.size() > 1)
-          leaves.erase(after.emplace_back(nodes[edge.source()]));
-      if (after.empty())
-        after.assign(roots.begin(), roots.end());
-      NodeParameters described = describe(nodes.size(), bases);
-      CG_CUDA(cuGraphAddNode, &nodes.emplace_back(), target, after.data(), nullptr, after.size(),
-              &described.parameters);
-      leaves.insert(nodes.back());
+          after.add(nodes[edge.source()].back(), edge.kind() == plan::EdgeKind::Programmatic && endsInKernel[edge.source()] && command.canStartEarly() && !(getenv("CG_X_ONEPRED") && node->after.size() > 1));
+      if (after.nodes.empty())
+        for (CUgraphNode root : roots)
+          after.add(root, /*isProgrammatic=*/false);
+      nodes.push_back(command.addTo(target, after));
+      endsInKernel.push_back(command.endsInKernel());
     }
-    return {leaves.begin(), leaves.end()};
+    return nodes;
   }
 
-  void build(Bases bases) {
-    executable.reset();
-    graph = module.device.createGraph();
-    addNodes(graph.get(), {}, bases);
+  Executable build(Bases bases) {
+    Executable executable{module.device.createGraph()};
+    executable.nodes = addNodes(executable.graph.get(), {}, bases);
     CUgraphExec instance = nullptr;
-    CG_CUDA(cuGraphInstantiate, &instance, graph.get(), 0);
-    executable = {instance, {module.device.context}};
+    CG_CUDA(cuGraphInstantiate, &instance, executable.graph.get(), 0);
+    executable.handle = {instance, {module.device.context}};
     ++module.counters.instantiations;
+    return executable;
   }
 
-  /// Fails if CUDA cannot update a node in place. Launches already queued keep their arguments.
-  bool patch(Bases bases, std::set<size_t> stale) {
+  size_t estimatePatches(const Executable &executable, Bases bases) const {
+    size_t cost = 0;
     for (size_t base = 0; base < bases.size(); ++base)
-      if (bases[base] != boundBases[base])
-        stale.insert(users[base].begin(), users[base].end());
-    for (const LiveValue &value : values)
-      if (value.read(bases) != value.bits)
-        stale.insert(value.node);
-    for (size_t number : stale) {
-      NodeParameters described = describe(number, bases);
-      if (getDriver().cuGraphExecNodeSetParams(executable.get(), nodes[number],
-                                               &described.parameters) != CUDA_SUCCESS)
-        return false;
-      ++module.counters.patches;
+      cost += bases[base] == executable.bases[base] ? 0 : patchCosts[base];
+    return cost;
+  }
+
+  /// The executable to patch for these addresses, or none if they are to get a new one.
+  std::list<Executable>::iterator choose(Bases bases) {
+    // Calls in a cycle want the one that was used longest ago.
+    for (auto each = executables.end(); each != executables.begin();)
+      if (estimatePatches(*--each, bases) == 0)
+        return each;
+    std::vector<std::byte *> set(bases.begin(), bases.end());
+    for (size_t base = 0; base < set.size(); ++base)
+      set[base] = patchCosts[base] == 0 ? nullptr : set[base];
+    bool recurs = std::ranges::count(recentSets, set) > 0;
+    if (!recurs) {
+      recentSets.push_front(std::move(set));
+      recentSets.resize(std::min(recentSets.size(), rememberedSets));
+      return std::ranges::min_element(executables, {}, [&](const Executable &each) { return estimatePatches(each, bases); });
     }
-    return true;
+    return executables.size() < maxExecutables ? executables.end() : std::prev(executables.end());
+  }
+
+  bool patch(Executable &executable, Bases bases) {
+    std::set<size_t> stale;
+    for (size_t base = 0; base < bases.size(); ++base)
+      if (bases[base] != executable.bases[base])
+        stale.insert(users[base].begin(), users[base].end());
+    for (size_t i = 0; i < values.size(); ++i)
+      if (values[i].read(bases) != executable.values[i])
+        stale.insert(values[i].node);
+    for (auto [number, offset] : stagedOffsets)
+      if (slot != executable.slot)
+        stale.insert(number);
+    return std::ranges::all_of(stale, [&](size_t number) {
+      ++module.counters.patches;
+      return bind(number, bases).update(executable.handle.get(), executable.nodes[number]);
+    });
   }
 
   CudaModule &module;
   Nodes description;
+  std::vector<double> ts; // CG_X
   /// For each base, the nodes that hold an address in it.
   std::vector<std::vector<size_t>> users;
+  std::vector<size_t> patchCosts;
   std::vector<LiveValue> values;
   /// For each staged copy, where its source lies in a slot.
   std::map<size_t, size_t> stagedOffsets;
@@ -255,11 +232,9 @@ private:
   std::optional<StagingRing> staging;
   std::byte *slot = nullptr;
 
-  OwnedGraph graph;
-  std::vector<CUgraphNode> nodes;
-  Owned<CUgraphExec, &Driver::cuGraphExecDestroy> executable;
-  std::vector<std::byte *> boundBases;
-  bool isComplete = false;
+  /// Both from the most recent.
+  std::list<Executable> executables;
+  std::deque<std::vector<std::byte *>> recentSets;
 };
 
 } // namespace

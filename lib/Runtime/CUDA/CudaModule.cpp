@@ -1,8 +1,11 @@
 // Loads kernels, and has the libraries choose their algorithms.
 
 #include "../Attention.h"
+#include "../Parallel.h"
 #include "../Plugins.h"
 #include "CudaDevice.h"
+
+#include <set>
 
 namespace cg::runtime {
 
@@ -24,7 +27,7 @@ static std::shared_ptr<library::Call> createCall(int device, const plan::Library
   else if (const plan::ConvolutionT *conv = node.routine.AsConvolution())
     call = CG_PLUGIN_FUNCTION("libcg_cudnn.so", library, cgCreateConvolution, found.c_str())(
         problem, {conv->strides, conv->padding, conv->dilations, conv->tf32,
-                  static_cast<library::Gradient>(conv->gradient)});
+                  static_cast<library::Gradient>(conv->gradient), conv->unordered});
   else
     call = CG_PLUGIN_FUNCTION("libcg_cudnn.so", library, cgCreateAttention,
                               found.c_str())(problem, describeAttention(node));
@@ -46,7 +49,7 @@ static std::string getSignature(const plan::LibraryT &node) {
 }
 
 CudaModule::CudaModule(CudaDevice &device, const plan::PlanT &table)
-    : Module(table), device(device), functions(table.kernels.size()) {
+    : Module(table), device(device), functions(table.kernels.size()), images(table.kernels.size()) {
   if (wordCount > 0) {
     void *memory = nullptr;
     CG_CUDA(cuMemHostAlloc, &memory, wordCount * sizeof(*words), CU_MEMHOSTALLOC_DEVICEMAP);
@@ -54,49 +57,62 @@ CudaModule::CudaModule(CudaDevice &device, const plan::PlanT &table)
     words = static_cast<uint32_t *>(memory);
     std::fill_n(words, wordCount, 0);
   }
-  std::map<std::string, std::shared_ptr<library::Call>> distinct;
+  std::set<uint32_t> kernels;
+  std::map<std::string, std::vector<const plan::NodeT *>> equalCalls;
   for (const auto &step : table.steps) {
     const plan::GraphT *graph = step->action.AsGraph();
     if (!graph || graph->space != plan::Space::Device)
       continue;
     for (const auto &node : graph->nodes) {
       if (const plan::LaunchT *launch = node->command.AsLaunch())
-        loadKernel(launch->kernel);
-      const plan::LibraryT *library = node->command.AsLibrary();
-      if (!library)
-        continue;
-      std::shared_ptr<library::Call> &call = distinct[getSignature(*library)];
-      try {
-        calls[library] = call = call ? call : createCall(device.ordinal, *library);
-      } catch (const library::Failure &failure) {
-        throw Error(CG_DEVICE_ERROR, node->location, ": ", failure.what());
+        kernels.insert(launch->kernel);
+      if (const plan::LibraryT *library = node->command.AsLibrary()) {
+        equalCalls[getSignature(*library)].push_back(node.get());
+        calls[library] = nullptr;
       }
     }
   }
+  if (!kernels.empty())
+    checkChip();
+
+  std::vector<std::function<void()>> jobs;
+  jobs.reserve(equalCalls.size() + kernels.size());
+  for (const auto &entry : equalCalls)
+    jobs.emplace_back([&] { addCall(entry.first, entry.second); });
+  for (uint32_t number : kernels)
+    jobs.emplace_back([this, number] { addKernel(number); });
+  runInParallel(jobs);
 }
 
-void CudaModule::loadKernel(uint32_t number) {
-  if (functions[number])
-    return;
-  const plan::KernelT &kernel = *table.kernels[number];
-  if (kernel.ptx.empty())
-    throw Error(CG_INVALID_PLAN, "the plan has no GPU code; compile it with ptx=true");
+void CudaModule::checkChip() const {
   int needed = 0;
   std::istringstream(table.chip.substr(table.chip.find('_') + 1)) >> needed;
   if (needed > device.architecture)
     throw Error(CG_UNAVAILABLE, "the plan was compiled for ", table.chip, " and this GPU is ",
                 device.chip, "; compile it with chip=", device.chip);
+}
 
-  std::array<char, 4096> log{};
-  std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes numbers in pointers.
-  std::array<void *, 2> values{log.data(), reinterpret_cast<void *>(log.size())};
-  CUmodule image = nullptr;
-  CUresult result = getDriver().cuModuleLoadDataEx(&image, kernel.ptx.c_str(), options.size(),
-                                                   options.data(), values.data());
-  check(result, ("loading kernel " + kernel.name + " " + log.data()).c_str());
-  images.push_back({image, {device.context}});
-  CG_CUDA(cuModuleGetFunction, &functions[number], image, kernel.name.c_str());
+void CudaModule::addCall(const std::string &signature, const std::vector<const plan::NodeT *> &nodes) {
+  ContextScope scope(device.context);
+  auto t0 = std::chrono::steady_clock::now(); // CG_X
+  try {
+    std::shared_ptr<library::Call> call = createCall(device.ordinal, *nodes.front()->command.AsLibrary());
+    for (const plan::NodeT *node : nodes)
+      calls.at(node->command.AsLibrary()) = call;
+  } catch (const library::Failure &failure) {
+    throw Error(CG_DEVICE_ERROR, nodes.front()->location, ": ", failure.what());
+  }
+  if (getenv("CG_X_LOG")) fprintf(stderr, "call %s %.3f\n", getTitle(table, nodes.front()->command).c_str(), std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count()); // CG_X
+}
+
+void CudaModule::addKernel(uint32_t number) {
+  ContextScope scope(device.context);
+  auto t0 = std::chrono::steady_clock::now(); // CG_X
+  const plan::KernelT &kernel = *table.kernels[number];
+  if (kernel.ptx.empty())
+    throw Error(CG_INVALID_PLAN, "the plan has no GPU code; compile it with ptx=true");
+  functions[number] = device.loadKernel(device.assemble(kernel.ptx, kernel.name), kernel.name, images[number]);
+  if (getenv("CG_X_LOG")) fprintf(stderr, "kernel %s %.3f\n", kernel.name.c_str(), std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count()); // CG_X
 }
 
 } // namespace cg::runtime

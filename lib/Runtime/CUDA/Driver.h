@@ -19,11 +19,14 @@ namespace cg::runtime {
   X(cuGetErrorString) X(cuGraphAddNode) X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphExecDestroy)   \
   X(cuGraphExecNodeSetParams) X(cuGraphInstantiate) X(cuGraphLaunch) X(cuInit) X(cuMemAlloc)       \
   X(cuMemFree) X(cuMemFreeHost) X(cuMemHostAlloc) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync)        \
-  X(cuModuleGetFunction) X(cuModuleLoadDataEx) X(cuModuleUnload) X(cuPointerGetAttributes)         \
+  X(cuModuleGetFunction) X(cuModuleUnload) X(cuPointerGetAttributes)         \
   X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)               \
   X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize)                  \
   X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies) X(cuUserObjectCreate)             \
-  X(cuGraphRetainUserObject) X(cuThreadExchangeStreamCaptureMode)
+  X(cuGraphRetainUserObject) X(cuThreadExchangeStreamCaptureMode) X(cuGraphGetNodes)          \
+  X(cuGraphGetEdges) X(cuGraphNodeGetType) X(cuGraphKernelNodeGetParams) X(cuLaunchKernel)         \
+  X(cuGraphMemsetNodeGetParams) X(cuGraphKernelNodeCopyAttributes) X(cuGraphDestroyNode)           \
+  X(cuLinkCreate) X(cuLinkAddData) X(cuLinkComplete) X(cuLinkDestroy) X(cuModuleLoadData)
 // clang-format on
 
 /// cuda.h renames some of these to versioned symbols, in the members as in their uses.

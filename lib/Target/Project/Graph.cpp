@@ -10,6 +10,12 @@ Argument byValue(const char *value, size_t size) {
   return bits;
 }
 
+Node started(Node kernel) {
+  kernel.edge.from_port = cudaGraphKernelNodePortProgrammatic;
+  kernel.edge.type = cudaGraphDependencyTypeProgrammatic;
+  return kernel;
+}
+
 bool Graph::isCurrent(const std::vector<void *> &arguments) {
   if (!executable || boundArguments[next] != arguments)
     return false;
@@ -25,11 +31,17 @@ Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
     graph.reset(created);
   }
   if (!executable) {
-    check(cudaGraphAddNode(&nodes.emplace_back(), graph.get(), after.data(), nullptr, after.size(),
+    std::vector<cudaGraphNode_t> sources;
+    std::vector<cudaGraphEdgeData> edges;
+    for (const Node &node : after) {
+      sources.push_back(node.handle);
+      edges.push_back(node.edge);
+    }
+    check(cudaGraphAddNode(&nodes.emplace_back().handle, graph.get(), sources.data(), edges.data(), after.size(),
                            &parameters));
     boundArguments.emplace_back();
   } else if (parameters.type != cudaGraphNodeTypeEmpty) {
-    check(cudaGraphExecNodeSetParams(executable.get(), nodes[next], &parameters));
+    check(cudaGraphExecNodeSetParams(executable.get(), nodes[next].handle, &parameters));
   }
   boundArguments[next] = std::move(arguments);
   return nodes[next++];

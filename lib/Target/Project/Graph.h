@@ -8,8 +8,15 @@
 
 namespace cg::emitted {
 
-using Node = cudaGraphNode_t;
+/// A node, as others depend on it.
+struct Node {
+  cudaGraphNode_t handle = nullptr;
+  cudaGraphEdgeData edge{};
+};
 using Nodes = std::vector<Node>;
+
+/// For a kernel that may start once this one has, and that waits for it itself.
+Node started(Node kernel);
 
 /// The bits of a kernel argument: an address, or a host value of up to eight bytes.
 using Argument = void *;

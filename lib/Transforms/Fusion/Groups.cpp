@@ -13,6 +13,8 @@ namespace {
 
 constexpr size_t maxArguments = 192;
 constexpr size_t maxMembers = 32;
+/// Their sums must fit in a thread's registers.
+constexpr int64_t maxProducts = 8;
 /// Siblings further apart than this many roots would keep their results alive for too long.
 constexpr size_t siblingWindow = 32;
 
@@ -129,7 +131,7 @@ private:
         producer->users.push_back(&node);
         producers.push_back(producer);
       }
-      if (getNumElements(tensor) != node.size)
+      if (getNumElements(tensor) != node.size && !isProduct(node.tensor.getDefiningOp()))
         continue;
       for (Node *reader : llvm::reverse(readers[{tensor, position}])) {
         if (reader->number + siblingWindow < node.number)
@@ -189,12 +191,20 @@ private:
       if (!domain.isReduction() && own != domain)
         return "the two kernels write in different orders";
     }
+    auto members = llvm::concat<Node *>(a.members, b.members);
+    auto isSum = [](Node *member) { return isProduct(member->tensor.getDefiningOp()); };
+    int64_t products = llvm::count_if(members, isSum);
+    if (products > 0 && llvm::any_of(members, [&](Node *member) {
+          return !isSum(member) && member->size != domain.rows;
+        }))
+      return "a product shares its kernel only with what has the size of its result";
     if (isKeptApart(a, b) || isKeptApart(b, a))
       return "it ends a branch, or saves what a scatter then overwrites";
     size_t arguments = 0;
-    for (Node *member : llvm::concat<Node *>(a.members, b.members))
+    for (Node *member : members)
       arguments += member->reads.size() + 1;
-    if (a.members.size() + b.members.size() > maxMembers || arguments > maxArguments)
+    if (a.members.size() + b.members.size() > maxMembers || arguments > maxArguments ||
+ products > maxProducts)
       return "the kernel would be too large";
     if (!readsOwnElements(a, b, domain) || !readsOwnElements(b, a, domain))
       return "its user reads elements that other threads compute";

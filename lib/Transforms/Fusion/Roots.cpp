@@ -12,7 +12,7 @@ namespace cg {
 namespace {
 
 /// Below this many evaluations, a launch costs more than any arithmetic.
-constexpr int64_t negligibleEvaluations = 1 << 16;
+constexpr int64_t negligibleEvaluations = 1 << 20;
 /// These bound the code of one root, and with it compile time and the number of its arguments.
 constexpr int64_t maxCopies = 16;
 constexpr int64_t maxTreeSize = 128;
@@ -45,7 +45,28 @@ struct Demand {
   int64_t copies = 0;
   /// Why it must be stored in any case, if it must.
   StringRef obstacle;
+  /// How many of the copies each block of a product repeats: for its few rows, or for their norms.
+  int64_t copiesInProducts = 0;
+  bool isInRows = false;
+
+  bool isOnlyOfProducts() const { return obstacle.empty() && copies > 0 && copiesInProducts == copies; }
 };
+
+/// Whether `op` only reindexes or converts its input.
+bool isFree(Operation *op) {
+  auto generic = dyn_cast<linalg::GenericOp>(op);
+  return isa<ViewOp>(op) ||
+         (generic && llvm::all_of(generic.getBody()->without_terminator(), [](Operation &scalar) {
+            return isa<CastOpInterface>(scalar);
+          }));
+}
+
+/// Whether `input` of `op` is the operand with few rows of the terms of a product.
+bool isRowsOfProduct(Operation *op, Value input) {
+  auto view = input.getDefiningOp<ViewOp>();
+  return op->hasOneUse() && isProduct(*op->user_begin()) && view && view.getType().getRank() == 4 &&
+         !view.getMap().isFunctionOfDim(2);
+}
 
 class RootChooser {
 public:
@@ -56,6 +77,11 @@ public:
       if (isFusible(&op) && !isa<ReduceOp>(op) &&
           llvm::all_of(getTensorInputs(&op), [&](Value v) { return isMemoryFree(v); }))
         memoryFree.insert_range(op.getResults());
+    for (Operation &op : block)
+      if (isRepeatableReduction(&op) ||
+          (isFusible(&op) && !isAlwaysStored(&op) && !hasChecks(&op) &&
+           llvm::any_of(getTensorInputs(&op), [&](Value v) { return normalized.contains(v); })))
+        normalized.insert_range(op.getResults());
     for (Operation &op : llvm::reverse(block))
       visit(&op);
     limitTreeSizes();
@@ -93,6 +119,8 @@ private:
       return "each of its elements must be checked, once";
     if (demand.copies > maxCopies)
       return "it has too many users to recompute it for each";
+    if (demand.isInRows && !isFree(op))
+      return "each block of a product would recompute it";
     if (demand.evaluations <= size)
       return {};
     if (demand.copies > 1 && leavesHalfUnrounded(op))
@@ -120,7 +148,11 @@ private:
       if (!isNeeded(tensor))
         continue;
       Demand demand = demands.lookup(tensor);
-      if (!isa<ViewOp>(op)) {
+      if (demand.isOnlyOfProducts() && demand.copies <= maxCopies && normalized.contains(tensor)) {
+        // Repeating a norm in each block of a product costs less than a kernel of its own.
+        if (isa<ReduceOp>(op))
+          demand = {getNumElements(op->getOperand(0)), 1, {}, 1};
+      } else if (!isa<ViewOp>(op)) {
         bool isInherent = isAlwaysStored(op) || tensor.use_empty();
         StringRef reason = isInherent ? "" : findReason(tensor, demand);
         if (isInherent || !reason.empty()) {
@@ -148,6 +180,9 @@ private:
           maxSpan,
           total.evaluations + std::llround(share * static_cast<double>(demand.evaluations)));
       total.copies += demand.copies;
+      bool isRows = isRowsOfProduct(op, input);
+      total.copiesInProducts += isRows ? demand.copies : demand.copiesInProducts;
+      total.isInRows |= isRows || demand.isInRows;
       if (!demand.obstacle.empty())
         total.obstacle = demand.obstacle;
       else if (!llvm::is_contained(op->getOperands(), input) && !isMemoryFree(input) &&
@@ -181,6 +216,8 @@ private:
   Block &block;
   RefusalHandler refuse;
   DenseSet<Value> roots, memoryFree;
+  /// Repeatable reductions, and what is computed from them element by element.
+  DenseSet<Value> normalized;
   DenseMap<Value, Demand> demands;
 };
 

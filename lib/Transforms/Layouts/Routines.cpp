@@ -1,5 +1,6 @@
 #include "Layouts.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Libraries.h"
 
 using namespace mlir;
 
@@ -47,13 +48,6 @@ bool isAlignedRowMajor(ArrayRef<int64_t> shape, const StridedView &view) {
          getAlignment(view) >= vectorBytes;
 }
 
-Value transpose(OpBuilder &builder, Value matrices) {
-  ArrayRef<int64_t> shape = getShape(matrices);
-  ArrayRef<AffineExpr> i = builder.getMultiDimIdentityMap(3).getResults();
-  return createView(builder, matrices.getLoc(), matrices, {shape[0], shape[2], shape[1]},
-                    {i[0], i[2], i[1]});
-}
-
 /// Row-major strides, with each row starting at a multiple of 16 bytes.
 Strides getPaddedStrides(Value matrices) {
   SmallVector<int64_t> shape(getShape(matrices));
@@ -63,11 +57,7 @@ Strides getPaddedStrides(Value matrices) {
 }
 
 void assignMatmul(MatmulOp op) {
-  // Tensor cores are several times faster on aligned rows, which pays for a copy of a large matrix.
-  constexpr int64_t largeSide = 256;
-  bool wantsAlignment =
-      isHalf(getElementTypeOrSelf(op.getLhs())) &&
-      std::min({getShape(op)[1], getShape(op)[2], getShape(op.getLhs())[2]}) >= largeSide;
+  bool wantsAlignment = wantsAlignedRows(op);
   auto isAligned = [](ArrayRef<int64_t> shape, const StridedView &view) {
     return isBlasMatrix(shape, view) && getAlignment(view) >= vectorBytes &&
            llvm::all_of(view.strides,
@@ -82,9 +72,9 @@ void assignMatmul(MatmulOp op) {
     } else {
       // The copy keeps the order, so that the matrix and its transpose can share it.
       OpBuilder builder(op);
-      operand.set(transpose(builder, operand.get()));
+      operand.set(createTranspose(builder, op.getLoc(), operand.get()));
       require(operand, isAligned, getPaddedStrides(operand.get()));
-      operand.set(transpose(builder, operand.get()));
+      operand.set(createTranspose(builder, op.getLoc(), operand.get()));
     }
   }
   if (op.getBias())

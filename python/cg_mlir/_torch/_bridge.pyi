@@ -1,4 +1,6 @@
-def bind(tensor_type: type, offset: int, libtorch: bytes, /) -> None:
+from collections.abc import Callable
+
+def bind(tensor_type: type, parameter_type: type, offset: int, libtorch: bytes, /) -> None:
     """`offset` is where a tensor's Python object holds its `at::Tensor`."""
 
 def describe(arguments: list[object], written: bytes, /) -> bytes:
@@ -9,8 +11,9 @@ def find_overlaps(arguments: list[object], written: bytes, /) -> list[tuple[int,
     of the group's lowest, and the bytes from that one to it."""
 
 def launch(
-    program: int, plan: int, values: list[object], slots: tuple[int, ...], stream: int, /
+    program: int, slots: list[object], allocators: tuple[tuple[int, Callable[[], object]], ...], places: bytes, stream: int, /
 ) -> int:
-    """Binds the tensor in each slot, whose layout the caller has checked. Returns the status."""
+    """Fills the slot of each allocator. Then binds each of `places`, two int64: a slot, and a byte
+    offset from its tensor, whose layout the caller has checked. Returns the status."""
 
 def poll(device: int, /) -> int: ...

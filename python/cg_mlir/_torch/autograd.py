@@ -18,6 +18,7 @@ from cg_mlir._torch.fallbacks import announce, find_caller
 from cg_mlir._torch.gradients import POOLING_WITHOUT_INPUTS
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.randomness import RANDOM_DECOMPOSITIONS, add_keys, counting_draws
+from cg_mlir._torch.saved import pack_saved_tensors
 
 aten = torch.ops.aten
 
@@ -44,7 +45,9 @@ _JOINT_DECOMPOSITIONS = {
 
 def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     add_keys(joint)
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+    forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
+    pack_saved_tensors(forward, backward, kwargs["num_fwd_outputs"])
+    return forward, backward
 
 
 def _is_plain(value: object) -> bool:

@@ -27,7 +27,8 @@ from cg_mlir._torch.planner import (
 )
 from cg_mlir._torch.record import Op, Stage, refs_in
 from cg_mlir._torch.recorder import StaticArguments
-from cg_mlir._torch.steps import Fallback, Slots, gather_outputs, resolve
+from cg_mlir._torch.results import Results
+from cg_mlir._torch.steps import Fallback, Slots, resolve
 from cg_mlir._torch.tracing import trace
 
 # Tracing changes state that threads share.
@@ -84,7 +85,7 @@ class _Compiled:
     numbers: list[int]
     """The arguments that are live Python numbers, and that the stage uses."""
     ask: Callable[[Slots], tuple[Any, ...]] | None
-    outputs: list[Any]
+    gather: Results
     switches: list[Callable[[], Any]]
     last_use: int = 0
 
@@ -156,7 +157,7 @@ class Executor:
                 break
             answers.append(stage.ask(slots))
             key = (*key, repr(answers[-1]))
-        results = gather_outputs(stage.outputs, slots)
+        results = stage.gather(slots)
         for switch in stage.switches:
             switch()
         return results
@@ -224,5 +225,5 @@ class Executor:
         ]
         padding = [None] * (stage.slot_count - stage.first_slot)
         return _Compiled(
-            plan_steps(stage, self._options), padding, numbers, ask, stage.outputs, stage.switches
+            plan_steps(stage, self._options), padding, numbers, ask, Results(stage.outputs, stage.slot_count), stage.switches
         )

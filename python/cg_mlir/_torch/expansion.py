@@ -14,7 +14,7 @@ from cg_mlir._torch.decompositions import DECOMPOSITIONS
 from cg_mlir._torch.importer import ELEMENT_TYPES
 from cg_mlir._torch.numbers import SYMBOLIC, LiveNumbers, NeedsValueError, symbols_in
 from cg_mlir._torch.randomness import Keys
-from cg_mlir._torch.record import Call, Constant, Ref, Write
+from cg_mlir._torch.record import Call, Constant, Layout, Ref, Storage, Write
 from cg_mlir._torch.rewrites import by_name, functional_form, written_arguments
 from cg_mlir._torch.storages import Storages
 
@@ -126,6 +126,10 @@ class Expander(TorchDispatchMode):
             self._call(callee, list(by_name(function, args, kwargs).values()), result)
         elif function is ops.draw:
             self._call("cg.philox", [self._keys.get(result.device), args[0]], result)
+        elif function is ops.put:
+            self.parts.append(Write(self._get_piece(*args), self._storages.ref(args[3])))
+        elif function is ops.take:
+            self.parts.append(Write(self._storages.ref(result), self._get_piece(*args[:3], result)))
         elif written and (functional := functional_form(function)):
             targets = [kwargs[name] for name in written if name in kwargs] or args[0]
             # The functional form may lack the defaults.
@@ -147,6 +151,13 @@ class Expander(TorchDispatchMode):
             raise LacksError(
                 f"cg has no lowering for {function}" if self._open else "cg has no lowering for it"
             )
+
+    def _get_piece(self, slab: torch.Tensor, offset: int, strides: list[int], like: torch.Tensor) -> Ref:
+        whole = self._storages.ref(slab)
+        if whole.layout != whole.storage.held or not whole.layout.is_dense or whole.storage.alignment < 16:
+            raise LacksError("a hook gave its saved tensors another layout")
+        layout = Layout(like.dtype, tuple(like.shape), tuple(strides))
+        return Ref(Storage(whole.storage.slot, slab.device, layout, layout, slab_offset=offset), layout)
 
     def _write(self, targets: object, values: object) -> None:
         for target, value in zip(tree_leaves(targets), tree_leaves(values), strict=True):

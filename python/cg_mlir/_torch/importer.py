@@ -269,10 +269,11 @@ class Importer:
         """The IR, the storages that it takes, and those that it gives."""
         results: dict[Storage, _Value] = {}
         for storage in self.written:
+            is_piece = storage.slab_offset is not None
             if storage.slot not in self._existing and storage not in kept:
                 continue
             value = self._load(storage, _signless(storage.layout.dtype))
-            if storage.slot not in self._existing:
+            if storage.slot not in self._existing or is_piece:
                 results[storage] = value
                 continue
             name = f"%arg{len(self._parameters)}"

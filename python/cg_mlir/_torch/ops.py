@@ -1,10 +1,11 @@
-"""cg's own operators. They exist only in traces, so they have no kernels."""
+"""cg's own operators. Most exist only in traces, and so have no kernels."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._library import simple_registry
 
 _library = torch.library.Library("cg_mlir", "FRAGMENT")
 _ATTENTION = "Tensor q, Tensor k, Tensor v, Tensor? bias, Tensor? seed, "
@@ -13,7 +14,10 @@ _ATTENTION += "float dropout, float scale, bool causal"
 
 def _define(schema: str, fake: Any, *tags: torch.Tag) -> Any:
     name = _library.define(schema, tags=tags)
-    torch.library.register_fake(f"cg_mlir::{name}", fake, lib=_library)
+    # `register_fake` inspects every loaded module to find its caller, which takes half a second.
+    simple_registry.singleton.find(f"cg_mlir::{name}").fake_impl.register(
+        fake, __name__, lib=_library
+    )
     return getattr(torch.ops.cg_mlir, name).default
 
 
@@ -56,6 +60,42 @@ philox = _define(
     lambda key, _number, shape, dtype: key.new_empty(shape, dtype=dtype),
 )
 """Floats that are uniform in [0, 1), or 63 random bits."""
+
+
+def _get_piece(
+    slab: Tensor, offset: int, strides: Sequence[int], shape: Sequence[int], dtype: torch.dtype
+) -> Tensor:
+    return slab[offset:].view(dtype).as_strided(shape, strides)
+
+
+def _new_slab(size: int, device: torch.device) -> Tensor:
+    return torch.empty(size, dtype=torch.uint8, device=device)
+
+
+def _put(slab: Tensor, offset: int, stored: Sequence[int], value: Tensor) -> None:
+    _get_piece(slab, offset, stored, value.shape, value.dtype).copy_(value)
+
+
+def _fake_take(slab: Tensor, _offset: int, _stored: Any, shape: Any, strides: Any, dtype: Any) -> Tensor:
+    return slab.new_empty_strided(shape, strides, dtype=dtype)
+
+
+def _take(slab: Tensor, offset: int, stored: Sequence[int], shape: Any, strides: Any, dtype: Any) -> Tensor:
+    piece = _get_piece(slab, offset, stored, shape, dtype)
+    return _fake_take(slab, offset, stored, shape, strides, dtype).copy_(piece)
+
+
+# A slab holds tensors at byte offsets, with `stored` strides. These have kernels, since one of the
+# two graphs that share a slab may run in PyTorch.
+slab = _define("slab(int size, Device device) -> Tensor", _new_slab)
+put = _define("put(Tensor(a!) slab, int offset, int[] stored, Tensor value) -> ()", lambda *_: None)
+take = _define(
+    "take(Tensor slab, int offset, int[] stored, int[] shape, int[] strides, ScalarType dtype) "
+    "-> Tensor",
+    _fake_take,
+)
+for _name, _kernel in [("slab", _new_slab), ("put", _put), ("take", _take)]:
+    _library.impl(_name, _kernel, "CompositeExplicitAutograd")
 
 convolution_gradient = _define(
     "convolution_gradient(Tensor gradient, Tensor other, SymInt[] shape, int[] stride, "

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import torch
 
-from cg_mlir._compiler import compile_file, find_aten_refusals
+from cg_mlir import _cache
+from cg_mlir._compiler import compile_to_bytes, find_aten_refusals
 from cg_mlir._errors import CompileError
-from cg_mlir._runtime import Program
+from cg_mlir._runtime import Device
 from cg_mlir._stats import counters
 from cg_mlir._torch import devices
 from cg_mlir._torch.fallbacks import announce
@@ -19,16 +20,23 @@ from cg_mlir._torch.importer import Importer
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.randomness import draw_key
 from cg_mlir._torch.record import Call, Op, Stage, Storage, StreamOp, Write, refs_in
-from cg_mlir._torch.steps import Fallback, Launch, Slots, launch_on_aligned_copies
+from cg_mlir._torch.steps import Binding, Fallback, Launch, Slots, allocate
 
 Step = Callable[[Slots], None]
 Ops = Sequence[Op | StreamOp]
 
 
-def get_precision_settings() -> tuple[bool, bool]:
-    """Whether f32 matrix products, and convolutions, may use TF32."""
+_SETTINGS = ("aten.matmul_tf32", "aten.convolution_tf32", "aten.convolution_ordered")
+
+
+def get_precision_settings() -> tuple[bool, bool, bool]:
+    """Which of `_SETTINGS` hold."""
     precision = torch._C._get_fp32_precision_getter
-    return precision("cuda", "matmul") == "tf32", precision("cuda", "conv") == "tf32"
+    return (
+        precision("cuda", "matmul") == "tf32",
+        precision("cuda", "conv") == "tf32",
+        torch._C._get_cudnn_deterministic(),
+    )
 
 
 def _falls_back(op: Op | StreamOp) -> bool:
@@ -53,6 +61,20 @@ def _draw(key: Storage, slots: Slots) -> None:
     slots[key.slot] = draw_key(key.device)
 
 
+def _allocate(slab: Storage, slots: Slots) -> None:
+    slots[slab.slot] = allocate(slab.layout, slab.device)
+
+
+def _get_plan(source: Path, text: str, device: Device) -> bytes:
+    key = _cache.make_key("plan", device.chip, text)
+    plan = _cache.load(key)
+    if plan is None:
+        plan = compile_to_bytes(source, device)
+        counters.compilations += 1
+        _cache.store(key, plan)
+    return plan
+
+
 def _compile(
     ops: Ops, used: set[Storage], existing: set[int], kept: set[Storage], options: Options
 ) -> list[Step] | None:
@@ -64,11 +86,7 @@ def _compile(
         importer.add(op, uses_streams)
     settings = ["aten.cpu"]
     if device.type == "cuda":
-        settings = list(
-            itertools.compress(
-                ["aten.matmul_tf32", "aten.convolution_tf32"], get_precision_settings()
-            )
-        )
+        settings = list(itertools.compress(_SETTINGS, get_precision_settings()))
     text, inputs, outputs = importer.finish(kept, settings)
     written = [storage for storage in inputs if storage in importer.written]
     has_checks = any(
@@ -86,7 +104,7 @@ def _compile(
         source = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.mlir"
         source.write_text(text)
         try:
-            plan = compile_file(source, devices.open_device(device)).plan
+            plan = _get_plan(source, text, devices.open_device(device))
         except CompileError:
             refused = [
                 (importer.owners[call], reason)
@@ -100,12 +118,7 @@ def _compile(
             if not refused:
                 raise
             return None
-    counters.compilations += 1
-    program = Program(plan, devices.open_device(device), options.debug)
-    launch = Launch(program, device, inputs, outputs, written)
-    if misaligned := [storage for storage in inputs if storage.is_misaligned]:
-        return [partial(launch_on_aligned_copies, launch, misaligned, written)]
-    return [launch]
+    return [Launch(Binding(plan, device, inputs, outputs, written), options.debug)]
 
 
 def announce_fallback(op: Op, options: Options) -> None:
@@ -119,13 +132,14 @@ def plan_steps(stage: Stage, options: Options) -> list[Step]:
         if isinstance(op, Op) and op.refusal:
             announce_fallback(op, options)
     runs = [list(run) for _, run in itertools.groupby(stage.ops, _falls_back)]
-    existing = {*range(stage.first_slot), *(key.slot for key in stage.keys)}
+    existing = {*range(stage.first_slot), *(each.slot for each in stage.keys + stage.slabs)}
     last_uses = {
         storage: number for number, op in enumerate(stage.ops) for storage in storages_in([op])
     }
     bound = storages_in([op for op in stage.ops if not _falls_back(op)])
     bound |= stage.kept if stage.question else set()
     steps: list[Step] = [partial(_draw, key) for key in stage.keys]
+    steps += [partial(_allocate, slab) for slab in stage.slabs]
     done = 0
     while runs:
         run = runs.pop(0)
@@ -143,7 +157,7 @@ def plan_steps(stage: Stage, options: Options) -> list[Step]:
         if runs:
             steps.append(
                 partial(
-                    _release, [each.slot for each in used - kept if each.slot >= stage.first_slot]
+                    _release, [each.slot for each in used - kept if each.slot >= stage.first_slot and each.slab_offset is None]
                 )
             )
     return steps

@@ -58,6 +58,8 @@ class Storage:
     held: Layout
     """The tensor in the slot."""
     alignment: int = 16
+    slab_offset: int | None = None
+    """For a piece of a slab, where it starts, in bytes. The slot is then the slab's."""
 
     @property
     def is_misaligned(self) -> bool:
@@ -147,6 +149,8 @@ class Stage:
     """Storages in the slots from `first_slot` up to this are made in the stage."""
     keys: list[Storage]
     """Random keys, which are drawn first."""
+    slabs: list[Storage]
+    """These are allocated first."""
     kept: set[Storage]
     """The storages that are needed afterwards."""
     question: list[Ref] | Op | None = None

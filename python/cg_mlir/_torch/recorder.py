@@ -66,6 +66,7 @@ class Recorder(TorchDispatchMode):
         self._constants: dict[Storage, torch.Tensor] = {}
         self._changed: set[Storage] = set()
         self._gpu: torch.device | None = None
+        self._slabs: list[Storage] = []
         self.keys = Keys(storages)
         self.ops: list[Op | StreamOp] = []
         self._is_first_stage = True
@@ -85,6 +86,10 @@ class Recorder(TorchDispatchMode):
             return self._item(args[0])
         if function is ops.random_key:
             return self.keys.get(args[0])
+        if function is ops.slab:
+            slab = function(*args)
+            self._slabs.append(self._storages.add(slab).storage)
+            return slab
         if function in LIFTS and not isinstance(args[0], FakeTensor):
             return self._lift(args[0])
         with self:
@@ -141,7 +146,8 @@ class Recorder(TorchDispatchMode):
 
     def end_stage(self, kept: set[Storage], **ending: Any) -> Stage:
         keys = [key for key in self.keys.made if key.slot >= self.first_slot]
-        return Stage(self.ops, self.first_slot, self._storages.slot_count, keys, kept, **ending)
+        slabs = [slab for slab in self._slabs if slab.slot >= self.first_slot]
+        return Stage(self.ops, self.first_slot, self._storages.slot_count, keys, slabs, kept, **ending)
 
     def refer(self, tree: Any) -> Any:
         """`tree` with `Ref`s, after an op that computes its live numbers."""

@@ -1,32 +1,44 @@
 """What a compiled call does: launch plans, and run in PyTorch the ops between them."""
 
+import struct
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import torch
+from torch._C._dynamo import guards
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 from cg_mlir._errors import Error
-from cg_mlir._runtime import Program
+from cg_mlir._runtime import Plan, Program
 from cg_mlir._stats import counters
 from cg_mlir._torch import _bridge, devices, modes
-from cg_mlir._torch.record import Layout, Op, Output, Ref, Repeat, Storage
+from cg_mlir._torch.record import Layout, Op, Ref, Storage
 
 Slots = list[Any]
 """The tensor of each storage, during one call."""
+
+
+def get_items(places: Sequence[int]) -> Callable[[Slots], Sequence[Any]]:
+    """`itemgetter`, which loops in C, but always giving a sequence."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 def resolve(ref: Ref, slots: Slots) -> Any:
     base, layout = slots[ref.storage.slot], ref.layout
     if layout == ref.storage.held:
         return base.item() if ref.is_number else base
-    view = _view(base, layout)
-    return view.item() if ref.is_number else view
+    part = view(base, layout)
+    return part.item() if ref.is_number else part
 
 
-def _view(base: torch.Tensor, layout: Layout) -> torch.Tensor:
+def view(base: torch.Tensor, layout: Layout) -> torch.Tensor:
     offset = (
         int(base.storage_offset()) * base.dtype.itemsize // layout.dtype.itemsize + layout.offset
     )
@@ -40,51 +52,72 @@ def allocate(layout: Layout, device: torch.device) -> torch.Tensor:
     return torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=device)
 
 
+def _get_allocator(layout: Layout, device: torch.device) -> Callable[[], torch.Tensor]:
+    # Inductor's function takes a third of the time, but knows only the current device.
+    if device.type == "cuda" and device.index == torch.cuda.current_device():
+        return partial(guards._empty_strided_cuda, layout.shape, layout.strides, layout.dtype)
+    return partial(allocate, layout, device)
+
+
+def _is_aligned(tensor: torch.Tensor) -> bool:
+    return tensor.data_ptr() % 16 == 0
+
+
+@dataclass(frozen=True)
+class Binding:
+    """How a plan is called. Unlike a `Launch`, it belongs to no process."""
+
+    plan: bytes
+    device: torch.device
+    inputs: list[Storage]
+    outputs: list[Storage]
+    written: list[Storage]
+
+
 class Launch:
-    def __init__(
-        self,
-        program: Program,
-        device: torch.device,
-        inputs: list[Storage],
-        outputs: list[Storage],
-        written: list[Storage],
-    ) -> None:
-        self._program = program
+    def __init__(self, binding: Binding, debug: bool) -> None:
+        self.binding, device = binding, binding.device
+        self._program = program = Program(Plan.from_bytes(binding.plan), devices.open_device(device), debug)
         weakref.finalize(self, devices.retire, program).atexit = False
-        self._handles = program.address, program.plan.address
         self._gpu = device.index if device.type == "cuda" else None
-        self._slots = tuple(storage.slot for storage in (*inputs, *outputs))
-        self._outputs = [
-            (each.slot, each.layout.shape, each.layout.strides, each.layout.dtype, each.device)
-            for each in outputs
-        ]
-        self._written = [storage.slot for storage in written]
+        self._places = b"".join(
+            struct.pack("qq", each.slot, each.slab_offset or 0) for each in binding.inputs + binding.outputs
+        )
+        self._allocators = tuple(
+            (each.slot, _get_allocator(each.layout, each.device))
+            for each in binding.outputs
+            if each.slab_offset is None
+        )
+        self._get_written = binding.written and get_items([each.slot for each in binding.written])
+        self._misaligned = [each for each in binding.inputs if each.is_misaligned]
         self._graph_count = program.plan.info.graph_count
 
     def __call__(self, slots: Slots) -> None:
-        for slot, shape, strides, dtype, device in self._outputs:
-            slots[slot] = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+        if self._misaligned:
+            self._launch_on_aligned_copies(slots)
+        else:
+            self._launch(slots)
+
+    def _launch(self, slots: Slots) -> None:
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
-        if status := _bridge.launch(*self._handles, slots, self._slots, stream):
+        address = self._program.address
+        if status := _bridge.launch(address, slots, self._allocators, self._places, stream):
             devices.raise_on_failure(status)
         counters.launches += self._graph_count
-        if self._written:
-            torch.autograd.graph.increment_version([slots[slot] for slot in self._written])
+        if self._get_written:
+            torch.autograd.graph.increment_version(self._get_written(slots))
         if self._gpu is None and (status := _bridge.poll(self._program.device.address)):
             devices.raise_on_failure(status)
 
-
-def launch_on_aligned_copies(
-    launch: Launch, storages: list[Storage], written: list[Storage], slots: Slots
-) -> None:
-    originals = {storage: slots[storage.slot] for storage in storages}
-    for storage, original in originals.items():
-        slots[storage.slot] = _view(original.detach(), storage.layout).clone()
-    launch(slots)
-    for storage, original in originals.items():
-        if storage in written:
-            _view(original.detach(), storage.layout).copy_(slots[storage.slot])
-        slots[storage.slot] = original
+    def _launch_on_aligned_copies(self, slots: Slots) -> None:
+        originals = {storage: slots[storage.slot] for storage in self._misaligned}
+        for storage, original in originals.items():
+            slots[storage.slot] = view(original.detach(), storage.layout).clone()
+        self._launch(slots)
+        for storage, original in originals.items():
+            if storage in self.binding.written:
+                view(original.detach(), storage.layout).copy_(slots[storage.slot])
+            slots[storage.slot] = original
 
 
 class Fallback:
@@ -128,11 +161,11 @@ class Fallback:
         if (
             layout == storage.layout
             and result.stride() == layout.strides
-            and result.data_ptr() % 16 == 0
+            and _is_aligned(result)
         ):
             return result.detach() if result.requires_grad else result  # type: ignore[no-any-return]
         base = allocate(storage.layout, storage.device)
-        _view(base, layout).copy_(result.detach())
+        view(base, layout).copy_(result.detach())
         return base
 
     def answer(self, slots: Slots) -> tuple[Any, ...]:
@@ -142,33 +175,10 @@ class Fallback:
         for leaf in leaves:
             if isinstance(leaf, torch.Tensor):
                 slots.append(
-                    leaf if Layout.of(leaf).is_dense and leaf.data_ptr() % 16 == 0 else leaf.clone()
+                    leaf if Layout.of(leaf).is_dense and _is_aligned(leaf) else leaf.clone()
                 )
                 leaf = Layout.of(slots[-1])._replace(offset=0), leaf.device
             described.append(leaf)
         return structure, *described
 
 
-def gather_outputs(outputs: Sequence[Any], slots: Slots) -> list[Any]:
-    results: list[Any] = []
-    for output in outputs:
-        if type(output) is Output:
-            if output.slot is not None:
-                result = slots[output.slot]
-            else:
-                base = slots[output.ref.storage.slot]
-                with torch.no_grad():
-                    result = _view(
-                        base if output.requires_grad or not base.requires_grad else base.detach(),
-                        output.ref.layout,
-                    )
-            results.append(
-                result.requires_grad_()
-                if output.requires_grad and not result.requires_grad
-                else result
-            )
-        elif type(output) is Repeat:
-            results.append(results[output.position])
-        else:
-            results.append(tree_map_only(Ref, lambda ref: resolve(ref, slots), output))
-    return results

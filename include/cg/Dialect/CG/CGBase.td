@@ -118,10 +118,12 @@ def CG_ConvolutionGradientAttr : CG_RoutineAttr<"ConvolutionGradient", "convolut
   let summary = "A gradient of a convolution, through cuDNN";
   let description = [{
     From the gradient of the result and the filter, that of the input. With `filter`, from the
-    gradient of the result and the input, that of the filter.
+    gradient of the result and the input, that of the filter. With `unordered`, partial sums may be
+    added in an order that differs from run to run.
   }];
   let parameters = (ins "ConvolutionAttr":$convolution,
-                        DefaultValuedParameter<"bool", "false">:$filter);
+                        DefaultValuedParameter<"bool", "false">:$filter,
+                        DefaultValuedParameter<"bool", "false">:$unordered);
   let assemblyFormat = "`<` struct(params) `>`";
 }
 

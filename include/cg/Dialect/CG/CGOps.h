@@ -26,6 +26,10 @@ inline constexpr llvm::StringLiteral alignmentAttrName = "cg.alignment";
 inline constexpr llvm::StringLiteral outputAttrName = "cg.output";
 /// On a `gpu.func`: the messages of its checks, in the order of their status words.
 inline constexpr llvm::StringLiteral checksAttrName = "cg.checks";
+/// On a generated `gpu.func`: what made it. Its body is one block, and its buffers are flat.
+inline constexpr llvm::StringLiteral emitterAttrName = "cg.emitter";
+/// On a `gpu.func` that waits for its predecessors: the arguments that it reads before.
+inline constexpr llvm::StringLiteral earlyAttrName = "cg.early";
 
 /// The widest access that a kernel makes, and the default alignment of arguments.
 inline constexpr int64_t vectorBytes = 16;
@@ -35,6 +39,8 @@ inline constexpr int64_t poolAlignment = 256;
 struct BufferUse {
   mlir::OpOperand *operand;
   Access access;
+  /// The buffer may be read while the command's predecessors still run.
+  bool isEarly = false;
 
   mlir::Value getBuffer() const { return operand->get(); }
   mlir::MemRefType getType() const { return mlir::cast<mlir::MemRefType>(getBuffer().getType()); }
@@ -63,6 +69,9 @@ mlir::Value createView(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value
                        llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<mlir::AffineExpr> index);
 mlir::Value createReshape(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
                           llvm::ArrayRef<int64_t> shape);
+
+/// Swaps the last two dimensions of a batch of matrices.
+mlir::Value createTranspose(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value matrices);
 
 inline mlir::RankedTensorType getTensorType(mlir::Value tensor) {
   return mlir::cast<mlir::RankedTensorType>(tensor.getType());

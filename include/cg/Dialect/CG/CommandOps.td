@@ -31,8 +31,8 @@ class CG_CommandOp<string mnemonic, dag commandArguments, string commandFormat,
 def CG_LaunchOp : CG_CommandOp<"launch",
     (ins SymbolRefAttr:$kernel, OptionalAttr<DenseI64ArrayAttr>:$grid,
          OptionalAttr<DenseI64ArrayAttr>:$block, Variadic<CG_Buffer>:$buffers,
-         DenseI32ArrayAttr:$accesses), [{
-      $kernel (`grid` $grid^)? (`block` $block^)?
+         DenseI32ArrayAttr:$accesses, OptionalAttr<DenseI64ArrayAttr>:$early), [{
+      $kernel (`grid` $grid^)? (`block` $block^)? (`early` $early^)?
       custom<BufferList>($buffers, type($buffers), $accesses) attr-dict
     }], [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Run a kernel";
@@ -41,6 +41,10 @@ def CG_LaunchOp : CG_CommandOp<"launch",
     `block`, of one to three sizes each. Each argument is marked `read`, `write` or `read_write`,
     or `value` for a host buffer of one element that is passed by value. The marks are checked
     against the body of a `gpu.func`.
+
+    An `early` launch may start as soon as the kernels that it comes after have started. It reads
+    only the listed arguments until it has waited for them to end. Its kernel must have the same
+    list, as `--cg-overlap-launches` arranges.
 
     ```mlir
     %t1 = cg.launch after(%t0) @kernels::@scale grid [4] block [64]

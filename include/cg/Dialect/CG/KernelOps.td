@@ -50,7 +50,8 @@ def CG_BinaryOp : CG_Op<"binary", [Symbol]> {
   let description = [{
     It has an image for each target asked for: PTX for `chip`, and an x86-64 object for the host
     device. `parameters` gives the bytes that each pointer must cover, or the size of a value. A
-    kernel with `checks` takes one more pointer, to a status word for each of them.
+    kernel with `checks` takes one more pointer, to a status word for each of them. `early` lists
+    the parameters that it reads before it waits for its predecessors, if it waits.
 
     ```mlir
     cg.binary @sum parameters [128, 16] chip "sm_90" ptx "..."
@@ -58,10 +59,11 @@ def CG_BinaryOp : CG_Op<"binary", [Symbol]> {
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, DenseI64ArrayAttr:$parameters,
                        OptionalAttr<StrArrayAttr>:$checks, OptionalAttr<StrAttr>:$chip,
-                       OptionalAttr<StrAttr>:$ptx, OptionalAttr<StrAttr>:$host);
+                       OptionalAttr<StrAttr>:$ptx, OptionalAttr<StrAttr>:$host,
+                       OptionalAttr<DenseI64ArrayAttr>:$early);
   let assemblyFormat = [{
-    $sym_name `parameters` $parameters (`checks` $checks^)? (`chip` $chip^)? (`ptx` $ptx^)?
-    (`host` $host^)? attr-dict
+    $sym_name `parameters` $parameters (`checks` $checks^)? (`early` $early^)? (`chip` $chip^)?
+    (`ptx` $ptx^)? (`host` $host^)? attr-dict
   }];
 }
 

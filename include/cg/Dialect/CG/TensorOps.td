@@ -45,14 +45,20 @@ def CG_ReduceOp : CG_Op<"reduce", [Pure, AllElementTypesMatch<["source", "result
     The result lacks the reduced dimensions. Half types accumulate in f32. The order of combination
     depends on the types alone, so every run gives the same bits.
 
+    `product` marks the sum over K of the terms `[B, M, N, K]` of a matrix product with few rows M.
+    It changes how threads share the work, and not the result's meaning.
+
     ```mlir
     %sums = cg.reduce addf %x over [1] : tensor<4x8xf32> -> tensor<4xf32>
     ```
   }];
-  let arguments = (ins AtomicRMWKindAttr:$kind, CG_Tensor:$source, DenseI64ArrayAttr:$dimensions);
+  let arguments = (ins AtomicRMWKindAttr:$kind, CG_Tensor:$source, DenseI64ArrayAttr:$dimensions,
+                       UnitAttr:$product);
   let results = (outs CG_Tensor:$result);
-  let assemblyFormat =
-      "$kind $source `over` $dimensions attr-dict `:` type($source) `->` type($result)";
+  let assemblyFormat = [{
+    $kind $source `over` $dimensions (`product` $product^)? attr-dict
+    `:` type($source) `->` type($result)
+  }];
   let extraClassDeclaration = [{
     /// The sizes of the reduced dimensions.
     ::llvm::SmallVector<int64_t> getReducedShape();

@@ -44,6 +44,8 @@ struct Convolution {
   std::vector<int64_t> strides, padding, dilations;
   bool tf32;
   Gradient gradient;
+  /// Whether the result may differ from run to run in its last bits.
+  bool unordered;
 };
 
 enum class Pass : uint8_t { Inference, Forward, Backward };

@@ -109,6 +109,7 @@ public:
 #ifdef CG_LINKS_DRIVER
   bool populate(CUgraph_st *target, const std::vector<void *> &operands, void *workspace) override {
     std::scoped_lock lock(shared.mutex);
+    if (getenv("CG_X_NOPOP")) return false;
     std::vector<fe::BehaviorNote_t> notes;
     check(graph.get_behavior_notes(notes));
     if (std::ranges::count(notes, fe::BehaviorNote_t::SUPPORTS_CUDA_GRAPH_NATIVE_API) == 0)
@@ -178,8 +179,9 @@ Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
     result = call->graph.conv_wgrad(first, second, configure(fe::graph::Conv_wgrad_attributes()));
   call->addOutput(result, withLayout(operands[2], order));
   std::vector excluded{fe::NumericalNote_t::DOWN_CONVERT_INPUTS,
-                       fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION,
-                       fe::NumericalNote_t::NONDETERMINISTIC};
+                       fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION};
+  if (!settings.unordered)
+    excluded.push_back(fe::NumericalNote_t::NONDETERMINISTIC);
   // On f32 inputs, tensor cores mean TF32.
   if (operands[0].element == Element::F32 && !settings.tf32)
     excluded.push_back(fe::NumericalNote_t::TENSOR_CORE);

@@ -1,0 +1,281 @@
+// A product with few rows, which is bound by reading its matrix once. Each thread sums part of the
+// depth for all rows and a few columns. Norms of the rows come first, repeated in each block, and
+// whatever follows the sums comes last, one thread to an element.
+
+#include "Emitters.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace cg {
+namespace {
+
+/// About one for each multiprocessor of a large GPU.
+constexpr int64_t fewestBlocks = 128;
+constexpr int64_t maxThreads = 512;
+/// These bound a thread's registers: the vectors of matrices that it has in flight, and its sums.
+constexpr int64_t wantedLoads = 8, maxLoads = 16, maxSums = 64;
+
+/// A block has `groups` of `sharers` threads. The threads of a group share `columns` columns.
+struct Tiling {
+  /// Whether lanes and adjacent threads run along the depth, and not along the columns.
+  bool isAlongDepth;
+  int64_t width, columns, sharers, groups;
+  /// The accesses along the depth in one trip of a thread's loop.
+  int64_t unroll;
+};
+
+struct Sizes {
+  int64_t products, batch, rows, columns, depth;
+
+  int64_t countBlocks(int64_t blockColumns) const { return batch * ceilDiv(columns, blockColumns); }
+};
+
+Tiling tileAlongDepth(const Sizes &sizes, int64_t width) {
+  width = std::gcd(width, sizes.depth);
+  int64_t vectors = sizes.depth / width;
+  int64_t steps = ceilDiv(vectors, vectors > maxThreads ? maxThreads : maxThreads / 2);
+  int64_t sharers = ceilDiv(vectors, steps);
+  sharers = sharers > warpSize ? ceilDiv(sharers, warpSize) * warpSize : ceilToPowerOfTwo(sharers);
+  Tiling tiling{true, width, 1, sharers, std::max<int64_t>(4 * warpSize / sharers, 1),
+                std::clamp<int64_t>(wantedLoads / sizes.products, 1, steps)};
+  // More columns share the loads of the rows, as long as the GPU stays full.
+  for (int64_t more = 2; more * tiling.unroll * sizes.products <= wantedLoads &&
+                         more * sizes.rows * sizes.products <= maxSums / 2 &&
+                         sizes.countBlocks(more * tiling.groups) >= fewestBlocks;
+       more *= 2)
+    tiling.columns = more;
+  return tiling;
+}
+
+Tiling tileAlongColumns(const Sizes &sizes, int64_t width) {
+  width = std::gcd(width, sizes.columns);
+  while (width > 1 && width * sizes.rows * sizes.products > maxSums / 2)
+    width /= 2;
+  // Two vectors fill a sector of memory.
+  int64_t groups = 8;
+  while (groups > 2 && sizes.countBlocks(groups * width) < fewestBlocks)
+    groups /= 2;
+  int64_t sharers = std::clamp(ceilToPowerOfTwo(ceilDiv(sizes.depth * std::max(sizes.products, sizes.rows / 2), wantedLoads)),
+                               warpSize / groups, maxThreads / groups);
+  int64_t unroll = std::clamp<int64_t>(maxLoads / std::max(sizes.products, sizes.rows), 1,
+                                       ceilDiv(sizes.depth, sharers));
+  return {false, width, width, sharers, groups, unroll};
+}
+
+class ProductEmitter {
+public:
+  ProductEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> products)
+      : kernel(kernel), b(kernel.b), indices(kernel.indices), products(products),
+        norms(llvm::filter_to_vector(kernel.kernel.getOps<ReduceOp>(), isRepeatableReduction)) {
+    ReductionShape shape(products.front());
+    ArrayRef<int64_t> terms = getShape(shape.op.getSource());
+    sizes = {std::ssize(products), terms[0], terms[1], terms[2], terms[3]};
+    int64_t width = kernel.chooseWidth(sizes.batch * sizes.columns * sizes.depth);
+    for (ReduceOp norm : norms)
+      width = std::gcd(width, getNumElements(norm.getSource()));
+    tiling = shape.hasContiguousRows([](Value) { return false; }) ? tileAlongDepth(sizes, width)
+                                                                  : tileAlongColumns(sizes, width);
+  }
+
+  void run() {
+    int64_t blockColumns = tiling.groups * tiling.columns;
+    int64_t tiles = ceilDiv(sizes.columns, blockColumns);
+    kernel.beginGrid("product", sizes.batch * tiles, tiling.groups * tiling.sharers);
+    lane = indices.beginLanes(tiling.width);
+    batch = kernel.block.floorDiv(tiles);
+    firstColumn = kernel.block % tiles * blockColumns;
+    group = tiling.isAlongDepth ? kernel.thread.floorDiv(tiling.sharers) : kernel.thread % tiling.groups;
+    sharer = tiling.isAlongDepth ? kernel.thread % tiling.sharers : kernel.thread.floorDiv(tiling.groups);
+    findColumns();
+
+    // The first trip is outside the loop, so that its loads can go before the norms.
+    int64_t steps = ceilDiv(getDepthVectors(), tiling.sharers);
+    SmallVector<ClampedIndex> first = getDepths(indices.getConstant(0), tiling.unroll);
+    for (ClampedIndex depth : first)
+      forEachTerm(depth.expr, [&](Value terms, const Index &index) { kernel.elements.preload(terms, index); });
+    SmallVector<Output> outputs = findOutputs();
+    for (const Output &output : outputs)
+      for (Value result : kernel.getResults())
+        kernel.elements.preload(result, indices.unflatten(output.position, getShape(result)));
+    emitNorms();
+
+    SmallVector<Value> sums(sizes.products * sizes.rows * tiling.columns,
+                            arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
+    sums = accumulate(first, sums);
+    int64_t trips = std::max<int64_t>(getDepthVectors() / (tiling.sharers * tiling.unroll), 1);
+    if (trips > 1)
+      sums = indices.emitLoop(trips - 1, sums, [&](AffineExpr trip, ValueRange carried) {
+        ElementEmitter::Scope scope(kernel.elements);
+        return accumulate(getDepths(trip + 1, tiling.unroll), carried);
+      });
+    sums = accumulate(getDepths(indices.getConstant(trips), steps - trips * tiling.unroll), sums);
+    emitResults(outputs, shareSums(sums));
+  }
+
+private:
+  /// An element of the results that this thread computes.
+  struct Output {
+    AffineExpr position, group, slot;
+    SmallVector<Value> conditions;
+  };
+
+  int64_t getDepthVectors() const { return sizes.depth / (tiling.isAlongDepth ? tiling.width : 1); }
+  /// The warps that hold parts of one sum.
+  int64_t countParts() const {
+    return ceilDiv(tiling.isAlongDepth ? tiling.sharers : kernel.threads, warpSize);
+  }
+
+  AffineExpr getPosition(AffineExpr row, AffineExpr column) {
+    return indices.simplify((batch * sizes.rows + row) * sizes.columns + column);
+  }
+
+  /// Groups past the end repeat the last columns, and store nothing.
+  void findColumns() {
+    AffineExpr own = firstColumn + group * tiling.columns;
+    if (!tiling.isAlongDepth)
+      columns = {indices.clamp(own.floorDiv(tiling.width), sizes.columns / tiling.width).expr * tiling.width + lane};
+    for (int64_t column = 0; tiling.isAlongDepth && column < tiling.columns; ++column)
+      columns.push_back(indices.clamp(own + column, sizes.columns).expr);
+  }
+
+  SmallVector<Output> findOutputs() {
+    int64_t blockColumns = tiling.groups * tiling.columns, count = sizes.rows * blockColumns;
+    return llvm::map_to_vector(llvm::seq(ceilDiv(count, kernel.threads)), [&](int64_t step) {
+      ClampedIndex number = indices.clamp(kernel.thread + step * kernel.threads, count);
+      AffineExpr row = number.expr.floorDiv(blockColumns), inBlock = number.expr % blockColumns;
+      ClampedIndex column = indices.clamp(firstColumn + inBlock, sizes.columns);
+      return Output{getPosition(row, column.expr), inBlock.floorDiv(tiling.columns),
+                    row * tiling.columns + inBlock % tiling.columns, {number.isValid, column.isValid}};
+    });
+  }
+
+  SmallVector<ClampedIndex> getDepths(AffineExpr trip, int64_t steps) {
+    return llvm::map_to_vector(llvm::seq(std::max<int64_t>(steps, 0)), [&](int64_t step) {
+      ClampedIndex depth = indices.clamp((trip * tiling.unroll + step) * tiling.sharers + sharer, getDepthVectors());
+      if (tiling.isAlongDepth)
+        depth.expr = indices.simplify(depth.expr * tiling.width + lane);
+      return depth;
+    });
+  }
+
+  /// In the order of a thread's sums.
+  void forEachTerm(AffineExpr depth, function_ref<void(Value, const Index &)> visit) {
+    for (ReduceOp op : products)
+      for (int64_t row : llvm::seq(sizes.rows))
+        for (AffineExpr column : columns) {
+          Index index = indices.unflatten(getPosition(indices.getConstant(row), column), getShape(op));
+          index.push_back(depth);
+          visit(op.getSource(), index);
+        }
+  }
+
+  void emitNorms() {
+    auto combine = [&](Value partial, arith::AtomicRMWKind kind) {
+      return combineInBlock(kernel, partial, kind, kernel.threads);
+    };
+    for (ReduceOp norm : norms) {
+      ReductionShape shape(norm);
+      int64_t unroll = std::min(ceilDiv(shape.columns / tiling.width, kernel.threads), wantedLoads);
+      emitReduction(kernel, shape, {{indices.getConstant(0), nullptr}, kernel.thread, kernel.threads, tiling.width, lane, unroll, combine});
+    }
+  }
+
+  Value add(Value lhs, Value rhs) {
+    return arith::AddFOp::create(b, lhs, rhs, arith::FastMathFlags::contract);
+  }
+
+  SmallVector<Value> accumulate(ArrayRef<ClampedIndex> depths, SmallVector<Value> sums) {
+    for (ClampedIndex depth : depths) {
+      SmallVector<Value> before = sums;
+      Value *sum = sums.begin();
+      forEachTerm(depth.expr, [&](Value terms, const Index &index) {
+        Value term = kernel.elements.emit(terms, index);
+        indices.forEachLane([&] {
+          *sum = add(*sum, indices.inActiveLane(term));
+          sum += tiling.isAlongDepth ? 0 : 1;
+        });
+        sum += tiling.isAlongDepth ? 1 : 0;
+      });
+      if (depth.isValid)
+        for (auto [now, old] : llvm::zip_equal(sums, before))
+          now = arith::SelectOp::create(b, depth.isValid, now, old);
+    }
+    return sums;
+  }
+
+  AffineExpr getSharedAddress(AffineExpr part, AffineExpr owner, AffineExpr slot) {
+    return indices.simplify((part * tiling.groups + owner) * (sizes.products * sizes.rows * tiling.columns) + slot);
+  }
+
+  /// Adds the sums within each warp, and gives the shared memory that then holds them. Partners
+  /// swap halves of their sums, so that each round moves half as many as the one before.
+  Value shareSums(SmallVector<Value> sums) {
+    Value shared = kernel.addShared(b.getF32Type(), countParts() * tiling.groups * std::ssize(sums));
+    AffineExpr firstSlot = indices.getConstant(0);
+    SmallVector<Value> isWriter;
+    int64_t highest = (tiling.isAlongDepth ? std::min(tiling.sharers, warpSize) : warpSize) / 2;
+    for (int64_t mask = highest; mask >= (tiling.isAlongDepth ? 1 : tiling.groups); mask /= 2) {
+      AffineExpr bit = indices.simplify(kernel.thread.floorDiv(mask) % 2);
+      Value isLow = indices.emitIsNonNegative(-bit);
+      if (sums.size() % 2 != 0) {
+        for (Value &sum : sums)
+          sum = add(sum, shuffle(b, sum, mask));
+        isWriter.push_back(isLow);
+        continue;
+      }
+      int64_t half = std::ssize(sums) / 2;
+      for (int64_t i : llvm::seq(half)) {
+        Value kept = arith::SelectOp::create(b, isLow, sums[i], sums[i + half]);
+        Value sent = arith::SelectOp::create(b, isLow, sums[i + half], sums[i]);
+        sums[i] = add(kept, shuffle(b, sent, mask));
+      }
+      sums.truncate(half);
+      firstSlot = firstSlot + bit * half;
+    }
+    AffineExpr part = (tiling.isAlongDepth ? sharer : kernel.thread).floorDiv(warpSize);
+    kernel.emitIf(isWriter, [&] {
+      for (int64_t i : llvm::seq(std::ssize(sums)))
+        kernel.elements.store(shared, sizeof(float), getSharedAddress(part, group, firstSlot + i), sums[i]);
+    });
+    gpu::BarrierOp::create(b);
+    return shared;
+  }
+
+  void emitResults(ArrayRef<Output> outputs, Value shared) {
+    for (const Output &output : outputs)
+      kernel.emitIf(output.conditions, [&] {
+        AffineExpr slot = output.slot;
+        for (ReduceOp op : products) {
+          Value sum;
+          for (int64_t part : llvm::seq(countParts())) {
+            Value partial = kernel.elements.load(shared, sizeof(float), getSharedAddress(indices.getConstant(part), output.group, slot));
+            sum = sum ? add(sum, partial) : partial;
+          }
+          kernel.elements.supply(op, indices.unflatten(output.position, getShape(op)), sum);
+          slot = slot + sizes.rows * tiling.columns;
+        }
+        kernel.storeIf({}, kernel.computeResults(sizes.batch * sizes.rows * sizes.columns, output.position));
+      });
+  }
+
+  KernelBuilder &kernel;
+  ImplicitLocOpBuilder &b;
+  IndexEmitter &indices;
+  ArrayRef<ReduceOp> products;
+  SmallVector<ReduceOp> norms;
+  Sizes sizes{};
+  Tiling tiling{};
+  AffineExpr lane, batch, firstColumn, group, sharer;
+  /// Those of this thread: one for each access.
+  SmallVector<AffineExpr> columns;
+};
+
+} // namespace
+
+void emitProductKernel(KernelBuilder &kernel, ArrayRef<ReduceOp> products) {
+  ProductEmitter(kernel, products).run();
+}
+
+} // namespace cg

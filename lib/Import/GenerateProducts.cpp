@@ -1,0 +1,97 @@
+#include "Products.h"
+#include "cg/Analysis/Libraries.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_GENERATEPRODUCTS
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// As many as the gates of an LSTM.
+constexpr int64_t maxChunks = 4;
+
+/// The row-major position in its source of any element of `view`, and that element's own.
+std::pair<AffineExpr, AffineExpr> getPositions(IndexSpace &space, ViewOp view) {
+  Index index = space.addVariables(getShape(view));
+  return {space.flatten(space.apply(view.getMap(), index), getShape(view.getSource())),
+          space.flatten(index, getShape(view))};
+}
+
+/// Whether `op` is elementwise or a reshape.
+bool keepsPositions(Operation *op) {
+  if (auto view = dyn_cast<ViewOp>(op)) {
+    IndexSpace space(op->getContext());
+    auto [source, own] = getPositions(space, view);
+    return source == own && getNumElements(view) == getNumElements(view.getSource());
+  }
+  return isa<linalg::GenericOp>(op) && !isAlwaysStored(op) && !hasChecks(op);
+}
+
+/// The number of equal ranges of columns, if each user of the product reads within one. Otherwise 1.
+int64_t countChunks(MatmulOp op) {
+  Value tensor = op;
+  while (tensor.hasOneUse() && keepsPositions(*tensor.user_begin()))
+    tensor = tensor.user_begin()->getResult(0);
+  int64_t columns = getShape(op)[2];
+  for (int64_t chunks = 2; chunks <= maxChunks && !tensor.use_empty(); ++chunks) {
+    auto readsOneChunk = [&](Operation *user) {
+      auto view = dyn_cast<ViewOp>(user);
+      if (!view || getNumElements(view) * chunks != getNumElements(op))
+        return false;
+      IndexSpace space(op.getContext());
+      AffineExpr column = getPositions(space, view).first % columns;
+      return isa<AffineConstantExpr>(space.simplify(column.floorDiv(columns / chunks)));
+    };
+    if (columns % chunks == 0 && columns > chunks && llvm::all_of(tensor.getUsers(), readsOneChunk))
+      return chunks;
+  }
+  return 1;
+}
+
+Value sumInChunks(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t chunks) {
+  SmallVector<int64_t> shape(getShape(rhs));
+  shape[2] /= chunks;
+  ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(3).getResults();
+  auto sums = llvm::map_to_vector(llvm::seq(chunks), [&](int64_t chunk) {
+    Value part = createView(b, b.getLoc(), rhs, shape, {i[0], i[1], i[2] + chunk * shape[2]});
+    Value sum = sumMatrixProducts(b, lhs, part);
+    sum.getDefiningOp<ReduceOp>().setProduct(true);
+    return sum;
+  });
+  return createConcat(b, b.getLoc(), 2, sums);
+}
+
+/// The sums of a skinny product, or null.
+Value generate(ImplicitLocOpBuilder &b, MatmulOp op) {
+  ArrayRef<int64_t> shape = getShape(op);
+  int64_t depth = getShape(op.getLhs())[2];
+  Type element = getElementTypeOrSelf(op.getLhs());
+  if (getNumElements(op) == 0)
+    return {};
+  if (shape[1] <= shape[2] && isSkinnyProduct(shape[0], shape[1], depth, shape[2], element))
+    return sumInChunks(b, op.getLhs(), op.getRhs(), countChunks(op));
+  if (!isSkinnyProduct(shape[0], shape[2], depth, shape[1], element))
+    return {};
+  Value lhs = createTranspose(b, b.getLoc(), op.getRhs()), rhs = createTranspose(b, b.getLoc(), op.getLhs());
+  return createTranspose(b, b.getLoc(), sumInChunks(b, lhs, rhs, 1));
+}
+
+struct GenerateProducts : impl::GenerateProductsBase<GenerateProducts> {
+  void runOnOperation() override {
+    for (MatmulOp op : llvm::make_early_inc_range(getOperation().getOps<MatmulOp>())) {
+      ImplicitLocOpBuilder builder(op.getLoc(), op);
+      if (Value sums = generate(builder, op)) {
+        op.replaceAllUsesWith(finishProduct(builder, op, sums));
+        op.erase();
+      }
+    }
+  }
+};
+
+} // namespace
+} // namespace cg

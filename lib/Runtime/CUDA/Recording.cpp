@@ -1,0 +1,131 @@
+// Has a library write its work into a graph, and finds out whether that is a plain chain.
+
+#include "CudaDevice.h"
+
+#include <ranges>
+
+namespace cg::runtime {
+
+/// `fill` repeats four bytes, one thread for each byte.
+static constexpr const char *helperPtx = R"(.version 9.0
+.target sm_80
+.address_size 64
+.visible .entry fill(.param .u64 target, .param .u32 pattern, .param .u32 size) {
+  .reg .pred %inside;
+  .reg .b32 %byte, %block, %limit, %shift, %bits;
+  .reg .b64 %address, %offset;
+  mov.u32 %block, %ctaid.x;
+  mov.u32 %byte, %tid.x;
+  mad.lo.u32 %byte, %block, 256, %byte;
+  ld.param.u32 %limit, [size];
+  setp.lt.u32 %inside, %byte, %limit;
+  ld.param.u64 %address, [target];
+  cvta.to.global.u64 %address, %address;
+  cvt.u64.u32 %offset, %byte;
+  add.u64 %address, %address, %offset;
+  and.b32 %shift, %byte, 3;
+  shl.b32 %shift, %shift, 3;
+  ld.param.u32 %bits, [pattern];
+  shr.u32 %bits, %bits, %shift;
+  @%inside st.global.u8 [%address], %bits;
+  ret;
+}
+)";
+
+CUfunction CudaDevice::getFillKernel() {
+  std::call_once(fillLoaded, [&] { fill = loadKernel(assemble(helperPtx, "fill"), "fill", fillImage); });
+  return fill;
+}
+
+/// Orders the nodes, or leaves the chain empty if they cannot be copied. `probe` is the root, or null.
+static void findChain(Recording &recording, CUgraphNode probe) {
+  CUgraph graph = recording.graph.get();
+  size_t nodeCount = 0, edgeCount = 0;
+  CG_CUDA(cuGraphGetNodes, graph, nullptr, &nodeCount);
+  CG_CUDA(cuGraphGetEdges, graph, nullptr, nullptr, nullptr, &edgeCount);
+  std::vector<CUgraphNode> pending(nodeCount), sources(edgeCount), targets(edgeCount), chain;
+  std::vector<CUgraphEdgeData> kinds(edgeCount), edges;
+  if (nodeCount > 0)
+    CG_CUDA(cuGraphGetNodes, graph, pending.data(), &nodeCount);
+  if (edgeCount > 0)
+    CG_CUDA(cuGraphGetEdges, graph, sources.data(), targets.data(), kinds.data(), &edgeCount);
+  auto isReady = [&](CUgraphNode node) {
+    return std::ranges::none_of(std::views::iota(size_t(0), edgeCount), [&](size_t edge) {
+      return targets[edge] == node && std::ranges::count(pending, sources[edge]) > 0;
+    });
+  };
+  for (CUgraphNode last = nullptr; !pending.empty();) {
+    CUgraphNode node = *std::ranges::find_if(pending, isReady);
+    std::erase(pending, node);
+    CUgraphNodeType type{};
+    CG_CUDA(cuGraphNodeGetType, node, &type);
+    if (getenv("CG_X_LOG") && nodeCount > 1 + !!probe) fprintf(stderr, "chain type %d of %zu %zu\n", type, nodeCount, edgeCount); // CG_X
+    if (type == CU_GRAPH_NODE_TYPE_EMPTY)
+      continue;
+    if (type != CU_GRAPH_NODE_TYPE_KERNEL && type != CU_GRAPH_NODE_TYPE_MEMSET)
+      return;
+    size_t edge = std::ranges::find(targets, node) - targets.begin();
+    bool followsLast = std::ranges::count(targets, node) == 1 && sources[edge] == last;
+    last = node;
+    if (node == probe)
+      continue;
+    chain.push_back(node);
+    edges.push_back(followsLast ? kinds[edge] : CUgraphEdgeData());
+  }
+  recording.chain = std::move(chain);
+  recording.edges = std::move(edges);
+}
+
+OwnedGraph CudaDevice::capture(library::Call &call, const std::vector<void *> &operands, void *workspace, CUgraphNode &probeNode) {
+  std::scoped_lock lock(recordingMutex);
+  if (!recordingStream) {
+    CUstream stream = nullptr;
+    CG_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    recordingStream = {stream, {context}};
+  }
+  CUstream stream = recordingStream.get();
+  // After a kernel of ours, the recording shows whether the library's first one may start early.
+  CUfunction probe = getFillKernel();
+  uint64_t zero = 0;
+  std::array<void *, 3> arguments{&zero, &zero, &zero};
+  // Another thread that synchronizes the whole device invalidates the recording.
+  constexpr int attempts = 8;
+  for (int attempt = 1;; ++attempt) {
+    CG_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    std::exception_ptr failure;
+    try {
+      CG_CUDA(cuLaunchKernel, probe, 1, 1, 1, 1, 1, 1, 0, stream, arguments.data(), nullptr);
+      CUstreamCaptureStatus status{};
+      const CUgraphNode *last = nullptr;
+      size_t count = 0;
+      CG_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &last, nullptr, &count);
+      probeNode = status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? *last : nullptr;
+      call.enqueue(stream, operands, workspace);
+    } catch (const std::exception &) {
+      failure = std::current_exception();
+    }
+    CUgraph recorded = nullptr;
+    CUresult result = getDriver().cuStreamEndCapture(stream, &recorded);
+    OwnedGraph graph(recorded, {context});
+    if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED && attempt < attempts)
+      continue;
+    if (failure)
+      std::rethrow_exception(failure);
+    check(result, "recording a library call");
+    return graph;
+  }
+}
+
+Recording CudaDevice::record(library::Call &call, const std::vector<void *> &operands, void *workspace) {
+  Recording recording{createGraph()};
+  CUgraphNode probeNode = nullptr;
+  if (!call.populate(recording.graph.get(), operands, workspace))
+    recording.graph = capture(call, operands, workspace, probeNode);
+  findChain(recording, probeNode);
+  if (getenv("CG_X_LOG")) fprintf(stderr, "chain %zu probe %d waits %d\n", recording.chain.size(), !!probeNode, recording.edges.empty() ? -1 : recording.edges[0].type); // CG_X
+  if (probeNode)
+    CG_CUDA(cuGraphDestroyNode, probeNode);
+  return recording;
+}
+
+} // namespace cg::runtime
