@@ -23,7 +23,8 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def reproducible():
+def reproducible(monkeypatch):
+    monkeypatch.setenv("CG_CACHE_MB", "0")
     torch.manual_seed(0)
     torch.set_num_threads(1)
     with torch.no_grad():

@@ -49,12 +49,8 @@ def GenerateProducts : FunctionPass<"cg-generate-products"> {
   }];
 }
 
-def AlignRoutines : FunctionPass<"cg-align-routines"> {
-  let summary = "Restate library calls in the forms that their fastest kernels take";
-  let description = [{
-    Pointwise convolutions become products. Odd sizes of large products, and odd numbers of input
-    channels, are padded with zeros.
-  }];
+def PadProducts : FunctionPass<"cg-pad-products"> {
+  let summary = "Pad the odd sizes of large half-precision products with zeros, to whole vectors";
 }
 
 def VerifyTensors : Pass<"cg-verify-tensors", "::mlir::func::FuncOp"> {
@@ -81,6 +77,14 @@ def SplitReductions : FunctionPass<"cg-split-reductions"> {
 
 def AssignLayouts : FunctionPass<"cg-assign-layouts"> {
   let summary = "Choose strides, and insert cg.relayout where a user needs others";
+}
+
+def TileProducts : FunctionPass<"cg-tile-products"> {
+  let summary = "Turn small half-precision products and convolutions into sums for tensor cores";
+  let description = [{
+    A library's kernel takes several microseconds however little it does, and fuses with nothing.
+    The layouts must have been assigned.
+  }];
 }
 
 def FormCaptures : FunctionPass<"cg-form-captures"> {
@@ -146,8 +150,7 @@ def EmitKernels : Pass<"cg-emit-kernels", "::mlir::ModuleOp"> {
 def BatchLaunches : Pass<"cg-batch-launches", "::mlir::ModuleOp"> {
   let summary = "Merge independent kernels that are small, or that update in place";
   let description = "Each block of the merged kernel runs one of the original kernels.";
-  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::LLVM::LLVMDialect",
-                           "::mlir::scf::SCFDialect"];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
 }
 
 def OverlapLaunches : Pass<"cg-overlap-launches", "::mlir::ModuleOp"> {

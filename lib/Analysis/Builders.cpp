@@ -49,7 +49,7 @@ Value createReduce(OpBuilder &builder, Location loc, Kind kind, Value source,
     return createSplat(builder, loc, type, getIdentity(kind, type.getElementType()));
   if (getNumElements(source) == type.getNumElements())
     return createReshape(builder, loc, source, shape);
-  return ReduceOp::create(builder, loc, type, kind, source, dimensions);
+  return ReduceOp::create(builder, loc, type, kind, source, dimensions, /*product=*/nullptr);
 }
 
 Value createBroadcast(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> shape,

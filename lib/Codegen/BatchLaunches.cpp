@@ -1,9 +1,7 @@
-#include "ScalarOps.h"
 #include "cg/Analysis/CommandGraph.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -31,12 +29,12 @@ struct Member {
   int64_t firstBlock = 0;
   unsigned firstArgument = 0;
 };
-using Members = ArrayRef<Member>;
 
 /// These kernels have no barriers, so threads beyond their block size may skip them.
 bool isBatchable(gpu::GPUFuncOp function) {
   auto emitter = function ? function->getAttrOfType<StringAttr>(emitterAttrName) : nullptr;
-  return emitter && (emitter == "loop" || emitter == "scatter") && !function->hasAttr(earlyAttrName);
+  return emitter && (emitter == "loop" || emitter == "scatter") &&
+         !function->hasAttr(earlyAttrName);
 }
 
 Value isBelow(ImplicitLocOpBuilder &b, Value id, int64_t limit) {
@@ -44,49 +42,32 @@ Value isBelow(ImplicitLocOpBuilder &b, Value id, int64_t limit) {
                                arith::ConstantIndexOp::create(b, limit));
 }
 
-/// A binary search among `runs` for the one that the block belongs to.
-SmallVector<Value> emitSearch(ImplicitLocOpBuilder &b, ArrayRef<Members> runs, TypeRange types,
-                              function_ref<SmallVector<Value>(Members)> emitFound) {
-  size_t half = runs.size() / 2;
-  if (half == 0)
-    return emitFound(runs.front());
+/// A binary search for the member that the block belongs to.
+void emitDispatch(ImplicitLocOpBuilder &b, gpu::GPUFuncOp batch, ArrayRef<Member> members) {
+  OpBuilder::InsertionGuard guard(b);
   Value block = gpu::BlockIdOp::create(b, gpu::Dimension::x);
-  auto branch = scf::IfOp::create(b, types, isBelow(b, block, runs[half].front().firstBlock),
-                                  /*addThenBlock=*/true, /*addElseBlock=*/true);
-  OpBuilder::InsertionGuard guard(b);
-  for (auto [body, part] : {std::pair(branch.thenBlock(), runs.take_front(half)),
-                            {branch.elseBlock(), runs.drop_front(half)}}) {
-    b.setInsertionPointToStart(body);
-    scf::YieldOp::create(b, emitSearch(b, part, types, emitFound));
+  if (size_t half = members.size() / 2; half > 0) {
+    auto branch =
+        scf::IfOp::create(b, isBelow(b, block, members[half].firstBlock), /*withElseRegion=*/true);
+    b.setInsertionPointToStart(branch.thenBlock());
+    emitDispatch(b, batch, members.take_front(half));
+    b.setInsertionPointToStart(branch.elseBlock());
+    return emitDispatch(b, batch, members.drop_front(half));
   }
-  return branch.getResults();
-}
-
-/// Members that run one kernel share a copy of its code.
-void emitRun(ImplicitLocOpBuilder &b, gpu::GPUFuncOp batch, Members run) {
-  Member first = run.front();
-  SmallVector<Type> types(first.function.getArgumentTypes());
-  types.push_back(b.getIndexType());
-  auto singles = llvm::map_to_vector(run, [](const Member &member) { return Members(member); });
-  SmallVector<Value> found = emitSearch(b, singles, types, [&](Members single) {
-    // Without this, LLVM turns the search into selects, which every thread runs for every member.
-    if (run.size() > 1)
-      createAssembly(b, b.getLoc(), "");
-    SmallVector<Value> values(batch.getArguments().slice(single[0].firstArgument, types.size() - 1));
-    values.push_back(arith::ConstantIndexOp::create(b, single[0].firstBlock));
-    return values;
-  });
-  Value block = arith::SubIOp::create(b, gpu::BlockIdOp::create(b, gpu::Dimension::x), found.pop_back_val());
+  Member member = members.front();
   Value thread = gpu::ThreadIdOp::create(b, gpu::Dimension::x);
-  auto branch = scf::IfOp::create(b, isBelow(b, thread, first.launch.getBlock()->front()),
+  auto branch = scf::IfOp::create(b, isBelow(b, thread, member.launch.getBlock()->front()),
                                   /*withElseRegion=*/false);
-  OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(branch.thenBlock());
   IRMapping mapping;
-  mapping.map(first.function.getArguments(), found);
-  for (Operation &op : first.function.front().without_terminator()) {
+  mapping.map(member.function.getArguments(),
+              batch.getArguments().drop_front(member.firstArgument));
+  for (Operation &op : member.function.front().without_terminator()) {
     if (isa<gpu::BlockIdOp>(op))
-      mapping.map(op.getResult(0), block);
+      mapping.map(
+          op.getResult(0),
+          arith::SubIOp::create(b, block, arith::ConstantIndexOp::create(b, member.firstBlock))
+              .getResult());
     else
       b.clone(op, mapping);
   }
@@ -110,7 +91,8 @@ public:
       }
       depthsAndNumbers[command.getToken()] = {depth, number};
       auto launch = dyn_cast<LaunchOp>(*command);
-      auto function = launch && !launch.getStream()
+      auto function =
+          launch && !launch.getStream()
               ? symbols.lookupNearestSymbolFrom<gpu::GPUFuncOp>(launch, launch.getKernel())
               : nullptr;
       if (!isBatchable(function))
@@ -135,13 +117,8 @@ public:
 
 private:
   void mergeAll(ArrayRef<Member> candidates, size_t fewest) {
-    llvm::MapVector<Operation *, SmallVector<Member>> byKernel;
-    for (const Member &member : candidates)
-      if (!merged.contains(member.launch))
-        byKernel[member.function].push_back(member);
-    SmallVector<Member> members;
-    for (auto &[function, run] : byKernel)
-      llvm::append_range(members, run);
+    auto members = llvm::filter_to_vector(
+        candidates, [&](const Member &member) { return !merged.contains(member.launch); });
     for (MutableArrayRef<Member> rest = members; rest.size() >= fewest;) {
       size_t count = 0, arguments = 0;
       int64_t blocks = 0;
@@ -158,28 +135,21 @@ private:
   gpu::GPUFuncOp createKernel(MutableArrayRef<Member> members, int64_t threads) {
     SmallVector<Type> types;
     SmallVector<DictionaryAttr> attributes;
-    SmallVector<Members> runs;
     for (Member &member : members) {
       llvm::append_range(types, member.function.getArgumentTypes());
       member.function.getAllArgAttrs(attributes);
-      if (runs.empty() || runs.back().front().function != member.function)
-        runs.emplace_back(member);
-      else
-        runs.back() = {runs.back().begin(), &member + 1};
     }
     gpu::GPUFuncOp last = members.back().function;
     ImplicitLocOpBuilder b(last.getLoc(), last.getContext());
-    auto batch = gpu::GPUFuncOp::create(b, ("batched_" + last.getName()).str(), b.getFunctionType(types, {}));
+    auto batch = gpu::GPUFuncOp::create(b, ("batched_" + last.getName()).str(),
+                                        b.getFunctionType(types, {}));
     batch->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
     batch->setAttr(emitterAttrName, b.getStringAttr("batch"));
     batch.setAllArgAttrs(attributes);
     batch.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
     symbols.getSymbolTable(last->getParentOp()).insert(batch);
     b.setInsertionPointToEnd(&batch.front());
-    emitSearch(b, runs, {}, [&](Members run) {
-      emitRun(b, batch, run);
-      return SmallVector<Value>();
-    });
+    emitDispatch(b, batch, members);
     gpu::ReturnOp::create(b);
     return batch;
   }
@@ -205,10 +175,11 @@ private:
       batch = createKernel(members, threads);
 
     ImplicitLocOpBuilder b(first.getLoc(), first);
-    auto name = SymbolRefAttr::get(first.getKernel().getRootReference(), FlatSymbolRefAttr::get(batch));
-    Value token = LaunchOp::create(b, Value(), after.getArrayRef(), name, b.getDenseI64ArrayAttr(blocks),
-                                   b.getDenseI64ArrayAttr(threads), buffers,
-                                   b.getDenseI32ArrayAttr(accesses), /*early=*/nullptr);
+    auto name =
+        SymbolRefAttr::get(first.getKernel().getRootReference(), FlatSymbolRefAttr::get(batch));
+    Value token = LaunchOp::create(b, Value(), after.getArrayRef(), name,
+                                   b.getDenseI64ArrayAttr(blocks), b.getDenseI64ArrayAttr(threads),
+                                   buffers, b.getDenseI32ArrayAttr(accesses), /*early=*/nullptr);
     for (Member &member : members) {
       member.launch.replaceAllUsesWith(token);
       merged.insert(member.launch);
@@ -227,7 +198,14 @@ struct BatchLaunches : impl::BatchLaunchesBase<BatchLaunches> {
     for (auto function : getOperation().getOps<func::FuncOp>())
       for (CaptureOp capture : function.getOps<CaptureOp>()) {
         batcher.run(capture);
-        if (getenv("CG_X_SERIAL")) { Value prev; for (auto c : capture.getBody()->getOps<CommandOpInterface>()) { if (prev) c.getAfterMutable().assign(prev); prev = c.getToken(); } }
+        if (getenv("CG_X_SERIAL")) {
+          Value prev;
+          for (auto c : capture.getBody()->getOps<CommandOpInterface>()) {
+            if (prev)
+              c.getAfterMutable().assign(prev);
+            prev = c.getToken();
+          }
+        }
       }
   }
 };

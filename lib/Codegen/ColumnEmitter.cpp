@@ -33,6 +33,9 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   // `across` threads take different results, and `down` threads share each.
   int64_t across =
       std::min(ceilToPowerOfTwo(vectors), vectors * 8 >= saturatingThreads / 2 ? warpSize : 8);
+  // Few long sums, as in the second step of a split, need more threads each.
+  if (vectors <= blockThreads && shape.columns > blockThreads / 2)
+    across = std::min<int64_t>(across, 2);
   int64_t down = shape.columns <= maxUnroll
                      ? 1
                      : std::min(blockThreads / across, ceilToPowerOfTwo(ceilDiv(shape.columns, 4)));

@@ -13,7 +13,8 @@ Value shuffle(ImplicitLocOpBuilder &b, Value value, int64_t mask) {
   Type type = value.getType(), word = b.getI32Type();
   unsigned bits = type.getIntOrFloatBitWidth();
   if (bits == 32)
-    return gpu::ShuffleOp::create(b, value, static_cast<int32_t>(mask), warpSize, gpu::ShuffleMode::XOR)
+    return gpu::ShuffleOp::create(b, value, static_cast<int32_t>(mask), warpSize,
+                                  gpu::ShuffleMode::XOR)
         .getShuffleResult();
   if (bits < 32)
     return arith::TruncIOp::create(b, type,
@@ -56,7 +57,8 @@ Value combineInBlock(KernelBuilder &kernel, Value value, Kind kind, int64_t thre
     return combineInWarp(b, load(kernel.thread % warps), kind, warps);
   value = load(kernel.indices.getConstant(0));
   for (int64_t warp : llvm::seq<int64_t>(1, warps))
-    value = arith::getReductionOp(kind, b, b.getLoc(), value, load(kernel.indices.getConstant(warp)));
+    value =
+        arith::getReductionOp(kind, b, b.getLoc(), value, load(kernel.indices.getConstant(warp)));
   return value;
 }
 

@@ -60,11 +60,11 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
     auto parameters = llvm::map_to_vector(job.launches.front().getBufferUses(), [](BufferUse use) {
       return getSpanBytes(use.getType());
     });
-    job.binary = BinaryOp::create(
-        builder, loc, builder.getStringAttr(toIdentifier(job.source.getName())),
-        builder.getDenseI64ArrayAttr(parameters),
-        job.source->getAttrOfType<ArrayAttr>(checksAttrName), nullptr, nullptr, nullptr,
- job.source->getAttrOfType<DenseI64ArrayAttr>(earlyAttrName));
+    job.binary =
+        BinaryOp::create(builder, loc, builder.getStringAttr(toIdentifier(job.source.getName())),
+                         builder.getDenseI64ArrayAttr(parameters),
+                         job.source->getAttrOfType<ArrayAttr>(checksAttrName), nullptr, nullptr,
+                         nullptr, job.source->getAttrOfType<DenseI64ArrayAttr>(earlyAttrName));
     StringAttr name = symbols.insert(job.binary);
     for (LaunchOp launch : job.launches) {
       bool onHost = isa<HostOp>(launch->getParentOp());

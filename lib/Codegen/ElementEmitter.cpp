@@ -109,6 +109,16 @@ Value ElementEmitter::emit(Value tensor, ArrayRef<AffineExpr> index) {
   return indices.inActiveLane(known.lookup(key));
 }
 
+Value ElementEmitter::emitStored(Value tensor, ArrayRef<AffineExpr> index) {
+  if (auto argument = dyn_cast<BlockArgument>(tensor))
+    return emitArgument(argument, index);
+  if (auto view = tensor.getDefiningOp<ViewOp>())
+    return emitStored(view.getSource(), indices.apply(view.getMap(), index));
+  SmallVector<Piece> pieces = getPieces(tensor.getDefiningOp());
+  return pieces.empty() ? toStorage(b, emit(tensor, index), getElementTypeOrSelf(tensor))
+                        : emitPieces(pieces, index, /*asStored=*/true);
+}
+
 void ElementEmitter::supply(Value tensor, ArrayRef<AffineExpr> index, Value element) {
   // Users in this kernel must see what users in other kernels will load.
   if (llvm::any_of(tensor.getUsers(), llvm::IsaPred<YieldOp>))
@@ -132,7 +142,7 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<AffineExpr> index) {
     return emitSerialReduction(reduce, index);
   if (isa<linalg::GenericOp>(op))
     return emitGeneric(cast<OpResult>(tensor), index);
-  return emitPieces(getPieces(op), index);
+  return emitPieces(getPieces(op), index, /*asStored=*/false);
 }
 
 Value ElementEmitter::emitArgument(BlockArgument argument, ArrayRef<AffineExpr> index) {
@@ -198,36 +208,39 @@ Value ElementEmitter::emitByLane(function_ref<Value()> emitLane) {
                                         lanes);
 }
 
-Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> index) {
+Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> index, bool asStored) {
   const Piece &piece = pieces.front();
-  if (pieces.size() == 1)
-    return emit(piece.tensor, piece.getIndex(indices, index));
+  if (pieces.size() == 1) {
+    Index local = piece.getIndex(indices, index);
+    return asStored ? emitStored(piece.tensor, local) : emit(piece.tensor, local);
+  }
 
   std::optional<SmallVector<AffineExpr>> covered = piece.getMargins(indices, index);
   if (!covered)
-    return emitPieces(pieces.drop_front(), index);
+    return emitPieces(pieces.drop_front(), index, asStored);
   SmallVector<AffineExpr> &margins = *covered;
   if (margins.empty())
-    return emitPieces(pieces.take_front(), index);
+    return emitPieces(pieces.take_front(), index, asStored);
   // Dividing keeps the sign, and drops the lane where vectors do not straddle the edge.
   for (AffineExpr &margin : margins)
     if (indices.varies(margin))
       margin = indices.simplify(margin.floorDiv(indices.getWidth()));
   if (llvm::any_of(margins, [&](AffineExpr margin) { return indices.varies(margin); }))
-    return emitByLane([&] { return emitPieces(pieces, index); });
+    return emitByLane([&] { return emitPieces(pieces, index, asStored); });
 
   Value isCovered = createInteger(b, b.getI1Type(), -1);
   for (AffineExpr margin : margins)
     isCovered = b.createOrFold<arith::AndIOp>(indices.emitIsNonNegative(margin), isCovered);
-  Type type =
-      widenFor(index, emitConstant(b, b.getZeroAttr(getElementTypeOrSelf(piece.tensor)))).getType();
+  Type element = getElementTypeOrSelf(piece.tensor);
+  Type type = asStored ? getStorageType(element) : getComputeType(element);
+  type = widenFor(index, createConstant(b, type, b.getZeroAttr(type))).getType();
   auto branch = scf::IfOp::create(b, type, isCovered, /*withElseRegion=*/true);
   OpBuilder::InsertionGuard guard(b);
   for (auto [block, chosen] : {std::pair(branch.thenBlock(), pieces.take_front()),
                                {branch.elseBlock(), pieces.drop_front()}}) {
     Scope scope(*this);
     b.setInsertionPointToStart(block);
-    scf::YieldOp::create(b, widenFor(index, emitPieces(chosen, index)));
+    scf::YieldOp::create(b, widenFor(index, emitPieces(chosen, index, asStored)));
   }
   return branch.getResult(0);
 }

@@ -27,6 +27,8 @@ public:
   };
 
   mlir::Value emit(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
+  /// The element in its type in memory, without a round trip through f32 where it is only moved.
+  mlir::Value emitStored(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
   void supply(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value element);
   /// Loads now what `tensor[index]` is sure to read, so that those loads are in flight together.
   void preload(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
@@ -47,7 +49,7 @@ private:
   mlir::Value emitArgument(mlir::BlockArgument argument, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitGeneric(mlir::OpResult result, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitSerialReduction(ReduceOp op, llvm::ArrayRef<mlir::AffineExpr> index);
-  mlir::Value emitPieces(llvm::ArrayRef<Piece> pieces, llvm::ArrayRef<mlir::AffineExpr> index);
+  mlir::Value emitPieces(llvm::ArrayRef<Piece> pieces, llvm::ArrayRef<mlir::AffineExpr> index, bool asStored);
   mlir::Value emitByLane(llvm::function_ref<mlir::Value()> emitLane);
   /// `value`, as a vector if `index` varies.
   mlir::Value widenFor(llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value value);

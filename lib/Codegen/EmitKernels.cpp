@@ -1,5 +1,6 @@
 #include "Emitters.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Products.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -69,10 +70,16 @@ LogicalResult emitBody(KernelBuilder &builder) {
     return op.getProduct() && allSizesIn(getNumElements(op.getResult()));
   });
   if (!products.empty()) {
-    emitProductKernel(builder, llvm::filter_to_vector(products, [&](ReduceOp op) {
-                        return getShape(op.getSource())[3] == getShape(products[0].getSource())[3];
-                      }));
-    return success();
+    ReduceOp first = products.front();
+    llvm::erase_if(products, [&](ReduceOp op) { return !canShareThreads(op, first); });
+    if (ProductSizes(first).rows <= maxSkinnyRows) {
+      emitProductKernel(builder, products);
+      return success();
+    }
+    if (llvm::all_of(products, [](ReduceOp op) { return getHalfFactors(op).has_value(); })) {
+      emitTileKernel(builder, products);
+      return success();
+    }
   }
   for (ReduceOp op : kernel.getOps<ReduceOp>()) {
     ReductionShape shape(op);

@@ -23,6 +23,9 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape);
 /// For results that have an element for each sum of `products`, which have one shape.
 void emitProductKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> products);
 
+/// The same, on tensor cores, for products that have `getHalfFactors`.
+void emitTileKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> products);
+
 /// The value of the thread whose number differs from ours by `mask`, within a warp.
 mlir::Value shuffle(mlir::ImplicitLocOpBuilder &b, mlir::Value value, int64_t mask);
 /// Gives each of `threads` adjacent threads the combination of all their values. They are whole

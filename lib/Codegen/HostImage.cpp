@@ -199,12 +199,21 @@ private:
                                b.CreateIsNotNull(loadWord(offsetof(Thread, shuffle.isInRange))), 1);
   }
 
+  Value *rewriteMultiply(CallInst &call, bool isBfloat) {
+    storeWord(offsetof(Thread, multiply.isBfloat), b.getInt32(isBfloat));
+    // The fields are in the order of the operands.
+    for (unsigned number : seq(call.arg_size()))
+      storeWord(offsetof(Thread, multiply.rows) + sizeof(uint32_t) * number, call.getArgOperand(number));
+    suspendBefore(call, ThreadState::AtMultiply);
+    return b.CreateLoad(call.getType(), getField(offsetof(Thread, multiply.sums)));
+  }
+
   Error rewriteCall(CallInst &call) {
     StringRef fullName = call.getCalledFunction() ? call.getCalledFunction()->getName() : "",
               name = fullName;
     // The host device runs one kernel at a time.
     if (auto *assembly = dyn_cast<InlineAsm>(call.getCalledOperand());
-        assembly && (assembly->getAsmString().empty() || assembly->getAsmString().starts_with("griddepcontrol."))) {
+        assembly && assembly->getAsmString().starts_with("griddepcontrol.")) {
       call.eraseFromParent();
       return Error::success();
     }
@@ -228,6 +237,8 @@ private:
       call.replaceAllUsesWith(loadWord(offsetof(Thread, lane)));
     else if (shuffle)
       call.replaceAllUsesWith(rewriteShuffle(call, *shuffle));
+    else if (name == "mma.m16n8k16.row.col.f32.f32" || name == "mma.m16n8k16.row.col.bf16")
+      call.replaceAllUsesWith(rewriteMultiply(call, name.ends_with("bf16")));
     else if (name == "barrier.cta.sync.aligned.all")
       suspendBefore(call, ThreadState::AtBarrier);
     else

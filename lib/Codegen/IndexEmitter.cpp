@@ -28,6 +28,11 @@ AffineExpr IndexEmitter::beginLanes(int64_t count) {
   return simplify(lane);
 }
 
+void IndexEmitter::resumeLanes(AffineExpr variable, int64_t count) {
+  width = count;
+  lane = variable;
+}
+
 void IndexEmitter::forEachLane(function_ref<void()> body) {
   for (int64_t number : llvm::seq(width)) {
     activeLane = number;

@@ -23,6 +23,8 @@ public:
 
   /// Gives the code that follows `count` lanes, and returns the variable that runs over them.
   mlir::AffineExpr beginLanes(int64_t count);
+  /// Goes back to lanes that were begun earlier.
+  void resumeLanes(mlir::AffineExpr variable, int64_t count);
   int64_t getWidth() const { return activeLane ? 1 : width; }
   /// Emits `body` once for each lane, as scalar code.
   void forEachLane(llvm::function_ref<void()> body);

@@ -34,7 +34,7 @@ public:
 
   /// Fixes the launch, and binds `block` and `thread`.
   void beginGrid(llvm::StringRef emitter, int64_t blocks, int64_t threads);
-  /// A flat buffer in shared memory, aligned to its elements.
+  /// A flat buffer in shared memory, aligned to `vectorBytes`.
   mlir::Value addShared(mlir::Type element, int64_t size);
 
   /// Computes each result that has `size` elements, at a row-major `position`.

@@ -1,5 +1,4 @@
 #include "Images.h"
-#include "ScalarOps.h"
 #include "cg/Analysis/CommandGraph.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -28,9 +27,18 @@ struct Uses {
   llvm::SmallDenseSet<size_t> late;
 };
 
+/// LLVM's intrinsics for these do not promise to keep memory accesses on their side.
+Operation *createControl(OpBuilder &builder, Location loc, StringRef action) {
+  return LLVM::InlineAsmOp::create(builder, loc, TypeRange(), ValueRange(),
+                                   ("griddepcontrol." + action + ";").str(), "~{memory}",
+                                   /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                   LLVM::TailCallKind::None, nullptr, nullptr);
+}
+
 int64_t getBytes(Value value) {
   auto vector = dyn_cast<VectorType>(value.getType());
-  return std::max<int64_t>((vector ? vector.getNumElements() : 1) * getElementBytes(getElementTypeOrSelf(value)), 4);
+  return std::max<int64_t>(
+      (vector ? vector.getNumElements() : 1) * getElementBytes(getElementTypeOrSelf(value)), 4);
 }
 
 void moveBefore(Operation *op, Operation *wait) {
@@ -60,7 +68,8 @@ SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
     if (isa<memref::LoadOp, vector::LoadOp>(op)) {
       auto buffer = dyn_cast<BlockArgument>(op.getOperand(0));
       if (!buffer || buffer.getArgNumber() >= function.getNumArguments() ||
-          uses.late.contains(buffer.getArgNumber()) || bytes + getBytes(op.getResult(0)) > maxEarlyBytes)
+          uses.late.contains(buffer.getArgNumber()) ||
+          bytes + getBytes(op.getResult(0)) > maxEarlyBytes)
         continue;
       bytes += getBytes(op.getResult(0));
       arguments.insert(buffer.getArgNumber());
@@ -72,9 +81,8 @@ SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
   }
 
   auto builder = OpBuilder::atBlockBegin(&body);
-  // LLVM's intrinsics for these do not promise to keep memory accesses on their side.
-  createAssembly(builder, function.getLoc(), "griddepcontrol.launch_dependents;");
-  Operation *wait = createAssembly(builder, function.getLoc(), "griddepcontrol.wait;");
+  createControl(builder, function.getLoc(), "launch_dependents");
+  Operation *wait = createControl(builder, function.getLoc(), "wait");
   for (Operation *op : early)
     moveBefore(op, wait);
   // Loads that nothing can alias are free to cross the wait, in either direction.
@@ -113,7 +121,7 @@ struct OverlapLaunches : impl::OverlapLaunchesBase<OverlapLaunches> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (getArchitecture(chip) < 90 || getenv("CG_X_NOPDL"))
+    if (getArchitecture(chip) < 90)
       return;
     SymbolTableCollection symbols;
     Kernels kernels;

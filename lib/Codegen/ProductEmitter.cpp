@@ -3,6 +3,7 @@
 // whatever follows the sums comes last, one thread to an element.
 
 #include "Emitters.h"
+#include "cg/Analysis/Products.h"
 
 #include <numeric>
 
@@ -26,39 +27,39 @@ struct Tiling {
   int64_t unroll;
 };
 
-struct Sizes {
-  int64_t products, batch, rows, columns, depth;
-
-  int64_t countBlocks(int64_t blockColumns) const { return batch * ceilDiv(columns, blockColumns); }
-};
-
-Tiling tileAlongDepth(const Sizes &sizes, int64_t width) {
+Tiling tileAlongDepth(const ProductSizes &sizes, int64_t width) {
   width = std::gcd(width, sizes.depth);
   int64_t vectors = sizes.depth / width;
   int64_t steps = ceilDiv(vectors, vectors > maxThreads ? maxThreads : maxThreads / 2);
   int64_t sharers = ceilDiv(vectors, steps);
   sharers = sharers > warpSize ? ceilDiv(sharers, warpSize) * warpSize : ceilToPowerOfTwo(sharers);
-  Tiling tiling{true, width, 1, sharers, std::max<int64_t>(4 * warpSize / sharers, 1),
+  Tiling tiling{true,
+                width,
+                1,
+                sharers,
+                std::max<int64_t>(4 * warpSize / sharers, 1),
                 std::clamp<int64_t>(wantedLoads / sizes.products, 1, steps)};
   // More columns share the loads of the rows, as long as the GPU stays full.
   for (int64_t more = 2; more * tiling.unroll * sizes.products <= wantedLoads &&
                          more * sizes.rows * sizes.products <= maxSums / 2 &&
-                         sizes.countBlocks(more * tiling.groups) >= fewestBlocks;
+                         sizes.countTiles(sizes.rows, more * tiling.groups) >= fewestBlocks;
        more *= 2)
     tiling.columns = more;
   return tiling;
 }
 
-Tiling tileAlongColumns(const Sizes &sizes, int64_t width) {
+Tiling tileAlongColumns(const ProductSizes &sizes, int64_t width) {
   width = std::gcd(width, sizes.columns);
   while (width > 1 && width * sizes.rows * sizes.products > maxSums / 2)
     width /= 2;
   // Two vectors fill a sector of memory.
   int64_t groups = 8;
-  while (groups > 2 && sizes.countBlocks(groups * width) < fewestBlocks)
+  while (groups > 2 && sizes.countTiles(sizes.rows, groups * width) < fewestBlocks)
     groups /= 2;
-  int64_t sharers = std::clamp(ceilToPowerOfTwo(ceilDiv(sizes.depth * std::max(sizes.products, sizes.rows / 2), wantedLoads)),
-                               warpSize / groups, maxThreads / groups);
+  int64_t sharers =
+      std::clamp(ceilToPowerOfTwo(
+                     ceilDiv(sizes.depth * std::max(sizes.products, sizes.rows / 2), wantedLoads)),
+                 warpSize / groups, maxThreads / 2 / groups);
   int64_t unroll = std::clamp<int64_t>(maxLoads / std::max(sizes.products, sizes.rows), 1,
                                        ceilDiv(sizes.depth, sharers));
   return {false, width, width, sharers, groups, unroll};
@@ -67,11 +68,9 @@ Tiling tileAlongColumns(const Sizes &sizes, int64_t width) {
 class ProductEmitter {
 public:
   ProductEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> products)
-      : kernel(kernel), b(kernel.b), indices(kernel.indices), products(products),
+      : kernel(kernel), b(kernel.b), indices(kernel.indices), products(products), sizes(products),
         norms(llvm::filter_to_vector(kernel.kernel.getOps<ReduceOp>(), isRepeatableReduction)) {
     ReductionShape shape(products.front());
-    ArrayRef<int64_t> terms = getShape(shape.op.getSource());
-    sizes = {std::ssize(products), terms[0], terms[1], terms[2], terms[3]};
     int64_t width = kernel.chooseWidth(sizes.batch * sizes.columns * sizes.depth);
     for (ReduceOp norm : norms)
       width = std::gcd(width, getNumElements(norm.getSource()));
@@ -86,15 +85,18 @@ public:
     lane = indices.beginLanes(tiling.width);
     batch = kernel.block.floorDiv(tiles);
     firstColumn = kernel.block % tiles * blockColumns;
-    group = tiling.isAlongDepth ? kernel.thread.floorDiv(tiling.sharers) : kernel.thread % tiling.groups;
-    sharer = tiling.isAlongDepth ? kernel.thread % tiling.sharers : kernel.thread.floorDiv(tiling.groups);
+    group = tiling.isAlongDepth ? kernel.thread.floorDiv(tiling.sharers)
+                                : kernel.thread % tiling.groups;
+    sharer = tiling.isAlongDepth ? kernel.thread % tiling.sharers
+                                 : kernel.thread.floorDiv(tiling.groups);
     findColumns();
 
     // The first trip is outside the loop, so that its loads can go before the norms.
     int64_t steps = ceilDiv(getDepthVectors(), tiling.sharers);
     SmallVector<ClampedIndex> first = getDepths(indices.getConstant(0), tiling.unroll);
     for (ClampedIndex depth : first)
-      forEachTerm(depth.expr, [&](Value terms, const Index &index) { kernel.elements.preload(terms, index); });
+      forEachTerm(depth.expr,
+                  [&](Value terms, const Index &index) { kernel.elements.preload(terms, index); });
     SmallVector<Output> outputs = findOutputs();
     for (const Output &output : outputs)
       for (Value result : kernel.getResults())
@@ -127,15 +129,18 @@ private:
     return ceilDiv(tiling.isAlongDepth ? tiling.sharers : kernel.threads, warpSize);
   }
 
+  /// The row-major position in the results.
   AffineExpr getPosition(AffineExpr row, AffineExpr column) {
-    return indices.simplify((batch * sizes.rows + row) * sizes.columns + column);
+    return getProductPosition(indices, products.front(), batch, row, column);
   }
 
   /// Groups past the end repeat the last columns, and store nothing.
   void findColumns() {
     AffineExpr own = firstColumn + group * tiling.columns;
     if (!tiling.isAlongDepth)
-      columns = {indices.clamp(own.floorDiv(tiling.width), sizes.columns / tiling.width).expr * tiling.width + lane};
+      columns = {indices.clamp(own.floorDiv(tiling.width), sizes.columns / tiling.width).expr *
+                     tiling.width +
+                 lane};
     for (int64_t column = 0; tiling.isAlongDepth && column < tiling.columns; ++column)
       columns.push_back(indices.clamp(own + column, sizes.columns).expr);
   }
@@ -146,14 +151,17 @@ private:
       ClampedIndex number = indices.clamp(kernel.thread + step * kernel.threads, count);
       AffineExpr row = number.expr.floorDiv(blockColumns), inBlock = number.expr % blockColumns;
       ClampedIndex column = indices.clamp(firstColumn + inBlock, sizes.columns);
-      return Output{getPosition(row, column.expr), inBlock.floorDiv(tiling.columns),
-                    row * tiling.columns + inBlock % tiling.columns, {number.isValid, column.isValid}};
+      return Output{getPosition(row, column.expr),
+                    inBlock.floorDiv(tiling.columns),
+                    row * tiling.columns + inBlock % tiling.columns,
+                    {number.isValid, column.isValid}};
     });
   }
 
   SmallVector<ClampedIndex> getDepths(AffineExpr trip, int64_t steps) {
     return llvm::map_to_vector(llvm::seq(std::max<int64_t>(steps, 0)), [&](int64_t step) {
-      ClampedIndex depth = indices.clamp((trip * tiling.unroll + step) * tiling.sharers + sharer, getDepthVectors());
+      ClampedIndex depth =
+          indices.clamp((trip * tiling.unroll + step) * tiling.sharers + sharer, getDepthVectors());
       if (tiling.isAlongDepth)
         depth.expr = indices.simplify(depth.expr * tiling.width + lane);
       return depth;
@@ -165,7 +173,8 @@ private:
     for (ReduceOp op : products)
       for (int64_t row : llvm::seq(sizes.rows))
         for (AffineExpr column : columns) {
-          Index index = indices.unflatten(getPosition(indices.getConstant(row), column), getShape(op));
+          Index index =
+              indices.unflatten(getPosition(indices.getConstant(row), column), getShape(op));
           index.push_back(depth);
           visit(op.getSource(), index);
         }
@@ -178,7 +187,14 @@ private:
     for (ReduceOp norm : norms) {
       ReductionShape shape(norm);
       int64_t unroll = std::min(ceilDiv(shape.columns / tiling.width, kernel.threads), wantedLoads);
-      emitReduction(kernel, shape, {{indices.getConstant(0), nullptr}, kernel.thread, kernel.threads, tiling.width, lane, unroll, combine});
+      emitReduction(kernel, shape,
+                    {{indices.getConstant(0), nullptr},
+                     kernel.thread,
+                     kernel.threads,
+                     tiling.width,
+                     lane,
+                     unroll,
+                     combine});
     }
   }
 
@@ -206,13 +222,15 @@ private:
   }
 
   AffineExpr getSharedAddress(AffineExpr part, AffineExpr owner, AffineExpr slot) {
-    return indices.simplify((part * tiling.groups + owner) * (sizes.products * sizes.rows * tiling.columns) + slot);
+    return indices.simplify(
+        (part * tiling.groups + owner) * (sizes.products * sizes.rows * tiling.columns) + slot);
   }
 
   /// Adds the sums within each warp, and gives the shared memory that then holds them. Partners
   /// swap halves of their sums, so that each round moves half as many as the one before.
   Value shareSums(SmallVector<Value> sums) {
-    Value shared = kernel.addShared(b.getF32Type(), countParts() * tiling.groups * std::ssize(sums));
+    Value shared =
+        kernel.addShared(b.getF32Type(), countParts() * tiling.groups * std::ssize(sums));
     AffineExpr firstSlot = indices.getConstant(0);
     SmallVector<Value> isWriter;
     int64_t highest = (tiling.isAlongDepth ? std::min(tiling.sharers, warpSize) : warpSize) / 2;
@@ -237,7 +255,8 @@ private:
     AffineExpr part = (tiling.isAlongDepth ? sharer : kernel.thread).floorDiv(warpSize);
     kernel.emitIf(isWriter, [&] {
       for (int64_t i : llvm::seq(std::ssize(sums)))
-        kernel.elements.store(shared, sizeof(float), getSharedAddress(part, group, firstSlot + i), sums[i]);
+        kernel.elements.store(shared, sizeof(float), getSharedAddress(part, group, firstSlot + i),
+                              sums[i]);
     });
     gpu::BarrierOp::create(b);
     return shared;
@@ -250,13 +269,16 @@ private:
         for (ReduceOp op : products) {
           Value sum;
           for (int64_t part : llvm::seq(countParts())) {
-            Value partial = kernel.elements.load(shared, sizeof(float), getSharedAddress(indices.getConstant(part), output.group, slot));
+            Value partial = kernel.elements.load(
+                shared, sizeof(float),
+                getSharedAddress(indices.getConstant(part), output.group, slot));
             sum = sum ? add(sum, partial) : partial;
           }
           kernel.elements.supply(op, indices.unflatten(output.position, getShape(op)), sum);
           slot = slot + sizes.rows * tiling.columns;
         }
-        kernel.storeIf({}, kernel.computeResults(sizes.batch * sizes.rows * sizes.columns, output.position));
+        kernel.storeIf(
+            {}, kernel.computeResults(sizes.batch * sizes.rows * sizes.columns, output.position));
       });
   }
 
@@ -264,8 +286,8 @@ private:
   ImplicitLocOpBuilder &b;
   IndexEmitter &indices;
   ArrayRef<ReduceOp> products;
+  ProductSizes sizes;
   SmallVector<ReduceOp> norms;
-  Sizes sizes{};
   Tiling tiling{};
   AffineExpr lane, batch, firstColumn, group, sharer;
   /// Those of this thread: one for each access.

@@ -23,10 +23,9 @@ unsigned getArchitecture(StringRef chip) {
 }
 
 bool isSupportedChip(StringRef chip) {
-  return getArchitecture(chip) >= 80 &&
-         createTargetMachine(triple, "", "", CodeGenOptLevel::None)
-             ->getMCSubtargetInfo()
-             ->isCPUStringValid(chip);
+  return getArchitecture(chip) >= 80 && createTargetMachine(triple, "", "", CodeGenOptLevel::None)
+                                            ->getMCSubtargetInfo()
+                                            ->isCPUStringValid(chip);
 }
 
 static Error linkLibdevice(Module &module) {

@@ -2,7 +2,6 @@
 #include "IndexEmitter.h"
 #include "cg/Analysis/NormalForm.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
@@ -68,12 +67,6 @@ void emitCheck(ImplicitLocOpBuilder &b, Value condition, const Twine &message) {
   if (isa<VectorType>(condition.getType()))
     condition = vector::ReductionOp::create(b, vector::CombiningKind::AND, condition);
   cf::AssertOp::create(b, condition, b.getStringAttr(message));
-}
-
-Operation *createAssembly(OpBuilder &builder, Location loc, StringRef text) {
-  return LLVM::InlineAsmOp::create(builder, loc, TypeRange(), ValueRange(), text, "~{memory}",
-                                   /*has_side_effects=*/true, /*is_align_stack=*/false,
-                                   LLVM::TailCallKind::None, nullptr, nullptr);
 }
 
 static Value createOne(ImplicitLocOpBuilder &b, Type type) {

@@ -22,9 +22,6 @@ mlir::Value emitConstant(mlir::ImplicitLocOpBuilder &b, mlir::TypedAttr value);
 /// Fails the kernel with `message` unless `condition` holds in every lane.
 void emitCheck(mlir::ImplicitLocOpBuilder &b, mlir::Value condition, const llvm::Twine &message);
 
-/// PTX without operands, which memory accesses do not cross. The host device skips it.
-mlir::Operation *createAssembly(mlir::OpBuilder &builder, mlir::Location loc, llvm::StringRef text);
-
 /// Emits an `arith` or `math` op of a generic's body. The operands are all scalars or all vectors.
 mlir::Value emitScalarOp(mlir::ImplicitLocOpBuilder &b, mlir::Operation *op,
                          llvm::SmallVector<mlir::Value> operands);

@@ -18,6 +18,7 @@ struct Options : PassPipelineOptions<Options> {
                            llvm::cl::init("sm_80")};
   Option<bool> tf32{*this, "tf32",
                     llvm::cl::desc("Let libraries round f32 inputs to TensorFloat-32")};
+  Option<bool> products{*this, "products", llvm::cl::desc("Generate small products and convolutions, in place of library calls"), llvm::cl::init(true)};
   Option<bool> ptx{*this, "ptx", llvm::cl::desc("Generate GPU code"), llvm::cl::init(true)};
   Option<bool> host{*this, "host", llvm::cl::desc("Generate code for the host device"),
                     llvm::cl::init(true)};
@@ -42,17 +43,20 @@ void addTensorsPhase(OpPassManager &module, const Options &options) {
   passes.addPass(createSelectLibraries({.tf32 = options.tf32}));
   // This folds batches that share a matrix into rows, which the next two passes count.
   addCleanup(passes);
-  passes.addPass(createGenerateProducts());
-  passes.addPass(createAlignRoutines());
+  if (options.products)
+    passes.addPass(createGenerateProducts());
+  passes.addPass(createPadProducts());
   addCleanup(passes);
   passes.addPass(createVerifyTensors());
 }
 
-void addPlacedPhase(OpPassManager &module, const Options & /*options*/) {
+void addPlacedPhase(OpPassManager &module, const Options &options) {
   OpPassManager &passes = module.nest<func::FuncOp>();
   passes.addPass(createLegalizeConstants());
   passes.addPass(createFoldConstants());
   passes.addPass(createAssignLayouts());
+  if (options.products)
+    passes.addPass(createTileProducts());
   passes.addPass(createSplitReductions());
   passes.addPass(createFormCaptures());
 }

@@ -1,4 +1,3 @@
-#include "Products.h"
 #include "cg/Analysis/Libraries.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -32,7 +31,8 @@ bool keepsPositions(Operation *op) {
   return isa<linalg::GenericOp>(op) && !isAlwaysStored(op) && !hasChecks(op);
 }
 
-/// The number of equal ranges of columns, if each user of the product reads within one. Otherwise 1.
+/// The number of equal ranges of columns, if each user of the product reads within one.
+/// Otherwise 1.
 int64_t countChunks(MatmulOp op) {
   Value tensor = op;
   while (tensor.hasOneUse() && keepsPositions(*tensor.user_begin()))
@@ -60,7 +60,7 @@ Value sumInChunks(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t chunks)
   auto sums = llvm::map_to_vector(llvm::seq(chunks), [&](int64_t chunk) {
     Value part = createView(b, b.getLoc(), rhs, shape, {i[0], i[1], i[2] + chunk * shape[2]});
     Value sum = sumMatrixProducts(b, lhs, part);
-    sum.getDefiningOp<ReduceOp>().setProduct(true);
+    sum.getDefiningOp<ReduceOp>().setProduct(getShape(sum));
     return sum;
   });
   return createConcat(b, b.getLoc(), 2, sums);
@@ -77,7 +77,8 @@ Value generate(ImplicitLocOpBuilder &b, MatmulOp op) {
     return sumInChunks(b, op.getLhs(), op.getRhs(), countChunks(op));
   if (!isSkinnyProduct(shape[0], shape[2], depth, shape[1], element))
     return {};
-  Value lhs = createTranspose(b, b.getLoc(), op.getRhs()), rhs = createTranspose(b, b.getLoc(), op.getLhs());
+  Value lhs = createTranspose(b, b.getLoc(), op.getRhs()),
+        rhs = createTranspose(b, b.getLoc(), op.getLhs());
   return createTranspose(b, b.getLoc(), sumInChunks(b, lhs, rhs, 1));
 }
 

@@ -1,6 +1,5 @@
 // The table of what cuBLASLt and cuDNN take. It is conservative, since a plan has no second choice.
 
-#include "Products.h"
 #include "cg/Analysis/Libraries.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Passes.h"
@@ -45,7 +44,8 @@ bool hasFewQueries(AttentionOp op) {
 }
 
 bool isSupported(AttentionOp op) {
-  return !hasFewQueries(op) && isCudnnAttention(op.getQuery(), op.getValue(),
+  return !hasFewQueries(op) &&
+         isCudnnAttention(op.getQuery(), op.getValue(),
                           op.getRoutine().getScale().getValueAsDouble()) &&
          fitsIn32Bits(op) && (!op.getRoutine().getCausal() || getShape(op.getQuery())[2] > 1);
 }

@@ -125,6 +125,10 @@ cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **progr
   });
 }
 
+cg_status cg_program_tune(cg_program *program) {
+  return guard(program, [&] { program->program->tune(); });
+}
+
 void cg_program_release(cg_program *program) {
   delete program;
   releaseRetired();
@@ -141,8 +145,10 @@ cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_
   });
 }
 
-cg_status cg_program_launch_at(cg_program *program, void *const *addresses, size_t count, cg_stream stream) {
-  return guard(program, [&] { program->program->launch({addresses, addresses ? count : 0}, stream); });
+cg_status cg_program_launch_at(cg_program *program, void *const *addresses, size_t count,
+                               cg_stream stream) {
+  return guard(program,
+               [&] { program->program->launch({addresses, addresses ? count : 0}, stream); });
 }
 
 cg_status cg_program_wait(cg_program *program, cg_stream stream) {

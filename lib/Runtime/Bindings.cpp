@@ -54,13 +54,15 @@ static void checkOverlaps(const cg_plan_info &info, Addresses addresses) {
     return Range{begin, begin + info.bindings[number].size, number};
   };
   auto reject = [](const Range &written, const Range &other) {
-    return Error(CG_INVALID_ARGUMENT, "tensor ", written.number, " is written, and overlaps tensor ", other.number);
+    return Error(CG_INVALID_ARGUMENT, "tensor ", written.number,
+                 " is written, and overlaps tensor ", other.number);
   };
   std::vector<Range> written;
   for (size_t number = 0; number < addresses.size(); ++number)
     if (info.bindings[number].role != CG_INPUT && info.bindings[number].size > 0)
       written.push_back(getRange(number));
-  std::ranges::sort(written, {}, [](const Range &range) { return std::pair(range.begin, range.number); });
+  std::ranges::sort(written, {},
+                    [](const Range &range) { return std::pair(range.begin, range.number); });
   for (size_t i = 1; i < written.size(); ++i)
     if (written[i].begin < written[i - 1].end)
       throw reject(written[i - 1], written[i]);
@@ -82,8 +84,10 @@ void checkAddresses(const cg_plan_info &info, Addresses addresses) {
     const cg_binding &binding = info.bindings[number];
     if (binding.size > 0 && !addresses[number])
       throw Error(CG_INVALID_ARGUMENT, "tensor ", number, " has no data");
-    if (binding.size > 0 && (reinterpret_cast<uintptr_t>(addresses[number]) & (binding.alignment - 1)) != 0)
-      throw Error(CG_INVALID_ARGUMENT, "tensor ", number, " is not aligned to ", binding.alignment, " bytes");
+    if (binding.size > 0 &&
+        (reinterpret_cast<uintptr_t>(addresses[number]) & (binding.alignment - 1)) != 0)
+      throw Error(CG_INVALID_ARGUMENT, "tensor ", number, " is not aligned to ", binding.alignment,
+                  " bytes");
   }
   checkOverlaps(info, addresses);
 }

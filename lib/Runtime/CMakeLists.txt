@@ -13,19 +13,12 @@ add_library(cg_cublas MODULE CUDA/Library/Cublas.cpp)
 target_include_directories(cg_cublas SYSTEM PRIVATE ${CG_CUDA_ROOT}/include ${CG_CUBLAS_ROOT}/include)
 target_link_libraries(cg_cublas PRIVATE ${CG_CUBLAS_ROOT}/lib/libcublasLt.so.13)
 
-# No package ships the driver. An empty library of its name records the dependency.
-file(CONFIGURE OUTPUT DriverName.c CONTENT "typedef int empty;\n")
-add_library(cg_driver_name SHARED ${CMAKE_CURRENT_BINARY_DIR}/DriverName.c)
-set_target_properties(cg_driver_name PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-
 add_library(cg_cudnn MODULE CUDA/Library/Cudnn.cpp)
-target_compile_definitions(cg_cudnn PRIVATE CG_LINKS_DRIVER CUDNN_FRONTEND_SKIP_JSON_LIB)
+target_compile_definitions(cg_cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_include_directories(cg_cudnn SYSTEM PRIVATE ${CG_CUDA_ROOT}/include ${CG_CUDNN_ROOT}/include
                            ${CG_CUDNN_FRONTEND_ROOT}/include)
 target_link_libraries(cg_cudnn PRIVATE ${CG_CUDNN_ROOT}/lib/libcudnn.so.9
-                      ${CG_CUDA_ROOT}/lib/libcudart.so.13 -Wl,--no-as-needed cg_driver_name
-                      -Wl,--as-needed)
+                      ${CG_CUDA_ROOT}/lib/libcudart.so.13)
 
 # Installed by pip, NVIDIA's packages lie beside ours.
 set_target_properties(cg_cublas cg_cudnn PROPERTIES

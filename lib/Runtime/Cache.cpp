@@ -42,8 +42,10 @@ std::optional<Settings> readSettings() {
   std::string_view text = getVariable("CG_CACHE_MB");
   auto [end, error] = std::from_chars(text.begin(), text.end(), megabytes);
   if (!text.empty() && (error != std::errc() || end != text.end()))
-    throw Error(CG_INVALID_ARGUMENT, "CG_CACHE_MB is '", text, "'; give a whole number of megabytes, or 0 for no cache");
-  for (auto [name, below] : {std::pair("CG_CACHE_DIR", ""), {"XDG_CACHE_HOME", "cg"}, {"HOME", ".cache/cg"}})
+    throw Error(CG_INVALID_ARGUMENT, "CG_CACHE_MB is '", text,
+                "'; give a whole number of megabytes, or 0 for no cache");
+  for (auto [name, below] :
+       {std::pair("CG_CACHE_DIR", ""), {"XDG_CACHE_HOME", "cg"}, {"HOME", ".cache/cg"}})
     if (megabytes > 0 && !getVariable(name).empty())
       return Settings{fs::path(getVariable(name)) / below, uintmax_t(megabytes) << 20};
   return std::nullopt;

@@ -42,6 +42,9 @@ public:
 
   virtual std::unique_ptr<GraphInstance> instantiate(Nodes nodes) = 0;
 
+  /// Selects the fastest algorithm for each large library call.
+  virtual void tune() {}
+
   bool hasChecks() const { return wordCount > 0; }
 
   /// Throws for the first check that has failed, and clears them all.

@@ -26,7 +26,8 @@ inline void runInParallel(std::span<const std::function<void()>> jobs) {
   };
   {
     std::vector<std::jthread> threads;
-    while (threads.size() + 1 < std::min({jobs.size(), maxThreads, size_t(std::thread::hardware_concurrency())}))
+    while (threads.size() + 1 <
+           std::min({jobs.size(), maxThreads, size_t(std::thread::hardware_concurrency())}))
       threads.emplace_back(work);
     work();
   }

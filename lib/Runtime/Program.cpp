@@ -83,6 +83,13 @@ Program::~Program() {
   context->forget(*module);
 }
 
+void Program::tune() {
+  std::scoped_lock lock(mutex);
+  if (!states.empty())
+    throw Error(CG_INVALID_ARGUMENT, "a program can be tuned only before its first launch");
+  module->tune();
+}
+
 Program::StreamState &Program::getState(uint64_t stream) {
   std::scoped_lock lock(mutex);
   if (auto found = states.find(stream); found != states.end())

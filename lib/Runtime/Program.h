@@ -57,6 +57,7 @@ public:
 
   void launch(Addresses addresses, cg_stream stream);
   void wait(cg_stream stream);
+  void tune();
   const cg_plan_info &getInfo() const { return plan->info; }
   const Counters &getCounters() const { return module->counters; }
 
@@ -75,8 +76,7 @@ private:
   /// Sets `hasWaited` before the host waits for the call's own work.
   void queue(Addresses addresses, cg_stream stream, bool &hasWaited);
   void addToCapture(Addresses addresses, cg_stream stream);
-  std::vector<std::byte *> locate(std::byte *pool, std::byte *hostPool,
-                                  Addresses addresses) const;
+  std::vector<std::byte *> locate(std::byte *pool, std::byte *hostPool, Addresses addresses) const;
   void runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream);
 
   std::shared_ptr<Plan> plan;

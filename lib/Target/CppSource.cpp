@@ -76,7 +76,8 @@ private:
         std::string source = "n" + utostr(edge.source());
         return edge.kind() == plan::EdgeKind::Programmatic && isKernel &&
                        graph.nodes[edge.source()]->command.AsLaunch()
-                   ? "started(" + source + ")" : source;
+                   ? "started(" + source + ")"
+                   : source;
       });
       writeNode(node->command, toList(after));
     }
@@ -120,7 +121,7 @@ private:
     else if (const plan::ConvolutionT *conv = library.routine.AsConvolution())
       settings = formatv(
           "/*strides=*/{0}, /*padding=*/{1}, /*dilations=*/{2}, /*tf32=*/{3}, Gradient::{4}, "
-"/*unordered=*/{5}",
+          "/*unordered=*/{5}",
           toList(conv->strides), toList(conv->padding), toList(conv->dilations), conv->tf32,
           plan::EnumNameGradient(conv->gradient), conv->unordered);
     else if (const plan::AttentionT *attention = library.routine.AsAttention())

@@ -32,7 +32,8 @@ struct Torch {
 
 /// Null unless `object` is a tensor.
 void *getHandle(PyObject *object) {
-  return object && (Py_TYPE(object) == torch.parameterType || PyObject_TypeCheck(object, torch.tensorType))
+  return object && (Py_TYPE(object) == torch.parameterType ||
+                    PyObject_TypeCheck(object, torch.tensorType))
              ? reinterpret_cast<char *>(object) + torch.offset
              : nullptr;
 }
@@ -67,14 +68,14 @@ struct Tensor {
 };
 
 struct Arguments {
-  /// Takes a list, and a byte for each of its items that says whether it is written.
+  /// Takes a tuple, and a byte for each of its items that says whether it is written.
   bool parse(PyObject *parameters) {
-    PyObject *list = nullptr;
-    if (!PyArg_ParseTuple(parameters, "O!y#", &PyList_Type, &list, &written, &writtenCount))
+    PyObject *items = nullptr;
+    if (!PyArg_ParseTuple(parameters, "O!y#", &PyTuple_Type, &items, &written, &writtenCount))
       return false;
-    tensors.reserve(PyList_Size(list));
-    for (Py_ssize_t number = 0, count = PyList_Size(list); number < count; ++number) {
-      void *handle = getHandle(PyList_GetItem(list, number));
+    tensors.reserve(PyTuple_Size(items));
+    for (Py_ssize_t number = 0, count = PyTuple_Size(items); number < count; ++number) {
+      void *handle = getHandle(PyTuple_GetItem(items, number));
       if (handle && !tensors.emplace_back(number).read(handle)) {
         PyErr_Format(PyExc_TypeError, "argument %zd has no strided memory", number);
         return false;
@@ -119,7 +120,8 @@ struct Arguments {
 
 PyObject *bind(PyObject * /*module*/, PyObject *parameters) {
   const char *path = nullptr;
-  if (!PyArg_ParseTuple(parameters, "O!O!ny", &PyType_Type, &torch.tensorType, &PyType_Type, &torch.parameterType, &torch.offset, &path))
+  if (!PyArg_ParseTuple(parameters, "O!O!ny", &PyType_Type, &torch.tensorType, &PyType_Type,
+                        &torch.parameterType, &torch.offset, &path))
     return nullptr;
   void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
   auto find = [&]<typename Function>(Function &function, const char *name) {
@@ -187,7 +189,8 @@ PyObject *launch(PyObject * /*module*/, PyObject *parameters) {
   PyObject *slots = nullptr, *allocators = nullptr;
   const Place *places = nullptr;
   Py_ssize_t placeBytes = 0;
-  if (!PyArg_ParseTuple(parameters, "kO!O!y#k", &program, &PyList_Type, &slots, &PyTuple_Type, &allocators, &places, &placeBytes, &stream))
+  if (!PyArg_ParseTuple(parameters, "kO!O!y#k", &program, &PyList_Type, &slots, &PyTuple_Type,
+                        &allocators, &places, &placeBytes, &stream))
     return nullptr;
   for (Py_ssize_t number = 0, count = PyTuple_Size(allocators); number < count; ++number) {
     PyObject *pair = PyTuple_GetItem(allocators, number);

@@ -120,7 +120,8 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
         assignScatter(scatter);
       } else if (isa<ToDeviceOp, StageOp, ToHostOp>(op)) {
         assignTransfer(&op);
-      } else if (isa<linalg::GenericOp, ReduceOp, tensor::InsertSliceOp, tensor::ConcatOp>(op) && !isProduct(&op)) {
+      } else if (isa<linalg::GenericOp, ReduceOp, tensor::InsertSliceOp, tensor::ConcatOp>(op) &&
+                 !isProduct(&op)) {
         inheritLayout(&op);
       }
     }

@@ -20,6 +20,12 @@ int64_t getBackwardAttentionBytes(ArrayRef<int64_t> query, ArrayRef<int64_t> val
   return query[0] * query[1] * rows * (pad(std::max(query[3], value[3])) + 2) * 4;
 }
 
+/// cuDNN's fast filter gradients then work on padded copies of their operands.
+bool hasOddChannels(RoutineOpInterface op) {
+  auto gradient = dyn_cast<ConvolutionGradientAttr>(op.getRoutine());
+  return gradient && gradient.getFilter() && getShape(op->getOperand(1))[1] % 4 != 0;
+}
+
 /// Scratch bytes for a routine: enough for its faster algorithms, in proportion to its tensors.
 int64_t getWorkspaceBytes(RoutineOpInterface op) {
   auto getBytes = [](Value tensor) {
@@ -32,7 +38,8 @@ int64_t getWorkspaceBytes(RoutineOpInterface op) {
   if (isa<MatmulOp>(op))
     bytes = total < (64 << 10) ? 0 : std::min<int64_t>(total, 32 << 20);
   else if (isa<ConvolutionAttr, ConvolutionGradientAttr>(op.getRoutine()))
-    bytes += getenv("CG_X_WS") ? 4 * total + (32 << 20) : std::min<int64_t>(4 * total, std::max<int64_t>(total / 2, 32 << 20));
+    bytes += std::min<int64_t>(4 * total, std::max<int64_t>(total / 2, 32 << 20)) +
+             (hasOddChannels(op) ? total : 0);
   else if (auto pass = dyn_cast<AttentionPassAttr>(op.getRoutine()); pass && pass.getBackward())
     bytes += getBackwardAttentionBytes(getShape(op->getOperand(0)), getShape(op->getOperand(2)));
   return llvm::divideCeilSigned(bytes, poolAlignment) * poolAlignment;
@@ -218,8 +225,8 @@ private:
     auto target = cast<MemRefType>(operands.back().getType());
     // Only kernels can overlap with their neighbours, or share a launch, which small ones need.
     constexpr int64_t fewestBytes = 1 << 20;
-    if (fusion.getNumResults() != 1 || fusion.getTied() || !relayout || getSpanBytes(target) < fewestBytes ||
-        !isDense(target.getShape(), getStrides(target)))
+    if (fusion.getNumResults() != 1 || fusion.getTied() || !relayout ||
+        getSpanBytes(target) < fewestBytes || !isDense(target.getShape(), getStrides(target)))
       return {};
     if (TypedAttr value = getSplatValue(relayout.getSource()); value && getFillPattern(value))
       return FillOp::create(inner, fusion.getLoc(), Value(), after, value, operands.back());
@@ -239,7 +246,8 @@ private:
       return static_cast<int32_t>(kernel.getAccess(number));
     });
     return LaunchOp::create(inner, fusion.getLoc(), Value(), after, SymbolRefAttr::get(kernel),
-                            nullptr, nullptr, operands, inner.getDenseI32ArrayAttr(accesses), /*early=*/nullptr);
+                            nullptr, nullptr, operands, inner.getDenseI32ArrayAttr(accesses),
+                            /*early=*/nullptr);
   }
 
   func::FuncOp function;

@@ -76,6 +76,7 @@ _FALLIBLE = {
     "cg_device_upload": _COPY,
     "cg_device_read_back": _COPY,
     "cg_program_create": (_HANDLE, _HANDLE, POINTER(_HANDLE)),
+    "cg_program_tune": (_HANDLE,),
     "cg_program_launch": (_HANDLE, POINTER(Tensor), c_size_t, c_void_p),
     "cg_program_wait": (_HANDLE, c_void_p),
 }

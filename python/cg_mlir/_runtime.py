@@ -140,6 +140,9 @@ class Program(_Handle):
         api.cg_program_set_debug(self.handle, debug)
         self.plan, self.device = plan, device
 
+    def tune(self) -> None:
+        _native.runtime().cg_program_tune(self.handle)
+
     def launch(self, addresses: Sequence[int], stream: int = 0) -> None:
         """Queues a call on tensors that have the types of the plan's bindings."""
         info = self.plan.info

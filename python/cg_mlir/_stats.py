@@ -11,6 +11,8 @@ class Stats:
     """Ops handed back to PyTorch."""
     compilations: int = 0
     """Plans compiled."""
+    cache_hits: int = 0
+    """Plans taken from the disk cache."""
 
 
 counters = Stats()

@@ -112,6 +112,7 @@ class Runner:
         self.device, self.folder, self.export_prefix = device, folder, export_prefix
         self.exports = 0
         self.program = None
+        self.pipeline_options = ""
 
     @property
     def info(self):
@@ -143,6 +144,7 @@ class Runner:
         if isinstance(source, str):
             (self.folder / "model.mlir").write_text(source)
             source = self.folder / "model.mlir"
+        options = f"{self.pipeline_options} {options}"
         self.program = Program(compile_file(source, self.device, options).plan, self.device)
         return self
 

@@ -11,6 +11,13 @@ from test_kernels import FLOATS, each, random
 WHOLE_OPS = {"decomposition_table": {}}
 
 
+@pytest.fixture
+def run(run):
+    """Sizes this small would otherwise never reach a library."""
+    run.pipeline_options = "products=false"
+    return run
+
+
 @each("dtype", FLOATS)
 @each("options", [{}, WHOLE_OPS])
 def test_transposes_and_broadcast_weights_need_no_kernel(run, dtype, options):
@@ -122,6 +129,7 @@ ATTENTIONS = {
     "causal_tall": (4, 29, 13, 16, None, {"is_causal": True}),
     "grouped": (2, 24, 24, 32, None, {"enable_gqa": True}),
     "decode": (1, 1, 50, 64, lambda _: torch.rand(2, 1, 1, 50) < 0.7, {"enable_gqa": True}),
+    "long_decode": (1, 1, 2100, 16, None, {"enable_gqa": True}),
     "hidden_row": (4, 13, 29, 32, lambda _: visible(13, 29), {}),
     "padding": (4, 16, 24, 32, lambda _: torch.rand(2, 1, 1, 24) < 0.7, {}),
     "bias": (4, 16, 27, 32, lambda dtype: random((1, 4, 16, 27), dtype), {}),
@@ -140,10 +148,17 @@ def test_attention(run, name, dtype):
     ]
     inputs += [make_mask(dtype)] if make_mask else []
     run.check(lambda *tensors: F.scaled_dot_product_attention(*tensors, **arguments), *inputs)
-    assert run.info.cudnn_node_count == (dtype == torch.bfloat16 and name != "odd_head")
+    assert run.info.cudnn_node_count == (dtype == torch.bfloat16 and name not in ("odd_head", "decode"))
 
 
 @pytest.mark.parametrize("name", ["causal_wide", "grouped"])
 def test_causal_masks_and_repeated_heads_need_no_kernel(run, name):
     test_attention(run, name, torch.bfloat16)
     assert run.info.node_count == 1
+
+
+@each("dtype", [torch.float16, torch.bfloat16])
+def test_generated_convolution_block(run, dtype):
+    run.pipeline_options = ""
+    run.check(ConvolutionBlock().to(dtype), random((4, 3, 28, 28), dtype))
+    assert run.info.cudnn_node_count == 1

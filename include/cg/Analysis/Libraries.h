@@ -1,9 +1,10 @@
-// What cuDNN takes, and what generated kernels do better. The limits are conservative, since a plan has no second choice.
+// What cuDNN takes, and what generated kernels do better. The limits are conservative, since a plan
+// has no second choice.
 
 #ifndef CG_ANALYSIS_LIBRARIES_H
 #define CG_ANALYSIS_LIBRARIES_H
 
-#include "cg/Dialect/CG/CGOps.h"
+#include "cg/Analysis/Products.h"
 
 namespace cg {
 
@@ -15,8 +16,8 @@ inline bool isCudnnAttention(mlir::Value query, mlir::Value value, double scale)
          v[2] > 1 && std::max(q[0], q[1]) <= maxGridSide && scale > 0;
 }
 
-/// Tensor cores are several times faster on rows of whole, aligned vectors, which pays for a copy of
-/// a large matrix.
+/// Tensor cores are several times faster on rows of whole, aligned vectors, which pays for a copy
+/// of a large matrix.
 inline bool wantsAlignedRows(MatmulOp op) {
   constexpr int64_t largeSide = 256;
   return isHalf(getTensorType(op.getLhs()).getElementType()) &&
@@ -29,7 +30,7 @@ inline bool isSkinnyProduct(int64_t batch, int64_t rows, int64_t depth, int64_t 
                             mlir::Type element) {
   constexpr int64_t cachedElements = 1 << 22;
   // Beyond this, the arithmetic on half types needs tensor cores to keep up with memory.
-  int64_t maxRows = element.isF32() || batch * depth * columns <= cachedElements ? 8 : 4;
+  int64_t maxRows = element.isF32() || batch * depth * columns <= cachedElements ? maxSkinnyRows : 4;
   return (element.isF32() || isHalf(element)) && rows <= maxRows && columns > 1 && depth >= 16 &&
          depth <= 16 * std::max<int64_t>(batch * columns, 64);
 }

@@ -16,7 +16,7 @@ inline constexpr uint32_t noFault = UINT32_MAX;
 inline constexpr uint32_t sharedMemoryArgument = UINT32_MAX - 1;
 
 // NOLINTBEGIN(performance-enum-size): images store these as words.
-enum class ThreadState : uint32_t { Ready, AtShuffle, AtBarrier, Done };
+enum class ThreadState : uint32_t { Ready, AtShuffle, AtBarrier, Done, AtMultiply };
 enum class ShuffleMode : uint32_t { Xor, Up, Down, Index };
 // NOLINTEND(performance-enum-size)
 
@@ -25,6 +25,14 @@ struct Shuffle {
   ShuffleMode mode;
   uint32_t value, operand, clamp;
   uint32_t result, isInRange;
+};
+
+/// A thread's registers in PTX's `mma.sync.m16n8k16`. The result replaces `sums`.
+struct Multiply {
+  uint32_t isBfloat;
+  std::array<uint32_t, 4> rows;
+  std::array<uint32_t, 2> columns;
+  std::array<float, 4> sums;
 };
 
 /// One simulated GPU thread.
@@ -38,6 +46,7 @@ struct Thread {
   void *shared;
   /// Gives memory, aligned to `frameAlignment`, that lasts until the thread is done.
   void *(*allocateFrame)(Thread *, uint64_t bytes);
+  Multiply multiply;
 };
 
 /// Runs a thread until its state changes, and returns a handle with which to resume it.

@@ -37,7 +37,8 @@ typedef enum cg_library { CG_DRIVER, CG_CUBLAS, CG_CUDNN } cg_library;
 CG_API cg_status cg_check_library(cg_library library, const char **description);
 
 /* The disk cache, which holds machine code, and whatever a front end adds. `value` is NULL if there
- * is no entry, and lasts until this thread's next call. An entry that cannot be written is dropped. */
+ * is no entry, and lasts until this thread's next call. An entry that cannot be written is dropped.
+ */
 CG_API cg_status cg_cache_load(const char *key, const char **value, size_t *size);
 CG_API cg_status cg_cache_store(const char *key, const char *value, size_t size);
 
@@ -143,6 +144,10 @@ typedef struct cg_program_stats {
 } cg_program_stats;
 
 CG_API cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **program);
+/* Before the first launch: times the algorithms of large products and convolutions on scratch
+ * memory, and takes the fastest. The disk cache keeps the choices. They may differ between runs
+ * without it, and with them the last bits of results. */
+CG_API cg_status cg_program_tune(cg_program *program);
 /* Waits for the device first. */
 CG_API void cg_program_release(cg_program *program);
 

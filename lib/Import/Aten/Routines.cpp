@@ -142,7 +142,8 @@ Results getConvolutionGradient(Call &call) {
   auto convolution = describe(call, call.integers(3, spatial), call.integers(4, spatial),
                               call.integers(5, spatial), call.integer(6));
   auto routine = ConvolutionGradientAttr::get(call.b.getContext(), convolution, call.integer(7),
- /*unordered=*/!call.op.getOrdered() && !call.hasSetting("aten.convolution_ordered"));
+                                              /*unordered=*/!call.op.getOrdered() &&
+                                                  !call.hasSetting("aten.convolution_ordered"));
   return {gradient.with(AnyRoutineOp::create(call.b, call.op.getResultTypes(),
                                              ValueRange{gradient.value, call.tensor(1).value},
                                              routine, nullptr)

@@ -20,7 +20,8 @@ std::string CudaDevice::assemble(const std::string &ptx, const std::string &name
   CUlinkState state = nullptr;
   CG_CUDA(cuLinkCreate, options.size(), options.data(), values.data(), &state);
   Owned<CUlinkState, &Driver::cuLinkDestroy> linker(state, {context});
-  checkLink(getDriver().cuLinkAddData(state, CU_JIT_INPUT_PTX, std::string(ptx).data(), ptx.size() + 1, name.c_str(), 0, nullptr, nullptr));
+  checkLink(getDriver().cuLinkAddData(state, CU_JIT_INPUT_PTX, std::string(ptx).data(),
+                                      ptx.size() + 1, name.c_str(), 0, nullptr, nullptr));
   void *image = nullptr;
   size_t size = 0;
   checkLink(getDriver().cuLinkComplete(state, &image, &size));
@@ -29,7 +30,8 @@ std::string CudaDevice::assemble(const std::string &ptx, const std::string &name
   return cubin;
 }
 
-CUfunction CudaDevice::loadKernel(const std::string &cubin, const std::string &name, OwnedModule &image) const {
+CUfunction CudaDevice::loadKernel(const std::string &cubin, const std::string &name,
+                                  OwnedModule &image) const {
   CUmodule loaded = nullptr;
   check(getDriver().cuModuleLoadData(&loaded, cubin.data()), ("loading kernel " + name).c_str());
   image = {loaded, {context}};

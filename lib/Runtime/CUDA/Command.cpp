@@ -11,7 +11,8 @@ void Dependencies::add(CUgraphNode node, bool isProgrammatic) {
   }
 }
 
-BoundCommand::BoundCommand(CudaModule &module, const plan::CommandUnion &command, Bases bases, const std::byte *staged)
+BoundCommand::BoundCommand(CudaModule &module, const plan::CommandUnion &command, Bases bases,
+                           const std::byte *staged)
     : module(module), bases(bases) {
   if (const plan::LaunchT *launch = command.AsLaunch())
     describe(*launch);
@@ -27,17 +28,20 @@ BoundCommand::BoundCommand(CudaModule &module, const plan::CommandUnion &command
 
 bool BoundCommand::canStartEarly() const {
   return links.front().type == CU_GRAPH_NODE_TYPE_KERNEL &&
-         (recording.chain.empty() || recording.edges.front().type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC);
+         (recording.chain.empty() ||
+          recording.edges.front().type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC);
 }
 
 std::vector<CUgraphNode> BoundCommand::addTo(CUgraph graph, const Dependencies &after) {
   std::vector<CUgraphNode> nodes(links.size());
-  CG_CUDA(cuGraphAddNode, nodes.data(), graph, after.nodes.data(), after.edges.data(), after.nodes.size(), links.data());
+  CG_CUDA(cuGraphAddNode, nodes.data(), graph, after.nodes.data(), after.edges.data(),
+          after.nodes.size(), links.data());
   for (size_t i = 1; i < links.size(); ++i)
     CG_CUDA(cuGraphAddNode, &nodes[i], graph, &nodes[i - 1], &recording.edges[i], 1, &links[i]);
   // The size of a cluster is one of these.
   for (size_t i = 0; i < recording.chain.size(); ++i)
-    if (links[i].type == CU_GRAPH_NODE_TYPE_KERNEL && links[i].kernel.func != module.device.getFillKernel())
+    if (links[i].type == CU_GRAPH_NODE_TYPE_KERNEL &&
+        links[i].kernel.func != module.device.getFillKernel())
       CG_CUDA(cuGraphKernelNodeCopyAttributes, nodes[i], recording.chain[i]);
   return nodes;
 }
@@ -78,8 +82,9 @@ void BoundCommand::describe(const plan::LaunchT &launch) {
 void BoundCommand::describe(const plan::LibraryT &library) {
   for (const auto &operand : library.operands)
     addresses.push_back(resolve(bases, *operand->buffer));
-  recording = module.device.record(*module.calls.at(&library), addresses,
-                               library.workspace ? resolve(bases, *library.workspace) : nullptr);
+  recording =
+      module.device.record(*module.calls.at(&library), addresses,
+                           library.workspace ? resolve(bases, *library.workspace) : nullptr);
   // Programmatic edges cannot reach into a child graph.
   for (CUgraphNode node : recording.chain)
     describeLike(node);
@@ -124,14 +129,26 @@ void BoundCommand::describeLike(CUgraphNode node) {
   CG_CUDA(cuGraphMemsetNodeGetParams, node, &fill);
   // Libraries clear a few counters. A kernel does that without the gaps around a memset node.
   constexpr size_t maxBytes = 1 << 16;
-  if (size_t bytes = fill.width * fill.elementSize; fill.height == 1 && bytes - 1 < maxBytes && !getenv("CG_X_MEMSET")) {
-    uint32_t pattern = fill.elementSize == 1 ? (fill.value & 0xff) * 0x01010101 : fill.elementSize == 2 ? (fill.value & 0xffff) * 0x10001 : fill.value;
+  if (size_t bytes = fill.width * fill.elementSize;
+      fill.height == 1 && bytes - 1 < maxBytes) {
+    uint32_t pattern = fill.elementSize == 1   ? (fill.value & 0xff) * 0x01010101
+                       : fill.elementSize == 2 ? (fill.value & 0xffff) * 0x10001
+                                               : fill.value;
     FillArguments &values = fills.emplace_back(fill.dst, pattern, bytes);
     values.slots = {&values.target, &values.pattern, &values.size};
-    addLink(CU_GRAPH_NODE_TYPE_KERNEL).kernel = {module.device.getFillKernel(), (values.size + 255) / 256, 1, 1, 256, 1, 1, 0, values.slots.data()};
+    addLink(CU_GRAPH_NODE_TYPE_KERNEL).kernel = {module.device.getFillKernel(),
+                                                 (values.size + 255) / 256,
+                                                 1,
+                                                 1,
+                                                 256,
+                                                 1,
+                                                 1,
+                                                 0,
+                                                 values.slots.data()};
     return;
   }
-  addLink(type).memset = {fill.dst, fill.pitch, fill.value, fill.elementSize, fill.width, fill.height, module.device.context};
+  addLink(type).memset = {fill.dst,   fill.pitch,  fill.value,           fill.elementSize,
+                          fill.width, fill.height, module.device.context};
 }
 
 } // namespace cg::runtime

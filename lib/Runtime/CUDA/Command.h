@@ -22,7 +22,8 @@ struct Dependencies {
 class BoundCommand {
 public:
   /// `staged` holds the source of a staged copy.
-  BoundCommand(CudaModule &module, const plan::CommandUnion &command, Bases bases, const std::byte *staged);
+  BoundCommand(CudaModule &module, const plan::CommandUnion &command, Bases bases,
+               const std::byte *staged);
 
   /// Whether the first node can take a programmatic edge, and the last can give one.
   bool canStartEarly() const;

@@ -44,8 +44,10 @@ public:
   OwnedGraph createGraph();
   /// Assembles PTX, or finds its machine code in the disk cache. Several threads may do so at once.
   std::string assemble(const std::string &ptx, const std::string &name) const;
-  CUfunction loadKernel(const std::string &cubin, const std::string &name, OwnedModule &image) const;
-  /// Takes an address, four bytes to repeat and a size, with a thread for each byte in blocks of 256.
+  CUfunction loadKernel(const std::string &cubin, const std::string &name,
+                        OwnedModule &image) const;
+  /// Takes an address, four bytes to repeat and a size, with a thread for each byte in blocks of
+  /// 256.
   CUfunction getFillKernel();
   /// The work of a library call on these addresses, as a graph. Nothing runs.
   Recording record(library::Call &call, const std::vector<void *> &operands, void *workspace);
@@ -56,8 +58,6 @@ public:
   CUcontext context = nullptr;
 
 private:
-  OwnedGraph capture(library::Call &call, const std::vector<void *> &operands, void *workspace, CUgraphNode &probeNode);
-
   std::optional<cg_allocator> allocator;
   std::mutex recordingMutex;
   Owned<CUstream, &Driver::cuStreamDestroy> recordingStream;
@@ -71,6 +71,7 @@ public:
   CudaModule(CudaDevice &device, const plan::PlanT &table);
 
   std::unique_ptr<GraphInstance> instantiate(Nodes nodes) override;
+  void tune() override;
 
   CudaDevice &device;
   /// By kernel number; null for those that only the host runs.
@@ -80,9 +81,11 @@ public:
 private:
   void checkChip() const;
   /// `nodes` make the same call, on other addresses.
-  void addCall(const std::string &signature, const std::vector<const plan::NodeT *> &nodes);
+  void addCall(const std::vector<const plan::NodeT *> &nodes);
   void addKernel(uint32_t number);
 
+  /// By a signature that leaves out only their addresses.
+  std::map<std::string, std::vector<const plan::NodeT *>> equalCalls;
   std::vector<OwnedModule> images;
   Owned<void *, &Driver::cuMemFreeHost> statusMemory;
 };

@@ -32,7 +32,8 @@ class CudaGraph : public GraphInstance {
 public:
   CudaGraph(CudaModule &module, Nodes description)
       : module(module), description(description),
-        users(toIndex(plan::Base::FirstBinding) + module.table.bindings.size()), patchCosts(users.size()) {
+        users(toIndex(plan::Base::FirstBinding) + module.table.bindings.size()),
+        patchCosts(users.size()) {
     for (size_t number = 0; number < description.size(); ++number)
       noteUses(number);
     if (stagedBytes > 0)
@@ -53,12 +54,21 @@ public:
     Executable &executable = chosen.front();
     executable.bases.assign(bases.begin(), bases.end());
     executable.values.resize(values.size());
-    std::ranges::transform(values, executable.values.begin(), [&](const LiveValue &value) { return value.read(bases); });
+    std::ranges::transform(values, executable.values.begin(),
+                           [&](const LiveValue &value) { return value.read(bases); });
     executable.slot = slot;
     executables.splice(executables.begin(), chosen);
-    static bool timed = getenv("CG_T"); auto t0 = std::chrono::steady_clock::now(); // CG_X
+    static bool timed = getenv("CG_T");
+    auto t0 = std::chrono::steady_clock::now(); // CG_X
     CG_CUDA(cuGraphLaunch, executable.handle.get(), static_cast<CUstream>(stream));
-    if (timed) { ts.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count() * 1e6); if (ts.size() == 60) { std::ranges::sort(ts); fprintf(stderr, "graphlaunch %zu nodes %.1f\n", description.size(), ts[30]); } } // CG_X
+    if (timed) {
+      ts.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count() *
+                   1e6);
+      if (ts.size() == 60) {
+        std::ranges::sort(ts);
+        fprintf(stderr, "graphlaunch %zu nodes %.1f\n", description.size(), ts[30]);
+      }
+    } // CG_X
     if (staging)
       staging->markInUse(static_cast<CUstream>(stream));
   }
@@ -72,7 +82,8 @@ public:
     size_t count = 0;
     CG_CUDA(cuStreamGetCaptureInfo, static_cast<CUstream>(stream), &status, nullptr, &target, &last,
             &kinds, &count);
-    std::vector<std::vector<CUgraphNode>> nodes = addNodes(target, std::vector(last, last + count), bases);
+    std::vector<std::vector<CUgraphNode>> nodes =
+        addNodes(target, std::vector(last, last + count), bases);
     for (const auto &node : description)
       for (plan::Edge edge : node->after)
         nodes[edge.source()].clear();
@@ -99,8 +110,7 @@ private:
 
   void noteUses(size_t number) {
     auto note = [&](const std::unique_ptr<plan::Buffer> &buffer) {
-      if (buffer && buffer->size() > 0)
-      {
+      if (buffer && buffer->size() > 0) {
         users[buffer->base()].push_back(number);
         patchCosts[buffer->base()] += description[number]->command.AsLibrary() ? libraryCost : 1;
       }
@@ -149,7 +159,8 @@ private:
   }
 
   /// Commands without predecessors come after `roots`.
-  std::vector<std::vector<CUgraphNode>> addNodes(CUgraph target, std::span<const CUgraphNode> roots, Bases bases) {
+  std::vector<std::vector<CUgraphNode>> addNodes(CUgraph target, std::span<const CUgraphNode> roots,
+                                                 Bases bases) {
     std::vector<std::vector<CUgraphNode>> nodes;
     std::vector<bool> endsInKernel;
     for (const auto &node : description) {
@@ -157,7 +168,9 @@ private:
       Dependencies after;
       for (plan::Edge edge : node->after)
         if (description.size() > 1)
-          after.add(nodes[edge.source()].back(), edge.kind() == plan::EdgeKind::Programmatic && endsInKernel[edge.source()] && command.canStartEarly() && !(getenv("CG_X_ONEPRED") && node->after.size() > 1));
+          after.add(nodes[edge.source()].back(),
+                    edge.kind() == plan::EdgeKind::Programmatic && endsInKernel[edge.source()] &&
+                        command.canStartEarly());
       if (after.nodes.empty())
         for (CUgraphNode root : roots)
           after.add(root, /*isProgrammatic=*/false);
@@ -188,16 +201,18 @@ private:
   std::list<Executable>::iterator choose(Bases bases) {
     // Calls in a cycle want the one that was used longest ago.
     for (auto each = executables.end(); each != executables.begin();)
-      if (estimatePatches(*--each, bases) == 0)
+      if (std::ranges::equal((--each)->bases, bases))
         return each;
+    auto nearest = std::ranges::min_element(executables, {}, [&](const Executable &each) { return estimatePatches(each, bases); });
+    // What moved may belong to other graphs of the plan.
+    if (nearest != executables.end() && estimatePatches(*nearest, bases) == 0)
+      return nearest;
     std::vector<std::byte *> set(bases.begin(), bases.end());
-    for (size_t base = 0; base < set.size(); ++base)
-      set[base] = patchCosts[base] == 0 ? nullptr : set[base];
     bool recurs = std::ranges::count(recentSets, set) > 0;
     if (!recurs) {
       recentSets.push_front(std::move(set));
       recentSets.resize(std::min(recentSets.size(), rememberedSets));
-      return std::ranges::min_element(executables, {}, [&](const Executable &each) { return estimatePatches(each, bases); });
+      return nearest;
     }
     return executables.size() < maxExecutables ? executables.end() : std::prev(executables.end());
   }

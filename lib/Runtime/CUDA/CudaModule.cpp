@@ -58,7 +58,6 @@ CudaModule::CudaModule(CudaDevice &device, const plan::PlanT &table)
     std::fill_n(words, wordCount, 0);
   }
   std::set<uint32_t> kernels;
-  std::map<std::string, std::vector<const plan::NodeT *>> equalCalls;
   for (const auto &step : table.steps) {
     const plan::GraphT *graph = step->action.AsGraph();
     if (!graph || graph->space != plan::Space::Device)
@@ -78,7 +77,7 @@ CudaModule::CudaModule(CudaDevice &device, const plan::PlanT &table)
   std::vector<std::function<void()>> jobs;
   jobs.reserve(equalCalls.size() + kernels.size());
   for (const auto &entry : equalCalls)
-    jobs.emplace_back([&] { addCall(entry.first, entry.second); });
+    jobs.emplace_back([&] { addCall(entry.second); });
   for (uint32_t number : kernels)
     jobs.emplace_back([this, number] { addKernel(number); });
   runInParallel(jobs);
@@ -92,27 +91,25 @@ void CudaModule::checkChip() const {
                 device.chip, "; compile it with chip=", device.chip);
 }
 
-void CudaModule::addCall(const std::string &signature, const std::vector<const plan::NodeT *> &nodes) {
+void CudaModule::addCall(const std::vector<const plan::NodeT *> &nodes) {
   ContextScope scope(device.context);
-  auto t0 = std::chrono::steady_clock::now(); // CG_X
   try {
-    std::shared_ptr<library::Call> call = createCall(device.ordinal, *nodes.front()->command.AsLibrary());
+    std::shared_ptr<library::Call> call =
+        createCall(device.ordinal, *nodes.front()->command.AsLibrary());
     for (const plan::NodeT *node : nodes)
       calls.at(node->command.AsLibrary()) = call;
   } catch (const library::Failure &failure) {
     throw Error(CG_DEVICE_ERROR, nodes.front()->location, ": ", failure.what());
   }
-  if (getenv("CG_X_LOG")) fprintf(stderr, "call %s %.3f\n", getTitle(table, nodes.front()->command).c_str(), std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count()); // CG_X
 }
 
 void CudaModule::addKernel(uint32_t number) {
   ContextScope scope(device.context);
-  auto t0 = std::chrono::steady_clock::now(); // CG_X
   const plan::KernelT &kernel = *table.kernels[number];
   if (kernel.ptx.empty())
     throw Error(CG_INVALID_PLAN, "the plan has no GPU code; compile it with ptx=true");
-  functions[number] = device.loadKernel(device.assemble(kernel.ptx, kernel.name), kernel.name, images[number]);
-  if (getenv("CG_X_LOG")) fprintf(stderr, "kernel %s %.3f\n", kernel.name.c_str(), std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count()); // CG_X
+  functions[number] =
+      device.loadKernel(device.assemble(kernel.ptx, kernel.name), kernel.name, images[number]);
 }
 
 } // namespace cg::runtime

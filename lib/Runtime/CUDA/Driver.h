@@ -26,7 +26,8 @@ namespace cg::runtime {
   X(cuGraphRetainUserObject) X(cuThreadExchangeStreamCaptureMode) X(cuGraphGetNodes)          \
   X(cuGraphGetEdges) X(cuGraphNodeGetType) X(cuGraphKernelNodeGetParams) X(cuLaunchKernel)         \
   X(cuGraphMemsetNodeGetParams) X(cuGraphKernelNodeCopyAttributes) X(cuGraphDestroyNode)           \
-  X(cuLinkCreate) X(cuLinkAddData) X(cuLinkComplete) X(cuLinkDestroy) X(cuModuleLoadData)
+  X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD16Async) X(cuEventElapsedTime)  \
+  X(cuDeviceGetName) X(cuLinkCreate) X(cuLinkAddData) X(cuLinkComplete) X(cuLinkDestroy) X(cuModuleLoadData)
 // clang-format on
 
 /// cuda.h renames some of these to versioned symbols, in the members as in their uses.

@@ -1,4 +1,4 @@
-// Has a library write its work into a graph, and finds out whether that is a plain chain.
+// Records the work of a library call, and orders its nodes so that another graph can copy them.
 
 #include "CudaDevice.h"
 
@@ -33,11 +33,12 @@ static constexpr const char *helperPtx = R"(.version 9.0
 )";
 
 CUfunction CudaDevice::getFillKernel() {
-  std::call_once(fillLoaded, [&] { fill = loadKernel(assemble(helperPtx, "fill"), "fill", fillImage); });
+  std::call_once(fillLoaded,
+                 [&] { fill = loadKernel(assemble(helperPtx, "fill"), "fill", fillImage); });
   return fill;
 }
 
-/// Orders the nodes, or leaves the chain empty if they cannot be copied. `probe` is the root, or null.
+/// Orders the nodes, or leaves the chain empty if they cannot be copied. `probe` is the root.
 static void findChain(Recording &recording, CUgraphNode probe) {
   CUgraph graph = recording.graph.get();
   size_t nodeCount = 0, edgeCount = 0;
@@ -45,8 +46,7 @@ static void findChain(Recording &recording, CUgraphNode probe) {
   CG_CUDA(cuGraphGetEdges, graph, nullptr, nullptr, nullptr, &edgeCount);
   std::vector<CUgraphNode> pending(nodeCount), sources(edgeCount), targets(edgeCount), chain;
   std::vector<CUgraphEdgeData> kinds(edgeCount), edges;
-  if (nodeCount > 0)
-    CG_CUDA(cuGraphGetNodes, graph, pending.data(), &nodeCount);
+  CG_CUDA(cuGraphGetNodes, graph, pending.data(), &nodeCount);
   if (edgeCount > 0)
     CG_CUDA(cuGraphGetEdges, graph, sources.data(), targets.data(), kinds.data(), &edgeCount);
   auto isReady = [&](CUgraphNode node) {
@@ -59,7 +59,6 @@ static void findChain(Recording &recording, CUgraphNode probe) {
     std::erase(pending, node);
     CUgraphNodeType type{};
     CG_CUDA(cuGraphNodeGetType, node, &type);
-    if (getenv("CG_X_LOG") && nodeCount > 1 + !!probe) fprintf(stderr, "chain type %d of %zu %zu\n", type, nodeCount, edgeCount); // CG_X
     if (type == CU_GRAPH_NODE_TYPE_EMPTY)
       continue;
     if (type != CU_GRAPH_NODE_TYPE_KERNEL && type != CU_GRAPH_NODE_TYPE_MEMSET)
@@ -76,7 +75,7 @@ static void findChain(Recording &recording, CUgraphNode probe) {
   recording.edges = std::move(edges);
 }
 
-OwnedGraph CudaDevice::capture(library::Call &call, const std::vector<void *> &operands, void *workspace, CUgraphNode &probeNode) {
+Recording CudaDevice::record(library::Call &call, const std::vector<void *> &operands, void *workspace) {
   std::scoped_lock lock(recordingMutex);
   if (!recordingStream) {
     CUstream stream = nullptr;
@@ -93,6 +92,7 @@ OwnedGraph CudaDevice::capture(library::Call &call, const std::vector<void *> &o
   for (int attempt = 1;; ++attempt) {
     CG_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
     std::exception_ptr failure;
+    CUgraphNode probeNode = nullptr;
     try {
       CG_CUDA(cuLaunchKernel, probe, 1, 1, 1, 1, 1, 1, 0, stream, arguments.data(), nullptr);
       CUstreamCaptureStatus status{};
@@ -106,26 +106,16 @@ OwnedGraph CudaDevice::capture(library::Call &call, const std::vector<void *> &o
     }
     CUgraph recorded = nullptr;
     CUresult result = getDriver().cuStreamEndCapture(stream, &recorded);
-    OwnedGraph graph(recorded, {context});
+    Recording recording{{recorded, {context}}};
     if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED && attempt < attempts)
       continue;
     if (failure)
       std::rethrow_exception(failure);
     check(result, "recording a library call");
-    return graph;
-  }
-}
-
-Recording CudaDevice::record(library::Call &call, const std::vector<void *> &operands, void *workspace) {
-  Recording recording{createGraph()};
-  CUgraphNode probeNode = nullptr;
-  if (!call.populate(recording.graph.get(), operands, workspace))
-    recording.graph = capture(call, operands, workspace, probeNode);
-  findChain(recording, probeNode);
-  if (getenv("CG_X_LOG")) fprintf(stderr, "chain %zu probe %d waits %d\n", recording.chain.size(), !!probeNode, recording.edges.empty() ? -1 : recording.edges[0].type); // CG_X
-  if (probeNode)
+    findChain(recording, probeNode);
     CG_CUDA(cuGraphDestroyNode, probeNode);
-  return recording;
+    return recording;
+  }
 }
 
 } // namespace cg::runtime

@@ -4,7 +4,9 @@
 #include "Image.h"
 
 #include <algorithm>
+#include <bit>
 #include <memory_resource>
+#include <numeric>
 
 namespace cg::runtime {
 namespace {
@@ -58,6 +60,28 @@ void shuffle(std::span<Thread> warp, int lane) {
   request.isInRange = request.mode == host::ShuffleMode::Up ? source >= limit : source <= limit;
   bool isPresent = request.isInRange && static_cast<size_t>(source) < warp.size();
   request.result = warp[isPresent ? source : lane].shuffle.value;
+}
+
+/// PTX's `mma.sync.m16n8k16`, for a whole warp.
+void multiply(std::span<Thread> warp) {
+  auto widen = [isBfloat = warp[0].multiply.isBfloat](uint32_t word, uint32_t half) {
+    auto bits = static_cast<uint16_t>(word >> (16 * half));
+    return isBfloat ? std::bit_cast<float>(uint32_t(bits) << 16) : static_cast<float>(std::bit_cast<_Float16>(bits));
+  };
+  std::array<std::array<float, 16>, 16> rows{};
+  std::array<std::array<float, 16>, 8> columns{};
+  for (const Thread &thread : warp)
+    for (uint32_t word = 0; word < 4; ++word)
+      for (uint32_t half : {0, 1}) {
+        uint32_t group = thread.lane / 4, depth = thread.lane % 4 * 2 + half + word / 2 * 8;
+        rows[group + word % 2 * 8][depth] = widen(thread.multiply.rows[word], half);
+        columns[group][depth] = widen(thread.multiply.columns[word / 2], half);
+      }
+  for (Thread &thread : warp)
+    for (uint32_t number = 0; number < 4; ++number) {
+      const auto &row = rows[thread.lane / 4 + number / 2 * 8], &column = columns[thread.lane % 4 * 2 + number % 2];
+      thread.multiply.sums[number] += std::inner_product(row.begin(), row.end(), column.begin(), 0.0F);
+    }
 }
 
 class Block {
@@ -115,7 +139,9 @@ private:
       for (Thread &thread : warp)
         if (thread.state == ThreadState::AtShuffle)
           shuffle(warp, static_cast<int>(thread.lane));
-    } while (wake(warp, ThreadState::AtShuffle));
+      if (warp.front().state == ThreadState::AtMultiply)
+        multiply(warp);
+    } while (wake(warp, ThreadState::AtMultiply) || wake(warp, ThreadState::AtShuffle));
   }
 
   void advance(Thread &thread) {

@@ -37,8 +37,8 @@ Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
       sources.push_back(node.handle);
       edges.push_back(node.edge);
     }
-    check(cudaGraphAddNode(&nodes.emplace_back().handle, graph.get(), sources.data(), edges.data(), after.size(),
-                           &parameters));
+    check(cudaGraphAddNode(&nodes.emplace_back().handle, graph.get(), sources.data(), edges.data(),
+                           after.size(), &parameters));
     boundArguments.emplace_back();
   } else if (parameters.type != cudaGraphNodeTypeEmpty) {
     check(cudaGraphExecNodeSetParams(executable.get(), nodes[next].handle, &parameters));

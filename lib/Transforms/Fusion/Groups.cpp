@@ -2,6 +2,7 @@
 
 #include "Fusion.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Products.h"
 #include "cg/Analysis/Reads.h"
 
 #include <deque>
@@ -198,13 +199,19 @@ private:
           return !isSum(member) && member->size != domain.rows;
         }))
       return "a product shares its kernel only with what has the size of its result";
+    auto getSum = [&](const Group &group) {
+      const auto *found = llvm::find_if(group.members, isSum);
+      return found == group.members.end() ? ReduceOp() : (*found)->tensor.getDefiningOp<ReduceOp>();
+    };
+    if (getSum(a) && getSum(b) && !canShareThreads(getSum(a), getSum(b)))
+      return "the two products have different shapes";
     if (isKeptApart(a, b) || isKeptApart(b, a))
       return "it ends a branch, or saves what a scatter then overwrites";
     size_t arguments = 0;
     for (Node *member : members)
       arguments += member->reads.size() + 1;
     if (a.members.size() + b.members.size() > maxMembers || arguments > maxArguments ||
- products > maxProducts)
+        products > maxProducts)
       return "the kernel would be too large";
     if (!readsOwnElements(a, b, domain) || !readsOwnElements(b, a, domain))
       return "its user reads elements that other threads compute";

@@ -1,7 +1,9 @@
 // The cost model that weighs storing a tensor against recomputing it.
 
 #include "Fusion.h"
+#include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Products.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -47,25 +49,38 @@ struct Demand {
   StringRef obstacle;
   /// How many of the copies each block of a product repeats: for its few rows, or for their norms.
   int64_t copiesInProducts = 0;
-  bool isInRows = false;
+  bool isInFactor = false;
+  /// Some user is a reduction, a window or the like, which cannot join a product's kernel.
+  bool isRearranged = false;
 
-  bool isOnlyOfProducts() const { return obstacle.empty() && copies > 0 && copiesInProducts == copies; }
+  bool isOnlyOfProducts() const {
+    return obstacle.empty() && copies > 0 && copiesInProducts == copies;
+  }
 };
 
-/// Whether `op` only reindexes or converts its input.
+/// Whether `op` only reindexes, pads or converts its input.
 bool isFree(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
-  return isa<ViewOp>(op) ||
-         (generic && llvm::all_of(generic.getBody()->without_terminator(), [](Operation &scalar) {
-            return isa<CastOpInterface>(scalar);
-          }));
+  auto pad = dyn_cast<tensor::InsertSliceOp>(op);
+  return isa<ViewOp>(op) || (pad && getSplatValue(pad.getDest())) ||
+         (generic && llvm::all_of(generic.getBody()->without_terminator(), llvm::IsaPred<CastOpInterface>));
 }
 
-/// Whether `input` of `op` is the operand with few rows of the terms of a product.
-bool isRowsOfProduct(Operation *op, Value input) {
-  auto view = input.getDefiningOp<ViewOp>();
-  return op->hasOneUse() && isProduct(*op->user_begin()) && view && view.getType().getRank() == 4 &&
-         !view.getMap().isFunctionOfDim(2);
+bool isTiledProduct(Operation *op) {
+  return isProduct(op) && ProductSizes(cast<ReduceOp>(op)).rows > maxSkinnyRows;
+}
+
+/// Whether `op` gives the terms of a product, and several of its blocks read the same of `input`.
+bool isSharedFactor(Operation *op, Value input) {
+  Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
+  return isa<linalg::GenericOp>(op) && isProduct(user) && (input == op->getOperand(0) || isTiledProduct(user));
+}
+
+/// Whether `op` computes each of its elements from the same one of its inputs.
+bool keepsElements(Operation *op) {
+  if (auto view = dyn_cast<ViewOp>(op))
+    return getNumElements(view) == getNumElements(view.getSource());
+  return isa<linalg::GenericOp, RelayoutOp>(op);
 }
 
 class RootChooser {
@@ -82,6 +97,9 @@ public:
           (isFusible(&op) && !isAlwaysStored(&op) && !hasChecks(&op) &&
            llvm::any_of(getTensorInputs(&op), [&](Value v) { return normalized.contains(v); })))
         normalized.insert_range(op.getResults());
+    for (Operation &op : block)
+      if (isTiledProduct(&op) || (keepsElements(&op) && llvm::any_of(op.getOperands(), [&](Value v) { return epilogues.contains(v); })))
+        epilogues.insert_range(op.getResults());
     for (Operation &op : llvm::reverse(block))
       visit(&op);
     limitTreeSizes();
@@ -119,13 +137,15 @@ private:
       return "each of its elements must be checked, once";
     if (demand.copies > maxCopies)
       return "it has too many users to recompute it for each";
-    if (demand.isInRows && !isFree(op))
+    if (demand.isInFactor && !isFree(op))
       return "each block of a product would recompute it";
+    if (demand.isRearranged && epilogues.contains(tensor) && isHalf(getElementTypeOrSelf(tensor)))
+      return "the kernel of a product computes it at no cost";
     if (demand.evaluations <= size)
       return {};
     if (demand.copies > 1 && leavesHalfUnrounded(op))
       return "all its users must see the same rounding";
-    if (demand.copies == 1 && demand.evaluations <= negligibleEvaluations)
+    if (demand.copies == 1 && demand.evaluations <= (getenv("CG_X_NEG") ? 4096 : negligibleEvaluations))
       return {};
     if (isExpensive(op) && (demand.copies > 1 || size > 1))
       return "recomputing it for each read would cost more than storing it";
@@ -180,9 +200,11 @@ private:
           maxSpan,
           total.evaluations + std::llround(share * static_cast<double>(demand.evaluations)));
       total.copies += demand.copies;
-      bool isRows = isRowsOfProduct(op, input);
-      total.copiesInProducts += isRows ? demand.copies : demand.copiesInProducts;
-      total.isInRows |= isRows || demand.isInRows;
+      bool isFactor = isSharedFactor(op, input);
+      if (!isFactor || !isTiledProduct(*op->user_begin()))
+        total.copiesInProducts += isFactor ? demand.copies : demand.copiesInProducts;
+      total.isInFactor |= isFactor || demand.isInFactor;
+      total.isRearranged |= demand.isRearranged || !keepsElements(op);
       if (!demand.obstacle.empty())
         total.obstacle = demand.obstacle;
       else if (!llvm::is_contained(op->getOperands(), input) && !isMemoryFree(input) &&
@@ -218,6 +240,8 @@ private:
   DenseSet<Value> roots, memoryFree;
   /// Repeatable reductions, and what is computed from them element by element.
   DenseSet<Value> normalized;
+  /// Likewise for products on tensor cores.
+  DenseSet<Value> epilogues;
   DenseMap<Value, Demand> demands;
 };
 

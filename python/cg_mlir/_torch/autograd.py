@@ -19,6 +19,7 @@ from cg_mlir._torch.gradients import POOLING_WITHOUT_INPUTS
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.randomness import RANDOM_DECOMPOSITIONS, add_keys, counting_draws
 from cg_mlir._torch.saved import pack_saved_tensors
+from cg_mlir._torch.steps import get_items
 
 aten = torch.ops.aten
 
@@ -66,11 +67,12 @@ def needs_autograd(module: fx.GraphModule, examples: Sequence[Any]) -> bool:
     )
 
 
-def _overlap(arguments: Sequence[Any]) -> bool:
-    tensors: list[object] = [
-        each for each in arguments if _is_plain(each) and each.layout == torch.strided
-    ]
-    return bool(_bridge.find_overlaps(tensors, b"\1" * len(tensors)))
+def _find_plain(examples: Sequence[Any]) -> list[int]:
+    return [number for number, each in enumerate(examples) if _is_plain(each) and each.layout == torch.strided]
+
+
+def _overlap(tensors: Sequence[Any]) -> bool:
+    return bool(_bridge.find_overlaps(tuple(tensors), b"\1" * len(tensors)))
 
 
 def compile_with_autograd(
@@ -104,11 +106,13 @@ def compile_with_autograd(
         )(module, examples)
     if not mutates:
         return compiled
-    assumes_overlap = _overlap(examples)
+    # Dynamo guards the type and layout of each argument.
+    get_plain = get_items(_find_plain(examples))
+    assumes_overlap = _overlap(get_plain(examples))
 
     def guarded(*arguments: Any) -> Any:
         # AOTAutograd bakes in how arguments overlap, and does not check it.
-        if not assumes_overlap and not _overlap(arguments):
+        if not assumes_overlap and not _overlap(get_plain(arguments)):
             return compiled(*arguments)
         reason = "it needs gradients, and mutates arguments that overlap"
         announce("this whole graph", reason, find_caller(), options)

@@ -29,7 +29,9 @@ def bind_to_torch() -> None:
     if probe._cdata not in words:
         raise UnavailableError(f"cg cannot read the tensors of PyTorch {torch.__version__}")
     library = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
-    _bridge.bind(torch.Tensor, torch.nn.Parameter, 8 * words.index(probe._cdata), os.fsencode(library))
+    _bridge.bind(
+        torch.Tensor, torch.nn.Parameter, 8 * words.index(probe._cdata), os.fsencode(library)
+    )
 
 
 @_native.Allocate  # type: ignore[untyped-decorator]

@@ -2,9 +2,8 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,22 +12,17 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from cg_mlir._errors import UnsupportedError
 from cg_mlir._stats import counters
-from cg_mlir._torch import _bridge, devices
+from cg_mlir._torch import _bridge, devices, stage_cache
 from cg_mlir._torch.fallbacks import UntraceableError, announce
 from cg_mlir._torch.numbers import DTYPES
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.planner import (
-    Step,
-    announce_fallback,
+    PlannedStage,
+    find_written_slots,
     get_precision_settings,
-    plan_steps,
-    storages_in,
-    written_storages,
+    plan_stage,
 )
-from cg_mlir._torch.record import Op, Stage, refs_in
 from cg_mlir._torch.recorder import StaticArguments
-from cg_mlir._torch.results import Results
-from cg_mlir._torch.steps import Fallback, Slots, resolve
 from cg_mlir._torch.tracing import trace
 
 # Tracing changes state that threads share.
@@ -77,25 +71,8 @@ class _Needs:
     """For each argument, whether its overlaps matter."""
 
 
-@dataclass
-class _Compiled:
-    steps: list[Step]
-    padding: list[None]
-    """The slots that the stage adds."""
-    numbers: list[int]
-    """The arguments that are live Python numbers, and that the stage uses."""
-    ask: Callable[[Slots], tuple[Any, ...]] | None
-    gather: Results
-    switches: list[Callable[[], Any]]
-    last_use: int = 0
-
-
 def _get_value(argument: Any) -> Any:
     return argument.item() if isinstance(argument, torch.Tensor) else argument
-
-
-def _resolve_all(refs: Sequence[Any], slots: Slots) -> tuple[Any, ...]:
-    return tuple(resolve(ref, slots) for ref in refs)
 
 
 class Executor:
@@ -105,31 +82,31 @@ class Executor:
         count = len(module.graph.find_nodes(op="placeholder"))
         written = b"\1" * 2 * count if self._whole_storages else b""
         self._needs = _Needs(tuple(sorted(_find_sizes(module))), written)
-        self._stages: dict[tuple[Any, ...], _Compiled | None] = {}
+        self._stages: dict[tuple[Any, ...], PlannedStage | None] = {}
         self._clock = itertools.count(1)
 
     def __call__(self, *given: Any) -> Any:
         devices.raise_failed_check()
-        arguments = list(given)
+        arguments = given
         if self._whole_storages:
             # Each argument then overlaps one that covers its storage, and so keeps its offset.
-            arguments += [
+            arguments += tuple(
                 each.detach().as_strided(
                     [each.untyped_storage().nbytes() // each.dtype.itemsize], [1], 0
                 )
                 for each in given
                 if isinstance(each, torch.Tensor)
-            ]
+            )
         needs = self._needs
+        static = needs.static and {number: _get_value(arguments[number]) for number in needs.static}
         # `repr` tells apart the zeros, and makes NaNs equal.
         key: tuple[Any, ...] = (
             _bridge.describe(arguments, needs.written),
             get_precision_settings(),
             torch.cuda.is_initialized() and torch._C._cuda_getDevice(),
-            needs.static
-            and repr([(number, _get_value(arguments[number])) for number in needs.static]),
+            static and repr(static),
         )
-        slots = arguments.copy()
+        slots = [*arguments]
         answers: list[Any] = []
         while True:
             stage = self._stages.get(key)
@@ -140,7 +117,7 @@ class Executor:
                     stage = (
                         self._stages[key]
                         if key in self._stages
-                        else self._compile(key, arguments, needs, answers)
+                        else self._compile(key, arguments, needs, static or {}, answers)
                     )
                 if self._needs is not needs and not answers:
                     return self(*given)
@@ -163,16 +140,27 @@ class Executor:
         return results
 
     def _compile(
-        self, key: tuple[Any, ...], arguments: list[Any], needs: _Needs, answers: list[Any]
-    ) -> _Compiled | None:
+        self,
+        key: tuple[Any, ...],
+        arguments: tuple[Any, ...],
+        needs: _Needs,
+        static: dict[int, Any],
+        answers: list[Any],
+    ) -> PlannedStage | None:
         """Caches the stage, unless it turns out that `key` says too little."""
         if self._needs is not needs and not answers:
             return None
-        static = {number: _get_value(arguments[number]) for number in needs.static}
         overlaps = _bridge.find_overlaps(arguments, needs.written)
+        entry = (
+            None
+            if answers
+            else stage_cache.find_entry(self._module, arguments, self._options, key, needs)
+        )
         compiled = None
         try:
-            stage = trace(self._module, arguments, overlaps, static, answers)
+            stage = (entry and stage_cache.load(entry)) or trace(
+                self._module, arguments, overlaps, static, answers
+            )
         except StaticArguments as more:
             self._needs = _Needs(tuple(sorted({*needs.static, *more.numbers})), needs.written)
             return None
@@ -184,10 +172,18 @@ class Executor:
             announce("this whole graph", str(error), error.source, self._options)
         else:
             if not answers:
-                self._widen_written(stage, len(arguments))
+                self._widen_written(
+                    stage.written if isinstance(stage, PlannedStage) else find_written_slots(stage),
+                    len(arguments),
+                )
                 if _bridge.find_overlaps(arguments, self._needs.written) != overlaps:
                     return None
-            compiled = self._plan(stage, arguments)
+            if isinstance(stage, PlannedStage):
+                compiled = stage
+            else:
+                compiled = plan_stage(stage, arguments, self._options)
+                if entry:
+                    stage_cache.store(entry, compiled)
             compiled.last_use = next(self._clock)
         if len(self._stages) >= self._options.max_variants + len(answers):
             del self._stages[
@@ -196,34 +192,9 @@ class Executor:
         self._stages[key] = compiled
         return compiled
 
-    def _widen_written(self, stage: Stage, count: int) -> None:
+    def _widen_written(self, slots: set[int], count: int) -> None:
         needs = self._needs
-        # A later stage may write any argument, when it is too late to group them.
-        slots = (
-            set(range(count))
-            if stage.question
-            else {each.slot for each in written_storages(stage.ops)}
-        )
         flags = needs.written.ljust(count, b"\0")
         written = bytes(flag or number in slots for number, flag in enumerate(flags))
         if written != flags:
             self._needs = _Needs(needs.static, written)
-
-    def _plan(self, stage: Stage, arguments: list[Any]) -> _Compiled:
-        question = stage.question
-        ask: Callable[[Slots], tuple[Any, ...]] | None = None
-        if isinstance(question, Op):
-            announce_fallback(question, self._options)
-            ask = Fallback(question, ()).answer
-        elif question:
-            ask = partial(_resolve_all, question)
-        used = storages_in(stage.ops) | {ref.storage for ref in refs_in((question, stage.outputs))}
-        numbers = [
-            each.slot
-            for each in used
-            if each.slot < len(arguments) and type(arguments[each.slot]) in DTYPES
-        ]
-        padding = [None] * (stage.slot_count - stage.first_slot)
-        return _Compiled(
-            plan_steps(stage, self._options), padding, numbers, ask, Results(stage.outputs, stage.slot_count), stage.switches
-        )

@@ -129,7 +129,7 @@ class Expander(TorchDispatchMode):
         elif function is ops.put:
             self.parts.append(Write(self._get_piece(*args), self._storages.ref(args[3])))
         elif function is ops.take:
-            self.parts.append(Write(self._storages.ref(result), self._get_piece(*args[:3], result)))
+            self.parts.append(Write(self._storages.ref(result), self._get_piece(args[0], args[1], args[2], result)))
         elif written and (functional := functional_form(function)):
             targets = [kwargs[name] for name in written if name in kwargs] or args[0]
             # The functional form may lack the defaults.
@@ -152,12 +152,20 @@ class Expander(TorchDispatchMode):
                 f"cg has no lowering for {function}" if self._open else "cg has no lowering for it"
             )
 
-    def _get_piece(self, slab: torch.Tensor, offset: int, strides: list[int], like: torch.Tensor) -> Ref:
+    def _get_piece(
+        self, slab: torch.Tensor, offset: int, strides: list[int], like: torch.Tensor
+    ) -> Ref:
         whole = self._storages.ref(slab)
-        if whole.layout != whole.storage.held or not whole.layout.is_dense or whole.storage.alignment < 16:
+        if (
+            whole.layout != whole.storage.held
+            or not whole.layout.is_dense
+            or whole.storage.alignment < 16
+        ):
             raise LacksError("a hook gave its saved tensors another layout")
         layout = Layout(like.dtype, tuple(like.shape), tuple(strides))
-        return Ref(Storage(whole.storage.slot, slab.device, layout, layout, slab_offset=offset), layout)
+        return Ref(
+            Storage(whole.storage.slot, slab.device, layout, layout, slab_offset=offset), layout
+        )
 
     def _write(self, targets: object, values: object) -> None:
         for target, value in zip(tree_leaves(targets), tree_leaves(values), strict=True):

@@ -24,6 +24,10 @@ _SWITCHES: list[tuple[Callable[[], Any], Callable[[Any], Any]]] = [
 ]
 
 
+def get_switches() -> list[Any]:
+    return [get() for get, _ in _SWITCHES]
+
+
 def get_autocast() -> dict[str, torch.dtype]:
     return {
         kind: torch.get_autocast_dtype(kind) for kind in _KINDS if torch.is_autocast_enabled(kind)
@@ -41,7 +45,7 @@ def autocast(dtypes: dict[str, torch.dtype]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _undoing_switches(changes: list[Callable[[], Any]]) -> Iterator[None]:
-    before = [get() for get, _ in _SWITCHES]
+    before = get_switches()
     try:
         yield
     finally:

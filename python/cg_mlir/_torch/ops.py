@@ -76,11 +76,15 @@ def _put(slab: Tensor, offset: int, stored: Sequence[int], value: Tensor) -> Non
     _get_piece(slab, offset, stored, value.shape, value.dtype).copy_(value)
 
 
-def _fake_take(slab: Tensor, _offset: int, _stored: Any, shape: Any, strides: Any, dtype: Any) -> Tensor:
+def _fake_take(
+    slab: Tensor, _offset: int, _stored: Any, shape: Any, strides: Any, dtype: Any
+) -> Tensor:
     return slab.new_empty_strided(shape, strides, dtype=dtype)
 
 
-def _take(slab: Tensor, offset: int, stored: Sequence[int], shape: Any, strides: Any, dtype: Any) -> Tensor:
+def _take(
+    slab: Tensor, offset: int, stored: Sequence[int], shape: Any, strides: Any, dtype: Any
+) -> Tensor:
     piece = _get_piece(slab, offset, stored, shape, dtype)
     return _fake_take(slab, offset, stored, shape, strides, dtype).copy_(piece)
 

@@ -12,6 +12,8 @@ class Options:
     """Handing an op back to PyTorch is an error."""
     debug: bool = False
     """Run node by node, and name the one that fails."""
+    tune: bool = True
+    """Time the algorithms of large library calls, unless PyTorch is set to be deterministic."""
     max_variants: int = 64
     """How many specializations of a graph are kept."""
     dump: str | os.PathLike[str] | None = None
@@ -22,6 +24,7 @@ class Options:
         kinds: dict[str, Any] = {
             "strict": int,
             "debug": int,
+            "tune": int,
             "max_variants": int,
             "dump": str | os.PathLike,
         }

@@ -4,8 +4,10 @@ import hashlib
 import itertools
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -17,13 +19,29 @@ from cg_mlir._stats import counters
 from cg_mlir._torch import devices
 from cg_mlir._torch.fallbacks import announce
 from cg_mlir._torch.importer import Importer
+from cg_mlir._torch.numbers import DTYPES
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.randomness import draw_key
 from cg_mlir._torch.record import Call, Op, Stage, Storage, StreamOp, Write, refs_in
-from cg_mlir._torch.steps import Binding, Fallback, Launch, Slots, allocate
+from cg_mlir._torch.results import Results
+from cg_mlir._torch.steps import Binding, Fallback, Launch, Slots, allocate, resolve
 
 Step = Callable[[Slots], None]
 Ops = Sequence[Op | StreamOp]
+
+
+@dataclass
+class PlannedStage:
+    steps: list[Step]
+    padding: list[None]
+    """The slots that the stage adds."""
+    numbers: list[int]
+    """The arguments that are live Python numbers, and that the stage uses."""
+    written: set[int]
+    ask: Callable[[Slots], tuple[Any, ...]] | None
+    gather: Results
+    switches: list[Callable[[], Any]]
+    last_use: int = 0
 
 
 _SETTINGS = ("aten.matmul_tf32", "aten.convolution_tf32", "aten.convolution_ordered")
@@ -43,13 +61,16 @@ def _falls_back(op: Op | StreamOp) -> bool:
     return isinstance(op, Op) and bool(op.refusal)
 
 
-def storages_in(ops: Ops) -> set[Storage]:
+def _storages_in(ops: Ops) -> set[Storage]:
     return {storage for op in ops if isinstance(op, Op) for storage in op.storages}
 
 
-def written_storages(ops: Ops) -> set[Storage]:
-    parts = (part for op in ops if isinstance(op, Op) and not op.refusal for part in op.parts)
-    return {part.target.storage for part in parts if isinstance(part, Write)}
+def find_written_slots(stage: Stage) -> set[int]:
+    # A later stage may write any argument, when it is too late to group them.
+    if stage.question:
+        return set(range(stage.first_slot))
+    parts = (part for op in stage.ops if isinstance(op, Op) and not op.refusal for part in op.parts)
+    return {part.target.storage.slot for part in parts if isinstance(part, Write)}
 
 
 def _release(released: list[int], slots: Slots) -> None:
@@ -72,6 +93,8 @@ def _get_plan(source: Path, text: str, device: Device) -> bytes:
         plan = compile_to_bytes(source, device)
         counters.compilations += 1
         _cache.store(key, plan)
+    else:
+        counters.cache_hits += 1
     return plan
 
 
@@ -114,36 +137,38 @@ def _compile(
                 if owner is None or owner.function is None:
                     raise
                 owner.refusal = owner.refusal or reason
-                announce_fallback(owner, options)
+                _announce_fallback(owner, options)
             if not refused:
                 raise
             return None
-    return [Launch(Binding(plan, device, inputs, outputs, written), options.debug)]
+    is_deterministic = torch.are_deterministic_algorithms_enabled() or get_precision_settings()[2]
+    binding = Binding(plan, device, inputs, outputs, written)
+    return [Launch(binding, options.debug, options.tune and not is_deterministic)]
 
 
-def announce_fallback(op: Op, options: Options) -> None:
+def _announce_fallback(op: Op, options: Options) -> None:
     device = next((ref.storage.device for ref in refs_in((op.args, op.results))), None)
     announce(str(op.function), op.refusal, op.source, options, device)
 
 
-def plan_steps(stage: Stage, options: Options) -> list[Step]:
+def _plan_steps(stage: Stage, options: Options) -> list[Step]:
     # A stage that cannot compile under `strict` fails before any work is spent on it.
     for op in stage.ops:
         if isinstance(op, Op) and op.refusal:
-            announce_fallback(op, options)
+            _announce_fallback(op, options)
     runs = [list(run) for _, run in itertools.groupby(stage.ops, _falls_back)]
     existing = {*range(stage.first_slot), *(each.slot for each in stage.keys + stage.slabs)}
     last_uses = {
-        storage: number for number, op in enumerate(stage.ops) for storage in storages_in([op])
+        storage: number for number, op in enumerate(stage.ops) for storage in _storages_in([op])
     }
-    bound = storages_in([op for op in stage.ops if not _falls_back(op)])
+    bound = _storages_in([op for op in stage.ops if not _falls_back(op)])
     bound |= stage.kept if stage.question else set()
     steps: list[Step] = [partial(_draw, key) for key in stage.keys]
     steps += [partial(_allocate, slab) for slab in stage.slabs]
     done = 0
     while runs:
         run = runs.pop(0)
-        used = storages_in(run)
+        used = _storages_in(run)
         kept = stage.kept | {storage for storage in used if last_uses[storage] >= done + len(run)}
         if _falls_back(run[0]):
             steps += [Fallback(op, bound) for op in run if isinstance(op, Op)]
@@ -157,7 +182,37 @@ def plan_steps(stage: Stage, options: Options) -> list[Step]:
         if runs:
             steps.append(
                 partial(
-                    _release, [each.slot for each in used - kept if each.slot >= stage.first_slot and each.slab_offset is None]
+                    _release,
+                    [
+                        each.slot
+                        for each in used - kept
+                        if each.slot >= stage.first_slot and each.slab_offset is None
+                    ],
                 )
             )
     return steps
+
+
+def _resolve_all(refs: Sequence[Any], slots: Slots) -> tuple[Any, ...]:
+    return tuple(resolve(ref, slots) for ref in refs)
+
+
+def plan_stage(stage: Stage, arguments: Sequence[Any], options: Options) -> PlannedStage:
+    question, written = stage.question, find_written_slots(stage)
+    ask: Callable[[Slots], tuple[Any, ...]] | None = None
+    if isinstance(question, Op):
+        _announce_fallback(question, options)
+        ask = Fallback(question, ()).answer
+    elif question:
+        ask = partial(_resolve_all, question)
+    used = _storages_in(stage.ops) | {ref.storage for ref in refs_in((question, stage.outputs))}
+    numbers = [
+        each.slot
+        for each in used
+        if each.slot < len(arguments) and type(arguments[each.slot]) in DTYPES
+    ]
+    padding = [None] * (stage.slot_count - stage.first_slot)
+    gather = Results(stage.outputs, stage.slot_count)
+    return PlannedStage(
+        _plan_steps(stage, options), padding, numbers, written, ask, gather, stage.switches
+    )

@@ -147,7 +147,9 @@ class Recorder(TorchDispatchMode):
     def end_stage(self, kept: set[Storage], **ending: Any) -> Stage:
         keys = [key for key in self.keys.made if key.slot >= self.first_slot]
         slabs = [slab for slab in self._slabs if slab.slot >= self.first_slot]
-        return Stage(self.ops, self.first_slot, self._storages.slot_count, keys, slabs, kept, **ending)
+        return Stage(
+            self.ops, self.first_slot, self._storages.slot_count, keys, slabs, kept, **ending
+        )
 
     def refer(self, tree: Any) -> Any:
         """`tree` with `Ref`s, after an op that computes its live numbers."""

@@ -96,7 +96,8 @@ def _find_channels_last_shapes(graph: fx.Graph) -> set[tuple[int, ...]]:
 
 
 def _get_first_op(graph: fx.Graph) -> fx.Node:
-    return next(node for node in graph.nodes if node.op != "placeholder")
+    first: fx.Node = next(node for node in graph.nodes if node.op != "placeholder")
+    return first
 
 
 def _get_stored_strides(tensor: torch.Tensor, channels_last: set[tuple[int, ...]]) -> list[int]:
@@ -106,14 +107,18 @@ def _get_stored_strides(tensor: torch.Tensor, channels_last: set[tuple[int, ...]
     return [height * width * channels, 1, width * channels, channels]
 
 
-def pack_saved_tensors(forward: fx.GraphModule, backward: fx.GraphModule, output_count: int) -> None:
+def pack_saved_tensors(
+    forward: fx.GraphModule, backward: fx.GraphModule, output_count: int
+) -> None:
     output = forward.graph.output_node()
     results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
     private = _find_private(results, output_count) if results[output_count:] else {}
     if not private:
         return
     largest = max((base.meta["val"] for base in private), key=lambda tensor: tensor.nbytes)
-    private = {base: saved for base, saved in private.items() if base.meta["val"].device == largest.device}
+    private = {
+        base: saved for base, saved in private.items() if base.meta["val"].device == largest.device
+    }
     placeholders = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
     packed = [each.node for saved in private.values() for each in saved]
     channels_last = _find_channels_last_shapes(forward.graph)

@@ -23,7 +23,7 @@ Slots = list[Any]
 """The tensor of each storage, during one call."""
 
 
-def get_items(places: Sequence[int]) -> Callable[[Slots], Sequence[Any]]:
+def get_items(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     """`itemgetter`, which loops in C, but always giving a sequence."""
     if len(places) > 1:
         return itemgetter(*places)
@@ -55,7 +55,7 @@ def allocate(layout: Layout, device: torch.device) -> torch.Tensor:
 def _get_allocator(layout: Layout, device: torch.device) -> Callable[[], torch.Tensor]:
     # Inductor's function takes a third of the time, but knows only the current device.
     if device.type == "cuda" and device.index == torch.cuda.current_device():
-        return partial(guards._empty_strided_cuda, layout.shape, layout.strides, layout.dtype)
+        return partial(guards._empty_strided_cuda, layout.shape, layout.strides, layout.dtype)  # type: ignore[attr-defined]
     return partial(allocate, layout, device)
 
 
@@ -75,13 +75,18 @@ class Binding:
 
 
 class Launch:
-    def __init__(self, binding: Binding, debug: bool) -> None:
-        self.binding, device = binding, binding.device
-        self._program = program = Program(Plan.from_bytes(binding.plan), devices.open_device(device), debug)
+    def __init__(self, binding: Binding, debug: bool, tune: bool) -> None:
+        self._binding, self._settings, device = binding, (debug, tune), binding.device
+        self._program = program = Program(
+            Plan.from_bytes(binding.plan), devices.open_device(device), debug
+        )
         weakref.finalize(self, devices.retire, program).atexit = False
+        if tune:
+            program.tune()
         self._gpu = device.index if device.type == "cuda" else None
         self._places = b"".join(
-            struct.pack("qq", each.slot, each.slab_offset or 0) for each in binding.inputs + binding.outputs
+            struct.pack("qq", each.slot, each.slab_offset or 0)
+            for each in binding.inputs + binding.outputs
         )
         self._allocators = tuple(
             (each.slot, _get_allocator(each.layout, each.device))
@@ -91,6 +96,9 @@ class Launch:
         self._get_written = binding.written and get_items([each.slot for each in binding.written])
         self._misaligned = [each for each in binding.inputs if each.is_misaligned]
         self._graph_count = program.plan.info.graph_count
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Launch, (self._binding, *self._settings)
 
     def __call__(self, slots: Slots) -> None:
         if self._misaligned:
@@ -115,7 +123,7 @@ class Launch:
             slots[storage.slot] = view(original.detach(), storage.layout).clone()
         self._launch(slots)
         for storage, original in originals.items():
-            if storage in self.binding.written:
+            if storage in self._binding.written:
                 view(original.detach(), storage.layout).copy_(slots[storage.slot])
             slots[storage.slot] = original
 
@@ -158,11 +166,7 @@ class Fallback:
                 f"{self._op.source}: {self._op.function} gave {given}, and its fake "
                 f"implementation says {(layout.dtype, layout.shape, storage.device)}"
             )
-        if (
-            layout == storage.layout
-            and result.stride() == layout.strides
-            and _is_aligned(result)
-        ):
+        if layout == storage.layout and result.stride() == layout.strides and _is_aligned(result):
             return result.detach() if result.requires_grad else result  # type: ignore[no-any-return]
         base = allocate(storage.layout, storage.device)
         view(base, layout).copy_(result.detach())
@@ -180,5 +184,3 @@ class Fallback:
                 leaf = Layout.of(slots[-1])._replace(offset=0), leaf.device
             described.append(leaf)
         return structure, *described
-
-

@@ -45,15 +45,16 @@ def CG_ReduceOp : CG_Op<"reduce", [Pure, AllElementTypesMatch<["source", "result
     The result lacks the reduced dimensions. Half types accumulate in f32. The order of combination
     depends on the types alone, so every run gives the same bits.
 
-    `product` marks the sum over K of the terms `[B, M, N, K]` of a matrix product with few rows M.
-    It changes how threads share the work, and not the result's meaning.
+    `product [B, M, N]` marks the sums of a matrix product, whose last dimension is reduced and whose
+    result lies in memory as B matrices of M by N. It changes how threads share the work, and not
+    the result's meaning.
 
     ```mlir
     %sums = cg.reduce addf %x over [1] : tensor<4x8xf32> -> tensor<4xf32>
     ```
   }];
   let arguments = (ins AtomicRMWKindAttr:$kind, CG_Tensor:$source, DenseI64ArrayAttr:$dimensions,
-                       UnitAttr:$product);
+                       OptionalAttr<DenseI64ArrayAttr>:$product);
   let results = (outs CG_Tensor:$result);
   let assemblyFormat = [{
     $kind $source `over` $dimensions (`product` $product^)? attr-dict

@@ -8,9 +8,8 @@
 #include <stdexcept>
 #include <vector>
 
-// NOLINTBEGIN(readability-identifier-naming): the types behind CUDA's handles.
+// NOLINTBEGIN(readability-identifier-naming): the type behind CUDA's handle.
 struct CUstream_st;
-struct CUgraph_st;
 // NOLINTEND(readability-identifier-naming)
 
 #pragma GCC visibility push(default)
@@ -70,6 +69,9 @@ struct Failure : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// How many of a library's best guesses can be selected.
+inline constexpr size_t maxAlgorithms = 8;
+
 /// A problem with its algorithm chosen. Choosing runs nothing on the GPU.
 class Call {
 public:
@@ -77,11 +79,8 @@ public:
 
   virtual void enqueue(CUstream_st *stream, const std::vector<void *> &operands,
                        void *workspace) = 0;
-  /// Adds the work to an empty graph without recording it, if the library can.
-  virtual bool populate(CUgraph_st * /*graph*/, const std::vector<void *> & /*operands*/,
-                        void * /*workspace*/) {
-    return false;
-  }
+  /// Takes the algorithm that the library ranks `rank`-th, if there is one and it is usable.
+  virtual bool select(size_t rank) = 0;
 };
 
 // The caller owns the result.

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <numeric>
 #include <string>
+#include <utility>
 
 namespace cg::library {
 namespace {
@@ -108,11 +109,16 @@ public:
     // The other schemes add partial products in the result's type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            static_cast<uint32_t>(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
-    int found = 0;
-    check(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &a, &b, &c, &c, &preference, 1,
-                                         &choice, &found));
+    check(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &a, &b, &c, &c, &preference, maxAlgorithms, ranked.data(), &found));
     if (found == 0)
       throw Failure("cuBLASLt has no algorithm for this product");
+  }
+
+  bool select(size_t rank) override {
+    if (std::cmp_greater_equal(rank, found))
+      return false;
+    chosen = rank;
+    return true;
   }
 
   void enqueue(CUstream_st *stream, const std::vector<void *> &operands, void *workspace) override {
@@ -121,7 +127,7 @@ public:
       set(cublasLtMatmulDescSetAttribute, bound, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[2]);
     auto multiply = [&](auto one, auto zero) {
       check(cublasLtMatmul(handle, &bound, &one, operands[1], &a, operands[0], &b, &zero,
-                           operands.back(), &c, operands.back(), &c, &choice.algo, workspace,
+                           operands.back(), &c, operands.back(), &c, &ranked[chosen].algo, workspace,
                            workspaceBytes, stream));
     };
     if (isDouble)
@@ -136,7 +142,9 @@ private:
   size_t workspaceBytes;
   cublasLtMatmulDescOpaque_t operation{};
   cublasLtMatrixLayoutOpaque_t a{}, b{}, c{};
-  cublasLtMatmulHeuristicResult_t choice{};
+  std::array<cublasLtMatmulHeuristicResult_t, maxAlgorithms> ranked{};
+  int found = 0;
+  size_t chosen = 0;
 };
 
 } // namespace

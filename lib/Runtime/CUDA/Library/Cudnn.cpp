@@ -95,6 +95,15 @@ public:
                     " bytes");
   }
 
+  bool select(size_t rank) override {
+    std::scoped_lock lock(shared.mutex);
+    // Building a plan also selects it. The excluded ones do not build.
+    while (usable.size() <= rank && tried < graph.get_execution_plan_count())
+      if (int64_t index = tried++; graph.build_plan_at_index(index).is_good())
+        usable.push_back(index);
+    return rank < usable.size() && graph.build_plan_at_index(usable[rank]).is_good();
+  }
+
   void enqueue(CUstream_st *stream, const std::vector<void *> &operands, void *workspace) override {
     std::scoped_lock lock(shared.mutex);
     auto addresses = getAddresses(operands);
@@ -104,21 +113,6 @@ public:
     check(cudnnSetStream(shared.handle, nullptr));
     check(std::move(status));
   }
-
-// This needs the driver's library at link time, which emitted projects do without.
-#ifdef CG_LINKS_DRIVER
-  bool populate(CUgraph_st *target, const std::vector<void *> &operands, void *workspace) override {
-    std::scoped_lock lock(shared.mutex);
-    if (getenv("CG_X_NOPOP")) return false;
-    std::vector<fe::BehaviorNote_t> notes;
-    check(graph.get_behavior_notes(notes));
-    if (std::ranges::count(notes, fe::BehaviorNote_t::SUPPORTS_CUDA_GRAPH_NATIVE_API) == 0)
-      return false;
-    auto addresses = getAddresses(operands);
-    check(graph.populate_cuda_graph(shared.handle, addresses, workspace, target));
-    return true;
-  }
-#endif
 
   fe::graph::Graph graph;
 
@@ -145,6 +139,9 @@ private:
   }
 
   Handle &shared;
+  /// The indices of the plans that build, among the first `tried`.
+  std::vector<int64_t> usable;
+  int64_t tried = 0;
   static constexpr int64_t offsetId = 100;
   int64_t operandCount = 0, seedOperand = -1;
 };

@@ -1,0 +1,200 @@
+// A small product on tensor cores. A block takes one tile of the result, and its warps split the
+// depth. Each thread loads its fragments straight from memory, a vector at a time: the order along
+// the depth does not matter, as long as both factors use the same.
+
+#include "Emitters.h"
+#include "ScalarOps.h"
+#include "cg/Analysis/Products.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+
+namespace cg {
+namespace {
+
+/// The half values in a vector, the rows or columns that a warp loads at once, and the sums that a
+/// thread holds of one 16 by 8 multiplication.
+constexpr int64_t vectorDepth = 8, fragmentSide = 8, fragmentSums = 4;
+
+class TileEmitter {
+public:
+  TileEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> products)
+      : kernel(kernel), b(kernel.b), indices(kernel.indices), products(products), sizes(products),
+        tile(chooseTile(sizes)) {}
+
+  void run() {
+    kernel.beginGrid("tile", sizes.countTiles(tile.rows, tile.columns), tile.warps * warpSize);
+    Index place = indices.unflatten(kernel.block, {sizes.batch, ceilDiv(sizes.rows, tile.rows), ceilDiv(sizes.columns, tile.columns)});
+    batch = place[0];
+    firstRow = place[1] * tile.rows;
+    firstColumn = place[2] * tile.columns;
+    warp = kernel.thread.floorDiv(warpSize);
+    inFragment = (kernel.thread % warpSize).floorDiv(4);
+
+    int64_t width = std::clamp<int64_t>(llvm::bit_floor<uint64_t>(tile.rows * tile.columns / kernel.threads), 2, 8);
+    AffineExpr resultLane = indices.beginLanes(width);
+    SmallVector<Output> outputs = findOutputs(resultLane, width);
+    for (const Output &output : ArrayRef(outputs).take_front(2))
+      for (Value result : kernel.getResults())
+        kernel.elements.preload(result, indices.unflatten(output.position, getShape(result)));
+
+    SmallVector<Value> sums = accumulateAll();
+    Value shared = share(sums);
+    indices.resumeLanes(resultLane, width);
+    for (const Output &output : outputs)
+      emitResults(output, shared);
+  }
+
+private:
+  /// A vector of the results that this thread computes.
+  struct Output {
+    AffineExpr position, row, column;
+    SmallVector<Value> conditions;
+  };
+
+  SmallVector<Output> findOutputs(AffineExpr resultLane, int64_t width) {
+    int64_t across = tile.columns / width, count = tile.rows * across;
+    return llvm::map_to_vector(llvm::seq(ceilDiv(count, kernel.threads)), [&](int64_t step) {
+      ClampedIndex number = indices.clamp(kernel.thread + step * kernel.threads, count);
+      AffineExpr rowInTile = number.expr.floorDiv(across), vectorInTile = number.expr % across;
+      ClampedIndex row = indices.clamp(firstRow + rowInTile, sizes.rows);
+      ClampedIndex vector = indices.clamp(firstColumn.floorDiv(width) + vectorInTile, sizes.columns / width);
+      return Output{getProductPosition(indices, products.front(), batch, row.expr, vector.expr * width + resultLane),
+                    rowInTile, vectorInTile * width + resultLane, {number.isValid, row.isValid, vector.isValid}};
+    });
+  }
+
+  /// For each product, for each 16 rows and 8 columns, this thread's four sums.
+  SmallVector<Value> accumulateAll() {
+    lane = indices.beginLanes(vectorDepth);
+    // Tiles past the edge repeat the last row or column, and store nothing.
+    for (int64_t offset = 0; offset < tile.rows; offset += fragmentSide)
+      rows.push_back(indices.clamp(firstRow + offset + inFragment, sizes.rows).expr);
+    for (int64_t offset = 0; offset < tile.columns; offset += fragmentSide)
+      columns.push_back(indices.clamp(firstColumn + offset + inFragment, sizes.columns).expr);
+
+    SmallVector<Value> sums(sizes.products * tile.rows * tile.columns / warpSize, arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
+    int64_t roundDepth = Tile::stepDepth * tile.warps;
+    int64_t trips = std::max<int64_t>(sizes.depth / (roundDepth * tile.unroll), 1);
+    // The first trip is outside the loop, so that its weights can be loaded early.
+    sums = accumulate(indices.getConstant(0), tile.unroll, sums);
+    if (trips > 1)
+      sums = indices.emitLoop(trips - 1, sums, [&](AffineExpr trip, ValueRange carried) {
+        ElementEmitter::Scope scope(kernel.elements);
+        return accumulate(trip + 1, tile.unroll, carried);
+      });
+    int64_t rest = ceilDiv(sizes.depth, roundDepth) - trips * tile.unroll;
+    return rest > 0 ? accumulate(indices.getConstant(trips), rest, sums) : sums;
+  }
+
+  /// Four words, which hold a vector of one factor.
+  Value loadFragment(ReduceOp op, Value factor, AffineExpr row, AffineExpr column, ClampedIndex vector) {
+    Index index = indices.unflatten(getProductPosition(indices, op, batch, row, column), getShape(op));
+    index.push_back(indices.simplify(vector.expr * vectorDepth + lane));
+    Value halves = indices.broadcast(kernel.elements.emitStored(factor, index));
+    Value words = vector::BitCastOp::create(b, VectorType::get(4, b.getI32Type()), halves);
+    return vector.isValid ? arith::SelectOp::create(b, vector.isValid, words, createInteger(b, words.getType(), 0)) : words;
+  }
+
+  SmallVector<Value> accumulate(AffineExpr trip, int64_t steps, SmallVector<Value> sums) {
+    struct Fragments {
+      SmallVector<Value> rows, columns;
+    };
+    SmallVector<Fragments> loaded;
+    AffineExpr zero = indices.getConstant(0);
+    for (int64_t step : llvm::seq(steps)) {
+      AffineExpr number = trip * tile.unroll * tile.warps + warp * steps + step;
+      ClampedIndex vector = indices.clamp(number * 4 + kernel.thread % 4, sizes.depth / vectorDepth);
+      for (ReduceOp op : products) {
+        auto [lhs, rhs] = *getHalfFactors(op);
+        Fragments &fragments = loaded.emplace_back();
+        for (AffineExpr column : columns)
+          fragments.columns.push_back(loadFragment(op, rhs, zero, column, vector));
+        for (AffineExpr row : rows)
+          fragments.rows.push_back(loadFragment(op, lhs, row, zero, vector));
+      }
+    }
+    MutableArrayRef<Value> next;
+    for (auto [number, fragments] : llvm::enumerate(loaded)) {
+      Type element = getElementTypeOrSelf((*getHalfFactors(products[number % products.size()]))[0]);
+      next = next.empty() ? sums : next;
+      for (size_t row = 0; row < rows.size(); row += 2)
+        for (Value column : fragments.columns) {
+          for (int64_t word : {0, 2})
+            multiply(element, fragments.rows[row], fragments.rows[row + 1], column, word, next.take_front(fragmentSums));
+          next = next.drop_front(fragmentSums);
+        }
+    }
+    return sums;
+  }
+
+  /// `mma.sync.m16n8k16`, on two words of each fragment from `first`.
+  void multiply(Type element, Value upper, Value lower, Value column, int64_t first, MutableArrayRef<Value> sums) {
+    SmallVector<Value> operands;
+    for (auto [fragment, offset] : {std::pair(upper, 0), {lower, 0}, {upper, 1}, {lower, 1}, {column, 0}, {column, 1}}) {
+      Value word = vector::ExtractOp::create(b, fragment, first + offset);
+      operands.push_back(element.isF16() ? LLVM::BitcastOp::create(b, VectorType::get(2, element), word) : word);
+    }
+    llvm::append_range(operands, sums);
+    auto type = LLVM::LLVMStructType::getLiteral(b.getContext(), SmallVector<Type>(fragmentSums, b.getF32Type()));
+    StringAttr name = b.getStringAttr(Twine("llvm.nvvm.mma.m16n8k16.row.col.") + (element.isF16() ? "f32.f32" : "bf16"));
+    Value result = LLVM::CallIntrinsicOp::create(b, type, name, operands).getResults();
+    for (int64_t number : llvm::seq(fragmentSums))
+      sums[number] = LLVM::ExtractValueOp::create(b, result, number);
+  }
+
+  AffineExpr getSharedAddress(AffineExpr part, int64_t product, AffineExpr row, AffineExpr column) {
+    return indices.simplify(((part * sizes.products + product) * tile.rows + row) * (tile.columns + Tile::rowPadding) + column);
+  }
+
+  /// Gives the shared memory that then holds the sums of each warp.
+  Value share(ArrayRef<Value> sums) {
+    Value shared = kernel.addShared(b.getF32Type(), tile.warps * sizes.products * tile.rows * (tile.columns + Tile::rowPadding));
+    AffineExpr pair = kernel.thread % 4 * 2 + indices.beginLanes(2);
+    for (int64_t product : llvm::seq(sizes.products))
+      for (int64_t row = 0; row < tile.rows; row += 2 * fragmentSide)
+        for (int64_t column = 0; column < tile.columns; column += fragmentSide)
+          for (int64_t below : {int64_t(0), fragmentSide}) {
+            Value both = vector::FromElementsOp::create(b, VectorType::get(2, b.getF32Type()), sums.take_front(2));
+            kernel.elements.store(shared, vectorBytes, getSharedAddress(warp, product, inFragment + row + below, pair + column), both);
+            sums = sums.drop_front(2);
+          }
+    gpu::BarrierOp::create(b);
+    return shared;
+  }
+
+  void emitResults(const Output &output, Value shared) {
+    kernel.emitIf(output.conditions, [&] {
+      for (int64_t product : llvm::seq(sizes.products)) {
+        Value sum;
+        for (int64_t part : llvm::seq(tile.warps)) {
+          Value partial = kernel.elements.load(shared, vectorBytes, getSharedAddress(indices.getConstant(part), product, output.row, output.column));
+          sum = sum ? arith::AddFOp::create(b, sum, partial) : partial;
+        }
+        ReduceOp op = products[product];
+        kernel.elements.supply(op, indices.unflatten(output.position, getShape(op)), sum);
+      }
+      kernel.storeIf({}, kernel.computeResults(sizes.batch * sizes.rows * sizes.columns, output.position));
+    });
+  }
+
+  KernelBuilder &kernel;
+  ImplicitLocOpBuilder &b;
+  IndexEmitter &indices;
+  ArrayRef<ReduceOp> products;
+  ProductSizes sizes;
+  Tile tile;
+  AffineExpr lane, batch, firstRow, firstColumn, warp;
+  /// The row or column of each fragment that this thread loads.
+  AffineExpr inFragment;
+  SmallVector<AffineExpr> rows, columns;
+};
+
+} // namespace
+
+void emitTileKernel(KernelBuilder &kernel, ArrayRef<ReduceOp> products) {
+  TileEmitter(kernel, products).run();
+}
+
+} // namespace cg

@@ -1,0 +1,77 @@
+#include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Libraries.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_PADPRODUCTS
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// The elements to add, so that `size` of them fill whole vectors.
+int64_t getShortfall(int64_t size, Value tensor) {
+  int64_t lanes = vectorBytes / getElementBytes(getElementTypeOrSelf(tensor));
+  return (lanes - size % lanes) % lanes;
+}
+
+Value padWithZeros(OpBuilder &builder, Value tensor, ArrayRef<int64_t> high) {
+  return createPad(builder, tensor.getLoc(), tensor, SmallVector<int64_t>(high.size(), 0), high,
+                   builder.getZeroAttr(getElementTypeOrSelf(tensor)));
+}
+
+/// Makes the result of `op` larger by `high`. Its users see the part that they saw.
+void growResult(OpBuilder &builder, Operation *op, ArrayRef<int64_t> high) {
+  Value result = op->getResult(0);
+  RankedTensorType type = getTensorType(result);
+  SmallVector<int64_t> shape(type.getShape());
+  for (auto [size, more] : llvm::zip_equal(shape, high))
+    size += more;
+  result.setType(type.clone(shape));
+  builder.setInsertionPointAfter(op);
+  auto part = ViewOp::create(builder, op->getLoc(), type, result,
+                             builder.getMultiDimIdentityMap(type.getRank()));
+  result.replaceAllUsesExcept(part, part);
+}
+
+/// Pads in the order of memory, so that a matrix and its transpose share the copy.
+Value padMatrices(OpBuilder &builder, Value matrices, int64_t rows, int64_t columns) {
+  Location loc = matrices.getLoc();
+  if (getApparentStrides(matrices)[1] != 1)
+    return padWithZeros(builder, matrices, {0, rows, columns});
+  return createTranspose(
+      builder, loc,
+      padWithZeros(builder, createTranspose(builder, loc, matrices), {0, columns, rows}));
+}
+
+void alignSides(OpBuilder &builder, MatmulOp op) {
+  Value lhs = op.getLhs(), rhs = op.getRhs();
+  if (!wantsAlignedRows(op))
+    return;
+  bool lhsRunsDown = getApparentStrides(lhs)[1] == 1, rhsRunsDown = getApparentStrides(rhs)[1] == 1;
+  int64_t rows = lhsRunsDown ? getShortfall(getShape(op)[1], lhs) : 0;
+  int64_t depth = !lhsRunsDown || rhsRunsDown ? getShortfall(getShape(lhs)[2], lhs) : 0;
+  int64_t columns = getShortfall(getShape(op)[2], lhs);
+  op.getLhsMutable().assign(padMatrices(builder, lhs, rows, depth));
+  op.getRhsMutable().assign(padMatrices(builder, rhs, depth, columns));
+  if (op.getBias())
+    op.getBiasMutable().assign(padWithZeros(builder, op.getBias(), {0, 0, columns}));
+  if (rows + columns > 0)
+    growResult(builder, op, {0, rows, columns});
+}
+
+struct PadProducts : impl::PadProductsBase<PadProducts> {
+  void runOnOperation() override {
+    for (MatmulOp op : getOperation().getOps<MatmulOp>()) {
+      OpBuilder builder(op);
+      alignSides(builder, op);
+    }
+  }
+};
+
+} // namespace
+} // namespace cg

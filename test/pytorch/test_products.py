@@ -1,0 +1,184 @@
+"""Products and convolutions that generated kernels compute, with what fuses around them."""
+
+import random
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._pytree import tree_leaves
+
+from eager import duplicate, strict
+from support import CG_OPT, execute
+
+HALVES = [torch.float16, torch.bfloat16]
+FLOATS = [torch.float32, *HALVES]
+
+
+@pytest.fixture
+def compare(device, tmp_path):
+    """Holds a function to twice eager's error against float64. Gives the emitter of each kernel,
+    or the name of its library call."""
+
+    def run(function, *inputs):
+        inputs = [each.to(device) for each in inputs]
+        wide = [each.double() if each.is_floating_point() else each.clone() for each in inputs]
+        own, got = function(*duplicate(inputs)), strict(function, dump=tmp_path)(*inputs)
+        for ours, eager, exact in zip(*map(tree_leaves, (got, own, function(*wide))), strict=True):
+            assert (ours.dtype, ours.shape) == (eager.dtype, eager.shape)
+            floor = torch.finfo(ours.dtype).eps * (4 if ours.dtype == torch.float32 else 0.5)
+            limit = max(2 * (eager - exact).norm(), floor * exact.norm())
+            assert (ours - exact).norm() <= limit
+        (source,) = tmp_path.glob("*.mlir")
+        phases = [f"--cg-phase-{name}" for name in ("tensors", "placed", "fused", "commands")]
+        text = execute(*CG_OPT, source, *phases, "--cg-emit-kernels")
+        source.unlink()
+        emitters = dict(re.findall(r'gpu.func @(\w+).*cg.emitter = "(\w+)"', text))
+        commands = re.findall(r"cg\.(?:launch .*@|library .*?#cg\.)(\w+)", text)
+        return [emitters.get(name, name) for name in commands]
+
+    return run
+
+
+def normal(dtype, *shapes):
+    return [torch.randn(shape).to(dtype) for shape in shapes]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(1, 64, 96), (1, 1000, 37), (3, 17, 130), (8, 100, 24), (2, 40, 2), (1, 9000, 600)],
+)
+def test_skinny_product(compare, dtype, is_transposed, rows, depth, columns):
+    x, weight, bias = normal(dtype, (rows, depth), (columns, depth), (columns,))
+    weight = weight.t().contiguous().t() if is_transposed else weight
+    assert compare(lambda *each: F.linear(*each).relu(), x, weight, bias) == ["product"]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_few_columns_and_batches(compare, dtype):
+    matrix, vector, lhs, rhs = normal(dtype, (70, 48), (48, 2), (5, 3, 32), (5, 32, 21))
+    assert compare(lambda a, v, b, c: (a @ v, b @ c), matrix, vector, lhs, rhs) == ["product"] * 2
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("norm", [F.rms_norm, F.layer_norm])
+@pytest.mark.parametrize("width", [96, 250])
+def test_a_gated_block_of_one_token_is_two_kernels(compare, dtype, norm, width):
+    def block(x, gain, gate, up, down):
+        h = norm(x, [width], gain, eps=1e-5)
+        return x + F.linear(F.silu(F.linear(h, gate)) * F.linear(h, up), down)
+
+    inputs = normal(dtype, (1, width), (width,), (200, width), (200, width), (width, 200))
+    assert compare(block, *inputs) == ["product"] * 2
+
+
+def test_a_norm_that_is_also_returned(compare):
+    def block(x, weight):
+        h = F.layer_norm(x, [64])
+        return h, F.linear(h, weight)
+
+    assert compare(block, *normal(torch.float32, (1, 64), (80, 64))) == ["row", "product"]
+
+
+def test_weights_are_cast_as_they_are_read(compare):
+    x, weight = *normal(torch.bfloat16, (1, 64)), torch.randn(64, 96).bfloat16().float()
+    assert compare(lambda x, weight: x @ weight.to(x.dtype), x, weight) == ["product"]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_gates_of_a_cell_share_one_kernel(compare, dtype):
+    def cell(x, state, memory, from_input, from_state):
+        i, f, g, o = (F.linear(x, from_input) + F.linear(state, from_state)).chunk(4, 1)
+        memory = f.sigmoid() * memory + i.sigmoid() * g.tanh()
+        return o.sigmoid() * memory.tanh(), memory
+
+    inputs = normal(dtype, (3, 40), (3, 40), (3, 40), (160, 40), (160, 40))
+    assert compare(cell, *inputs) == ["product"]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_decoding_with_grouped_heads(compare, dtype):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    inputs = normal(dtype, (2, 8, 1, 32), (2, 2, 77, 32), (2, 2, 77, 32))
+    kernels = compare(attend, *inputs, torch.rand(2, 1, 1, 77) < 0.7)
+    assert kernels.count("product") == 2
+    assert "attention" not in kernels
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [(9, 8, 8), (16, 32, 16), (77, 200, 40), (130, 72, 264), (20, 4104, 16), (700, 16, 48)],
+)
+def test_product_on_tensor_cores(compare, dtype, rows, depth, columns):
+    def layer(x, weight, bias, residual):
+        return F.gelu(F.linear(x, weight, bias)) + residual
+
+    inputs = normal(dtype, (rows, depth), (columns, depth), (columns,), (rows, columns))
+    assert compare(layer, *inputs) == ["tile"]
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_sibling_and_batched_products_on_tensor_cores(compare, dtype):
+    def project(x, *weights):
+        return [F.linear(x, weight) for weight in weights]
+
+    assert compare(project, *normal(dtype, (40, 64), *[(48, 64)] * 3)) == ["tile"]
+    assert compare(lambda q, k: q @ k.mT, *normal(dtype, (3, 20, 24), (3, 40, 24))) == ["tile"]
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 72), (20, 72)])
+def test_an_infinity_stays_in_its_row(device, rows, depth):
+    """Threads past the end of the depth load its last elements again."""
+    x, weight = (each.abs().to(device) + 1 for each in normal(torch.float16, (rows, depth), (16, depth)))
+    x[0, -1] = torch.inf
+    result = strict(lambda x, weight: F.linear(x, weight))(x, weight)
+    assert result[0].isposinf().all()
+    assert result[1:].isfinite().all()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_convolution_on_tensor_cores(compare, seed):
+    draw = random.Random(seed)
+    spatial, channels, filters = draw.choice([1, 2, 2, 3]), 8 * draw.randint(1, 5), 8 * draw.randint(1, 6)
+    taps, stride, dilation = ([draw.randint(1, most) for _ in range(spatial)] for most in (3, 2, 2))
+    padding, sides = ([draw.randint(*span) for _ in range(spatial)] for span in [(0, 2), (9, 12)])
+
+    def block(x, weight, mean, variance):
+        y = getattr(F, f"conv{spatial}d")(x, weight, None, stride, padding, dilation)
+        return F.batch_norm(y, mean, variance).relu()
+
+    shapes = (3, channels, *sides), (filters, channels, *taps), (filters,), (filters,)
+    x, weight, mean, variance = normal(HALVES[seed % 2], *shapes)
+    if seed % 3 == 0 and spatial == 2:
+        x, weight = (each.contiguous(memory_format=torch.channels_last) for each in (x, weight))
+    kernels = compare(block, x, weight, mean, variance.abs() + 1)
+    assert kernels.count("tile") == 1
+    assert "convolution" not in kernels
+
+
+def test_a_residual_block_is_a_kernel_for_each_convolution(compare):
+    def block(x, first, second, bias):
+        return (x + F.conv2d(F.conv2d(x, first, bias).relu(), second, padding=1)).relu()
+
+    *tensors, bias = normal(torch.float16, (1, 32, 9, 9), (16, 32, 1, 1), (32, 16, 3, 3), (16,))
+    tensors = [each.contiguous(memory_format=torch.channels_last) for each in tensors]
+    assert compare(block, *tensors, bias) == ["tile"] * 2
+
+
+@pytest.mark.parametrize("transposes", [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_odd_sizes_of_a_large_product_are_padded(compare, transposes):
+    lhs, rhs = normal(torch.bfloat16, (259, 257), (257, 261))
+    lhs, rhs = (x.t().contiguous().t() if t else x for x, t in zip((lhs, rhs), transposes, strict=True))
+    compare(lambda lhs, rhs, bias: torch.addmm(bias, lhs, rhs), lhs, rhs, *normal(torch.bfloat16, (261,)))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_statistics_of_a_batch_are_exact_far_from_zero(compare, layout):
+    x = (torch.randn(6, 5, 20, 20) + 1000).contiguous(memory_format=layout)
+    x[0, :, 0, 0] = -3000
+    assert len(compare(lambda x: torch.var_mean(x, (0, 2, 3)), x)) == 2
