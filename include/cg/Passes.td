@@ -128,6 +128,7 @@ def PlanPools : Pass<"cg-plan-pools", "::mlir::func::FuncOp"> {
   let description = [{
     Branches that may run at once cannot share bytes. If keeping them all would take over a quarter
     more than a serial run needs, plus `slack`, edges are added so that large buffers can share.
+    They join commands as far apart as `slack` allows.
   }];
   let options = [Option<"slack", "slack", "int64_t", "16 << 20",
                         "Bytes that parallel branches may always add to a pool">];

@@ -56,6 +56,16 @@ bool isConstantLike(Operation *op) {
   return isa_and_present<arith::ConstantOp, tensor::EmptyOp>(op);
 }
 
+bool isReshape(Operation *op) {
+  auto view = dyn_cast_if_present<ViewOp>(op);
+  if (!view || getNumElements(view) != getNumElements(view.getSource()))
+    return false;
+  IndexSpace space(op->getContext());
+  Index index = space.addVariables(getShape(view));
+  return space.flatten(space.apply(view.getMap(), index), getShape(view.getSource())) ==
+         space.flatten(index, getShape(view));
+}
+
 bool isFusible(Operation *op) {
   return isa<ViewOp, RelayoutOp, ReduceOp, ScatterOp, ParameterOp, linalg::GenericOp,
              tensor::ConcatOp, tensor::InsertSliceOp>(op);

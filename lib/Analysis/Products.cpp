@@ -59,10 +59,12 @@ bool canShareThreads(ReduceOp a, ReduceOp b) {
   IndexSpace space(a.getContext());
   Index i = space.addVariables(*a.getProduct());
   return a.getProduct() == b.getProduct() && ProductSizes(a).depth == ProductSizes(b).depth &&
-         getProductPosition(space, a, i[0], i[1], i[2]) == getProductPosition(space, b, i[0], i[1], i[2]);
+         getProductPosition(space, a, i[0], i[1], i[2]) ==
+             getProductPosition(space, b, i[0], i[1], i[2]);
 }
 
-AffineExpr getProductPosition(IndexSpace &space, ReduceOp op, AffineExpr batch, AffineExpr row, AffineExpr column) {
+AffineExpr getProductPosition(IndexSpace &space, ReduceOp op, AffineExpr batch, AffineExpr row,
+                              AffineExpr column) {
   AffineExpr address = space.flatten({batch, row, column}, *op.getProduct());
   return space.flatten(ReductionShape(op).getResultIndex(space, address), getShape(op));
 }
@@ -83,7 +85,8 @@ std::optional<std::array<Value, 2>> getHalfFactors(ReduceOp op) {
     auto view = factors[number].getDefiningOp<ViewOp>();
     if (!extension || extension.getIn() != terms.getBody()->getArgument(number) || !view ||
         !isHalf(extension.getIn().getType()) || factors[0].getType() != factors[1].getType() ||
-        llvm::any_of(space.apply(view.getMap(), index), [&](AffineExpr expr) { return expr.isFunctionOfDim(2 - number); }))
+        llvm::any_of(space.apply(view.getMap(), index),
+                     [&](AffineExpr expr) { return expr.isFunctionOfDim(2 - number); }))
       return std::nullopt;
   }
   return factors;
@@ -94,16 +97,20 @@ std::optional<std::array<Value, 2>> getHalfFactors(ReduceOp op) {
 static double estimateNanoseconds(const ProductSizes &sizes, const Tile &tile) {
   constexpr int64_t multiprocessors = 132, residentWarps = 16;
   constexpr double bytesPerNanosecond = 5000, bytesPerNanosecondEach = 80, latency = 450;
-  int64_t blocks = sizes.countTiles(tile.rows, tile.columns), each = llvm::divideCeilSigned(blocks, multiprocessors);
-  int64_t loaded = (std::min(tile.rows, sizes.rows) + sizes.products * tile.columns) * sizes.depth * 2;
+  int64_t blocks = sizes.countTiles(tile.rows, tile.columns),
+          each = llvm::divideCeilSigned(blocks, multiprocessors);
+  int64_t loaded =
+      (std::min(tile.rows, sizes.rows) + sizes.products * tile.columns) * sizes.depth * 2;
   int64_t combined = sizes.products * tile.rows * tile.columns * (4 * tile.warps + 8);
   int64_t trips = llvm::divideCeilSigned(sizes.depth, Tile::stepDepth * tile.warps * tile.unroll);
   int64_t waves = llvm::divideCeilSigned(each * tile.warps, residentWarps);
   // A thread computes what follows the sums one element after another.
   int64_t results = sizes.products * tile.rows * tile.columns / (32 * tile.warps);
-  double moving = std::max(static_cast<double>(blocks * loaded) / bytesPerNanosecond,
-                           static_cast<double>(each * (loaded + combined)) / bytesPerNanosecondEach);
-  double waiting = static_cast<double>(waves) * (static_cast<double>(trips) * latency + static_cast<double>(results) * 30);
+  double moving =
+      std::max(static_cast<double>(blocks * loaded) / bytesPerNanosecond,
+               static_cast<double>(each * (loaded + combined)) / bytesPerNanosecondEach);
+  double waiting = static_cast<double>(waves) *
+                   (static_cast<double>(trips) * latency + static_cast<double>(results) * 30);
   return std::max(moving, waiting) + std::min(moving, waiting) / 2;
 }
 
@@ -118,7 +125,9 @@ Tile chooseTile(const ProductSizes &sizes) {
             warps * sizes.products * rows * (columns + Tile::rowPadding) * 4 > sharedBytes)
           continue;
         int64_t loads = (rows + sizes.products * columns) / 8;
-        Tile tile{rows, columns, warps, std::clamp<int64_t>(maxLoads / loads, 1, llvm::divideCeilSigned(steps, warps)), 0};
+        Tile tile{rows, columns, warps,
+                  std::clamp<int64_t>(maxLoads / loads, 1, llvm::divideCeilSigned(steps, warps)),
+                  0};
         tile.nanoseconds = estimateNanoseconds(sizes, tile);
         if (tile.nanoseconds < best.nanoseconds)
           best = tile;

@@ -196,17 +196,8 @@ struct BatchLaunches : impl::BatchLaunchesBase<BatchLaunches> {
   void runOnOperation() override {
     Batcher batcher;
     for (auto function : getOperation().getOps<func::FuncOp>())
-      for (CaptureOp capture : function.getOps<CaptureOp>()) {
+      for (CaptureOp capture : function.getOps<CaptureOp>())
         batcher.run(capture);
-        if (getenv("CG_X_SERIAL")) {
-          Value prev;
-          for (auto c : capture.getBody()->getOps<CommandOpInterface>()) {
-            if (prev)
-              c.getAfterMutable().assign(prev);
-            prev = c.getToken();
-          }
-        }
-      }
   }
 };
 

@@ -208,7 +208,8 @@ Value ElementEmitter::emitByLane(function_ref<Value()> emitLane) {
                                         lanes);
 }
 
-Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> index, bool asStored) {
+Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> index,
+                                 bool asStored) {
   const Piece &piece = pieces.front();
   if (pieces.size() == 1) {
     Index local = piece.getIndex(indices, index);

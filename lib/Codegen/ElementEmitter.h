@@ -49,7 +49,8 @@ private:
   mlir::Value emitArgument(mlir::BlockArgument argument, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitGeneric(mlir::OpResult result, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitSerialReduction(ReduceOp op, llvm::ArrayRef<mlir::AffineExpr> index);
-  mlir::Value emitPieces(llvm::ArrayRef<Piece> pieces, llvm::ArrayRef<mlir::AffineExpr> index, bool asStored);
+  mlir::Value emitPieces(llvm::ArrayRef<Piece> pieces, llvm::ArrayRef<mlir::AffineExpr> index,
+                         bool asStored);
   mlir::Value emitByLane(llvm::function_ref<mlir::Value()> emitLane);
   /// `value`, as a vector if `index` varies.
   mlir::Value widenFor(llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value value);

@@ -203,7 +203,8 @@ private:
     storeWord(offsetof(Thread, multiply.isBfloat), b.getInt32(isBfloat));
     // The fields are in the order of the operands.
     for (unsigned number : seq(call.arg_size()))
-      storeWord(offsetof(Thread, multiply.rows) + sizeof(uint32_t) * number, call.getArgOperand(number));
+      storeWord(offsetof(Thread, multiply.rows) + sizeof(uint32_t) * number,
+                call.getArgOperand(number));
     suspendBefore(call, ThreadState::AtMultiply);
     return b.CreateLoad(call.getType(), getField(offsetof(Thread, multiply.sums)));
   }

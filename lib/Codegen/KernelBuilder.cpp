@@ -43,9 +43,11 @@ void KernelBuilder::beginGrid(StringRef emitter, int64_t blockCount, int64_t thr
 
 Value KernelBuilder::addShared(Type element, int64_t size) {
   auto space = gpu::AddressSpaceAttr::get(b.getContext(), gpu::AddressSpace::Workgroup);
-  Value buffer = function.addWorkgroupAttribution(MemRefType::get({size}, element, AffineMap(), space),
-                                          b.getLoc());
-  function.setWorkgroupAttributionAttr(function.getNumWorkgroupAttributions() - 1, b.getStringAttr("llvm.align"), b.getI64IntegerAttr(vectorBytes));
+  Value buffer = function.addWorkgroupAttribution(
+      MemRefType::get({size}, element, AffineMap(), space), b.getLoc());
+  function.setWorkgroupAttributionAttr(function.getNumWorkgroupAttributions() - 1,
+                                       b.getStringAttr("llvm.align"),
+                                       b.getI64IntegerAttr(vectorBytes));
   return buffer;
 }
 

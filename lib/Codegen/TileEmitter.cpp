@@ -25,14 +25,16 @@ public:
 
   void run() {
     kernel.beginGrid("tile", sizes.countTiles(tile.rows, tile.columns), tile.warps * warpSize);
-    Index place = indices.unflatten(kernel.block, {sizes.batch, ceilDiv(sizes.rows, tile.rows), ceilDiv(sizes.columns, tile.columns)});
+    Index place = indices.unflatten(kernel.block, {sizes.batch, ceilDiv(sizes.rows, tile.rows),
+                                                   ceilDiv(sizes.columns, tile.columns)});
     batch = place[0];
     firstRow = place[1] * tile.rows;
     firstColumn = place[2] * tile.columns;
     warp = kernel.thread.floorDiv(warpSize);
     inFragment = (kernel.thread % warpSize).floorDiv(4);
 
-    int64_t width = std::clamp<int64_t>(llvm::bit_floor<uint64_t>(tile.rows * tile.columns / kernel.threads), 2, 8);
+    int64_t width = std::clamp<int64_t>(
+        llvm::bit_floor<uint64_t>(tile.rows * tile.columns / kernel.threads), 2, 8);
     AffineExpr resultLane = indices.beginLanes(width);
     SmallVector<Output> outputs = findOutputs(resultLane, width);
     for (const Output &output : ArrayRef(outputs).take_front(2))
@@ -59,9 +61,13 @@ private:
       ClampedIndex number = indices.clamp(kernel.thread + step * kernel.threads, count);
       AffineExpr rowInTile = number.expr.floorDiv(across), vectorInTile = number.expr % across;
       ClampedIndex row = indices.clamp(firstRow + rowInTile, sizes.rows);
-      ClampedIndex vector = indices.clamp(firstColumn.floorDiv(width) + vectorInTile, sizes.columns / width);
-      return Output{getProductPosition(indices, products.front(), batch, row.expr, vector.expr * width + resultLane),
-                    rowInTile, vectorInTile * width + resultLane, {number.isValid, row.isValid, vector.isValid}};
+      ClampedIndex vector =
+          indices.clamp(firstColumn.floorDiv(width) + vectorInTile, sizes.columns / width);
+      return Output{getProductPosition(indices, products.front(), batch, row.expr,
+                                       vector.expr * width + resultLane),
+                    rowInTile,
+                    vectorInTile * width + resultLane,
+                    {number.isValid, row.isValid, vector.isValid}};
     });
   }
 
@@ -74,7 +80,8 @@ private:
     for (int64_t offset = 0; offset < tile.columns; offset += fragmentSide)
       columns.push_back(indices.clamp(firstColumn + offset + inFragment, sizes.columns).expr);
 
-    SmallVector<Value> sums(sizes.products * tile.rows * tile.columns / warpSize, arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
+    SmallVector<Value> sums(sizes.products * tile.rows * tile.columns / warpSize,
+                            arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
     int64_t roundDepth = Tile::stepDepth * tile.warps;
     int64_t trips = std::max<int64_t>(sizes.depth / (roundDepth * tile.unroll), 1);
     // The first trip is outside the loop, so that its weights can be loaded early.
@@ -89,12 +96,16 @@ private:
   }
 
   /// Four words, which hold a vector of one factor.
-  Value loadFragment(ReduceOp op, Value factor, AffineExpr row, AffineExpr column, ClampedIndex vector) {
-    Index index = indices.unflatten(getProductPosition(indices, op, batch, row, column), getShape(op));
+  Value loadFragment(ReduceOp op, Value factor, AffineExpr row, AffineExpr column,
+                     ClampedIndex vector) {
+    Index index =
+        indices.unflatten(getProductPosition(indices, op, batch, row, column), getShape(op));
     index.push_back(indices.simplify(vector.expr * vectorDepth + lane));
     Value halves = indices.broadcast(kernel.elements.emitStored(factor, index));
     Value words = vector::BitCastOp::create(b, VectorType::get(4, b.getI32Type()), halves);
-    return vector.isValid ? arith::SelectOp::create(b, vector.isValid, words, createInteger(b, words.getType(), 0)) : words;
+    return vector.isValid ? arith::SelectOp::create(b, vector.isValid, words,
+                                                    createInteger(b, words.getType(), 0))
+                          : words;
   }
 
   SmallVector<Value> accumulate(AffineExpr trip, int64_t steps, SmallVector<Value> sums) {
@@ -105,7 +116,8 @@ private:
     AffineExpr zero = indices.getConstant(0);
     for (int64_t step : llvm::seq(steps)) {
       AffineExpr number = trip * tile.unroll * tile.warps + warp * steps + step;
-      ClampedIndex vector = indices.clamp(number * 4 + kernel.thread % 4, sizes.depth / vectorDepth);
+      ClampedIndex vector =
+          indices.clamp(number * 4 + kernel.thread % 4, sizes.depth / vectorDepth);
       for (ReduceOp op : products) {
         auto [lhs, rhs] = *getHalfFactors(op);
         Fragments &fragments = loaded.emplace_back();
@@ -122,7 +134,8 @@ private:
       for (size_t row = 0; row < rows.size(); row += 2)
         for (Value column : fragments.columns) {
           for (int64_t word : {0, 2})
-            multiply(element, fragments.rows[row], fragments.rows[row + 1], column, word, next.take_front(fragmentSums));
+            multiply(element, fragments.rows[row], fragments.rows[row + 1], column, word,
+                     next.take_front(fragmentSums));
           next = next.drop_front(fragmentSums);
         }
     }
@@ -130,34 +143,45 @@ private:
   }
 
   /// `mma.sync.m16n8k16`, on two words of each fragment from `first`.
-  void multiply(Type element, Value upper, Value lower, Value column, int64_t first, MutableArrayRef<Value> sums) {
+  void multiply(Type element, Value upper, Value lower, Value column, int64_t first,
+                MutableArrayRef<Value> sums) {
     SmallVector<Value> operands;
-    for (auto [fragment, offset] : {std::pair(upper, 0), {lower, 0}, {upper, 1}, {lower, 1}, {column, 0}, {column, 1}}) {
+    for (auto [fragment, offset] :
+         {std::pair(upper, 0), {lower, 0}, {upper, 1}, {lower, 1}, {column, 0}, {column, 1}}) {
       Value word = vector::ExtractOp::create(b, fragment, first + offset);
-      operands.push_back(element.isF16() ? LLVM::BitcastOp::create(b, VectorType::get(2, element), word) : word);
+      operands.push_back(
+          element.isF16() ? LLVM::BitcastOp::create(b, VectorType::get(2, element), word) : word);
     }
     llvm::append_range(operands, sums);
-    auto type = LLVM::LLVMStructType::getLiteral(b.getContext(), SmallVector<Type>(fragmentSums, b.getF32Type()));
-    StringAttr name = b.getStringAttr(Twine("llvm.nvvm.mma.m16n8k16.row.col.") + (element.isF16() ? "f32.f32" : "bf16"));
+    auto type = LLVM::LLVMStructType::getLiteral(b.getContext(),
+                                                 SmallVector<Type>(fragmentSums, b.getF32Type()));
+    StringAttr name = b.getStringAttr(Twine("llvm.nvvm.mma.m16n8k16.row.col.") +
+                                      (element.isF16() ? "f32.f32" : "bf16"));
     Value result = LLVM::CallIntrinsicOp::create(b, type, name, operands).getResults();
     for (int64_t number : llvm::seq(fragmentSums))
       sums[number] = LLVM::ExtractValueOp::create(b, result, number);
   }
 
   AffineExpr getSharedAddress(AffineExpr part, int64_t product, AffineExpr row, AffineExpr column) {
-    return indices.simplify(((part * sizes.products + product) * tile.rows + row) * (tile.columns + Tile::rowPadding) + column);
+    return indices.simplify(((part * sizes.products + product) * tile.rows + row) *
+                                (tile.columns + Tile::rowPadding) +
+                            column);
   }
 
   /// Gives the shared memory that then holds the sums of each warp.
   Value share(ArrayRef<Value> sums) {
-    Value shared = kernel.addShared(b.getF32Type(), tile.warps * sizes.products * tile.rows * (tile.columns + Tile::rowPadding));
+    Value shared = kernel.addShared(b.getF32Type(), tile.warps * sizes.products * tile.rows *
+                                                        (tile.columns + Tile::rowPadding));
     AffineExpr pair = kernel.thread % 4 * 2 + indices.beginLanes(2);
     for (int64_t product : llvm::seq(sizes.products))
       for (int64_t row = 0; row < tile.rows; row += 2 * fragmentSide)
         for (int64_t column = 0; column < tile.columns; column += fragmentSide)
           for (int64_t below : {int64_t(0), fragmentSide}) {
-            Value both = vector::FromElementsOp::create(b, VectorType::get(2, b.getF32Type()), sums.take_front(2));
-            kernel.elements.store(shared, vectorBytes, getSharedAddress(warp, product, inFragment + row + below, pair + column), both);
+            Value both = vector::FromElementsOp::create(b, VectorType::get(2, b.getF32Type()),
+                                                        sums.take_front(2));
+            kernel.elements.store(
+                shared, vectorBytes,
+                getSharedAddress(warp, product, inFragment + row + below, pair + column), both);
             sums = sums.drop_front(2);
           }
     gpu::BarrierOp::create(b);
@@ -169,13 +193,16 @@ private:
       for (int64_t product : llvm::seq(sizes.products)) {
         Value sum;
         for (int64_t part : llvm::seq(tile.warps)) {
-          Value partial = kernel.elements.load(shared, vectorBytes, getSharedAddress(indices.getConstant(part), product, output.row, output.column));
+          Value partial = kernel.elements.load(
+              shared, vectorBytes,
+              getSharedAddress(indices.getConstant(part), product, output.row, output.column));
           sum = sum ? arith::AddFOp::create(b, sum, partial) : partial;
         }
         ReduceOp op = products[product];
         kernel.elements.supply(op, indices.unflatten(output.position, getShape(op)), sum);
       }
-      kernel.storeIf({}, kernel.computeResults(sizes.batch * sizes.rows * sizes.columns, output.position));
+      kernel.storeIf(
+          {}, kernel.computeResults(sizes.batch * sizes.rows * sizes.columns, output.position));
     });
   }
 

@@ -18,7 +18,10 @@ struct Options : PassPipelineOptions<Options> {
                            llvm::cl::init("sm_80")};
   Option<bool> tf32{*this, "tf32",
                     llvm::cl::desc("Let libraries round f32 inputs to TensorFloat-32")};
-  Option<bool> products{*this, "products", llvm::cl::desc("Generate small products and convolutions, in place of library calls"), llvm::cl::init(true)};
+  Option<bool> products{
+      *this, "products",
+      llvm::cl::desc("Generate small products and convolutions, in place of library calls"),
+      llvm::cl::init(true)};
   Option<bool> ptx{*this, "ptx", llvm::cl::desc("Generate GPU code"), llvm::cl::init(true)};
   Option<bool> host{*this, "host", llvm::cl::desc("Generate code for the host device"),
                     llvm::cl::init(true)};

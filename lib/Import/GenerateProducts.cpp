@@ -14,21 +14,8 @@ namespace {
 /// As many as the gates of an LSTM.
 constexpr int64_t maxChunks = 4;
 
-/// The row-major position in its source of any element of `view`, and that element's own.
-std::pair<AffineExpr, AffineExpr> getPositions(IndexSpace &space, ViewOp view) {
-  Index index = space.addVariables(getShape(view));
-  return {space.flatten(space.apply(view.getMap(), index), getShape(view.getSource())),
-          space.flatten(index, getShape(view))};
-}
-
-/// Whether `op` is elementwise or a reshape.
 bool keepsPositions(Operation *op) {
-  if (auto view = dyn_cast<ViewOp>(op)) {
-    IndexSpace space(op->getContext());
-    auto [source, own] = getPositions(space, view);
-    return source == own && getNumElements(view) == getNumElements(view.getSource());
-  }
-  return isa<linalg::GenericOp>(op) && !isAlwaysStored(op) && !hasChecks(op);
+  return isReshape(op) || (isa<linalg::GenericOp>(op) && !isAlwaysStored(op) && !hasChecks(op));
 }
 
 /// The number of equal ranges of columns, if each user of the product reads within one.
@@ -44,7 +31,8 @@ int64_t countChunks(MatmulOp op) {
       if (!view || getNumElements(view) * chunks != getNumElements(op))
         return false;
       IndexSpace space(op.getContext());
-      AffineExpr column = getPositions(space, view).first % columns;
+      Index index = space.apply(view.getMap(), space.addVariables(getShape(view)));
+      AffineExpr column = space.flatten(index, getShape(tensor)) % columns;
       return isa<AffineConstantExpr>(space.simplify(column.floorDiv(columns / chunks)));
     };
     if (columns % chunks == 0 && columns > chunks && llvm::all_of(tensor.getUsers(), readsOneChunk))

@@ -56,12 +56,16 @@ void alignSides(OpBuilder &builder, MatmulOp op) {
   int64_t rows = lhsRunsDown ? getShortfall(getShape(op)[1], lhs) : 0;
   int64_t depth = !lhsRunsDown || rhsRunsDown ? getShortfall(getShape(lhs)[2], lhs) : 0;
   int64_t columns = getShortfall(getShape(op)[2], lhs);
-  op.getLhsMutable().assign(padMatrices(builder, lhs, rows, depth));
+  // Spare rows would make the result, often a gradient, a copy. Their room in memory is enough.
+  SmallVector<int64_t> shape(getShape(lhs));
+  shape[2] += depth;
+  op.getLhsMutable().assign(createView(builder, op.getLoc(), padMatrices(builder, lhs, rows, depth),
+                                       shape, builder.getMultiDimIdentityMap(3).getResults()));
   op.getRhsMutable().assign(padMatrices(builder, rhs, depth, columns));
   if (op.getBias())
     op.getBiasMutable().assign(padWithZeros(builder, op.getBias(), {0, 0, columns}));
-  if (rows + columns > 0)
-    growResult(builder, op, {0, rows, columns});
+  if (columns > 0)
+    growResult(builder, op, {0, 0, columns});
 }
 
 struct PadProducts : impl::PadProductsBase<PadProducts> {

@@ -9,8 +9,8 @@
 #include <array>
 #include <bit>
 #include <dlfcn.h>
-#include <memory>
 #include <span>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -71,8 +71,11 @@ struct Arguments {
   /// Takes a tuple, and a byte for each of its items that says whether it is written.
   bool parse(PyObject *parameters) {
     PyObject *items = nullptr;
-    if (!PyArg_ParseTuple(parameters, "O!y#", &PyTuple_Type, &items, &written, &writtenCount))
-      return false;
+    return PyArg_ParseTuple(parameters, "O!y#", &PyTuple_Type, &items, &written, &writtenCount) &&
+           read(items);
+  }
+
+  bool read(PyObject *items) {
     tensors.reserve(PyTuple_Size(items));
     for (Py_ssize_t number = 0, count = PyTuple_Size(items); number < count; ++number) {
       void *handle = getHandle(PyTuple_GetItem(items, number));
@@ -113,6 +116,35 @@ struct Arguments {
     return overlaps;
   }
 
+  /// Lasts until this thread's next description.
+  std::string_view describe() {
+    // Seven bits a byte keep the key short, since Python hashes it.
+    constexpr size_t maxValueBytes = 10;
+    size_t values = 1;
+    for (const Tensor &tensor : tensors)
+      values += 8 + 2 * tensor.sizes.size();
+    static thread_local std::vector<char> key;
+    key.resize(std::max(key.size(), values * maxValueBytes));
+    char *end = key.data();
+    auto append = [&](uint64_t value) {
+      for (; value > 127; value >>= 7)
+        *end++ = static_cast<char>(value | 128);
+      *end++ = static_cast<char>(value);
+    };
+    append(tensors.size());
+    for (const Tensor &tensor : tensors) {
+      for (int64_t value :
+           {int64_t(tensor.dtype), int64_t(tensor.deviceType), int64_t(tensor.deviceIndex) + 1,
+            int64_t(std::countr_zero(uintptr_t(tensor.address) | 16)), std::ssize(tensor.sizes)})
+        append(value);
+      std::ranges::for_each(tensor.sizes, append);
+      std::ranges::for_each(tensor.strides, append);
+    }
+    for (const auto &overlap : findOverlaps())
+      std::ranges::for_each(overlap, append);
+    return {key.data(), end};
+  }
+
   std::vector<Tensor> tensors;
   const char *written = nullptr;
   Py_ssize_t writtenCount = 0;
@@ -143,30 +175,8 @@ PyObject *describe(PyObject * /*module*/, PyObject *parameters) {
   Arguments arguments;
   if (!arguments.parse(parameters))
     return nullptr;
-  // Seven bits a byte keep the key short, since Python hashes it.
-  constexpr size_t maxValueBytes = 10;
-  size_t values = 1;
-  for (const Tensor &tensor : arguments.tensors)
-    values += 8 + 2 * tensor.sizes.size();
-  auto key = std::make_unique_for_overwrite<char[]>(values * maxValueBytes);
-  char *end = key.get();
-  auto append = [&](uint64_t value) {
-    for (; value > 127; value >>= 7)
-      *end++ = static_cast<char>(value | 128);
-    *end++ = static_cast<char>(value);
-  };
-  append(arguments.tensors.size());
-  for (const Tensor &tensor : arguments.tensors) {
-    for (int64_t value :
-         {int64_t(tensor.dtype), int64_t(tensor.deviceType), int64_t(tensor.deviceIndex) + 1,
-          int64_t(std::countr_zero(uintptr_t(tensor.address) | 16)), std::ssize(tensor.sizes)})
-      append(value);
-    std::ranges::for_each(tensor.sizes, append);
-    std::ranges::for_each(tensor.strides, append);
-  }
-  for (const auto &overlap : arguments.findOverlaps())
-    std::ranges::for_each(overlap, append);
-  return PyBytes_FromStringAndSize(key.get(), end - key.get());
+  std::string_view key = arguments.describe();
+  return PyBytes_FromStringAndSize(key.data(), std::ssize(key));
 }
 
 PyObject *findOverlaps(PyObject * /*module*/, PyObject *parameters) {
@@ -180,46 +190,98 @@ PyObject *findOverlaps(PyObject * /*module*/, PyObject *parameters) {
   return list;
 }
 
-PyObject *launch(PyObject * /*module*/, PyObject *parameters) {
-  cg_program *program = nullptr;
-  cg_stream stream = nullptr;
+/// A launch of a plan, on the tensors in numbered slots.
+struct Launch {
   struct Place {
     int64_t slot, offset;
   };
-  PyObject *slots = nullptr, *allocators = nullptr;
-  const Place *places = nullptr;
-  Py_ssize_t placeBytes = 0;
-  if (!PyArg_ParseTuple(parameters, "kO!O!y#k", &program, &PyList_Type, &slots, &PyTuple_Type,
-                        &allocators, &places, &placeBytes, &stream))
+
+  bool parse(PyObject *description) {
+    const Place *first = nullptr;
+    Py_ssize_t bytes = 0;
+    if (!PyArg_ParseTuple(description, "kO!y#", &program, &PyTuple_Type, &allocators, &first,
+                          &bytes))
+      return false;
+    places = {first, bytes / sizeof(Place)};
+    return true;
+  }
+
+  /// The list `slots` starts at slot `firstSlot`.
+  bool allocate(PyObject *slots, Py_ssize_t firstSlot) const {
+    for (Py_ssize_t number = 0, count = PyTuple_Size(allocators); number < count; ++number) {
+      PyObject *pair = PyTuple_GetItem(allocators, number);
+      PyObject *tensor = PyObject_CallNoArgs(PyTuple_GetItem(pair, 1));
+      if (!tensor || PyList_SetItem(slots, PyLong_AsSsize_t(PyTuple_GetItem(pair, 0)) - firstSlot,
+                                    tensor) != 0)
+        return false;
+    }
+    return true;
+  }
+
+  /// Gives the status. The slots before those in the list have the addresses in `known`.
+  PyObject *run(std::span<const intptr_t> known, PyObject *slots, cg_stream stream) const {
+    std::vector<void *> addresses(places.size());
+    for (size_t number = 0; number < places.size(); ++number) {
+      auto [slot, offset] = places[number];
+      void *data = slot < std::ssize(known) ? std::bit_cast<void *>(known[slot]) : nullptr;
+      if (slot >= std::ssize(known)) {
+        void *handle = getHandle(PyList_GetItem(slots, slot - std::ssize(known)));
+        if (!handle || torch.getData(handle, &data))
+          return PyErr_Format(PyExc_TypeError, "binding %zu has no tensor", number);
+      }
+      addresses[number] = static_cast<char *>(data) + offset;
+    }
+    // A launch may wait for another thread's, and that one for the interpreter, to allocate.
+    PyThreadState *thread = PyEval_SaveThread();
+    cg_status status = cg_program_launch_at(program, addresses.data(), addresses.size(), stream);
+    PyEval_RestoreThread(thread);
+    return PyLong_FromLong(status);
+  }
+
+  cg_program *program = nullptr;
+  PyObject *allocators = nullptr;
+  std::span<const Place> places;
+};
+
+PyObject *launch(PyObject * /*module*/, PyObject *parameters) {
+  PyObject *description = nullptr, *slots = nullptr;
+  cg_stream stream = nullptr;
+  Launch call;
+  if (!PyArg_ParseTuple(parameters, "OO!k", &description, &PyList_Type, &slots, &stream) ||
+      !call.parse(description) || !call.allocate(slots, 0))
     return nullptr;
-  for (Py_ssize_t number = 0, count = PyTuple_Size(allocators); number < count; ++number) {
-    PyObject *pair = PyTuple_GetItem(allocators, number);
-    PyObject *tensor = PyObject_CallNoArgs(PyTuple_GetItem(pair, 1));
-    if (!tensor || PyList_SetItem(slots, PyLong_AsSsize_t(PyTuple_GetItem(pair, 0)), tensor) != 0)
-      return nullptr;
-  }
-  std::vector<void *> addresses(placeBytes / sizeof(Place));
-  for (size_t number = 0; number < addresses.size(); ++number) {
-    void *handle = getHandle(PyList_GetItem(slots, places[number].slot)), *data = nullptr;
-    if (!handle || torch.getData(handle, &data))
-      return PyErr_Format(PyExc_TypeError, "binding %zu has no tensor", number);
-    addresses[number] = static_cast<char *>(data) + places[number].offset;
-  }
-  // A launch may wait for another thread's, and that one for the interpreter, to allocate.
-  PyThreadState *thread = PyEval_SaveThread();
-  cg_status status = cg_program_launch_at(program, addresses.data(), addresses.size(), stream);
-  PyEval_RestoreThread(thread);
-  return PyLong_FromLong(status);
+  return call.run({}, slots, stream);
+}
+
+PyObject *launchIfDescribed(PyObject * /*module*/, PyObject *parameters) {
+  PyObject *description = nullptr, *slots = nullptr, *items = nullptr;
+  cg_stream stream = nullptr;
+  const char *key = nullptr;
+  Py_ssize_t keySize = 0;
+  Arguments arguments;
+  Launch call;
+  if (!PyArg_ParseTuple(parameters, "OO!kO!y#y#", &description, &PyList_Type, &slots, &stream,
+                        &PyTuple_Type, &items, &arguments.written, &arguments.writtenCount, &key,
+                        &keySize) ||
+      !call.parse(description) || !arguments.read(items))
+    return nullptr;
+  std::vector<intptr_t> known(PyTuple_Size(items));
+  for (const Tensor &tensor : arguments.tensors)
+    known[tensor.number] = tensor.address;
+  if (arguments.describe() != std::string_view(key, keySize))
+    Py_RETURN_NONE;
+  return call.allocate(slots, std::ssize(known)) ? call.run(known, slots, stream) : nullptr;
 }
 
 PyObject *poll(PyObject * /*module*/, PyObject *device) {
   return PyLong_FromLong(cg_device_poll(static_cast<cg_device *>(PyLong_AsVoidPtr(device))));
 }
 
-std::array<PyMethodDef, 6> functions{{{"bind", bind, METH_VARARGS},
+std::array<PyMethodDef, 7> functions{{{"bind", bind, METH_VARARGS},
                                       {"describe", describe, METH_VARARGS},
                                       {"find_overlaps", findOverlaps, METH_VARARGS},
                                       {"launch", launch, METH_VARARGS},
+                                      {"launch_if_described", launchIfDescribed, METH_VARARGS},
                                       {"poll", poll, METH_O},
                                       {}}};
 PyModuleDef definition{.m_base = PyModuleDef_HEAD_INIT,

@@ -89,6 +89,38 @@ Value inlineSplats(OpBuilder &builder, linalg::GenericOp op) {
   return createElementwise(builder, op.getLoc(), getTensorType(op.getResult(0)), inputs, buildBody);
 }
 
+/// A sum of a tensor and a scatter into zeros, as for a tied embedding's gradient, is a scatter
+/// into that tensor. Half types would round after each value.
+Value scatterIntoTerm(OpBuilder &builder, linalg::GenericOp op) {
+  Block &body = *op.getBody();
+  if (op.getInputs().size() != 2 || !llvm::hasNItems(body, 2) ||
+      !isa<arith::AddFOp>(body.front()) ||
+      !llvm::equal(body.front().getOperands(), op.getRegionInputArgs()) ||
+      body.front().use_empty() || isHalf(body.front().getResult(0).getType()))
+    return {};
+  for (unsigned number : {0, 1}) {
+    auto scatter = op.getInputs()[number].getDefiningOp<ScatterOp>();
+    TypedAttr start = scatter ? getSplatValue(scatter.getTarget()) : TypedAttr();
+    if (!start || !matchPattern(start, m_AnyZeroFloat()) || !scatter.getAccumulate() ||
+        !scatter->hasOneUse())
+      continue;
+    // Only a whole tensor can be overwritten, and not a reshape of it.
+    Value term = op.getInputs()[1 - number];
+    Value target = isReshape(term.getDefiningOp()) ? term.getDefiningOp()->getOperand(0) : term;
+    IndexSpace space(op.getContext());
+    Index variables = space.addVariables(llvm::to_vector(
+        llvm::concat<const int64_t>(getShape(scatter.getValues()), scatter.getLimits())));
+    Index index = space.unflatten(
+        space.flatten(space.apply(scatter.getMap(), variables), getShape(term)), getShape(target));
+    Value sum = ScatterOp::create(builder, scatter.getLoc(), target, scatter.getValues(),
+                                  scatter.getIndices(),
+                                  AffineMap::get(variables.size(), 0, index, op.getContext()),
+                                  scatter.getLimits(), /*accumulate=*/true, scatter.getOrdered());
+    return createReshape(builder, op.getLoc(), sum, getShape(term));
+  }
+  return {};
+}
+
 /// A simpler op for `op`, or null.
 Value fold(OpBuilder &builder, Operation *op) {
   if (auto view = dyn_cast<ViewOp>(op)) {
@@ -100,6 +132,8 @@ Value fold(OpBuilder &builder, Operation *op) {
     return {};
   if (DenseElementsAttr value = evaluateGeneric(generic))
     return arith::ConstantOp::create(builder, op->getLoc(), value);
+  if (Value scattered = scatterIntoTerm(builder, generic))
+    return scattered;
   return inlineSplats(builder, generic);
 }
 

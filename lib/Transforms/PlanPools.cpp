@@ -49,11 +49,14 @@ public:
   void run(int64_t slack) {
     if (temporaries.empty())
       return;
-    Layout layout = pack(/*mayAddEdges=*/false);
+    Layout layout = pack(std::nullopt);
     if (layout.bytes > slack) {
-      Layout tight = pack(/*mayAddEdges=*/true);
-      if (layout.bytes > tight.bytes + tight.bytes / 4 + slack) {
-        layout = tight;
+      Layout tight = pack(/*distance=*/0);
+      int64_t limit = tight.bytes + tight.bytes / 4 + slack;
+      if (layout.bytes > limit) {
+        // A branch may then still overlap with the next few commands.
+        for (unsigned distance = 16; layout.bytes > tight.bytes + slack; distance /= 2)
+          layout = pack(distance);
         orderSharers(layout);
       }
     }
@@ -87,8 +90,9 @@ private:
     }
   }
 
-  /// Whether every use of `a` comes before every use of `b`: in the graph, or just in the text.
-  bool endsBefore(const Temporary &a, const Temporary &b, bool inTextOnly) const {
+  /// Whether every use of `a` comes before every use of `b`: in the graph, or just in the text with
+  /// `distance` commands between them.
+  bool endsBefore(const Temporary &a, const Temporary &b, std::optional<unsigned> distance) const {
     if (!a.last.step || !b.first.step)
       return false;
     if (a.last.step != b.first.step)
@@ -98,19 +102,19 @@ private:
     const CommandGraph &graph = graphs.at(a.last.step);
     return llvm::all_of(a.last.commands, [&](unsigned earlier) {
       return llvm::all_of(b.first.commands, [&](unsigned later) {
-        return inTextOnly ? earlier < later : graph.precedes(earlier, later);
+        return graph.precedes(earlier, later) || (distance && earlier + *distance < later);
       });
     });
   }
 
   /// From the largest down, each temporary takes the lowest gap among those it may not share with.
-  Layout pack(bool mayAddEdges) const {
+  Layout pack(std::optional<unsigned> distance) const {
     Layout layout;
     for (const Temporary &temporary : temporaries) {
-      bool inTextOnly = mayAddEdges && temporary.bytes >= largeBytes;
+      auto inText = temporary.bytes >= largeBytes ? distance : std::nullopt;
       SmallVector<std::pair<int64_t, int64_t>> taken;
       for (auto [offset, other] : llvm::zip(layout.offsets, temporaries))
-        if (!endsBefore(temporary, other, inTextOnly) && !endsBefore(other, temporary, inTextOnly))
+        if (!endsBefore(temporary, other, inText) && !endsBefore(other, temporary, inText))
           taken.emplace_back(offset, offset + other.bytes);
       llvm::sort(taken);
       int64_t offset = 0;
@@ -131,7 +135,7 @@ private:
       for (auto [a, offsetA] : llvm::zip_equal(temporaries, layout.offsets))
         for (auto [b, offsetB] : llvm::zip_equal(temporaries, layout.offsets))
           if (a.last.step == step && b.first.step == step && offsetA < offsetB + b.bytes &&
-              offsetB < offsetA + a.bytes && endsBefore(a, b, /*inTextOnly=*/true))
+              offsetB < offsetA + a.bytes && endsBefore(a, b, /*distance=*/0))
             for (unsigned earlier : a.last.commands)
               for (unsigned later : b.first.commands)
                 predecessors[later].set(earlier);

@@ -26,7 +26,6 @@ bool hasVectorsAlong(Value tensor, size_t dimension) {
 }
 
 bool isWorthTiling(Operation *op, const ProductSizes &sizes, double limit) {
-  if (getenv("CG_X_TILE")) limit *= atof(getenv("CG_X_TILE"));
   return sizes.rows > maxSkinnyRows && sizes.columns % 8 == 0 && sizes.batch * sizes.depth > 0 &&
          isDense(getShape(op->getResult(0)), getStrides(op->getResult(0))) &&
          chooseTile(sizes).nanoseconds <= limit;
@@ -42,18 +41,22 @@ Value markAsProduct(Value sums, Operation *op, const ProductSizes &sizes) {
 
 Value tile(ImplicitLocOpBuilder &b, MatmulOp op) {
   ProductSizes sizes;
-  std::tie(sizes.batch, sizes.rows, sizes.depth) = std::tuple(getShape(op)[0], getShape(op)[1], getShape(op.getLhs())[2]);
+  std::tie(sizes.batch, sizes.rows, sizes.depth) =
+      std::tuple(getShape(op)[0], getShape(op)[1], getShape(op.getLhs())[2]);
   sizes.columns = getShape(op)[2];
-  if (!hasVectorsAlong(op.getLhs(), 2) || !hasVectorsAlong(op.getRhs(), 1) || !isWorthTiling(op, sizes, maxProductNanoseconds))
+  if (!hasVectorsAlong(op.getLhs(), 2) || !hasVectorsAlong(op.getRhs(), 1) ||
+      !isWorthTiling(op, sizes, maxProductNanoseconds))
     return {};
-  return finishProduct(b, op, markAsProduct(sumMatrixProducts(b, op.getLhs(), op.getRhs()), op, sizes));
+  return finishProduct(b, op,
+                       markAsProduct(sumMatrixProducts(b, op.getLhs(), op.getRhs()), op, sizes));
 }
 
 /// Pixels are the rows, filters the columns, and the depth runs over taps and then channels.
 Value tile(ImplicitLocOpBuilder &b, ConvolutionOp op) {
   ConvolutionAttr routine = op.getRoutine();
   ArrayRef<int64_t> filter = getShape(op.getFilter());
-  if (routine.getGroups() != 1 || !hasVectorsAlong(op.getInput(), 1) || !hasVectorsAlong(op.getFilter(), 1) || getNumElements(op) == 0)
+  if (routine.getGroups() != 1 || !hasVectorsAlong(op.getInput(), 1) ||
+      !hasVectorsAlong(op.getFilter(), 1) || getNumElements(op) == 0)
     return {};
   ProductSizes sizes;
   sizes.rows = getNumElements(op) / filter[0];
@@ -70,12 +73,15 @@ Value tile(ImplicitLocOpBuilder &b, ConvolutionOp op) {
   Index i = space.addVariables(shape), tap = space.unflatten(i.back(), window);
   Index inInput{i[0], tap.back()}, inFilter{i[1], tap.back()};
   for (int64_t axis : llvm::seq(routine.getStrides().size())) {
-    inInput.push_back(i[axis + 2] * routine.getStrides()[axis] + tap[axis] * routine.getDilations()[axis]);
+    inInput.push_back(i[axis + 2] * routine.getStrides()[axis] +
+                      tap[axis] * routine.getDilations()[axis]);
     inFilter.push_back(tap[axis]);
   }
   Location loc = b.getLoc();
-  Value padded = createPad(b, loc, op.getInput(), padding, padding, b.getZeroAttr(getElementTypeOrSelf(op.getInput())));
-  Value windows = createView(b, loc, padded, shape, inInput), weights = createView(b, loc, op.getFilter(), shape, inFilter);
+  Value padded = createPad(b, loc, op.getInput(), padding, padding,
+                           b.getZeroAttr(getElementTypeOrSelf(op.getInput())));
+  Value windows = createView(b, loc, padded, shape, inInput),
+        weights = createView(b, loc, op.getFilter(), shape, inFilter);
   Value sums = markAsProduct(sumProducts(b, windows, weights, op.getType().getRank()), op, sizes);
   return createFloatCast(b, loc, sums, op.getType().getElementType());
 }

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cg_mlir import _native
+from cg_mlir._bindings import Binding, Role, get_bindings
 from cg_mlir._errors import Error
-from cg_mlir._runtime import Binding, Plan, Program, Role
+from cg_mlir._runtime import Plan, Program
 
 Array = NDArray[Any]
 
@@ -58,7 +59,7 @@ class Storage:
 
 def prepare(plan: Plan, inputs: Sequence[Array], names: Sequence[str] = ()) -> list[Storage]:
     """Lays out a call's tensors in host memory. `names` are for error messages."""
-    storages = [Storage(binding) for binding in plan.bindings]
+    storages = [Storage(binding) for binding in get_bindings(plan)]
     targets = [storage for storage in storages if storage.binding.role != Role.OUTPUT]
     if len(inputs) != len(targets):
         raise Error(f"the model takes {len(targets)} input(s), and got {len(inputs)}")

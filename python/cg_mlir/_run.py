@@ -11,9 +11,10 @@ import ml_dtypes
 import numpy as np
 
 from cg_mlir import _arrays
+from cg_mlir._bindings import Role, get_bindings
 from cg_mlir._compiler import compile_file
 from cg_mlir._errors import CompileError, Error, UnavailableError
-from cg_mlir._runtime import PLAN_MAGIC, Device, Plan, Program, Role
+from cg_mlir._runtime import PLAN_MAGIC, Device, Plan, Program
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -102,7 +103,7 @@ def _save_outputs(paths: list[Path], arrays: list[_arrays.Array]) -> None:
 
 
 def _check_outputs(plan: Plan, paths: list[Path]) -> None:
-    count = sum(binding.role != Role.INPUT for binding in plan.bindings)
+    count = sum(binding.role != Role.INPUT for binding in get_bindings(plan))
     if paths and len(paths) != count:
         raise Error(f"the model gives {count} result(s), and got {len(paths)} --output")
     targets = [path.resolve() for path in paths]

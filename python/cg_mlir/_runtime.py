@@ -6,49 +6,16 @@ import os
 import tempfile
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-import ml_dtypes
-import numpy as np
 from cuda import pathfinder
 
 from cg_mlir import _native
 
 PLAN_MAGIC = b"\x89CGPLAN\n"
-
-_DTYPES = (
-    np.bool_,
-    np.int8,
-    np.int16,
-    np.int32,
-    np.int64,
-    np.float16,
-    ml_dtypes.bfloat16,
-    np.float32,
-    np.float64,
-)
-
-
-class Role(IntEnum):
-    INPUT = 0
-    MUTATED = 1
-    OUTPUT = 2
-
-
-@dataclass(frozen=True)
-class Binding:
-    """A tensor that each call passes. Strides count elements, and `size` bytes."""
-
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    role: Role
-    on_host: bool
-    size: int
 
 
 class _Handle:
@@ -72,20 +39,6 @@ class Plan(_Handle):
         with tempfile.NamedTemporaryFile(suffix=".cg") as file:
             Path(file.name).write_bytes(data)
             return cls(Path(file.name))
-
-    @cached_property
-    def bindings(self) -> list[Binding]:
-        return [
-            Binding(
-                np.dtype(_DTYPES[binding.type.element]),
-                tuple(binding.type.shape[: binding.type.rank]),
-                tuple(binding.type.strides[: binding.type.rank]),
-                Role(binding.role),
-                bool(binding.on_host),
-                binding.size,
-            )
-            for binding in self.info.bindings[: self.info.binding_count]
-        ]
 
 
 class Device(_Handle):

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from cg_mlir import _native
-from cg_mlir._runtime import Device, Program, Role
+from cg_mlir._bindings import Role, get_bindings
+from cg_mlir._runtime import Device, Program
 from programs import EXAMPLES, assert_results
 from support import CG_RUN, MODEL_NAMES, MODELS, PROGRAMS, compute_sanitizer, execute, translate
 
@@ -13,7 +14,7 @@ from support import CG_RUN, MODEL_NAMES, MODELS, PROGRAMS, compute_sanitizer, ex
 def launch(program, inputs, stream=0):
     """Queues a call on PyTorch tensors, and gives them all."""
     tensors, inputs = [], iter(inputs)
-    for binding in program.plan.bindings:
+    for binding in get_bindings(program.plan):
         where = "cpu" if binding.on_host else "cuda"
         if binding.role == Role.OUTPUT:
             tensors.append(

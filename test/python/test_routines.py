@@ -148,7 +148,9 @@ def test_attention(run, name, dtype):
     ]
     inputs += [make_mask(dtype)] if make_mask else []
     run.check(lambda *tensors: F.scaled_dot_product_attention(*tensors, **arguments), *inputs)
-    assert run.info.cudnn_node_count == (dtype == torch.bfloat16 and name not in ("odd_head", "decode"))
+    assert run.info.cudnn_node_count == (
+        dtype == torch.bfloat16 and name not in ("odd_head", "decode")
+    )
 
 
 @pytest.mark.parametrize("name", ["causal_wide", "grouped"])

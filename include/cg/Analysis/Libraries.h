@@ -30,7 +30,8 @@ inline bool isSkinnyProduct(int64_t batch, int64_t rows, int64_t depth, int64_t 
                             mlir::Type element) {
   constexpr int64_t cachedElements = 1 << 22;
   // Beyond this, the arithmetic on half types needs tensor cores to keep up with memory.
-  int64_t maxRows = element.isF32() || batch * depth * columns <= cachedElements ? maxSkinnyRows : 4;
+  int64_t maxRows =
+      element.isF32() || batch * depth * columns <= cachedElements ? maxSkinnyRows : 4;
   return (element.isF32() || isHalf(element)) && rows <= maxRows && columns > 1 && depth >= 16 &&
          depth <= 16 * std::max<int64_t>(batch * columns, 64);
 }

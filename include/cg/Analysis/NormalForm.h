@@ -53,6 +53,8 @@ std::optional<mlir::arith::AtomicRMWKind> getReductionKind(mlir::Operation *op);
 
 /// Constants and `tensor.empty`: ops that belong to no region, and that cost nothing to repeat.
 bool isConstantLike(mlir::Operation *op);
+/// Whether `op` is a view that keeps every element at its row-major position.
+bool isReshape(mlir::Operation *op);
 /// Whether a generated kernel can compute `op`.
 bool isFusible(mlir::Operation *op);
 /// Reports `op`, or each op in its body, if it is not part of the normal form.

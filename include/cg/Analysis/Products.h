@@ -25,7 +25,8 @@ struct ProductSizes {
   explicit ProductSizes(llvm::ArrayRef<ReduceOp> sums);
 
   int64_t countTiles(int64_t tileRows, int64_t tileColumns) const {
-    return batch * llvm::divideCeilSigned(rows, tileRows) * llvm::divideCeilSigned(columns, tileColumns);
+    return batch * llvm::divideCeilSigned(rows, tileRows) *
+           llvm::divideCeilSigned(columns, tileColumns);
   }
 
   int64_t products = 1, batch = 1, rows = 1, columns = 1, depth = 1;
@@ -34,7 +35,8 @@ struct ProductSizes {
 /// Whether one thread can compute the same element of both products.
 bool canShareThreads(ReduceOp a, ReduceOp b);
 /// The row-major position of an element of a product's result.
-mlir::AffineExpr getProductPosition(IndexSpace &space, ReduceOp op, mlir::AffineExpr batch, mlir::AffineExpr row, mlir::AffineExpr column);
+mlir::AffineExpr getProductPosition(IndexSpace &space, ReduceOp op, mlir::AffineExpr batch,
+                                    mlir::AffineExpr row, mlir::AffineExpr column);
 
 /// The factors of a product's terms, if tensor cores can take them: of one half type, with whole
 /// vectors along the depth, the first equal in all columns and the second in all rows.

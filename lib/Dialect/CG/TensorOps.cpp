@@ -155,9 +155,11 @@ LogicalResult ReduceOp::verify() {
   if (getType().getShape() != ArrayRef(shape))
     return emitOpError("must give ") << getType().clone(shape);
   if (getProduct() && (getKind() != Kind::addf || !element.isF32() || getProduct()->size() != 3 ||
-                       *llvm::min_element(*getProduct()) < 1 || getNumElements(*getProduct()) != getNumElements(shape) ||
+                       *llvm::min_element(*getProduct()) < 1 ||
+                       getNumElements(*getProduct()) != getNumElements(shape) ||
                        getDimensions() != ArrayRef<int64_t>(std::ssize(shape))))
-    return emitOpError("is a product, so it must add f32 terms along their last dimension, and give B x M x N sums");
+    return emitOpError("is a product, so it must add f32 terms along their last dimension, and "
+                       "give B x M x N sums");
   return success();
 }
 

@@ -39,14 +39,15 @@ Results getMoments(Call &call, Tensor terms, Dimensions reduced, double correcti
   return {average(call, squares, reduced, correction), mean};
 }
 
-/// The length of the parts in which to take moments, or 0. Statistics over a batch are few and long,
-/// so each of their two passes would take two kernels.
+/// The length of the parts in which to take moments, or 0. Statistics over a batch are few and
+/// long, so each of their two passes would take two kernels.
 int64_t choosePartLength(Tensor terms, Dimensions reduced) {
   constexpr int64_t fewestTerms = 2048, maxResults = 1024, longestPart = 256;
   int64_t count = 1;
   for (int64_t dimension : reduced)
     count *= terms.getShape()[dimension];
-  if (count < fewestTerms || terms.getSize() == 0 || terms.getSize() / count > maxResults || !llvm::is_contained(reduced, 0) || terms.getShape()[0] == 1)
+  if (count < fewestTerms || terms.getSize() == 0 || terms.getSize() / count > maxResults ||
+      !llvm::is_contained(reduced, 0) || terms.getShape()[0] == 1)
     return 0;
   for (int64_t length = longestPart; length > longestPart / 4; --length)
     if (count % length == 0)
@@ -56,7 +57,8 @@ int64_t choosePartLength(Tensor terms, Dimensions reduced) {
 
 /// Reads the terms once. Their squares about the mean are those about each part's mean, plus those
 /// of the parts' means.
-Results getMomentsInParts(Call &call, Tensor terms, Dimensions reduced, int64_t length, double correction) {
+Results getMomentsInParts(Call &call, Tensor terms, Dimensions reduced, int64_t length,
+                          double correction) {
   Shape shape, reducedShape;
   for (auto [dimension, size] : llvm::enumerate(terms.getShape()))
     (llvm::is_contained(reduced, dimension) ? reducedShape : shape).push_back(size);
@@ -71,7 +73,8 @@ Results getMomentsInParts(Call &call, Tensor terms, Dimensions reduced, int64_t 
 
   Results parts = getMoments(call, call.view(terms, shape, index), kept + 1, 0);
   Tensor mean = average(call, parts[1], kept);
-  Tensor squares = call.map({parts[0], parts[1], mean}, [](Scalars in) { return in[0] + (in[1] - in[2]) * (in[1] - in[2]); });
+  Tensor squares = call.map({parts[0], parts[1], mean},
+                            [](Scalars in) { return in[0] + (in[1] - in[2]) * (in[1] - in[2]); });
   return {average(call, squares, kept, correction / static_cast<double>(length)), mean};
 }
 
@@ -80,7 +83,8 @@ Results variance(Call &call) {
   Shape reduced = getReduced(call);
   double correction = call.has(2) ? call.number(2) : 1;
   int64_t length = choosePartLength(terms, reduced);
-  return length ? getMomentsInParts(call, terms, reduced, length, correction) : getMoments(call, terms, reduced, correction);
+  return length ? getMomentsInParts(call, terms, reduced, length, correction)
+                : getMoments(call, terms, reduced, correction);
 }
 
 Results layerNorm(Call &call) {

@@ -129,8 +129,7 @@ void BoundCommand::describeLike(CUgraphNode node) {
   CG_CUDA(cuGraphMemsetNodeGetParams, node, &fill);
   // Libraries clear a few counters. A kernel does that without the gaps around a memset node.
   constexpr size_t maxBytes = 1 << 16;
-  if (size_t bytes = fill.width * fill.elementSize;
-      fill.height == 1 && bytes - 1 < maxBytes) {
+  if (size_t bytes = fill.width * fill.elementSize; fill.height == 1 && bytes - 1 < maxBytes) {
     uint32_t pattern = fill.elementSize == 1   ? (fill.value & 0xff) * 0x01010101
                        : fill.elementSize == 2 ? (fill.value & 0xffff) * 0x10001
                                                : fill.value;

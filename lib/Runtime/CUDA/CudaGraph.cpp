@@ -58,17 +58,7 @@ public:
                            [&](const LiveValue &value) { return value.read(bases); });
     executable.slot = slot;
     executables.splice(executables.begin(), chosen);
-    static bool timed = getenv("CG_T");
-    auto t0 = std::chrono::steady_clock::now(); // CG_X
     CG_CUDA(cuGraphLaunch, executable.handle.get(), static_cast<CUstream>(stream));
-    if (timed) {
-      ts.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - t0).count() *
-                   1e6);
-      if (ts.size() == 60) {
-        std::ranges::sort(ts);
-        fprintf(stderr, "graphlaunch %zu nodes %.1f\n", description.size(), ts[30]);
-      }
-    } // CG_X
     if (staging)
       staging->markInUse(static_cast<CUstream>(stream));
   }
@@ -168,9 +158,9 @@ private:
       Dependencies after;
       for (plan::Edge edge : node->after)
         if (description.size() > 1)
-          after.add(nodes[edge.source()].back(),
-                    edge.kind() == plan::EdgeKind::Programmatic && endsInKernel[edge.source()] &&
-                        command.canStartEarly());
+          after.add(nodes[edge.source()].back(), edge.kind() == plan::EdgeKind::Programmatic &&
+                                                     endsInKernel[edge.source()] &&
+                                                     command.canStartEarly());
       if (after.nodes.empty())
         for (CUgraphNode root : roots)
           after.add(root, /*isProgrammatic=*/false);
@@ -203,7 +193,8 @@ private:
     for (auto each = executables.end(); each != executables.begin();)
       if (std::ranges::equal((--each)->bases, bases))
         return each;
-    auto nearest = std::ranges::min_element(executables, {}, [&](const Executable &each) { return estimatePatches(each, bases); });
+    auto nearest = std::ranges::min_element(
+        executables, {}, [&](const Executable &each) { return estimatePatches(each, bases); });
     // What moved may belong to other graphs of the plan.
     if (nearest != executables.end() && estimatePatches(*nearest, bases) == 0)
       return nearest;
@@ -236,7 +227,6 @@ private:
 
   CudaModule &module;
   Nodes description;
-  std::vector<double> ts; // CG_X
   /// For each base, the nodes that hold an address in it.
   std::vector<std::vector<size_t>> users;
   std::vector<size_t> patchCosts;

@@ -75,7 +75,8 @@ static void findChain(Recording &recording, CUgraphNode probe) {
   recording.edges = std::move(edges);
 }
 
-Recording CudaDevice::record(library::Call &call, const std::vector<void *> &operands, void *workspace) {
+Recording CudaDevice::record(library::Call &call, const std::vector<void *> &operands,
+                             void *workspace) {
   std::scoped_lock lock(recordingMutex);
   if (!recordingStream) {
     CUstream stream = nullptr;

@@ -23,7 +23,9 @@ public:
     CG_CUDA(cuStreamCreate, &created, CU_STREAM_NON_BLOCKING);
     stream = {created, {device.context}};
     std::vector<size_t> offsets{0};
-    auto reserve = [&](size_t size) { offsets.push_back(offsets.back() + (size + 255) / 256 * 256); };
+    auto reserve = [&](size_t size) {
+      offsets.push_back(offsets.back() + (size + 255) / 256 * 256);
+    };
     for (const auto &operand : node.operands)
       reserve(operand->buffer->size());
     reserve(node.workspace ? node.workspace->size() : 0);
@@ -89,7 +91,8 @@ private:
 double countMultiplications(const plan::LibraryT &node) {
   auto getSize = [&](size_t operand, size_t firstDimension) {
     const std::vector<int64_t> &shape = node.operands[operand]->type->shape;
-    return std::accumulate(shape.begin() + static_cast<int64_t>(firstDimension), shape.end(), 1.0, std::multiplies());
+    return std::accumulate(shape.begin() + static_cast<int64_t>(firstDimension), shape.end(), 1.0,
+                           std::multiplies());
   };
   if (node.routine.AsMatmul())
     return getSize(0, 0) * getSize(1, 2);
@@ -123,7 +126,9 @@ void CudaModule::tune() {
     if (countMultiplications(node) < fewestMultiplications)
       continue;
     library::Call &call = *calls.at(&node);
-    std::string key = std::string("algorithm ") + model.data() + " " + checkLibrary(node.routine.AsMatmul() ? CG_CUBLAS : CG_CUDNN) + "\n" + signature;
+    std::string key = std::string("algorithm ") + model.data() + " " +
+                      checkLibrary(node.routine.AsMatmul() ? CG_CUBLAS : CG_CUDNN) + "\n" +
+                      signature;
     if (std::optional<std::string> rank = cache::load(key); rank && call.select(std::stoul(*rank)))
       continue;
     if (TestBench bench(device, node); bench.hasMemory()) {

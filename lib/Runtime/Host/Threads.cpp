@@ -66,7 +66,8 @@ void shuffle(std::span<Thread> warp, int lane) {
 void multiply(std::span<Thread> warp) {
   auto widen = [isBfloat = warp[0].multiply.isBfloat](uint32_t word, uint32_t half) {
     auto bits = static_cast<uint16_t>(word >> (16 * half));
-    return isBfloat ? std::bit_cast<float>(uint32_t(bits) << 16) : static_cast<float>(std::bit_cast<_Float16>(bits));
+    return isBfloat ? std::bit_cast<float>(uint32_t(bits) << 16)
+                    : static_cast<float>(std::bit_cast<_Float16>(bits));
   };
   std::array<std::array<float, 16>, 16> rows{};
   std::array<std::array<float, 16>, 8> columns{};
@@ -79,8 +80,10 @@ void multiply(std::span<Thread> warp) {
       }
   for (Thread &thread : warp)
     for (uint32_t number = 0; number < 4; ++number) {
-      const auto &row = rows[thread.lane / 4 + number / 2 * 8], &column = columns[thread.lane % 4 * 2 + number % 2];
-      thread.multiply.sums[number] += std::inner_product(row.begin(), row.end(), column.begin(), 0.0F);
+      const auto &row = rows[thread.lane / 4 + number / 2 * 8],
+                 &column = columns[thread.lane % 4 * 2 + number % 2];
+      thread.multiply.sums[number] +=
+          std::inner_product(row.begin(), row.end(), column.begin(), 0.0F);
     }
 }
 

@@ -143,6 +143,13 @@ private:
     }
     if (!node.group->domain)
       return;
+    // The second steps of split reductions read different results of one kernel.
+    for (Node *producer : node.group->domain->isReduction() ? producers : SmallVector<Node *>())
+      for (Node *member : producer->group->members)
+        for (Node *user : member->users)
+          if (user->group->domain == node.group->domain &&
+              user->number + siblingWindow >= node.number)
+            siblings.push_back(user);
     // The latest producer goes first, since the others may reach this node through it.
     llvm::sort(producers, [](Node *a, Node *b) { return a->number > b->number; });
     for (Node *other : llvm::concat<Node *>(producers, siblings))

@@ -14,7 +14,7 @@ namespace cg {
 namespace {
 
 /// Below this many evaluations, a launch costs more than any arithmetic.
-constexpr int64_t negligibleEvaluations = 1 << 20;
+constexpr int64_t negligibleEvaluations = 1 << 12;
 /// These bound the code of one root, and with it compile time and the number of its arguments.
 constexpr int64_t maxCopies = 16;
 constexpr int64_t maxTreeSize = 128;
@@ -63,7 +63,8 @@ bool isFree(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   auto pad = dyn_cast<tensor::InsertSliceOp>(op);
   return isa<ViewOp>(op) || (pad && getSplatValue(pad.getDest())) ||
-         (generic && llvm::all_of(generic.getBody()->without_terminator(), llvm::IsaPred<CastOpInterface>));
+         (generic &&
+          llvm::all_of(generic.getBody()->without_terminator(), llvm::IsaPred<CastOpInterface>));
 }
 
 bool isTiledProduct(Operation *op) {
@@ -73,7 +74,8 @@ bool isTiledProduct(Operation *op) {
 /// Whether `op` gives the terms of a product, and several of its blocks read the same of `input`.
 bool isSharedFactor(Operation *op, Value input) {
   Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
-  return isa<linalg::GenericOp>(op) && isProduct(user) && (input == op->getOperand(0) || isTiledProduct(user));
+  return isa<linalg::GenericOp>(op) && isProduct(user) &&
+         (input == op->getOperand(0) || isTiledProduct(user));
 }
 
 /// Whether `op` computes each of its elements from the same one of its inputs.
@@ -98,7 +100,9 @@ public:
            llvm::any_of(getTensorInputs(&op), [&](Value v) { return normalized.contains(v); })))
         normalized.insert_range(op.getResults());
     for (Operation &op : block)
-      if (isTiledProduct(&op) || (keepsElements(&op) && llvm::any_of(op.getOperands(), [&](Value v) { return epilogues.contains(v); })))
+      if (isTiledProduct(&op) ||
+          (keepsElements(&op) &&
+           llvm::any_of(op.getOperands(), [&](Value v) { return epilogues.contains(v); })))
         epilogues.insert_range(op.getResults());
     for (Operation &op : llvm::reverse(block))
       visit(&op);
@@ -145,7 +149,7 @@ private:
       return {};
     if (demand.copies > 1 && leavesHalfUnrounded(op))
       return "all its users must see the same rounding";
-    if (demand.copies == 1 && demand.evaluations <= (getenv("CG_X_NEG") ? 4096 : negligibleEvaluations))
+    if (demand.copies == 1 && demand.evaluations <= negligibleEvaluations)
       return {};
     if (isExpensive(op) && (demand.copies > 1 || size > 1))
       return "recomputing it for each read would cost more than storing it";

@@ -1,4 +1,9 @@
 from collections.abc import Callable
+from typing import TypeAlias
+
+Call: TypeAlias = tuple[int, tuple[tuple[int, Callable[[], object]], ...], bytes]
+"""A program; the slots to fill, each with its allocator; and two int64 for each binding, a slot
+and a byte offset from its tensor."""
 
 def bind(tensor_type: type, parameter_type: type, offset: int, libtorch: bytes, /) -> None:
     """`offset` is where a tensor's Python object holds its `at::Tensor`."""
@@ -10,15 +15,18 @@ def find_overlaps(arguments: tuple[object, ...], written: bytes, /) -> list[tupl
     """For each tensor in a group that overlaps and has a written member: its number, the number
     of the group's lowest, and the bytes from that one to it."""
 
-def launch(
-    program: int,
+def launch(call: Call, slots: list[object], stream: int, /) -> int:
+    """For tensors whose layouts the caller has checked. Returns the status."""
+
+def launch_if_described(
+    call: Call,
     slots: list[object],
-    allocators: tuple[tuple[int, Callable[[], object]], ...],
-    places: bytes,
     stream: int,
+    arguments: tuple[object, ...],
+    written: bytes,
+    key: bytes,
     /,
-) -> int:
-    """Fills the slot of each allocator. Then binds each of `places`, two int64: a slot, and a byte
-    offset from its tensor, whose layout the caller has checked. Returns the status."""
+) -> int | None:
+    """Does nothing unless `describe` would give `key`. `slots` holds those after the arguments."""
 
 def poll(device: int, /) -> int: ...

@@ -9,7 +9,6 @@ from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
-from torch.utils._pytree import tree_leaves
 
 from cg_mlir._torch import _bridge
 from cg_mlir._torch.attention import BACKWARD_PASSES, FORWARD_PASSES
@@ -20,6 +19,7 @@ from cg_mlir._torch.options import Options
 from cg_mlir._torch.randomness import RANDOM_DECOMPOSITIONS, add_keys, counting_draws
 from cg_mlir._torch.saved import pack_saved_tensors
 from cg_mlir._torch.steps import get_items
+from cg_mlir._torch.storages import is_plain
 
 aten = torch.ops.aten
 
@@ -51,24 +51,12 @@ def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     return forward, backward
 
 
-def _is_plain(value: object) -> bool:
-    return type(value) in (torch.Tensor, torch.nn.Parameter)
-
-
-def needs_autograd(module: fx.GraphModule, examples: Sequence[Any]) -> bool:
-    computed = tree_leaves(
-        [node.meta.get("example_value") for node in module.graph.nodes if node.op != "placeholder"]
-    )
-    return (
-        any(isinstance(each, torch.Tensor) and each.grad_fn is not None for each in computed)
-        or any(isinstance(each, list | torch.Tensor) and not _is_plain(each) for each in examples)
-        or any(node.op == "call_module" for node in module.graph.nodes)
-        or any(True for _ in module.parameters())
-    )
-
-
 def _find_plain(examples: Sequence[Any]) -> list[int]:
-    return [number for number, each in enumerate(examples) if _is_plain(each) and each.layout == torch.strided]
+    return [
+        number
+        for number, each in enumerate(examples)
+        if is_plain(each) and each.layout == torch.strided
+    ]
 
 
 def _overlap(tensors: Sequence[Any]) -> bool:

@@ -5,14 +5,26 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 from cg_mlir._torch import devices
-from cg_mlir._torch.autograd import compile_with_autograd, needs_autograd
 from cg_mlir._torch.executor import Executor, run_in_pytorch
 from cg_mlir._torch.fallbacks import UntraceableError, announce, forget_announcements
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.storages import require_plain
+from cg_mlir._torch.storages import is_plain, require_plain
 from cg_mlir._torch.streams import extract_streams
+
+
+def _needs_autograd(module: fx.GraphModule, examples: Sequence[Any]) -> bool:
+    computed = tree_leaves(
+        [node.meta.get("example_value") for node in module.graph.nodes if node.op != "placeholder"]
+    )
+    return (
+        any(isinstance(each, torch.Tensor) and each.grad_fn is not None for each in computed)
+        or any(isinstance(each, list | torch.Tensor) and not is_plain(each) for each in examples)
+        or any(node.op == "call_module" for node in module.graph.nodes)
+        or any(True for _ in module.parameters())
+    )
 
 
 def backend(
@@ -28,7 +40,7 @@ def backend(
         )
     parsed = Options.parse(options or {})
     devices.bind_to_torch()
-    with_autograd = needs_autograd(module, examples)
+    with_autograd = _needs_autograd(module, examples)
     try:
         for example in examples:
             if isinstance(example, torch.Tensor) and not with_autograd:
@@ -38,6 +50,9 @@ def backend(
         announce("this whole graph", str(error), error.source, parsed)
         return lambda *arguments: run_in_pytorch(module, arguments)
     if with_autograd:
+        # AOTAutograd takes half a second to import, which inference need not wait for.
+        from cg_mlir._torch.autograd import compile_with_autograd
+
         return boundary.wrap(compile_with_autograd(plain, examples, parsed))
     return boundary.wrap(Executor(plain, parsed))
 

@@ -60,6 +60,10 @@ def open_device(device: torch.device) -> Device:
     return gpu
 
 
+def get_current_gpu() -> int | None:
+    return torch._C._cuda_getDevice() if torch.cuda._initialized else None
+
+
 def retire(program: Program) -> None:
     """Releasing a program waits for the GPU, which would ruin an open capture."""
     _retired.append(program)

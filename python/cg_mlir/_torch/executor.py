@@ -23,6 +23,7 @@ from cg_mlir._torch.planner import (
     plan_stage,
 )
 from cg_mlir._torch.recorder import StaticArguments
+from cg_mlir._torch.shortcut import Shortcut
 from cg_mlir._torch.tracing import trace
 
 # Tracing changes state that threads share.
@@ -83,10 +84,19 @@ class Executor:
         written = b"\1" * 2 * count if self._whole_storages else b""
         self._needs = _Needs(tuple(sorted(_find_sizes(module))), written)
         self._stages: dict[tuple[Any, ...], PlannedStage | None] = {}
+        self._last_stage: PlannedStage | None = None
+        self._shortcut: Shortcut | None = None
         self._clock = itertools.count(1)
 
     def __call__(self, *given: Any) -> Any:
         devices.raise_failed_check()
+        settings = get_precision_settings(), devices.get_current_gpu()
+        shortcut = self._shortcut
+        if shortcut and shortcut.settings == settings and (results := shortcut(given)) is not None:
+            return results
+        return self._run(given, settings)
+
+    def _run(self, given: tuple[Any, ...], settings: object) -> Any:
         arguments = given
         if self._whole_storages:
             # Each argument then overlaps one that covers its storage, and so keeps its offset.
@@ -102,8 +112,7 @@ class Executor:
         # `repr` tells apart the zeros, and makes NaNs equal.
         key: tuple[Any, ...] = (
             _bridge.describe(arguments, needs.written),
-            get_precision_settings(),
-            torch.cuda.is_initialized() and torch._C._cuda_getDevice(),
+            settings,
             static and repr(static),
         )
         slots = [*arguments]
@@ -134,6 +143,14 @@ class Executor:
                 break
             answers.append(stage.ask(slots))
             key = (*key, repr(answers[-1]))
+        if stage is not self._last_stage:
+            is_plain = not (answers or static or self._whole_storages)
+            self._last_stage = stage
+            self._shortcut = (
+                Shortcut.of(stage, len(given), needs.written, key[0], settings)
+                if is_plain
+                else None
+            )
         results = stage.gather(slots)
         for switch in stage.switches:
             switch()

@@ -129,7 +129,11 @@ class Expander(TorchDispatchMode):
         elif function is ops.put:
             self.parts.append(Write(self._get_piece(*args), self._storages.ref(args[3])))
         elif function is ops.take:
-            self.parts.append(Write(self._storages.ref(result), self._get_piece(args[0], args[1], args[2], result)))
+            self.parts.append(
+                Write(
+                    self._storages.ref(result), self._get_piece(args[0], args[1], args[2], result)
+                )
+            )
         elif written and (functional := functional_form(function)):
             targets = [kwargs[name] for name in written if name in kwargs] or args[0]
             # The functional form may lack the defaults.

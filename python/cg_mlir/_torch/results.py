@@ -46,6 +46,8 @@ class Results:
                 self._makers.append(partial(make, output))
                 places.append(slot_count + len(self._makers))
         self._get = get_items(places)
+        self.plain_places = None if self._makers else places
+        """The slots of the results, if none must be made. One past the last holds None."""
 
     def __call__(self, slots: Slots) -> list[Any]:
         slots.append(None)

@@ -84,17 +84,19 @@ class Launch:
         if tune:
             program.tune()
         self._gpu = device.index if device.type == "cuda" else None
-        self._places = b"".join(
+        places = b"".join(
             struct.pack("qq", each.slot, each.slab_offset or 0)
             for each in binding.inputs + binding.outputs
         )
-        self._allocators = tuple(
+        allocators = tuple(
             (each.slot, _get_allocator(each.layout, each.device))
             for each in binding.outputs
             if each.slab_offset is None
         )
+        self._call = program.address, allocators, places
         self._get_written = binding.written and get_items([each.slot for each in binding.written])
         self._misaligned = [each for each in binding.inputs if each.is_misaligned]
+        self.is_direct = not self._misaligned
         self._graph_count = program.plan.info.graph_count
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -106,10 +108,23 @@ class Launch:
         else:
             self._launch(slots)
 
+    def try_directly(
+        self, arguments: tuple[Any, ...], written: bytes, key: bytes, rest: Slots
+    ) -> bool:
+        """Checks the arguments and launches in one pass. `rest` has the slots after theirs."""
+        stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
+        status = _bridge.launch_if_described(self._call, rest, stream, arguments, written, key)
+        if status is None:
+            return False
+        self._finish(status, arguments)
+        return True
+
     def _launch(self, slots: Slots) -> None:
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
-        address = self._program.address
-        if status := _bridge.launch(address, slots, self._allocators, self._places, stream):
+        self._finish(_bridge.launch(self._call, slots, stream), slots)
+
+    def _finish(self, status: int, slots: Sequence[Any]) -> None:
+        if status:
             devices.raise_on_failure(status)
         counters.launches += self._graph_count
         if self._get_written:

@@ -13,6 +13,11 @@ from cg_mlir._torch.fallbacks import UntraceableError
 from cg_mlir._torch.record import Layout, Ref, Storage
 
 
+def is_plain(value: object) -> bool:
+    """Whether it is a tensor of no subclass."""
+    return type(value) in (torch.Tensor, torch.nn.Parameter)
+
+
 def require_plain(tensor: torch.Tensor) -> None:
     if (
         tensor.layout != torch.strided

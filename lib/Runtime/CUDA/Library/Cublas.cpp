@@ -109,7 +109,8 @@ public:
     // The other schemes add partial products in the result's type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            static_cast<uint32_t>(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
-    check(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &a, &b, &c, &c, &preference, maxAlgorithms, ranked.data(), &found));
+    check(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &a, &b, &c, &c, &preference,
+                                         maxAlgorithms, ranked.data(), &found));
     if (found == 0)
       throw Failure("cuBLASLt has no algorithm for this product");
   }
@@ -127,8 +128,8 @@ public:
       set(cublasLtMatmulDescSetAttribute, bound, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[2]);
     auto multiply = [&](auto one, auto zero) {
       check(cublasLtMatmul(handle, &bound, &one, operands[1], &a, operands[0], &b, &zero,
-                           operands.back(), &c, operands.back(), &c, &ranked[chosen].algo, workspace,
-                           workspaceBytes, stream));
+                           operands.back(), &c, operands.back(), &c, &ranked[chosen].algo,
+                           workspace, workspaceBytes, stream));
     };
     if (isDouble)
       multiply(1.0, 0.0);
