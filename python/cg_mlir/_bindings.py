@@ -1,4 +1,4 @@
-"""The tensors that a plan takes, in NumPy's terms. ml_dtypes loads slowly, so PyTorch does without."""
+"""The tensors that a plan takes, in NumPy's terms. Kept apart, since ml_dtypes loads slowly."""
 
 from dataclasses import dataclass
 from enum import IntEnum

@@ -6,13 +6,15 @@ from functools import cache
 
 from cg_mlir import _native
 
+BUILD_ID_BYTES = 4096
+"""The linker's hash of a whole library lies within its first page."""
+
 
 @cache
 def _describe_build() -> bytes:
     """Differs for any other compiler or front end, whatever its version number says."""
     with (_native.PACKAGE / "lib" / "libcg_compiler.so").open("rb") as compiler:
-        # The linker's hash of the whole library is in its first page.
-        digest = hashlib.sha256(compiler.read(4096))
+        digest = hashlib.sha256(compiler.read(BUILD_ID_BYTES))
     for source in sorted(_native.PACKAGE.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.digest()

@@ -2,14 +2,22 @@
 
 // CHECK-LABEL: gpu.func @loop
 // CHECK-SAME: cg.emitter = "loop"
-// CHECK: vector.load {{.*}} {alignment = 16 : i64} : memref<1027xbf16>, vector<8xbf16>
+// CHECK: vector.load {{.*}} {alignment = 16 : i64} : memref<1048579xbf16>, vector<8xbf16>
 // CHECK: vector.store {{.*}} {alignment = 16 : i64}
 // The last three elements are scalar.
 // CHECK: memref.load
 // CHECK: memref.store
-cg.kernel @loop buffers [memref<1027xbf16>, memref<1027xbf16>] alignments [16, 16] {
-^bb0(%x: tensor<1027xbf16>):
-  cg.yield %x : tensor<1027xbf16>
+cg.kernel @loop buffers [memref<1048579xbf16>, memref<1048579xbf16>] alignments [16, 16] {
+^bb0(%x: tensor<1048579xbf16>):
+  cg.yield %x : tensor<1048579xbf16>
+}
+
+// A small kernel spreads over more threads.
+// CHECK-LABEL: gpu.func @small
+// CHECK: vector.load {{.*}} vector<2xbf16>
+cg.kernel @small buffers [memref<1024xbf16>, memref<1024xbf16>] alignments [16, 16] {
+^bb0(%x: tensor<1024xbf16>):
+  cg.yield %x : tensor<1024xbf16>
 }
 
 // CHECK-LABEL: gpu.func @beyond_32_bits

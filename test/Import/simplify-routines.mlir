@@ -60,3 +60,15 @@ func.func @causal_and_grouped(%q: !heads, %kv: tensor<1x2x8x8xf16>) -> !heads {
   %1 = cg.attention <scale = 1.0> (%0, %k, %k, %masks#1) : (!heads, !heads, !heads, !heads) -> !heads
   return %1 : !heads
 }
+
+// CHECK-LABEL: @gradient_under_autocast
+// CHECK-NEXT: cg.matmul {{.*}} -> tensor<1x16x16xf32>
+// CHECK-NEXT: cg.matmul {{.*}} -> tensor<1x16x16xf16>
+func.func @gradient_under_autocast(%a: tensor<1x16x16xbf16>, %b: tensor<1x16x16xf16>)
+    -> (tensor<1x16x16xf32>, tensor<1x16x16xf32>) {
+  %0 = cg.matmul <> (%a, %a) : (tensor<1x16x16xbf16>, tensor<1x16x16xbf16>) -> tensor<1x16x16xbf16>
+  %1 = cg.matmul <> (%b, %b) : (tensor<1x16x16xf16>, tensor<1x16x16xf16>) -> tensor<1x16x16xf16>
+  %2 = arith.extf %0 : tensor<1x16x16xbf16> to tensor<1x16x16xf32>
+  %3 = arith.extf %1 : tensor<1x16x16xf16> to tensor<1x16x16xf32>
+  return %2, %3 : tensor<1x16x16xf32>, tensor<1x16x16xf32>
+}

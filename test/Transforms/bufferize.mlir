@@ -18,12 +18,14 @@ func.func @chain(%x: !t) -> !t {
   return %3 : !t
 }
 
+// Small ones would be kernels, which can share a launch.
+!large = tensor<512x512xf32>
 // CHECK-LABEL: @no_kernels
 // CHECK: cg.copy %arg0 to %arg1
 // CHECK: cg.fill {{.*}} 1.000000e+00 : f32 into %arg2
-func.func @no_kernels(%x: !t) -> (!t, !t) {
-  %ones = arith.constant dense<1.0> : !t
-  return %x, %ones : !t, !t
+func.func @no_kernels(%x: !large) -> (!large, !large) {
+  %ones = arith.constant dense<1.0> : !large
+  return %x, %ones : !large, !large
 }
 
 // CHECK: cg.kernel @fused_exp buffers

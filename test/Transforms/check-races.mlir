@@ -63,3 +63,69 @@ func.func @overlapping_copy(%a: memref<8xi32>) {
   }
   return
 }
+
+// -----
+
+!t = memref<4xi32>
+cg.binary @reads_early parameters [16, 16] early [0]
+cg.binary @waits parameters [16, 16] early []
+
+// The last kernel may start while the first still writes %b, although one lies between them.
+func.func @early_read_of_a_running_kernel(%a: !t, %b: !t, %c: !t, %d: !t) {
+  cg.capture {
+    // expected-note @below {{the other command is here}}
+    %0 = cg.launch @waits grid [1] block [1] early [] (read %a : !t, write %b : !t)
+    %1 = cg.launch after(%0) @reads_early grid [1] block [1] early [0] (read %a : !t, write %c : !t)
+    // expected-error @below {{race: this command reads bytes early}}
+    %2 = cg.launch after(%1) @reads_early grid [1] block [1] early [0] (read %b : !t, write %d : !t)
+  }
+  return
+}
+
+// A launch that is not early starts only once the first has ended.
+func.func @early_read_of_an_ended_kernel(%a: !t, %b: !t, %c: !t, %d: !t) {
+  cg.capture {
+    %0 = cg.launch @waits grid [1] block [1] early [] (read %a : !t, write %b : !t)
+    %1 = cg.launch after(%0) @waits grid [1] block [1] (read %a : !t, write %c : !t)
+    %2 = cg.launch after(%1) @reads_early grid [1] block [1] early [0] (read %b : !t, write %d : !t)
+  }
+  return
+}
+
+// Two slices of a pool share the bytes that are read early.
+func.func @early_read_of_reused_bytes(%a: !t, %b: !t) {
+  %pool = cg.pool : memref<64xi8>
+  %old = cg.slice %pool[0] : memref<64xi8> -> !t
+  %new = cg.slice %pool[8] : memref<64xi8> -> !t
+  cg.capture {
+    // expected-note @below {{the other command is here}}
+    %0 = cg.launch @waits grid [1] block [1] early [] (read %a : !t, write %old : !t)
+    // expected-error @below {{race: this command reads bytes early}}
+    %1 = cg.launch after(%0) @reads_early grid [1] block [1] early [0] (read %new : !t, write %b : !t)
+  }
+  return
+}
+
+// -----
+
+cg.binary @never_waits parameters [16]
+
+func.func @early_launch_of_a_plain_kernel(%a: memref<4xi32>) {
+  cg.capture {
+    // expected-error @below {{is early, but its kernel does not wait}}
+    %0 = cg.launch @never_waits grid [1] block [1] early [] (write %a : memref<4xi32>)
+  }
+  return
+}
+
+// -----
+
+cg.binary @k parameters [16] early [0]
+
+func.func @early_write(%a: memref<4xi32>) {
+  cg.capture {
+    // expected-error @below {{may list as early only arguments that it reads}}
+    %0 = cg.launch @k grid [1] block [1] early [0] (write %a : memref<4xi32>)
+  }
+  return
+}

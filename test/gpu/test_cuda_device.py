@@ -6,7 +6,7 @@ import torch
 
 from cg_mlir import _native
 from cg_mlir._bindings import Role, get_bindings
-from cg_mlir._runtime import Device, Program
+from cg_mlir._runtime import Device, Plan, Program
 from programs import EXAMPLES, assert_results
 from support import CG_RUN, MODEL_NAMES, MODELS, PROGRAMS, compute_sanitizer, execute, translate
 
@@ -47,6 +47,39 @@ def test_only_nodes_whose_addresses_moved_are_patched(run_on_gpu):
     program.launch([tensor.data_ptr() for tensor in [*tensors[:4], copy]])
     assert program.stats.patches == 1
     assert torch.equal(copy, tensors[0])
+
+
+@pytest.mark.parametrize(("count", "is_patched"), [(3, False), (12, True)])
+def test_addresses_that_recur_get_graphs_of_their_own(run_on_gpu, count, is_patched):
+    program = run_on_gpu.load(PROGRAMS / "streams.mlir").program
+    examples = [EXAMPLES["streams"](np.random.default_rng(seed)) for seed in range(count)]
+    sets = [launch(program, inputs) for inputs, _ in examples]
+    for _ in range(4):
+        before = program.stats.patches
+        for tensors, (inputs, _) in zip(sets, examples, strict=True):
+            for tensor in tensors:
+                tensor.fill_(torch.nan)
+            for tensor, array in zip(tensors, inputs, strict=False):
+                tensor.copy_(torch.as_tensor(array))
+            program.launch([tensor.data_ptr() for tensor in tensors])
+        for tensors, (_, expected) in zip(sets, examples, strict=True):
+            assert_results([tensor.cpu().numpy() for tensor in tensors[2:]], expected)
+    assert (program.stats.patches > before) == is_patched
+    assert program.stats.instantiations <= 8
+
+
+@pytest.mark.parametrize("name", MODEL_NAMES)
+def test_overlapped_launches_give_the_bits_of_plain_ones(run_on_gpu, gpu, name):
+    x = np.load(MODELS / f"{name}.input.npy")
+    plan = run_on_gpu.folder / "plain.cg"
+    translate(MODELS / f"{name}.mlir", "--cg-to-plan", plan, "chip=sm_80")
+    plain, program = Program(Plan(plan), gpu), run_on_gpu.load(MODELS / f"{name}.mlir").program
+    inputs = [torch.as_tensor(each).cuda() for each in (x, np.flip(x, -1).copy())]
+    expected = [launch(plain, [each])[1] for each in inputs]
+    # A kernel that read too early would see what the call before left in the pool.
+    results = [launch(program, [inputs[call % 2]])[1] for call in range(500)]
+    for call, result in enumerate(results):
+        assert torch.equal(result, expected[call % 2])
 
 
 @pytest.mark.parametrize("name", MODEL_NAMES)

@@ -21,11 +21,15 @@ def check(runner, op, function, shapes, dtype, tf32=False):
       %0 = {op} ({", ".join(names)}) : ({", ".join(map(type_of, inputs))}) -> {type_of(result)}
       return %0 : {type_of(result)}
     }}"""
-    program = runner.load(text, f"tf32={str(tf32).lower()}").program
-    program.launch([tensor.data_ptr() for tensor in [*inputs, result]])
+    program = runner.load(text, f"tf32={str(tf32).lower()} products=false").program
     assert runner.info.cublas_node_count + runner.info.cudnn_node_count == 1
     limit = 1e-3 if tf32 else max(torch.finfo(dtype).eps, 1e-5)
-    assert (result - exact).norm() / exact.norm() < limit
+    # The library's first choice, and then the fastest of its own and the generated kernels.
+    fastest = runner.load(text, f"tf32={str(tf32).lower()}").program
+    fastest.tune()
+    for each in (program, fastest):
+        each.launch([tensor.data_ptr() for tensor in [*inputs, result.fill_(torch.nan)]])
+        assert (result - exact).norm() / exact.norm() < limit
 
 
 # Input channels, output channels, image side, filter side, stride, groups.

@@ -25,8 +25,8 @@ from support import (
 from test_routines import AttentionBlock
 
 
-def build(source, folder):
-    project = translate(source, "--cg-to-cpp", folder / "project")
+def build(source, folder, chip="sm_90"):
+    project = translate(source, "--cg-to-cpp", folder / "project", f"chip={chip}")
     roots = ";".join(
         str(Path(pathfinder.find_nvidia_header_directory(name)).parent)
         for name in ("cudart", "cudnn")
@@ -75,7 +75,7 @@ def test_project_builds(source, tmp_path):
 
 @pytest.mark.parametrize("name", MODEL_NAMES)
 def test_model_on_a_gpu(gpu, name, tmp_path):
-    program = build(MODELS / f"{name}.mlir", tmp_path)
+    program = build(MODELS / f"{name}.mlir", tmp_path, gpu.chip)
     (result,) = run_project(program, tmp_path, [np.load(MODELS / f"{name}.input.npy")], 1)
     assert relative_error(result, np.load(MODELS / f"{name}.expected.npy")) < 1e-4
     files = "--input", tmp_path / "x0.npy", "--output", tmp_path / "y0.npy"
@@ -84,7 +84,7 @@ def test_model_on_a_gpu(gpu, name, tmp_path):
 
 @pytest.mark.parametrize("name", ["streams", "live_values", "mask_value", "checks"])
 def test_program_on_a_gpu(gpu, name, tmp_path):
-    program = build(PROGRAMS / f"{name}.mlir", tmp_path)
+    program = build(PROGRAMS / f"{name}.mlir", tmp_path, gpu.chip)
     inputs, expected = EXAMPLES[name](np.random.default_rng(0))
     assert_results(run_project(program, tmp_path, inputs, len(expected)), expected)
     if name == "checks":
@@ -104,7 +104,9 @@ def test_attention_gives_the_runtimes_bits(run, tmp_path):
             input=execute(*CG_OPT, tmp_path / "model.mlir", "--cg-pipeline"),
         )
         return
-    (got,) = run_project(build(tmp_path / "model.mlir", tmp_path), tmp_path, [x.float().numpy()], 1)
+    (got,) = run_project(
+        build(tmp_path / "model.mlir", tmp_path, run.device.chip), tmp_path, [x.float().numpy()], 1
+    )
     np.testing.assert_array_equal(got, want.astype(np.float32))
 
 
@@ -114,7 +116,7 @@ def test_gradients_give_the_runtimes_results(run_on_gpu, tmp_path):
         rng.standard_normal(shape).astype(np.float16) for shape in [(1, 2, 16, 8), (2, 2, 3, 3)]
     )
     inputs = [x, np.arange(4).reshape(1, 1, 1, 4), w]
-    results = run_project(build(source, tmp_path), tmp_path, inputs, 4)
+    results = run_project(build(source, tmp_path, run_on_gpu.device.chip), tmp_path, inputs, 4)
     assert_results(results, run_on_gpu.load(source)(*inputs))
 
 

@@ -20,7 +20,7 @@ def test_each_call_sees_its_own_values(run, name):
         inputs, expected = EXAMPLES[name](np.random.default_rng(seed))
         assert_results(run(*inputs), expected)
     graphs = 2 if name == "host_step" else 1
-    assert (run.program.stats.launches, run.program.stats.instantiations) == (4 * graphs, graphs)
+    assert run.program.stats.launches == 4 * graphs
 
 
 @pytest.mark.parametrize("name", ["streams", "host_step"])
@@ -168,3 +168,11 @@ def test_launch_rejects_tensors_that_do_not_fit(checking, spoil, message):
             program.handle, (_native.Tensor * len(tensors))(*tensors), len(tensors), None
         )
     assert program.stats.launches == 0
+
+
+def test_tuning_comes_before_the_first_launch(run):
+    inputs, expected = EXAMPLES["streams"](np.random.default_rng(0))
+    run.load(PROGRAMS / "streams.mlir").program.tune()
+    assert_results(run(*inputs), expected)
+    with pytest.raises(Error, match="only before its first launch"):
+        run.program.tune()

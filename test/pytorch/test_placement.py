@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from cg_mlir._runtime import Device, Role
+from cg_mlir._bindings import Role, get_bindings
+from cg_mlir._runtime import Device
 from eager import duplicate
 from placement import CASES, IMPORTED, import_on_gpu
 from support import CG_OPT, Runner, execute, open_gpu, to_numpy
@@ -67,7 +68,7 @@ def test_imported_ir_gives_eagers_results(name, device, tmp_path):
     run = Runner(open_gpu() if device == "cuda" else Device.host(checking_seed=1), tmp_path)
     run.load(IMPORTED / f"{name}.mlir")
     for call in range(3):
-        inputs, expected = prepare(name, call, run.program.plan.bindings)
+        inputs, expected = prepare(name, call, get_bindings(run.program.plan))
         torch.testing.assert_close(run(*inputs), expected)
 
 
@@ -83,7 +84,7 @@ def test_emitted_cpp_gives_the_runtimes_bits(name, cuda, tmp_path):
     run = Runner(open_gpu(), tmp_path).load(IMPORTED / f"{name}.mlir")
     program = build(IMPORTED / f"{name}.mlir", tmp_path)
     for call in range(2):
-        inputs, _ = prepare(name, call, run.program.plan.bindings)
+        inputs, _ = prepare(name, call, get_bindings(run.program.plan))
         torch.testing.assert_close(
             run_project(program, tmp_path, inputs, 1), run(*inputs), rtol=0, atol=0
         )

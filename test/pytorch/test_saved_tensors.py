@@ -1,0 +1,96 @@
+"""The slab in which the forward graph saves its activations."""
+
+import contextlib
+import copy
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+from eager import strict
+
+
+@pytest.fixture(autouse=True)
+def with_gradients(reproducible):
+    with torch.enable_grad():
+        yield
+
+
+class Block(nn.Module):
+    def __init__(self, middle=lambda x: x):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(4, 8, 3, padding=1), nn.Conv2d(8, 8, 3)
+        self.norm, self.head, self.middle = nn.BatchNorm2d(8), nn.Linear(12, 6), middle
+
+    def forward(self, x):
+        x = self.second(self.middle(self.norm(self.first(x)).relu()))
+        a, b = self.head(x.flatten(2).transpose(0, 1)).chunk(2, -1)
+        return (a @ b.mT).tanh()
+
+
+def compare(model, compile_model, device, context=contextlib.nullcontext):
+    model, x = model.to(device), torch.randn(2, 4, 5, 6, device=device)
+    reference = copy.deepcopy(model).double()
+    with context():
+        result = compile_model(model)(x)
+    result.sum().backward()
+    reference(x.double()).sum().backward()
+    got, want = (
+        torch.cat([p.grad.flatten() for p in each.parameters()]) for each in (model, reference)
+    )
+    # On a GPU, convolutions use TF32.
+    assert (got - want).norm() / want.norm() < (1e-5 if device == "cpu" else 1e-2)
+
+
+def test_activations_are_one_saved_tensor(device):
+    saved = []
+
+    def note(tensor):
+        saved.append(tensor)
+        return tensor
+
+    model = Block()
+    compare(
+        model, strict, device, lambda: torch.autograd.graph.saved_tensors_hooks(note, lambda x: x)
+    )
+    storages = {each.untyped_storage().data_ptr() for each in model.parameters()}
+    others = [each for each in saved if each.untyped_storage().data_ptr() not in storages]
+    # The input and the result are the caller's.
+    assert sorted(each.dim() for each in others) == [1, 3, 4]
+
+
+def test_the_slab_can_be_offloaded(device):
+    compare(Block(), strict, device, torch.autograd.graph.save_on_cpu)
+
+
+def test_pytorch_runs_ops_between_its_writers_and_readers(device):
+    with warnings.catch_warnings(action="ignore"):
+        model = Block(
+            lambda x: (
+                (x + torch.arange(6, device=x.device) * 10).sort(-1, True).values.cummax(2).values
+                / 50
+            )
+        )
+        compare(model, lambda model: torch.compile(model, backend="cg"), device)
+
+
+def test_changing_a_saved_result_is_still_an_error(device):
+    result = strict(lambda x: (x @ x).exp())(torch.randn(3, 3, device=device, requires_grad=True))
+    result.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_a_tied_embedding(device):
+    def function(table, tokens):
+        return (
+            nn.functional.linear(nn.functional.embedding(tokens, table).sin(), table).square().sum()
+        )
+
+    table = torch.randn(30, 16, device=device, requires_grad=True)
+    tokens = torch.randint(30, (4, 10), device=device)
+    got, want = (
+        torch.autograd.grad(each(table, tokens), table) for each in (strict(function), function)
+    )
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-3)

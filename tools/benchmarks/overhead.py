@@ -1,0 +1,50 @@
+"""Times the host's part of an inference call, under cg and under a back end that does nothing."""
+
+import argparse
+import statistics
+import time
+from typing import Any
+
+import torch
+
+from compare import Step, build, compile_with, print_table
+from workloads import TRAINING, WORKLOADS, Inputs
+
+
+def do_nothing(module: torch.fx.GraphModule, examples: list[Any]) -> Step:
+    results = module(*examples)
+    return lambda *_: results
+
+
+def measure_host(step: Step, batches: list[Inputs]) -> list[float]:
+    times = []
+    for call in range(40):
+        start = time.perf_counter()
+        _result = step(*batches[call % len(batches)])
+        times.append((time.perf_counter() - start) * 1e6)
+        torch.cuda.synchronize()
+    return times[8:]
+
+
+@torch.no_grad()
+def measure(name: str) -> dict[str, float]:
+    workload = build(name)
+    batches = [workload.make_inputs() for _ in range(4)]
+    steps = {
+        "cg": compile_with("cg", workload.forward),
+        "Dynamo alone": torch.compile(workload.forward, backend=do_nothing, dynamic=False),
+    }
+    times: dict[str, list[float]] = {system: [] for system in steps}
+    for _ in range(10):
+        for system, step in steps.items():
+            times[system] += measure_host(step, batches)
+    row = {system: statistics.median(each) for system, each in times.items()}
+    return row | {"difference": row["cg"] - row["Dynamo alone"]}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    inference = [name for name in WORKLOADS if name not in TRAINING]
+    parser.add_argument("--workloads", nargs="+", choices=inference, default=["bert_b1"])
+    names = parser.parse_args().workloads
+    print_table("Host µs a call", {name: measure(name) for name in names}, "{:.0f}".format)
