@@ -1,3 +1,4 @@
+#include "Emitters.h"
 #include "cg/Analysis/CommandGraph.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Passes.h"
@@ -99,7 +100,7 @@ public:
         continue;
       if (llvm::is_contained(launch.getAccesses(), static_cast<int32_t>(Access::ReadWrite)))
         updates[depth].push_back({launch, function});
-      if (launch.getGrid()->front() <= maxSmallBlocks)
+      if (launch.getGrid()->front() <= maxSmallBlocks && !function->hasAttr(apartAttrName))
         siblings[predecessors].push_back({launch, function});
     }
     for (auto &[depth, level] : updates)

@@ -30,6 +30,8 @@ gpu::GPUFuncOp declareFunction(OpBuilder &builder, KernelOp kernel) {
   auto function = gpu::GPUFuncOp::create(builder, kernel.getLoc(), kernel.getName(),
                                          builder.getFunctionType(types, {}));
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), builder.getUnitAttr());
+  if (llvm::any_of(kernel.getOps<RelayoutOp>(), [](RelayoutOp op) { return op.getApart(); }))
+    function->setAttr(apartAttrName, builder.getUnitAttr());
   // The race check keeps what a command writes apart from its other arguments.
   for (auto [number, type] : llvm::enumerate(types))
     if (isa<MemRefType>(type))

@@ -8,6 +8,9 @@
 
 namespace cg {
 
+/// On a `gpu.func` that ends work which the program put on a stream of its own.
+inline constexpr llvm::StringLiteral apartAttrName = "cg.apart";
+
 /// For results of one size.
 void emitLoopKernel(KernelBuilder &kernel);
 /// Like the loop emitter, for inputs that run across the results. Declines if none does.

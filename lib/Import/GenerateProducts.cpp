@@ -1,3 +1,4 @@
+#include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Libraries.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -56,14 +57,15 @@ Value sumInChunks(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t chunks)
 
 /// The sums of a skinny product, or null.
 Value generate(ImplicitLocOpBuilder &b, MatmulOp op) {
-  ArrayRef<int64_t> shape = getShape(op);
-  int64_t depth = getShape(op.getLhs())[2];
+  ProductSizes sizes(op);
   Type element = getElementTypeOrSelf(op.getLhs());
   if (getNumElements(op) == 0)
     return {};
-  if (shape[1] <= shape[2] && isSkinnyProduct(shape[0], shape[1], depth, shape[2], element))
+  if (sizes.rows <= sizes.columns &&
+      isSkinnyProduct(sizes, element, getApparentStrides(op.getRhs())[1] == 1))
     return sumInChunks(b, op.getLhs(), op.getRhs(), countChunks(op));
-  if (!isSkinnyProduct(shape[0], shape[2], depth, shape[1], element))
+  std::swap(sizes.rows, sizes.columns);
+  if (!isSkinnyProduct(sizes, element, getApparentStrides(op.getLhs())[2] == 1))
     return {};
   Value lhs = createTranspose(b, b.getLoc(), op.getRhs()),
         rhs = createTranspose(b, b.getLoc(), op.getLhs());

@@ -39,8 +39,11 @@ bool hasFewQueries(AttentionOp op) {
   ArrayRef<int64_t> query = getShape(op.getQuery()), value = getShape(op.getValue());
   int64_t batch = value[0] * value[1], rows = query[1] / value[1] * query[2];
   Type element = op.getType().getElementType();
-  return isSkinnyProduct(batch, rows, query[3], value[2], element) &&
-         isSkinnyProduct(batch, rows, value[2], value[3], element);
+  // cuDNN splits more keys than this among its blocks.
+  constexpr int64_t maxKeys = 4096;
+  return value[2] <= maxKeys &&
+         isSkinnyProduct({batch, rows, value[2], query[3]}, element, /*runsAlongDepth=*/true) &&
+         isSkinnyProduct({batch, rows, value[3], value[2]}, element, /*runsAlongDepth=*/false);
 }
 
 bool isSupported(AttentionOp op) {

@@ -40,10 +40,7 @@ Value markAsProduct(Value sums, Operation *op, const ProductSizes &sizes) {
 }
 
 Value tile(ImplicitLocOpBuilder &b, MatmulOp op) {
-  ProductSizes sizes;
-  std::tie(sizes.batch, sizes.rows, sizes.depth) =
-      std::tuple(getShape(op)[0], getShape(op)[1], getShape(op.getLhs())[2]);
-  sizes.columns = getShape(op)[2];
+  ProductSizes sizes(op);
   if (!hasVectorsAlong(op.getLhs(), 2) || !hasVectorsAlong(op.getRhs(), 1) ||
       !isWorthTiling(op, sizes, maxProductNanoseconds))
     return {};
@@ -58,10 +55,8 @@ Value tile(ImplicitLocOpBuilder &b, ConvolutionOp op) {
   if (routine.getGroups() != 1 || !hasVectorsAlong(op.getInput(), 1) ||
       !hasVectorsAlong(op.getFilter(), 1) || getNumElements(op) == 0)
     return {};
-  ProductSizes sizes;
-  sizes.rows = getNumElements(op) / filter[0];
-  sizes.columns = filter[0];
-  sizes.depth = getNumElements(filter.drop_front());
+  ProductSizes sizes(1, getNumElements(op) / filter[0], filter[0],
+                     getNumElements(filter.drop_front()));
   if (getStrides(op)[1] != 1 || !isWorthTiling(op, sizes, maxConvolutionNanoseconds))
     return {};
 

@@ -120,7 +120,7 @@ def test_attention(run_on_gpu, case, causal):
     )
 
 
-@pytest.mark.parametrize("keys", [512, 32768])
+@pytest.mark.parametrize("keys", [8192, 32768])
 def test_decoding_attention(run_on_gpu, keys):
     check(
         run_on_gpu,

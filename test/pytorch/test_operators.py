@@ -360,10 +360,13 @@ def test_the_fused_encoder_layer_has_no_meta_kernel(norm_first, masked, device):
     parts = layer.norm1, layer.norm2, layer.linear1, layer.linear2
     others = [weight for part in parts for weight in part.parameters()]
 
+    # On a GPU, PyTorch's kernel takes cuBLASLt's tanh GELU in place of the exact one.
+    uses_gelu = masked and device == "cpu"
+
     def function(x, padding):
         mask = (padding, 1) if masked else ()
         return torch._transformer_encoder_layer_fwd(
-            x, 16, 2, *attention, masked, norm_first, 1e-5, *others, *mask
+            x, 16, 2, *attention, uses_gelu, norm_first, 1e-5, *others, *mask
         )
 
     padding = torch.arange(5, device=device) > torch.tensor([[2], [4]], device=device)

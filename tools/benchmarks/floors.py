@@ -25,6 +25,15 @@ def find_tensors(tree: object) -> dict[int, int]:
     return {each.data_ptr(): without_broadcast(each).nbytes for each in tensors}
 
 
+def time_arithmetic(packet: Any, args: Any, kwargs: Any, result: Any) -> float:
+    f32_rate = TF32_RATE if "convolution" in str(packet) else F32_RATE
+    rate = HALF_RATE if args[0].dtype.itemsize == 2 else f32_rate
+    if "attention" in str(packet):
+        # PyTorch's formula does not know grouped heads.
+        args = [x.new_empty(*args[0].shape[:2], *x.shape[2:]) for x in args[:3]] + list(args[3:])
+    return flop_registry[packet](*args, **kwargs, out_val=result) / rate
+
+
 class Counter(TorchDispatchMode):
     """Counts the arithmetic of products, and the traffic of tensors that existed before."""
 
@@ -51,9 +60,7 @@ class Counter(TorchDispatchMode):
         if function.is_view:
             return result
         if packet in flop_registry:
-            f32_rate = TF32_RATE if "convolution" in str(packet) else F32_RATE
-            rate = HALF_RATE if args[0].dtype.itemsize == 2 else f32_rate
-            self.arithmetic += flop_registry[packet](*args, **kwargs or {}, out_val=result) / rate
+            self.arithmetic += time_arithmetic(packet, args, kwargs or {}, result)
         whole = list(zip(function._schema.arguments, args, strict=False))[packet in TOUCH_PART :]
         for schema, argument in whole:
             self.read |= self._find_old(argument)

@@ -24,16 +24,16 @@ inline bool wantsAlignedRows(MatmulOp op) {
          std::min({getShape(op)[1], getShape(op)[2], getShape(op.getLhs())[2]}) >= largeSide;
 }
 
-/// Whether `[batch, rows, depth] x [batch, depth, columns]` is bound by reading the second matrix,
-/// and has enough columns to spread over the GPU without splitting the sums.
-inline bool isSkinnyProduct(int64_t batch, int64_t rows, int64_t depth, int64_t columns,
-                            mlir::Type element) {
-  constexpr int64_t cachedElements = 1 << 22;
-  // Beyond this, the arithmetic on half types needs tensor cores to keep up with memory.
-  int64_t maxRows =
-      element.isF32() || batch * depth * columns <= cachedElements ? maxSkinnyRows : 4;
-  return (element.isF32() || isHalf(element)) && rows <= maxRows && columns > 1 && depth >= 16 &&
-         depth <= 16 * std::max<int64_t>(batch * columns, 64);
+/// Whether a product is bound by reading its second matrix, and has enough columns to spread over
+/// the GPU without splitting the sums. tools/benchmarks/products.py measures these limits.
+inline bool isSkinnyProduct(const ProductSizes &sizes, mlir::Type element, bool runsAlongDepth) {
+  int64_t elements = sizes.batch * sizes.depth * sizes.columns, maxRows = maxSkinnyRows;
+  // A large matrix of halves needs tensor cores sooner, to keep up with memory.
+  if (isHalf(element) && elements > (runsAlongDepth ? 1 << 22 : 1 << 20))
+    maxRows = runsAlongDepth || elements <= 1 << 22 ? 4 : 1;
+  return (element.isF32() || isHalf(element)) && sizes.rows <= maxRows && sizes.columns > 1 &&
+         sizes.depth >= 16 &&
+         sizes.depth <= 16 * std::max<int64_t>(sizes.batch * sizes.columns, 64);
 }
 
 } // namespace cg

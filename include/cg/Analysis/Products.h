@@ -21,7 +21,10 @@ mlir::Value finishProduct(mlir::ImplicitLocOpBuilder &b, MatmulOp op, mlir::Valu
 
 /// The sizes of products that one kernel computes.
 struct ProductSizes {
-  ProductSizes() = default;
+  ProductSizes(int64_t batch, int64_t rows, int64_t columns, int64_t depth)
+      : batch(batch), rows(rows), columns(columns), depth(depth) {}
+  explicit ProductSizes(MatmulOp op)
+      : ProductSizes(getShape(op)[0], getShape(op)[1], getShape(op)[2], getShape(op.getLhs())[2]) {}
   explicit ProductSizes(llvm::ArrayRef<ReduceOp> sums);
 
   int64_t countTiles(int64_t tileRows, int64_t tileColumns) const {
