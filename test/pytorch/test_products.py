@@ -1,5 +1,7 @@
 """Products and convolutions that generated kernels compute, with what fuses around them."""
 
+import itertools
+import os
 import random
 import re
 
@@ -197,3 +199,55 @@ def test_statistics_of_a_batch_are_exact_far_from_zero(compare, layout):
     x = (torch.randn(6, 5, 20, 20) + 1000).contiguous(memory_format=layout)
     x[0, :, 0, 0] = -3000
     assert len(compare(lambda x: torch.var_mean(x, (0, 2, 3)), x)) == 2
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CG_TEST_SEEDS", "16"))))
+def test_random_blocks(device, seed):
+    """Products of any size and layout, among the ops that fuse with them."""
+    draw = random.Random(seed)
+    dtype = draw.choice(FLOATS)
+    rows = draw.choice([1, 1, 1, 2, 5, 8, 9, 33])
+    widths = [draw.choice([16, 24, 40, 50, 64, 136, 600]) for _ in range(4)]
+    befores = [
+        lambda x: x,
+        lambda x: F.layer_norm(x, x.shape[1:]),
+        lambda x: F.rms_norm(x, x.shape[1:], eps=1e-3),
+        lambda x: x.softmax(-1) * x.shape[1],
+        lambda x: x - x.amax(),
+        lambda x: x.flip(1),
+        lambda x: x / x.abs().sum() * x.numel(),
+    ]
+    afters = [
+        lambda a, b: a.tanh(),
+        lambda a, b: F.silu(a) * b.sin(),
+        lambda a, b: torch.cat([a, b], 1)[:, ::2],
+        lambda a, b: torch.cat(
+            [a.chunk(2, 1)[0].sigmoid() * a.chunk(2, 1)[1], b.chunk(2, 1)[1]], 1
+        ),
+        lambda a, b: a + b.mean(0),
+    ]
+    layers = [(draw.choice(befores), draw.choice(afters), draw.random() < 0.3) for _ in range(3)]
+
+    def block(x, state, *weights):
+        results = []
+        for (before, after, is_kept), first, second in zip(
+            layers, weights[::2], weights[1::2], strict=True
+        ):
+            h = before(x)
+            x = after(h @ first, h @ second)
+            results += [h] * is_kept
+        state.add_(x)
+        return [*results, x, state]
+
+    inputs = normal(dtype, (rows, widths[0]), (rows, widths[-1]))
+    for depth, columns in itertools.pairwise(widths):
+        for weight in normal(dtype, (depth, columns), (depth, columns)):
+            weight = weight / depth**0.5
+            inputs.append(weight.t().contiguous().t() if draw.random() < 0.6 else weight)
+    exact = block(*(each.double() for each in inputs))
+    eager = block(*duplicate(inputs))
+    results = strict(block)(*(each.to(device) for each in inputs))
+    # Some of these chains amplify rounding, as eager's own error shows.
+    for got, own, want in zip(results, eager, exact, strict=True):
+        limit = max(4 * (own - want).norm(), 16 * torch.finfo(dtype).eps * want.norm())
+        assert (got.cpu() - want).norm() <= limit

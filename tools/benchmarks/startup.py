@@ -4,12 +4,16 @@ Every figure has a process and empty caches of its own, the driver's and Triton'
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import os
+import signal
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import torch
@@ -48,7 +52,8 @@ def time_cg(spent: list[float]) -> None:
     Executor.__call__ = timed
 
 
-def call_once(name: str, system: str, folder: Path, results: multiprocessing.SimpleQueue) -> None:
+def call_once(name: str, system: str, folder: Path, results: Connection) -> None:
+    os.setsid()
     os.environ.update({cache: str(folder / cache) for cache in CACHES})
     workload = build(name)
     inputs = workload.make_inputs()
@@ -59,28 +64,34 @@ def call_once(name: str, system: str, folder: Path, results: multiprocessing.Sim
         time_cg(spent)
     make_step(workload, system)(*inputs)
     torch.cuda.synchronize()
-    results.put(FirstCall(time.perf_counter() - start, sum(spent)))
+    results.send(FirstCall(time.perf_counter() - start, sum(spent)))
 
 
 def measure(name: str, system: str, folder: Path) -> FirstCall:
-    results = _context.SimpleQueue()
-    process = _context.Process(target=call_once, args=(name, system, folder, results))
+    receiver, sender = _context.Pipe(duplex=False)
+    process = _context.Process(target=call_once, args=(name, system, folder, sender))
     process.start()
-    process.join()
-    if results.empty():
-        raise RuntimeError(f"{name} failed under {system}")
-    return results.get()
+    sender.close()
+    try:
+        return receiver.recv()
+    finally:
+        # Inductor's workers would outlive it.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.join()
 
 
 def compare(name: str, with_inductor: bool) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         cold = measure(name, "cg", Path(folder, "cg"))
         warm = measure(name, "cg", Path(folder, "cg"))
         row = {"cg": cold.seconds, "of which cg": cold.in_cg}
         if with_inductor:
             row["default"] = measure(name, "default", Path(folder, "default")).seconds
             row["cg / default"] = cold.seconds / row["default"]
-    return row | {"cg, cached": warm.seconds, "of which cg, cached": warm.in_cg}
+    row |= {"cg, cached": warm.seconds, "of which cg, cached": warm.in_cg}
+    print(name, row, file=sys.stderr, flush=True)
+    return row
 
 
 def main() -> None:

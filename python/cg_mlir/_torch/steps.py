@@ -65,7 +65,7 @@ def _is_aligned(tensor: torch.Tensor) -> bool:
 
 @dataclass(frozen=True)
 class Binding:
-    """How a plan is called. Unlike a `Launch`, it belongs to no process."""
+    """How a plan is called. It holds no handles, so it can be saved."""
 
     plan: bytes
     device: torch.device
