@@ -411,3 +411,17 @@ def test_a_half_product_takes_its_bias_before_rounding(rows, depth, columns, dty
     assert_close(
         [y, *rest], [each.to(dtype) for each in (exact, exact.t() @ x.double(), exact @ w.double())]
     )
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (2, 5, 7), (2, 5, 3, 4)])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+def test_batch_norm_with_given_statistics(shape, dtype, device):
+    def function(x, mean, variance, weight, bias):
+        return (
+            F.batch_norm(x, mean, variance),
+            F.batch_norm(x.movedim(1, -1).contiguous().movedim(-1, 1), mean, variance, weight),
+            F.batch_norm(x[1:], mean, variance, weight, bias, eps=0.5),
+        )
+
+    statistics = torch.rand(4, 5, device=device).to(torch.promote_types(dtype, torch.float32)) + 1
+    check(function, torch.randn(shape, device=device).to(dtype), *statistics)

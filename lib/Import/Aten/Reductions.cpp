@@ -106,6 +106,29 @@ Results layerNorm(Call &call) {
   return {result, moments[1], scale};
 }
 
+/// A batch norm with given statistics. It also gives the mean and the scale that it used.
+Results normalize(Call &call) {
+  Tensor x = call.tensor(0);
+  if (!x.isFloat() || x.getRank() < 2)
+    return call.refuse("its input is not one of floating-point channels");
+  Type wide = getAccumulatorType(x.dtype);
+  Shape channels(x.getRank() - 1, 1);
+  channels[0] = x.getShape()[1];
+  auto getChannels = [&](size_t argument, double absent) {
+    return call.has(argument) ? call.reshape(call.convert(call.tensor(argument), wide), channels)
+                              : call.full({}, wide, absent);
+  };
+  Tensor mean = getChannels(3, 0);
+  Tensor scale =
+      call.map({getChannels(4, 1), call.tensor(5), call.full({}, wide, 1)},
+               [&](Scalars in) { return in[2] / (in[0] + in[1].to(wide)).apply<math::SqrtOp>(); });
+  Tensor result =
+      call.map({x, mean, scale, getChannels(1, 1), getChannels(2, -0.0)}, [&](Scalars in) {
+        return ((in[0].to(wide) - in[1]) * in[2] * in[3] + in[4]).to(x.dtype);
+      });
+  return {result, mean, scale};
+}
+
 Results softmax(Call &call, bool takesLogarithm) {
   Tensor terms = getTerms(call);
   Shape reduced = getReduced(call);
@@ -192,6 +215,7 @@ void addReductions(Lowerings &table) {
           {"cumsum", "td_", scan(getSumKind)},
           {"cumprod", "td_", scan(getProductKind)},
           {"native_layer_norm", "tIt?t?f", layerNorm},
+          {"cg.normalize", "tt?t?ttf", normalize},
           {"_softmax", "td_", [](Call &call) { return softmax(call, /*takesLogarithm=*/false); }},
           {"_log_softmax", "td_",
            [](Call &call) { return softmax(call, /*takesLogarithm=*/true); }},

@@ -62,6 +62,30 @@ philox = _define(
 """Floats that are uniform in [0, 1), or 63 random bits."""
 
 
+def _fake_normalize(x: Tensor, *_rest: Any) -> tuple[Tensor, Tensor, Tensor]:
+    wide = torch.promote_types(x.dtype, torch.float32)
+    return (
+        torch.empty_like(x),
+        x.new_empty(x.shape[1], dtype=wide),
+        x.new_empty(x.shape[1], dtype=wide),
+    )
+
+
+normalize = _define(
+    "normalize(Tensor x, Tensor? weight, Tensor? bias, Tensor mean, Tensor variance, float eps) "
+    "-> (Tensor, Tensor, Tensor)",
+    _fake_normalize,
+)
+"""`native_batch_norm` outside training."""
+_library.impl(
+    "normalize",
+    lambda x, weight, bias, mean, variance, eps: torch.native_batch_norm(
+        x, weight, bias, mean, variance, False, 0, eps
+    ),
+    "CompositeExplicitAutograd",
+)
+
+
 def _get_piece(
     slab: Tensor, offset: int, strides: Sequence[int], shape: Sequence[int], dtype: torch.dtype
 ) -> Tensor:

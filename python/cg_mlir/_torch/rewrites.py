@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from cg_mlir._torch import ops
+
 aten = torch.ops.aten
 
 # The names or arguments of the others tell.
@@ -126,7 +128,34 @@ def foreach(function: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -
     return None if name.endswith("_") else results
 
 
+def _batch_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor | None,
+    variance: Tensor | None, training: bool, _momentum: float, eps: float,
+) -> Any:  # fmt: skip
+    """PyTorch's decomposition has twenty ops, and takes most of a convolutional network's trace."""
+    given = [each for each in (weight, bias, mean, variance) if each is not None]
+    if (
+        training
+        or mean is None
+        or variance is None
+        or x.numel() == 0
+        or any(each.shape != x.shape[1:2] for each in given)
+    ):
+        return NotImplemented
+    result, *statistics = ops.normalize(x, weight, bias, mean, variance, eps)
+    return result, *(statistics if x.is_cuda else (x.new_empty(0) for _ in statistics))
+
+
+def _cudnn_batch_norm(x: Tensor, weight: Tensor, *rest: Any) -> Any:
+    results = _batch_norm(x, weight, *rest)
+    if results is NotImplemented:
+        return results
+    return results[0], weight.new_empty(0), weight.new_empty(0), x.new_empty(0, dtype=torch.uint8)
+
+
 REWRITES: dict[OpOverload, Callable[..., Any]] = {
+    aten.native_batch_norm.default: _batch_norm,
+    aten.cudnn_batch_norm.default: _cudnn_batch_norm,
     aten.index.Tensor: _index,
     aten.index_put.default: _index_put,
     aten.index_put_.default: _index_put_,
