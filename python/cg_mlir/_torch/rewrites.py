@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch._prims_common import suggest_memory_format
 
 from cg_mlir._torch import ops
 
@@ -128,6 +129,10 @@ def foreach(function: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -
     return None if name.endswith("_") else results
 
 
+def _in_format_of(x: Tensor, result: Tensor) -> Tensor:
+    return result.contiguous(memory_format=suggest_memory_format(x))
+
+
 def _batch_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor | None,
     variance: Tensor | None, training: bool, _momentum: float, eps: float,
@@ -143,14 +148,21 @@ def _batch_norm(
     ):
         return NotImplemented
     result, *statistics = ops.normalize(x, weight, bias, mean, variance, eps)
-    return result, *(statistics if x.is_cuda else (x.new_empty(0) for _ in statistics))
+    if x.is_cuda:
+        return result, *statistics
+    return _in_format_of(x, result), x.new_empty(0), x.new_empty(0)
 
 
 def _cudnn_batch_norm(x: Tensor, weight: Tensor, *rest: Any) -> Any:
     results = _batch_norm(x, weight, *rest)
     if results is NotImplemented:
         return results
-    return results[0], weight.new_empty(0), weight.new_empty(0), x.new_empty(0, dtype=torch.uint8)
+    return (
+        _in_format_of(x, results[0]),
+        weight.new_empty(0),
+        weight.new_empty(0),
+        x.new_empty(0, dtype=torch.uint8),
+    )
 
 
 REWRITES: dict[OpOverload, Callable[..., Any]] = {
