@@ -4,11 +4,27 @@ import argparse
 import statistics
 import time
 from typing import Any
+from unittest import mock
 
 import torch
 
 from compare import Step, build, compile_with, print_table
 from workloads import TRAINING, WORKLOADS, Inputs
+
+
+def time_cg(spent: list[float]) -> Step:
+    """A replacement for `Executor.__call__`, which adds the seconds of each call to `spent`."""
+    from cg_mlir._torch.backend import Executor
+
+    run = Executor.__call__
+
+    def timed(*arguments: object) -> object:
+        start, earlier = time.perf_counter(), len(spent)
+        results = run(*arguments)
+        spent[earlier:] = [time.perf_counter() - start]  # It may have called itself.
+        return results
+
+    return timed
 
 
 def do_nothing(module: torch.fx.GraphModule, examples: list[Any]) -> Step:
@@ -39,7 +55,12 @@ def measure(name: str) -> dict[str, float]:
         for system, step in steps.items():
             times[system] += measure_host(step, batches)
     row = {system: statistics.median(each) for system, each in times.items()}
-    return row | {"difference": row["cg"] - row["Dynamo alone"]}
+    row["difference"] = row["cg"] - row["Dynamo alone"]
+    spent: list[float] = []
+    with mock.patch("cg_mlir._torch.executor.Executor.__call__", time_cg(spent)):
+        for _ in range(4):
+            measure_host(steps["cg"], batches)
+    return row | {"inside cg": statistics.median(spent) * 1e6}
 
 
 if __name__ == "__main__":

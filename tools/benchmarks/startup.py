@@ -15,17 +15,24 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
+from unittest import mock
 
 import torch
-import torchvision  # noqa: F401
-from transformers import BertModel, GPT2Model  # noqa: F401
 
 from compare import build, make_step, print_table
+from overhead import time_cg
 from workloads import WORKLOADS
 
 CACHES = ["CG_CACHE_DIR", "CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]
-# The imports above are the same for all systems, so they happen once, before any process forks.
 _context = multiprocessing.get_context("forkserver")
+# These are the same for all systems, so they are imported once, before any process forks.
+_context.set_forkserver_preload(
+    [
+        "torchvision",
+        "transformers.models.bert.modeling_bert",
+        "transformers.models.gpt2.modeling_gpt2",
+    ]
+)
 
 
 @dataclass
@@ -33,23 +40,6 @@ class FirstCall:
     seconds: float
     in_cg: float
     """Importing the back end, and all that follows Dynamo's and AOTAutograd's tracing."""
-
-
-def time_cg(spent: list[float]) -> None:
-    """Adds to `spent` the time that cg takes, from now on."""
-    start = time.perf_counter()
-    from cg_mlir._torch.backend import Executor
-
-    spent.append(time.perf_counter() - start)
-    run = Executor.__call__
-
-    def timed(*arguments: object) -> object:
-        start, earlier = time.perf_counter(), len(spent)
-        results = run(*arguments)
-        spent[earlier:] = [time.perf_counter() - start]  # It may have called itself.
-        return results
-
-    Executor.__call__ = timed
 
 
 def call_once(name: str, system: str, folder: Path, results: Connection) -> None:
@@ -61,7 +51,8 @@ def call_once(name: str, system: str, folder: Path, results: Connection) -> None
     spent: list[float] = []
     start = time.perf_counter()
     if system == "cg":
-        time_cg(spent)
+        mock.patch("cg_mlir._torch.executor.Executor.__call__", time_cg(spent)).start()
+        spent.append(time.perf_counter() - start)
     make_step(workload, system)(*inputs)
     torch.cuda.synchronize()
     results.send(FirstCall(time.perf_counter() - start, sum(spent)))
