@@ -10,12 +10,52 @@ class FunctionPass<string flag> : Pass<flag, "::mlir::func::FuncOp"> {
 
 // Phase 1: tensors
 
+def SelectEntry : Pass<"cg-select-entry", "::mlir::ModuleOp"> {
+  let summary = "Keep one public function, and inline what it calls";
+  let options = [Option<"entry", "entry", "std::string", "",
+                        "Its name. By default `main`, `forward`, or the one that nothing calls">,
+                 Option<"required", "required", "bool", "false",
+                        "Fail if there is no such one, instead of keeping all functions">];
+}
+
+def ImportTorch : Pass<"cg-import-torch", "::mlir::func::FuncOp"> {
+  let summary = "Rewrite torch-mlir's torch dialect as ATen calls";
+  let description = [{
+    If the function names a CUDA device, then what it makes on the CPU or moves there is on the
+    host. Otherwise all its tensors are on the device.
+  }];
+  let dependentDialects = ["::cg::aten::AtenDialect", "::mlir::scf::SCFDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
 def LowerAten : FunctionPass<"cg-lower-aten"> {
   let summary = "Lower ATen calls to the normal form";
   let description = [{
     Operands move to the side on which their call runs. Work between two stream ops is stored apart
     from later work, so that it stays a branch of the graph.
   }];
+}
+
+def SpecializeShapes : FunctionPass<"cg-specialize-shapes"> {
+  let summary = "Give every tensor a static shape, from those of the arguments";
+  let description = "Scalar arguments and results become tensors of rank 0.";
+  let options = [ListOption<"shapes", "shapes", "std::string",
+                            "A shape such as 2x3, or `scalar`, for each argument">];
+}
+
+def LowerGlobals : Pass<"cg-lower-globals", "::mlir::ModuleOp"> {
+  let summary = "Turn ml_program's globals into constants, and into arguments marked cg.state";
+  let dependentDialects = ["::cg::CGDialect", "::mlir::scf::SCFDialect"];
+}
+
+def SplitComplex : FunctionPass<"cg-split-complex"> {
+  let summary = "Replace each complex scalar or tensor by two real ones";
+}
+
+def OutlineControlFlow : Pass<"cg-outline-control-flow", "::mlir::ModuleOp"> {
+  let summary = "Turn scf.if and scf.while on tensors into cg.if and cg.while";
+  let description = "Those that compute only scalars stay, and become part of a kernel.";
+  let dependentDialects = ["::cg::CGDialect", "::mlir::tensor::TensorDialect"];
 }
 
 def ImportLinalg : FunctionPass<"cg-import-linalg"> {
@@ -123,12 +163,13 @@ def Schedule : Pass<"cg-schedule", "::mlir::func::FuncOp"> {
   let description = "The input must be free of races; the pass checks that first.";
 }
 
-def PlanPools : Pass<"cg-plan-pools", "::mlir::func::FuncOp"> {
+def PlanPools : Pass<"cg-plan-pools", "::mlir::ModuleOp"> {
   let summary = "Place temporaries in a pool, sharing bytes where the graph orders their uses";
   let description = [{
     Branches that may run at once cannot share bytes. If keeping them all would take over a quarter
     more than a serial run needs, plus `slack`, edges are added so that large buffers can share.
-    They join commands as far apart as `slack` allows.
+    They join commands as far apart as `slack` allows. The pool of a conditional's body is a
+    temporary of its caller.
   }];
   let options = [Option<"slack", "slack", "int64_t", "16 << 20",
                         "Bytes that parallel branches may always add to a pool">];

@@ -1,4 +1,5 @@
 #include "cg/Analysis/CommandGraph.h"
+#include "cg/Support/Limits.h"
 #include "llvm/ADT/MapVector.h"
 
 #include <map>
@@ -137,6 +138,9 @@ LogicalResult checkRaces(RegionOpInterface region) {
   for (auto command : region.getBlock().getOps<CommandOpInterface>())
     if (command.getStream())
       return command.emitOpError("is on a stream; run --cg-streams-to-dependencies first");
+  if (llvm::hasNItemsOrMore(region.getBlock().getOps<CommandOpInterface>(), limits::graphNodes + 1))
+    return region.emitError("the graph is too large: it has over ")
+           << limits::graphNodes << " nodes";
   CommandGraph graph(region);
   llvm::BitVector reported(graph.size());
   SmallVector<llvm::BitVector> ended = graph.getEndedAtStart();

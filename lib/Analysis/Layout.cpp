@@ -16,9 +16,9 @@ Strides getStrides(Value tensor) {
       return getStrides(owner->getOperand(number));
     if (auto kernel = dyn_cast<KernelOp>(owner))
       return getStrides(kernel.getBufferType(number));
-    strides =
-        cast<func::FuncOp>(owner).getArgAttrOfType<DenseI64ArrayAttr>(number, stridesAttrName);
-  } else if (Operation *op = tensor.getDefiningOp(); isa<FusionOp, RegionOpInterface>(op)) {
+    return getArgumentStrides(cast<func::FuncOp>(owner), number);
+  }
+  if (Operation *op = tensor.getDefiningOp(); isa<FusionOp, RegionOpInterface>(op)) {
     unsigned number = cast<OpResult>(tensor).getResultNumber();
     return getStrides(op->getRegion(0).front().getTerminator()->getOperand(number));
   } else if (auto routine = dyn_cast<AnyRoutineOp>(op); routine && routine.getLayouts()) {
@@ -38,6 +38,17 @@ void setStrides(Operation *op, ArrayRef<int64_t> strides) {
     op->removeAttr(stridesAttrName);
   else
     op->setAttr(stridesAttrName, DenseI64ArrayAttr::get(op->getContext(), strides));
+}
+
+Strides getArgumentStrides(func::FuncOp function, unsigned argument) {
+  if (auto strides = function.getArgAttrOfType<DenseI64ArrayAttr>(argument, stridesAttrName))
+    return Strides(strides.asArrayRef());
+  return getRowMajorStrides(cast<ShapedType>(function.getArgumentTypes()[argument]).getShape());
+}
+
+int64_t getArgumentAlignment(func::FuncOp function, unsigned argument) {
+  auto bytes = function.getArgAttrOfType<IntegerAttr>(argument, alignmentAttrName);
+  return bytes ? bytes.getInt() : vectorBytes;
 }
 
 Strides getResultStrides(func::FuncOp function, unsigned result) {
@@ -87,9 +98,8 @@ int64_t getAlignment(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
   if (!argument)
     return poolAlignment;
-  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  auto bytes = function.getArgAttrOfType<IntegerAttr>(argument.getArgNumber(), alignmentAttrName);
-  return bytes ? bytes.getInt() : vectorBytes;
+  return getArgumentAlignment(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
+                              argument.getArgNumber());
 }
 
 int64_t getAlignment(const StridedView &view) {

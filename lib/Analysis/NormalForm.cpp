@@ -1,8 +1,10 @@
 #include "cg/Analysis/NormalForm.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -72,9 +74,11 @@ bool isFusible(Operation *op) {
 }
 
 static bool isNormalScalarOp(Operation &op) {
-  return isa<linalg::IndexOp, linalg::YieldOp, tensor::ExtractOp, cf::AssertOp>(op) ||
-         (isa<arith::ArithDialect, math::MathDialect>(op.getDialect()) && op.getNumResults() == 1 &&
-          !isa<ShapedType>(op.getResult(0).getType()));
+  return llvm::none_of(op.getResultTypes(), llvm::IsaPred<ShapedType>) &&
+         (isa<linalg::IndexOp, linalg::YieldOp, tensor::ExtractOp, cf::AssertOp, SpecialOp,
+              scf::IfOp, scf::WhileOp, scf::ConditionOp, scf::YieldOp>(op) ||
+          (isa_and_present<arith::ArithDialect, math::MathDialect>(op.getDialect()) &&
+           op.getNumResults() == 1));
 }
 
 LogicalResult verifyNormalForm(Operation *op) {
@@ -82,7 +86,7 @@ LogicalResult verifyNormalForm(Operation *op) {
     return op.emitError("unsupported op '") << op.getName() << "'";
   };
   if (!isFusible(op) && !isConstantLike(op) &&
-      !isa<RoutineOpInterface, ToDeviceOp, ToHostOp, StageOp, UpdateOp>(op))
+      !isa<RoutineOpInterface, IfOp, WhileOp, ToDeviceOp, ToHostOp, StageOp, UpdateOp>(op))
     return reject(*op);
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic)
@@ -91,10 +95,23 @@ LogicalResult verifyNormalForm(Operation *op) {
     if (!generic.getMatchingIndexingMap(input).isIdentity())
       return op->emitOpError("reindexes an input; run --cg-import-linalg");
   LogicalResult result = success();
-  for (Operation &nested : *generic.getBody())
-    if (!isNormalScalarOp(nested))
-      result = reject(nested);
+  generic.getBody()->walk([&](Operation *nested) {
+    if (!isNormalScalarOp(*nested))
+      result = reject(*nested);
+  });
   return result;
+}
+
+SetVector<Value> getUsedValues(Operation *op) {
+  SetVector<Value> used(llvm::from_range, op->getOperands());
+  getUsedValuesDefinedAbove(op->getRegions(), used);
+  return used;
+}
+
+SmallVector<Value> getGathered(linalg::GenericOp op) {
+  SmallVector<Value> tensors;
+  op.walk([&](tensor::ExtractOp gather) { tensors.push_back(gather.getTensor()); });
+  return tensors;
 }
 
 SmallVector<Value> getTensorInputs(Operation *op) {
@@ -104,8 +121,7 @@ SmallVector<Value> getTensorInputs(Operation *op) {
   SmallVector<Value> inputs = generic.getInputs();
   if (generic.getNumReductionLoops() > 0)
     llvm::append_range(inputs, generic.getOutputs());
-  for (auto gather : generic.getBody()->getOps<tensor::ExtractOp>())
-    inputs.push_back(gather.getTensor());
+  inputs.append(getGathered(generic));
   return inputs;
 }
 
@@ -141,10 +157,12 @@ bool hasChecks(Operation *op) {
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return !scatter.getIndices().empty();
   auto generic = dyn_cast<linalg::GenericOp>(op);
-  return generic && llvm::any_of(*generic.getBody(), [](Operation &nested) {
-           return isa<cf::AssertOp>(nested) || mayDivideByZero(&nested) ||
-                  (isa<tensor::ExtractOp>(nested) && nested.getNumOperands() > 1);
-         });
+  auto stopAtCheck = [](Operation *nested) {
+    bool checks = isa<cf::AssertOp>(nested) || mayDivideByZero(nested) ||
+                  (isa<tensor::ExtractOp>(nested) && nested->getNumOperands() > 1);
+    return checks ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return generic && generic.getBody()->walk(stopAtCheck).wasInterrupted();
 }
 
 void eraseDeadOps(Block &block) {
@@ -153,23 +171,23 @@ void eraseDeadOps(Block &block) {
       op.erase();
 }
 
-static void placeAfterProducers(Operation *op, const ExtraEdges &edges,
-                                DenseSet<Operation *> &placed) {
-  if (!placed.insert(op).second)
-    return;
-  for (Value operand : op->getOperands())
-    if (Operation *producer = operand.getDefiningOp();
-        producer && producer->getBlock() == op->getBlock())
-      placeAfterProducers(producer, edges, placed);
-  for (Operation *earlier : edges.lookup(op))
-    placeAfterProducers(earlier, edges, placed);
-  op->moveBefore(op->getBlock(), op->getBlock()->end());
-}
-
 void sortByDependencies(Block &block, const ExtraEdges &edges) {
-  DenseSet<Operation *> placed;
-  for (Operation *op : llvm::to_vector(llvm::make_pointer_range(block)))
-    placeAfterProducers(op, edges, placed);
+  DenseSet<Operation *> opened, placed;
+  SmallVector<Operation *> pending(llvm::make_pointer_range(llvm::reverse(block)));
+  while (!pending.empty()) {
+    Operation *op = pending.back();
+    if (!opened.insert(op).second) {
+      if (placed.insert(pending.pop_back_val()).second)
+        op->moveBefore(&block, block.end());
+      continue;
+    }
+    SmallVector<Operation *> earlier;
+    for (Value operand : op->getOperands())
+      if (Operation *producer = operand.getDefiningOp(); producer && producer->getBlock() == &block)
+        earlier.push_back(producer);
+    earlier.append(edges.lookup(op));
+    llvm::append_range(pending, llvm::reverse(earlier));
+  }
 }
 
 Index Piece::getIndex(IndexSpace &space, ArrayRef<AffineExpr> index) const {

@@ -34,6 +34,8 @@ std::optional<Placements> Placements::compute(func::FuncOp function) {
       if (result[op.getOperand(0)] != Placement::Anywhere)
         placement = isa<ToHostOp>(op) ? Placement::Host : Placement::Device;
     } else {
+      if (isa<ControlOpInterface>(op))
+        placement = Placement::Device;
       for (Value input : getTensorInputs(&op)) {
         if (placement == Placement::Anywhere)
           placement = result[input];

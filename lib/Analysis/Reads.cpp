@@ -1,7 +1,6 @@
 #include "cg/Analysis/Reads.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Layout.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 
@@ -26,9 +25,8 @@ static SmallVector<Read> getDirectReads(IndexSpace &space, const Read &read) {
       reads.push_back({input, loops, read.isRegular && !isSequential});
     for (Value init : isSequential ? ValueRange(generic.getOutputs()) : ValueRange())
       reads.push_back({init, read.index, read.isRegular});
-    for (auto gather : generic.getBody()->getOps<tensor::ExtractOp>())
-      reads.push_back(
-          {gather.getTensor(), space.addVariables(getShape(gather.getTensor())), false});
+    for (Value tensor : getGathered(generic))
+      reads.push_back({tensor, space.addVariables(getShape(tensor)), false});
     return reads;
   }
   for (const Piece &piece : getPieces(op)) {

@@ -10,6 +10,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <numeric>
 
@@ -29,21 +30,50 @@ public:
       values[argument] = value;
   }
 
-  SmallVector<Value> emit() {
-    for (Operation &scalar : op.getBody()->without_terminator()) {
+  /// Gives the operands of the block's terminator.
+  SmallVector<Value> emit(Block &block) {
+    for (Operation &scalar : block.without_terminator()) {
       b.setLoc(scalar.getLoc());
       if (auto assertion = dyn_cast<cf::AssertOp>(scalar))
         emitCheck(b, get(assertion.getArg()), assertion.getMsg());
       else if (auto gather = dyn_cast<tensor::ExtractOp>(scalar))
         values.try_emplace(gather, emitGather(gather));
+      else if (scalar.getNumRegions() > 0)
+        emitControl(scalar);
       else if (!getAffine(scalar.getResult(0)))
         get(scalar.getResult(0));
     }
-    return llvm::map_to_vector(op.getBody()->getTerminator()->getOperands(),
-                               [&](Value v) { return get(v); });
+    return get(block.getTerminator()->getOperands());
   }
 
 private:
+  /// A branch or a loop, for one lane.
+  void emitControl(Operation &control) {
+    OperationState state(b.getLoc(), control.getName(), get(control.getOperands()),
+                         llvm::map_to_vector(control.getResultTypes(), getComputeType));
+    for ([[maybe_unused]] Region &region : control.getRegions())
+      state.addRegion();
+    Operation *copy = b.create(state);
+    for (auto [original, region] : llvm::zip_equal(control.getRegions(), copy->getRegions())) {
+      if (original.empty())
+        continue;
+      OpBuilder::InsertionGuard guard(b);
+      Scope scope(emitter);
+      llvm::SaveAndRestore outerValues(values);
+      Block *block = b.createBlock(&region);
+      for (BlockArgument argument : original.getArguments())
+        values[argument] = block->addArgument(getComputeType(argument.getType()), b.getLoc());
+      SmallVector<Value> yielded = emit(original.front());
+      b.insert(original.front().getTerminator()->clone())->setOperands(yielded);
+    }
+    for (auto [result, value] : llvm::zip_equal(control.getResults(), copy->getResults()))
+      values[result] = value;
+  }
+
+  SmallVector<Value> get(OperandRange scalars) {
+    return llvm::map_to_vector(scalars, [&](Value scalar) { return get(scalar); });
+  }
+
   AffineExpr getAffine(Value scalar) {
     if (auto found = affine.find(scalar); found != affine.end())
       return found->second;
@@ -61,7 +91,7 @@ private:
     if (AffineExpr expr = getAffine(scalar)) {
       value = indices.emit(expr, 64);
     } else if (Operation *producer = scalar.getDefiningOp()) {
-      auto operands = llvm::map_to_vector(producer->getOperands(), [&](Value v) { return get(v); });
+      SmallVector<Value> operands = get(producer->getOperands());
       if (llvm::any_of(ValueRange(operands).getTypes(), llvm::IsaPred<VectorType>))
         for (Value &operand : operands)
           operand = indices.broadcast(operand);
@@ -170,8 +200,12 @@ Value ElementEmitter::widenFor(ArrayRef<AffineExpr> index, Value value) {
 
 Value ElementEmitter::emitGeneric(OpResult result, ArrayRef<AffineExpr> index) {
   auto op = cast<linalg::GenericOp>(result.getOwner());
+  // Lanes may take different branches.
+  if (llvm::any_of(*op.getBody(), [](Operation &scalar) { return scalar.getNumRegions() > 0; }) &&
+      llvm::any_of(index, [&](AffineExpr expr) { return indices.varies(expr); }))
+    return emitByLane([&] { return emitGeneric(result, index); });
   if (op.getNumReductionLoops() == 0)
-    return Body(*this, op, Index(index), {}).emit().front();
+    return Body(*this, op, Index(index), {}).emit(*op.getBody()).front();
   SmallVector<int64_t> ranges = op.getStaticLoopRanges();
   ArrayRef<int64_t> reduced = ArrayRef(ranges).drop_front(index.size());
   auto inits = llvm::map_to_vector(op.getOutputs(),
@@ -180,7 +214,7 @@ Value ElementEmitter::emitGeneric(OpResult result, ArrayRef<AffineExpr> index) {
     Scope scope(*this);
     Index loops(index);
     llvm::append_range(loops, indices.unflatten(step, reduced));
-    return llvm::map_to_vector(Body(*this, op, loops, accumulators).emit(),
+    return llvm::map_to_vector(Body(*this, op, loops, accumulators).emit(*op.getBody()),
                                [&](Value value) { return widenFor(index, value); });
   };
   return indices.emitLoop(getNumElements(reduced), inits, emitIteration)[result.getResultNumber()];

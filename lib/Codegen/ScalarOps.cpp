@@ -2,6 +2,9 @@
 #include "IndexEmitter.h"
 #include "cg/Analysis/NormalForm.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
@@ -125,6 +128,23 @@ static bool toleratesReciprocal(arith::DivFOp op, Value divisor) {
          llvm::all_of(op->getUsers(), llvm::IsaPred<math::ErfOp, math::TanhOp>);
 }
 
+static Value emitSpecial(ImplicitLocOpBuilder &b, SpecialOp op, ValueRange operands) {
+  auto vector = dyn_cast<VectorType>(operands[0].getType());
+  if (vector) {
+    auto lanes = llvm::map_to_vector(llvm::seq(vector.getNumElements()), [&](int64_t lane) {
+      return emitSpecial(b, op, llvm::map_to_vector(operands, [&](Value operand) {
+                           return b.createOrFold<vector::ExtractOp>(operand, lane);
+                         }));
+    });
+    return vector::FromElementsOp::create(b, vector, lanes);
+  }
+  FailureOr<LLVM::LLVMFuncOp> function =
+      LLVM::lookupOrCreateFn(b, b.getBlock()->getParent()->getParentOfType<gpu::GPUModuleOp>(),
+                             ("__nv_" + op.getFunction() + (op.getType().isF32() ? "f" : "")).str(),
+                             llvm::to_vector(op->getOperandTypes()), op.getType());
+  return LLVM::CallOp::create(b, *function, operands).getResult();
+}
+
 static bool seesRounding(Operation *op) {
   return isa<arith::CmpFOp, arith::ExtFOp, arith::FPToSIOp, arith::FPToUIOp, arith::RemFOp,
              math::FloorOp, math::CeilOp, math::RoundOp, math::RoundEvenOp, math::TruncOp,
@@ -146,11 +166,17 @@ Value emitScalarOp(ImplicitLocOpBuilder &b, Operation *op, SmallVector<Value> op
     return roundAsStored(b, convertFloat(b, x, carried), element);
   if (isa<arith::IndexCastOp, arith::IndexCastUIOp>(op))
     return convertInteger(b, x, carried, isa<arith::IndexCastOp>(op));
+  // torch-mlir converts to uint8 as to a signed type, and counts on the value to wrap.
+  if (isa<arith::FPToSIOp>(op) && element.isInteger(8))
+    return convertInteger(b, arith::FPToSIOp::create(b, getTypeLike(x, b.getI32Type()), x), element,
+                          /*isSigned=*/true);
   if (isa<arith::BitcastOp>(op)) {
     Value bits = toStorage(b, x, op->getOperand(0).getType());
     Type stored = getTypeLike(x, getStorageType(element));
     return fromStorage(b, b.createOrFold<arith::BitcastOp>(stored, bits), element);
   }
+  if (auto special = dyn_cast<SpecialOp>(op))
+    return emitSpecial(b, special, operands);
   if (isa<math::FPowIOp>(op))
     return emitFloatPower(b, op, x, operands[1]);
   if (isa<math::IPowIOp>(op))

@@ -11,8 +11,26 @@ using namespace mlir;
 
 namespace cg {
 
+/// None for products, and for narrow integers, whose atomics would touch the bytes beside them.
+static std::optional<LLVM::AtomicBinOp> getAtomic(ScatterOp op) {
+  using enum arith::AtomicRMWKind;
+  using Atomic = LLVM::AtomicBinOp;
+  Type element = op.getType().getElementType();
+  if (op.getCombiner() == addf)
+    return Atomic::fadd;
+  for (auto [kind, atomic] : {std::pair(addi, Atomic::add),
+                              {maxs, Atomic::max},
+                              {mins, Atomic::min},
+                              {maximumf, Atomic::fmaximum},
+                              {minimumf, Atomic::fminimum}})
+    if (op.getCombiner() == kind && getElementBytes(element) >= 4)
+      return atomic;
+  return std::nullopt;
+}
+
 /// `memref.atomic_rmw` would order other accesses too, which costs two fences.
-static void addAtomically(KernelBuilder &kernel, Value buffer, AffineExpr address, Value term) {
+static void combineAtomically(KernelBuilder &kernel, LLVM::AtomicBinOp atomic, Value buffer,
+                              AffineExpr address, Value term) {
   ImplicitLocOpBuilder &b = kernel.b;
   auto pointerType = LLVM::LLVMPointerType::get(b.getContext());
   Value base = arith::IndexCastOp::create(
@@ -20,9 +38,7 @@ static void addAtomically(KernelBuilder &kernel, Value buffer, AffineExpr addres
   Value pointer = LLVM::GEPOp::create(b, pointerType, term.getType(),
                                       LLVM::IntToPtrOp::create(b, pointerType, base),
                                       kernel.indices.emit(address, 64));
-  LLVM::AtomicRMWOp::create(
-      b, isa<FloatType>(term.getType()) ? LLVM::AtomicBinOp::fadd : LLVM::AtomicBinOp::add, pointer,
-      term, LLVM::AtomicOrdering::monotonic, "device");
+  LLVM::AtomicRMWOp::create(b, atomic, pointer, term, LLVM::AtomicOrdering::monotonic, "device");
 }
 
 static void emitOneValue(KernelBuilder &kernel, ScatterOp op, const Index &index, bool isSerial) {
@@ -36,12 +52,13 @@ static void emitOneValue(KernelBuilder &kernel, ScatterOp op, const Index &index
   Index target = kernel.indices.apply(op.getMap(), arguments);
   Value value = elements.emit(op.getValues(), index);
   Type element = op.getType().getElementType();
-  if (op.getAccumulate() && !isSerial)
-    return addAtomically(kernel, kernel.function.getArgument(kernel.kernel.getResultBuffer(0)),
-                         kernel.indices.linearize(target, kernel.getResultStrides(0)),
-                         toStorage(kernel.b, value, element));
-  if (op.getAccumulate())
-    value = arith::getReductionOp(getSumKind(element), kernel.b, op.getLoc(),
+  if (op.getCombiner() && !isSerial)
+    return combineAtomically(kernel, *getAtomic(op),
+                             kernel.function.getArgument(kernel.kernel.getResultBuffer(0)),
+                             kernel.indices.linearize(target, kernel.getResultStrides(0)),
+                             toStorage(kernel.b, value, element));
+  if (op.getCombiner())
+    value = arith::getReductionOp(*op.getCombiner(), kernel.b, op.getLoc(),
                                   elements.emit(op.getTarget(), target), value);
   elements.store(0, target, value);
 }
@@ -50,9 +67,7 @@ void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
   IndexEmitter &indices = kernel.indices;
   ArrayRef<int64_t> shape = getShape(op.getValues());
   Type element = op.getType().getElementType();
-  // Atomics on narrow integers would touch the bytes beside them.
-  bool isSerial = op.getOrdered() ||
-                  (op.getAccumulate() && element.isInteger() && getElementBytes(element) < 4);
+  bool isSerial = op.getOrdered() || (op.getCombiner() && !getAtomic(op));
 
   // Threads run along the target's memory, with the dimensions that only indices tell apart
   // outside.
@@ -72,7 +87,7 @@ void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
 
   int64_t size = getNumElements(parallel), width = 1;
   for (auto [step, extent] : llvm::zip_equal(steps, parallel))
-    if (step == 1 && !op.getAccumulate())
+    if (step == 1 && !op.getCombiner())
       width = std::gcd(extent, std::min<int64_t>(8, vectorBytes / getElementBytes(element)));
   int64_t threads = std::min<int64_t>(ceilDiv(size / width, warpSize) * warpSize, 128);
   kernel.beginGrid("scatter", ceilDiv(size / width, threads), threads);

@@ -27,7 +27,7 @@ int cg_compile(const char *input_path, const char *options, const char *plan_pat
                             diagnostics);
         if (failed(passes.run(module)))
           return failure();
-        FailureOr<cg::CompiledPlan> plan = cg::buildPlan(module);
+        FailureOr<cg::CompiledPlan> plan = cg::buildPlan(module, /*needsWeights=*/true);
         if (failed(plan))
           return failure();
         auto write = [&](raw_ostream &os) {

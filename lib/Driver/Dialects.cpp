@@ -1,6 +1,7 @@
 #include "cg/Dialect/Aten/AtenOps.h"
 #include "cg/Dialect/CG/CGOps.h"
 #include "cg/Dialect/TMTensor/TMTensorOps.h"
+#include "cg/Dialect/Torch/TorchDialect.h"
 #include "cg/Driver/Driver.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -10,6 +11,8 @@
 #include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
@@ -29,8 +32,8 @@
 using namespace mlir;
 
 void cg::registerDialects(DialectRegistry &registry) {
-  // ml_program is here so that its ops parse, and get an error that names them.
-  registry.insert<CGDialect, aten::AtenDialect, tm_tensor::TMTensorDialect, arith::ArithDialect,
+  registry.insert<CGDialect, aten::AtenDialect, tm_tensor::TMTensorDialect, torch::TorchDialect,
+                  affine::AffineDialect, arith::ArithDialect, complex::ComplexDialect,
                   cf::ControlFlowDialect, func::FuncDialect, gpu::GPUDialect, linalg::LinalgDialect,
                   math::MathDialect, memref::MemRefDialect, ml_program::MLProgramDialect,
                   scf::SCFDialect, tensor::TensorDialect, vector::VectorDialect>();

@@ -20,6 +20,8 @@ llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readInput(StringRef path) {
   if (text.starts_with(StringRef(plan::fileMagic.data(), plan::fileMagic.size())))
     return llvm::createFileError(path,
                                  llvm::createStringError("the file is a compiled plan, not IR"));
+  if (llvm::Error error = checkNesting(**file))
+    return error;
   if (text.consume_front("\xEF\xBB\xBF"))
     return llvm::MemoryBuffer::getMemBufferCopy(text, (*file)->getBufferIdentifier());
   return std::move(*file);
@@ -44,6 +46,8 @@ LogicalResult withModule(StringRef path, raw_ostream &diagnostics,
   MLIRContext context(registry);
   SourceMgrDiagnosticHandler handler(*sources, &context, diagnostics);
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  if (!module)
+    explainSyntax(*sources->getMemoryBuffer(sources->getMainFileID()), diagnostics);
   return module ? action(*module) : failure();
 }
 

@@ -35,11 +35,12 @@ int cg_opt_main(int argc, char **argv) {
   // The output file changes only on success. A failed run has printed its own diagnostics.
   LogicalResult result = success();
   llvm::Error error = llvm::writeToOutput(outputPath, [&](raw_ostream &os) {
-    result = MlirOptMain(os, std::move(*input), registry, config);
+    result = MlirOptMain(os, llvm::MemoryBuffer::getMemBuffer(**input), registry, config);
     return failed(result) ? llvm::createStringError("") : llvm::Error::success();
   });
   if (succeeded(result))
     return asMainReturnCode(cg::report(std::move(error), llvm::errs()));
   llvm::consumeError(std::move(error));
+  cg::explainSyntax(**input, llvm::errs());
   return EXIT_FAILURE;
 }

@@ -16,6 +16,11 @@ namespace {
 struct Options : PassPipelineOptions<Options> {
   Option<std::string> chip{*this, "chip", llvm::cl::desc("The oldest GPU to run on"),
                            llvm::cl::init("sm_80")};
+  Option<std::string> entry{*this, "entry",
+                            llvm::cl::desc("The function to compile, among several")};
+  ListOption<std::string> shapes{
+      *this, "shapes",
+      llvm::cl::desc("For a model with ? sizes: a shape such as 2x3, or scalar, for each input")};
   Option<bool> tf32{*this, "tf32",
                     llvm::cl::desc("Let libraries round f32 inputs to TensorFloat-32")};
   Option<bool> products{
@@ -35,10 +40,17 @@ void addCleanup(OpPassManager &passes) {
 }
 
 void addTensorsPhase(OpPassManager &module, const Options &options) {
-  OpPassManager &passes = module.nest<func::FuncOp>();
-  passes.addPass(createLowerAten());
+  module.addPass(createSelectEntry({.entry = options.entry}));
+  OpPassManager &entry = module.nest<func::FuncOp>();
+  entry.addPass(createImportTorch());
+  entry.addPass(createLowerAten());
+  entry.addPass(createSpecializeShapes({.shapes = llvm::to_vector(options.shapes)}));
   // This folds the shape arithmetic that torch-mlir leaves.
-  passes.addPass(createCanonicalizerPass());
+  entry.addPass(createCanonicalizerPass());
+  module.addPass(createLowerGlobals());
+  module.addNestedPass<func::FuncOp>(createSplitComplex());
+  module.addPass(createOutlineControlFlow());
+  OpPassManager &passes = module.nest<func::FuncOp>();
   passes.addPass(createImportLinalg());
   passes.addPass(createVerifyTensors());
   passes.addPass(createRaiseAttention());
@@ -71,11 +83,10 @@ void addFusedPhase(OpPassManager &module, const Options &options) {
 
 void addCommandsPhase(OpPassManager &module, const Options & /*options*/) {
   module.addPass(createBufferize());
-  OpPassManager &passes = module.nest<func::FuncOp>();
-  passes.addPass(createStreamsToDependencies());
-  passes.addPass(createSchedule());
-  passes.addPass(createPlanPools());
-  passes.addPass(createCheckRaces());
+  module.addNestedPass<func::FuncOp>(createStreamsToDependencies());
+  module.addNestedPass<func::FuncOp>(createSchedule());
+  module.addPass(createPlanPools());
+  module.addNestedPass<func::FuncOp>(createCheckRaces());
 }
 
 void addKernelsPhase(OpPassManager &module, const Options &options) {
@@ -116,6 +127,7 @@ void registerPassesAndPipelines() {
     PassPipelineRegistration<Options>(
         "cg-pipeline", "All phases, from linalg or cg IR to the input of cg-translate",
         [](OpPassManager &module, const Options &options) {
+          module.addPass(createSelectEntry({.entry = options.entry, .required = true}));
           for (const Phase &phase : phases)
             phase.add(module, options);
         });

@@ -42,7 +42,8 @@ int cg_translate_main(int argc, char **argv) {
   cl::ParseCommandLineOptions(argc, argv, "cg-translate: exports compiled cg IR\n");
 
   LogicalResult result = cg::withModule(input, errs(), [&](mlir::ModuleOp module) {
-    FailureOr<cg::CompiledPlan> plan = cg::buildPlan(module);
+    bool isRunnable = format == Format::Plan || (format == Format::Cpp && output != "-");
+    FailureOr<cg::CompiledPlan> plan = cg::buildPlan(module, /*needsWeights=*/isRunnable);
     return failed(plan) ? failure() : cg::report(write(*plan, format, output), errs());
   });
   return failed(result) ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -1,6 +1,6 @@
 #include "Importers.h"
-#include "cg/Analysis/Constants.h"
 #include "cg/Passes.h"
+#include "cg/Support/Limits.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -13,34 +13,6 @@ using namespace mlir;
 namespace cg {
 #define GEN_PASS_DEF_IMPORTLINALG
 #include "cg/Passes.h.inc"
-
-Value cloneScalar(OpBuilder &builder, Value scalar, IRMapping &mapping) {
-  if (Value known = mapping.lookupOrNull(scalar))
-    return known;
-  Operation *op = scalar.getDefiningOp();
-  if (!op || isa<ShapedType>(scalar.getType()) || op->getNumRegions() != 0)
-    return scalar;
-  SmallVector<Attribute> constants(op->getNumOperands());
-  for (auto [operand, constant] : llvm::zip_equal(op->getOperands(), constants))
-    matchPattern(cloneScalar(builder, operand, mapping), m_Constant(&constant));
-  // Half arithmetic is left for the kernel, which does it in f32.
-  bool mayFold = isa<arith::TruncFOp>(op) || !isHalf(scalar.getType());
-  if (TypedAttr folded =
-          mayFold && !isa<linalg::IndexOp>(op) ? foldScalarOp(op, constants) : nullptr)
-    mapping.map(scalar, arith::ConstantOp::create(builder, op->getLoc(), folded).getResult());
-  else
-    builder.clone(*op, mapping);
-  return mapping.lookup(scalar);
-}
-
-Value createFilled(OpBuilder &builder, Location loc, RankedTensorType type, Value scalar) {
-  if (Attribute constant; matchPattern(scalar, m_Constant(&constant)))
-    return createSplat(builder, loc, type, constant);
-  return createElementwise(builder, loc, type, {}, [&](OpBuilder &nested, ValueRange) {
-    IRMapping mapping;
-    return cloneScalar(nested, scalar, mapping);
-  });
-}
 
 namespace {
 
@@ -58,7 +30,9 @@ LogicalResult checkType(Value value) {
   if (!isSupportedElement(tensor ? tensor.getElementType() : value.getType()))
     return fail("cg has i1, i8, i16, i32, i64, f16, bf16, f32, f64 and ranked tensors of them");
   if (tensor && !tensor.hasStaticShape())
-    return fail("export the model with static sizes");
+    return fail("run --cg-specialize-shapes");
+  if (tensor && tensor.getRank() > limits::rank)
+    return fail("it has over " + std::to_string(limits::rank) + " dimensions");
   if (tensor && getNumElements(tensor.getShape()) > maxSpan)
     return fail("it has more than 2^46 elements");
   return success();
@@ -81,6 +55,23 @@ LogicalResult checkTypes(func::FuncOp function) {
   return failure(walk.wasInterrupted());
 }
 
+/// Scalar ops are followed by recursion, from an element to what computes it.
+LogicalResult checkScalarCode(func::FuncOp function) {
+  DenseMap<Value, int64_t> depths;
+  WalkResult walk = function.walk([&](Operation *op) -> WalkResult {
+    int64_t depth = 0;
+    for (Value operand : op->getOperands())
+      depth = std::max(depth, depths.lookup(operand));
+    for (Value result : op->getResults())
+      if (!isa<ShapedType>(result.getType()))
+        depths[result] = depth + 1;
+    if (depth < limits::scalarChain)
+      return success();
+    return op->emitError("this ends a chain of over ") << limits::scalarChain << " scalar ops";
+  });
+  return failure(walk.wasInterrupted());
+}
+
 /// Regions and fusions in the input have been verified. Later passes form them anew.
 void dissolveGroups(func::FuncOp function) {
   IRRewriter rewriter(function.getContext());
@@ -95,89 +86,12 @@ void dissolveGroups(func::FuncOp function) {
   });
 }
 
-/// torch-mlir hides some static sizes behind casts. Their users are all rebuilt, so may see
-/// through.
-void dropCastsToDynamic(func::FuncOp function) {
-  for (auto cast : llvm::make_early_inc_range(function.getOps<tensor::CastOp>())) {
-    if (cast.getType().hasStaticShape())
-      continue;
-    cast.replaceAllUsesWith(cast.getSource());
-    cast.erase();
-  }
-}
-
 void decomposeSoftmaxes(func::FuncOp function) {
   IRRewriter rewriter(function.getContext());
   for (auto softmax : llvm::make_early_inc_range(function.getOps<linalg::SoftmaxOp>()))
     if (FailureOr<SmallVector<Value>> parts = softmax.decomposeOperation(rewriter);
         succeeded(parts))
       rewriter.replaceOp(softmax, *parts);
-}
-
-LogicalResult requireStatic(OffsetSizeAndStrideOpInterface op) {
-  if (!op.getOffsets().empty() || !op.getSizes().empty() || !op.getStrides().empty())
-    return op.emitOpError("is unsupported with offsets, sizes or strides that are not constant");
-  return success();
-}
-
-Replacements importSlice(OpBuilder &builder, tensor::ExtractSliceOp op) {
-  if (failed(requireStatic(op)))
-    return failure();
-  Index index;
-  for (auto [i, offset, step] : llvm::enumerate(op.getStaticOffsets(), op.getStaticStrides()))
-    index.push_back(builder.getAffineDimExpr(i) * step + offset);
-  Value slice = createView(builder, op.getLoc(), op.getSource(), op.getStaticSizes(), index);
-  return {{createReshape(builder, op.getLoc(), slice, op.getType().getShape())}};
-}
-
-Replacements importInsertion(OpBuilder &builder, tensor::InsertSliceOp op) {
-  if (failed(requireStatic(op)))
-    return failure();
-  if (llvm::any_of(op.getStaticStrides(), [](int64_t step) { return step < 1; }))
-    return op.emitOpError("is unsupported with strides that are not positive");
-  if (getNumElements(op.getSource()) == 0)
-    return {{op.getDest()}};
-  Value source = createReshape(builder, op.getLoc(), op.getSource(), op.getStaticSizes());
-  auto insertion = cast<tensor::InsertSliceOp>(builder.clone(*op));
-  insertion.getSourceMutable().assign(source);
-  return {{insertion.getResult()}};
-}
-
-Replacements importConcatenation(OpBuilder &builder, tensor::ConcatOp op) {
-  return {{createConcat(builder, op.getLoc(), op.getDim(), op.getInputs())}};
-}
-
-Replacements importPad(OpBuilder &builder, tensor::PadOp op) {
-  Value scalar = op.getConstantPaddingValue();
-  if (!scalar || !op.getLow().empty() || !op.getHigh().empty())
-    return op.emitOpError("is unsupported unless it pads by constant amounts with one value");
-  // Negative amounts crop.
-  SmallVector<int64_t> offsets, sizes;
-  Index crop;
-  for (auto [i, size, low, high] :
-       llvm::enumerate(getShape(op.getSource()), op.getStaticLow(), op.getStaticHigh())) {
-    offsets.push_back(std::max<int64_t>(low, 0));
-    sizes.push_back(
-        std::max<int64_t>(size + std::min<int64_t>(low, 0) + std::min<int64_t>(high, 0), 0));
-    crop.push_back(builder.getAffineDimExpr(i) + std::max<int64_t>(-low, 0));
-  }
-  Value background = createFilled(builder, op.getLoc(), op.getResultType(), scalar);
-  if (getNumElements(sizes) == 0)
-    return {{background}};
-  Value source = createView(builder, op.getLoc(), op.getSource(), sizes, crop);
-  Value padded = tensor::InsertSliceOp::create(
-      builder, op.getLoc(), op.getResultType(), source, background, ValueRange(), ValueRange(),
-      ValueRange(), offsets, sizes, SmallVector<int64_t>(sizes.size(), 1));
-  return {{padded}};
-}
-
-Replacements importElements(OpBuilder &builder, tensor::FromElementsOp op) {
-  RankedTensorType type = op.getType();
-  auto parts = llvm::map_to_vector(op.getElements(), [&](Value scalar) {
-    return createFilled(builder, op.getLoc(), type.clone(ArrayRef<int64_t>{1}), scalar);
-  });
-  Value flat = createConcat(builder, op.getLoc(), 0, parts);
-  return {{createReshape(builder, op.getLoc(), flat, type.getShape())}};
 }
 
 /// An `arith` or `math` op that is written on whole tensors.
@@ -200,9 +114,8 @@ Replacements importAssertion(OpBuilder &builder, cf::AssertOp op) {
     createElementwise(builder, op.getLoc(), RankedTensorType::get({}, builder.getI1Type()), {},
                       [&](OpBuilder &nested, ValueRange) {
                         IRMapping mapping;
-                        Value holds = cloneScalar(nested, op.getArg(), mapping);
-                        nested.clone(*op, mapping);
-                        return holds;
+                        cloneScalarOp(nested, op, mapping);
+                        return mapping.lookup(op.getArg());
                       });
   return SmallVector<Value>();
 }
@@ -215,7 +128,7 @@ std::optional<Replacements> importOp(OpBuilder &builder, Operation *op) {
   auto isEmpty = [](Value tensor) { return getNumElements(tensor) == 0; };
   using Result = std::optional<Replacements>;
   auto replaceBy = [](Value value) -> Result { return Replacements({value}); };
-  if (type && !isa<arith::ConstantOp>(op) &&
+  if (type && !isa<arith::ConstantOp, ControlOpInterface>(op) &&
       (type.getNumElements() == 0 || isa<tensor::EmptyOp>(op) ||
        (isa<RoutineOpInterface, tm_tensor::AttentionOp>(op) &&
         llvm::any_of(op->getOperands(), isEmpty))))
@@ -226,19 +139,10 @@ std::optional<Replacements> importOp(OpBuilder &builder, Operation *op) {
       .Case([&](linalg::LinalgOp op) { return importStructuredOp(builder, op); })
       .Case([&](tm_tensor::AttentionOp op) { return importAttention(builder, op); })
       .Case([&](tm_tensor::ScanOp op) { return importScan(builder, op); })
-      .Case([&](tensor::ExtractSliceOp op) { return importSlice(builder, op); })
-      .Case([&](tensor::InsertSliceOp op) { return importInsertion(builder, op); })
-      .Case([&](tensor::ConcatOp op) { return importConcatenation(builder, op); })
-      .Case([&](tensor::PadOp op) { return importPad(builder, op); })
-      .Case([&](tensor::FromElementsOp op) { return importElements(builder, op); })
+      .Case([&](tm_tensor::ScatterOp op) { return importScatter(builder, op); })
+      .Case([&](tm_tensor::SortOp op) { return importSort(builder, op); })
+      .Case([&](tm_tensor::TopkOp op) { return importTopk(builder, op); })
       .Case([&](cf::AssertOp op) { return importAssertion(builder, op); })
-      .Case<tensor::ExpandShapeOp, tensor::CollapseShapeOp, tensor::ReshapeOp, tensor::CastOp>(
-          [&](auto) {
-            return replaceBy(createReshape(builder, loc, op->getOperand(0), type.getShape()));
-          })
-      .Case([&](tensor::SplatOp op) {
-        return replaceBy(createFilled(builder, loc, type, op.getInput()));
-      })
       .Case([&](ScatterOp op) {
         return isEmpty(op.getValues()) ? replaceBy(op.getTarget()) : std::nullopt;
       })
@@ -246,7 +150,7 @@ std::optional<Replacements> importOp(OpBuilder &builder, Operation *op) {
         return replaceBy(
             createReduce(builder, loc, op.getKind(), op.getSource(), op.getDimensions()));
       })
-      .Default(std::nullopt);
+      .Default([&](Operation *op) { return importTensorOp(builder, op); });
 }
 
 struct ImportLinalg : impl::ImportLinalgBase<ImportLinalg> {
@@ -255,8 +159,7 @@ struct ImportLinalg : impl::ImportLinalgBase<ImportLinalg> {
     if (isOnBuffers(function))
       return;
     dissolveGroups(function);
-    dropCastsToDynamic(function);
-    if (failed(checkTypes(function)))
+    if (failed(checkTypes(function)) || failed(checkScalarCode(function)))
       return signalPassFailure();
     decomposeSoftmaxes(function);
     for (Operation &op : llvm::make_early_inc_range(function.front())) {

@@ -1,8 +1,11 @@
 // Splits any linalg op into views, elementwise generics, reductions and routines.
 
 #include "Importers.h"
+#include "Scalar.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Element.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 
@@ -12,22 +15,14 @@ using Kind = arith::AtomicRMWKind;
 namespace cg {
 namespace {
 
-/// `accumulator = kind(accumulator, term)`.
-struct Combiner {
-  Kind kind;
-  Value term;
-};
-
 class StructuredImporter {
 public:
   StructuredImporter(OpBuilder &builder, linalg::LinalgOp op)
       : builder(builder), op(op), loc(op.getLoc()), domain(op.getStaticLoopRanges()),
-        assertions(op.getBlock()->getOps<cf::AssertOp>()) {
-    for (int64_t result : llvm::seq(op.getNumDpsInits()))
-      carried.insert(getAccumulator(result));
+        carried(findCarried(op.getRegionOutputArgs())) {
     for (Operation &nested : *op.getBlock())
-      if (llvm::any_of(nested.getOperands(), [&](Value v) { return carried.contains(v); }))
-        carried.insert_range(nested.getResults());
+      if (!isMemoryEffectFree(&nested))
+        assertions.push_back(&nested);
   }
 
   FailureOr<Value> importResult(unsigned result) {
@@ -41,7 +36,7 @@ public:
       (map.isFunctionOfDim(loop) ? kept : reduced).push_back(loop);
     if (!map.isProjectedPermutation(/*allowZeroInResults=*/true) ||
         getNumElements(select(kept)) != getNumElements(init->get()))
-      return op.emitOpError("is unsupported: it writes only part of a result, or scatters");
+      return scatter(result);
 
     Value value;
     if (getNumElements(select(reduced)) == 1)
@@ -50,6 +45,8 @@ public:
       value = reduce(result, *combiner);
     else if (std::optional<Combiner> extremum = matchArgExtremum(result))
       value = locate(result, *extremum);
+    else if (!carried.contains(getYielded(result)) && !checksCarried())
+      value = takeLast(compute(getYielded(result)));
     else if (llvm::all_equal(ArrayRef(op.getIndexingMapsArray()).take_back(op.getNumDpsInits())))
       value = createSequential(result);
     else
@@ -86,10 +83,8 @@ private:
 
   /// Clones what `scalars` need, and the assertions, in their order.
   SmallVector<Value> cloneBody(OpBuilder &nested, ValueRange scalars, IRMapping &mapping) {
-    for (cf::AssertOp assertion : assertions) {
-      cloneScalar(nested, assertion.getArg(), mapping);
-      nested.clone(*assertion, mapping);
-    }
+    for (Operation *assertion : assertions)
+      cloneScalarOp(nested, assertion, mapping);
     return llvm::map_to_vector(scalars, [&](Value v) { return cloneScalar(nested, v, mapping); });
   }
 
@@ -97,15 +92,33 @@ private:
   SmallVector<OpOperand *> getOperandsBehind(Value scalar) {
     SetVector<Value> needed;
     needed.insert(scalar);
-    for (cf::AssertOp assertion : assertions)
-      needed.insert(assertion.getArg());
+    for (Operation *assertion : assertions)
+      needed.insert_range(getUsedValues(assertion));
     for (size_t next = 0; next < needed.size(); ++next)
       if (Operation *producer = needed[next].getDefiningOp();
           producer && producer->getBlock() == op.getBlock())
-        needed.insert_range(producer->getOperands());
+        needed.insert_range(getUsedValues(producer));
     return llvm::filter_to_vector(op.getOpOperandsMatchingBBargs(), [&](OpOperand *operand) {
       return needed.contains(op.getMatchingBlockArgument(operand));
     });
+  }
+
+  /// With `?` sizes, torch-mlir writes a broadcast as a gather. Null unless `scalar` is such a one.
+  Value viewGathered(Value scalar) {
+    auto gather = scalar.getDefiningOp<tensor::ExtractOp>();
+    if (!gather)
+      return {};
+    IndexSpace space(builder.getContext());
+    Index loops = space.addVariables(domain), index;
+    for (auto [coordinate, size] :
+         llvm::zip_equal(gather.getIndices(), getShape(gather.getTensor()))) {
+      AffineExpr expr = getAffineResult(space, coordinate.getDefiningOp(), loops,
+                                        [](unsigned) { return AffineExpr(); });
+      if (!expr || space.getInterval(expr).min < 0 || space.getInterval(expr).max >= size)
+        return {};
+      index.push_back(expr);
+    }
+    return createView(builder, loc, gather.getTensor(), domain, index);
   }
 
   /// The tensor of the values that `scalar` takes over the whole domain.
@@ -118,6 +131,8 @@ private:
       return inputs.front();
     if (assertions.empty() && matchPattern(scalar, m_Constant()))
       return createFilled(builder, loc, type, scalar);
+    if (Value view = assertions.empty() ? viewGathered(scalar) : Value())
+      return view;
     Value tensor =
         createElementwise(builder, loc, type, inputs, [&](OpBuilder &nested, ValueRange in) {
           IRMapping mapping;
@@ -129,16 +144,52 @@ private:
     return tensor;
   }
 
+  /// What the last trip of the reduced loops gives.
+  Value takeLast(Value tensor) {
+    Index index = llvm::map_to_vector(
+        domain, [&](int64_t size) { return builder.getAffineConstantExpr(size - 1); });
+    for (auto [dimension, loop] : llvm::enumerate(kept))
+      index[loop] = builder.getAffineDimExpr(dimension);
+    return createView(builder, loc, tensor, select(kept), index);
+  }
+
+  bool checksCarried() const {
+    return llvm::any_of(assertions, [&](Operation *assertion) {
+      return llvm::any_of(getUsedValues(assertion), [&](Value v) { return carried.contains(v); });
+    });
+  }
+
   std::optional<Combiner> matchCombiner(unsigned result) {
-    Operation *last = getYielded(result).getDefiningOp();
-    std::optional<Kind> kind = getReductionKind(last);
-    if (!kind || llvm::any_of(assertions, [&](auto a) { return carried.contains(a.getArg()); }))
-      return std::nullopt;
-    for (unsigned side : {0, 1})
-      if (last->getOperand(side) == getAccumulator(result) &&
-          !carried.contains(last->getOperand(1 - side)))
-        return Combiner{*kind, last->getOperand(1 - side)};
-    return std::nullopt;
+    return checksCarried() ? std::nullopt
+                           : cg::matchCombiner(getYielded(result), getAccumulator(result), carried);
+  }
+
+  /// For a result that the loops do not simply run over, as that of a fold or of a diagonal.
+  FailureOr<Value> scatter(unsigned result) {
+    std::optional<Combiner> combiner = matchCombiner(result);
+    if (!combiner && (carried.contains(getYielded(result)) || checksCarried()))
+      return op.emitOpError("is unsupported: it scatters, and not by one associative op");
+    OpOperand *init = op.getDpsInitOperand(result);
+    ArrayRef<int64_t> shape = getShape(init->get());
+    Value positions =
+        createElementwise(builder, loc, RankedTensorType::get(shape, builder.getI64Type()), {},
+                          [&](OpBuilder &nested, ValueRange) {
+                            ImplicitLocOpBuilder b(loc, nested);
+                            return getFlatPosition(b, shape, 0).value;
+                          });
+    AffineMap map = op.getMatchingIndexingMap(init);
+    IndexSpace space(builder.getContext());
+    space.addVariables(domain);
+    Index index = space.unflatten(space.addVariable(getNumElements(shape)), shape);
+    return ScatterOp::create(
+               builder, loc, init->get(), compute(combiner ? combiner->term : getYielded(result)),
+               createView(builder, loc, positions, domain, map.getResults()),
+               AffineMap::get(domain.size() + 1, 0, index, builder.getContext()),
+               ArrayRef(getNumElements(shape)),
+               combiner ? arith::AtomicRMWKindAttr::get(builder.getContext(), combiner->kind)
+                        : nullptr,
+               /*ordered=*/!combiner)
+        .getResult();
   }
 
   bool startsFromIdentity(unsigned result, Kind kind) {
@@ -255,9 +306,10 @@ private:
   linalg::LinalgOp op;
   Location loc;
   SmallVector<int64_t> domain, kept, reduced;
-  SmallVector<cf::AssertOp> assertions;
   /// The scalars that depend on an accumulator.
   DenseSet<Value> carried;
+  /// Assertions, and the branches and loops that hold some.
+  SmallVector<Operation *> assertions;
 };
 
 } // namespace
@@ -265,13 +317,20 @@ private:
 Replacements importStructuredOp(OpBuilder &builder, linalg::LinalgOp op) {
   if (!op.hasPureTensorSemantics() || !llvm::all_of(op.getIndexingMapsArray(), isIndexMap))
     return op.emitOpError("is unsupported: it must work on tensors, through affine maps");
-  for (Operation &nested : *op.getBlock())
-    if (nested.getNumRegions() != 0 || (!isMemoryEffectFree(&nested) && !isa<cf::AssertOp>(nested)))
-      return nested.emitOpError("is unsupported in the body of a linalg op");
+  SmallVector<Operation *> nested;
+  op.getBlock()->walk([&](Operation *each) { nested.push_back(each); });
+  for (Operation *each : nested) {
+    if (!isa<scf::IfOp, scf::WhileOp, cf::AssertOp>(each) &&
+        (each->getNumRegions() != 0 || !isMemoryEffectFree(each)))
+      return each->emitOpError("is unsupported in the body of a linalg op");
+    if (isa<linalg::IndexOp>(each) && each->getBlock() != op.getBlock())
+      each->moveBefore(&op.getBlock()->front());
+  }
+  if (op->getNumResults() == 0)
+    return op.emitOpError("is unsupported without a result");
   StructuredImporter importer(builder, op);
   SmallVector<Value> replacements(op->getNumResults());
   for (OpResult result : op->getResults()) {
-
     if (!isNeeded(result))
       continue;
     FailureOr<Value> value = importer.importResult(result.getResultNumber());

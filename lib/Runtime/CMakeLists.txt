@@ -52,4 +52,13 @@ foreach(sanitizer IN ITEMS address thread)
   endforeach()
 endforeach()
 
+add_executable(cg_fuzz_plan EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/test/programs/fuzz_plan.cpp Plan.cpp
+               Validate.cpp)
+add_dependencies(cg_fuzz_plan cg_schema)
+set_target_properties(cg_fuzz_plan PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sanitized
+                      OUTPUT_NAME fuzz_plan LINK_OPTIONS -fuse-ld=lld)
+target_link_libraries(cg_fuzz_plan PRIVATE z)
+target_compile_options(cg_fuzz_plan PRIVATE -O1 -gline-tables-only -fsanitize=address,fuzzer)
+target_link_options(cg_fuzz_plan PRIVATE -fsanitize=address,fuzzer)
+
 install(TARGETS cg_runtime cg_host cg_cublas cg_cudnn LIBRARY DESTINATION lib)

@@ -32,12 +32,8 @@ public:
 /// The kernels of a plan on a device, with the status words of their checks.
 class Module {
 public:
-  explicit Module(const plan::PlanT &table) : table(table) {
-    for (const auto &kernel : table.kernels) {
-      firstWords.push_back(wordCount);
-      wordCount += kernel->checks.size();
-    }
-  }
+  explicit Module(const plan::PlanT &table)
+      : table(table), firstWords(getFirstWords(table)), wordCount(firstWords.back()) {}
   virtual ~Module() = default;
 
   virtual std::unique_ptr<GraphInstance> instantiate(Nodes nodes) = 0;
@@ -65,16 +61,19 @@ public:
   /// The last argument of a kernel that has checks.
   uint32_t *getStatusWords(uint32_t kernel) const { return words + firstWords[kernel]; }
 
+  std::span<uint32_t> getWatchedWords(const plan::ConditionalT &loop) const {
+    auto [begin, end] = plan::getWatchedWords(firstWords, loop);
+    return {words + begin, end - begin};
+  }
+
   const plan::PlanT &table;
+  const std::vector<size_t> firstWords;
   Counters counters{};
 
 protected:
   /// Zeroed memory for `wordCount` words, which both the device and the host can reach.
   uint32_t *words = nullptr;
-  size_t wordCount = 0;
-
-private:
-  std::vector<size_t> firstWords;
+  const size_t wordCount;
 };
 
 class Device {

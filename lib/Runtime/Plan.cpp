@@ -1,6 +1,7 @@
 #include "Plan.h"
 #include "cg/Runtime/PlanFile.h"
 
+#include <algorithm>
 #include <fcntl.h>
 #include <filesystem>
 #include <sys/mman.h>
@@ -52,8 +53,9 @@ void Plan::parse(std::span<std::byte> file) {
 
   bool fits = header.tableSize <= rest.size() && header.tableSize < FLATBUFFERS_MAX_BUFFER_SIZE &&
               (sizeof(header) + header.tableSize) % plan::fileAlignment == 0;
+  // Tables that are shared would each be unpacked, so there must be room for them all.
   flatbuffers::Verifier verifier(bytes, fits ? header.tableSize : 0, /*_max_depth=*/64,
-                                 /*_max_tables=*/1 << 26);
+                                 /*_max_tables=*/std::min<uint64_t>(header.tableSize / 4, 1 << 26));
   if (!fits || !plan::VerifyPlanBuffer(verifier))
     throw Error(CG_INVALID_PLAN, "the plan is corrupt: its table is malformed");
   plan::GetPlan(bytes)->UnPackTo(&table);
@@ -80,16 +82,14 @@ void Plan::describe() {
   info.bindings = bindings.data();
   info.pool_size = table.device_pool_size;
   info.constants_size = table.device_constants_size;
-  for (const auto &step : table.steps) {
-    const plan::GraphT *graph = step->action.AsGraph();
-    if (!graph || graph->space != plan::Space::Device)
-      continue;
-    ++info.graph_count;
-    info.node_count += graph->nodes.size();
-    for (const auto &node : graph->nodes)
-      if (const plan::LibraryT *library = node->command.AsLibrary())
-        ++(library->routine.AsMatmul() ? info.cublas_node_count : info.cudnn_node_count);
-  }
+  info.graph_count = std::ranges::count_if(table.steps, [](const auto &step) {
+    return step->action.AsGraph() && step->action.AsGraph()->space == plan::Space::Device;
+  });
+  walk(table, plan::Space::Device, [&](const plan::NodeT &node) {
+    ++info.node_count;
+    if (const plan::LibraryT *library = node.command.AsLibrary())
+      ++(library->routine.AsMatmul() ? info.cublas_node_count : info.cudnn_node_count);
+  });
 }
 
 } // namespace cg::runtime

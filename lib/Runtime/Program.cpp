@@ -69,7 +69,7 @@ Program::Program(std::shared_ptr<Plan> loaded, std::shared_ptr<Context> shared)
     host = openHostDevice(/*checking=*/false, 0);
     hostModule = host->load(plan->table, plan::Space::Host);
   }
-  if (!device.isHost && !plan->deviceConstants.empty()) {
+  if ((!device.isHost || plan->table.has_state) && !plan->deviceConstants.empty()) {
     constants = allocate(device, plan->deviceConstants.size(), nullptr);
     device.upload(constants.get(), plan->deviceConstants.data(), plan->deviceConstants.size(),
                   nullptr);
@@ -152,7 +152,7 @@ void Program::runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream st
 std::vector<std::byte *> Program::locate(std::byte *pool, std::byte *hostPool,
                                          Addresses addresses) const {
   std::vector<std::byte *> bases{pool, hostPool,
-                                 device.isHost ? plan->deviceConstants.data() : constants.get(),
+                                 constants ? constants.get() : plan->deviceConstants.data(),
                                  plan->hostConstants.data()};
   bases.reserve(bases.size() + addresses.size());
   for (void *address : addresses)

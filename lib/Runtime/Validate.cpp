@@ -62,7 +62,9 @@ private:
     return getSpace(table, buffer);
   }
 
-  void check(const plan::GraphT &graph) const {
+  void check(const plan::GraphT &graph, bool isBody = false) const {
+    require(graph.space == plan::Space::Device || (graph.space == plan::Space::Host && !isBody),
+            "graph");
     for (size_t number = 0; number < graph.nodes.size(); ++number) {
       const plan::NodeT &node = *graph.nodes[number];
       for (plan::Edge edge : node.after)
@@ -75,10 +77,12 @@ private:
         for (const auto &argument : launch->arguments)
           require(check(*argument->buffer) ==
                           (argument->by_value ? plan::Space::Host : graph.space) &&
-                      (!argument->by_value || argument->buffer->size() <= sizeof(uint64_t)),
+                      (!argument->by_value ||
+                       (!isBody && argument->buffer->size() <= sizeof(uint64_t))),
                   "argument");
       } else if (const plan::CopyT *copy = node.command.AsCopy()) {
-        require((check(*copy->source) == plan::Space::Host || graph.space == plan::Space::Device) &&
+        require((check(*copy->source) == graph.space ||
+                 (graph.space == plan::Space::Device && !isBody)) &&
                     check(*copy->target) == graph.space &&
                     copy->source->size() == copy->target->size(),
                 "copy");
@@ -86,6 +90,13 @@ private:
         require(check(*fill->target) == graph.space && std::has_single_bit(fill->pattern_size) &&
                     fill->pattern_size <= 4 && fill->target->size() % fill->pattern_size == 0,
                 "fill");
+      } else if (const plan::ConditionalT *conditional = node.command.AsConditional()) {
+        require(check(*conditional->condition) == plan::Space::Device &&
+                    graph.space == plan::Space::Device && conditional->condition->size() == 1 &&
+                    (isLoop(*conditional) || conditional->bodies.size() == 2),
+                "conditional");
+        for (const auto &body : conditional->bodies)
+          check(*body, /*isBody=*/true);
       } else {
         check(*node.command.AsLibrary(), graph.space);
       }
@@ -125,7 +136,8 @@ private:
                   (seed < count && operand == library.operands[seed]
                        ? operand->type->element == plan::ElementType::I64 &&
                              operand->buffer->size() == 32
-                       : operand->type->element >= plan::ElementType::F16),
+                       : operand->type->element >= plan::ElementType::F16 &&
+                             operand->type->element <= plan::ElementType::F64),
               "library operand");
   }
 

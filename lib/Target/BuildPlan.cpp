@@ -1,101 +1,37 @@
+#include "Descriptions.h"
 #include "cg/Analysis/CommandGraph.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Support/Limits.h"
 #include "cg/Support/Locations.h"
 #include "cg/Target/Plan.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
 namespace cg {
 namespace {
 
-std::optional<plan::ElementType> getElementType(Type type) {
-  using enum plan::ElementType;
-  if (type.isInteger(1))
-    return Bool;
-  if (type.isF16() || type.isBF16())
-    return type.isF16() ? F16 : BF16;
-  if (type.isF32() || type.isF64())
-    return type.isF32() ? F32 : F64;
-  for (auto [bits, element] : {std::pair(8, I8), {16, I16}, {32, I32}, {64, I64}})
-    if (type.isInteger(bits))
-      return element;
-  return type.isIndex() ? std::optional(I64) : std::nullopt;
-}
-
 template <typename Table>
 Table &append(std::vector<std::unique_ptr<Table>> &tables) {
   return *tables.emplace_back(std::make_unique<Table>());
 }
 
-std::vector<int64_t> toVector(ArrayRef<int64_t> values) { return values.vec(); }
-
-std::unique_ptr<plan::TensorTypeT> describeType(Value buffer) {
-  auto type = cast<MemRefType>(buffer.getType());
-  auto described = std::make_unique<plan::TensorTypeT>();
-  described->element = *getElementType(type.getElementType());
-  described->shape = toVector(type.getShape());
-  described->strides = toVector(getStrides(type));
-  return described;
-}
-
-std::unique_ptr<plan::Extent> describeExtent(ArrayRef<int64_t> sizes) {
-  auto at = [&](size_t axis) { return axis < sizes.size() ? sizes[axis] : 1; };
-  return std::make_unique<plan::Extent>(at(0), at(1), at(2));
-}
-
-plan::Space getSpace(Value buffer) {
-  return isHostBuffer(buffer.getType()) ? plan::Space::Host : plan::Space::Device;
-}
-
-plan::RoutineUnion describeRoutine(RoutineAttr routine) {
-  plan::RoutineUnion described;
-  if (auto matmul = dyn_cast<MatmulAttr>(routine))
-    described.Set(plan::MatmulT{.tf32 = matmul.getTf32()});
-  else if (auto conv = dyn_cast<ConvolutionAttr>(routine))
-    described.Set(plan::ConvolutionT{.strides = toVector(conv.getStrides()),
-                                     .padding = toVector(conv.getPadding()),
-                                     .dilations = toVector(conv.getDilations()),
-                                     .tf32 = conv.getTf32()});
-  else if (auto attention = dyn_cast<AttentionAttr>(routine))
-    described.Set(plan::AttentionT{.scale = attention.getScale().getValueAsDouble(),
-                                   .causal = attention.getCausal()});
-  if (auto gradient = dyn_cast<ConvolutionGradientAttr>(routine)) {
-    described = describeRoutine(gradient.getConvolution());
-    described.AsConvolution()->gradient =
-        gradient.getFilter() ? plan::Gradient::Filter : plan::Gradient::Input;
-    described.AsConvolution()->unordered = gradient.getUnordered();
-  } else if (auto pass = dyn_cast<AttentionPassAttr>(routine)) {
-    described = describeRoutine(pass.getAttention());
-    described.AsAttention()->pass = pass.getBackward() ? plan::Pass::Backward : plan::Pass::Forward;
-    described.AsAttention()->dropout = pass.getDropout().getValueAsDouble();
-  }
-  return described;
-}
-
 class PlanBuilder {
 public:
-  explicit PlanBuilder(func::FuncOp function) : function(function) {}
+  PlanBuilder(func::FuncOp function, bool needsWeights)
+      : function(function), needsWeights(needsWeights) {}
 
   FailureOr<CompiledPlan> build() {
     table.name = function.getName();
-    for (BlockArgument argument : function.getArguments()) {
-      if (!isBufferType(argument.getType()) || !getElementType(getElementTypeOrSelf(argument)))
-        return emitError(argument.getLoc(), "a plan cannot bind an argument of type ")
-               << argument.getType() << "; was the input compiled with --cg-pipeline?";
-      places[argument] = {static_cast<uint32_t>(plan::Base::FirstBinding) + argument.getArgNumber(),
-                          0};
-      bool isOutput = function.getArgAttr(argument.getArgNumber(), outputAttrName) != nullptr;
-      plan::BindingT &binding = append(table.bindings);
-      binding.type = describeType(argument);
-      binding.role = isOutput ? plan::Role::Output : plan::Role::Input;
-      binding.space = getSpace(argument);
-      binding.alignment = getAlignment(argument);
-    }
+    for (BlockArgument argument : function.getArguments())
+      if (failed(addArgument(argument)))
+        return failure();
     for (Operation &op : function.front())
       if (failed(add(op)))
         return failure();
-    for (auto [argument, binding] : llvm::zip_equal(function.getArguments(), table.bindings))
+    for (auto [argument, binding] : bindings)
       if (binding->role == plan::Role::Output && getNumElements(argument) > 0 &&
           !written.contains(argument))
         return emitError(argument.getLoc(), "nothing writes this output");
@@ -103,6 +39,31 @@ public:
   }
 
 private:
+  LogicalResult addArgument(BlockArgument argument) {
+    if (!isBufferType(argument.getType()) || !getElementType(getElementTypeOrSelf(argument)))
+      return emitError(argument.getLoc(), "a plan cannot bind an argument of type ")
+             << argument.getType() << "; was the input compiled with --cg-pipeline?";
+    auto getAttribute = [&](StringRef name) {
+      return function.getArgAttr(argument.getArgNumber(), name);
+    };
+    if (auto start = cast_if_present<ElementsAttr>(getAttribute(stateAttrName))) {
+      if (!cast<MemRefType>(argument.getType()).getLayout().isIdentity())
+        return emitError(argument.getLoc(), "state must be row-major");
+      table.has_state = true;
+      return addData(argument, start);
+    }
+    places[argument] = {toIndex(plan::Base::FirstBinding) + table.bindings.size(), 0};
+    plan::BindingT &binding = *(bindings[argument] = &append(table.bindings));
+    binding.type =
+        getAttribute(complexAttrName) ? describeComplexType(argument) : describeType(argument);
+    binding.role = getAttribute(outputAttrName) ? plan::Role::Output : plan::Role::Input;
+    binding.space = getSpace(argument);
+    binding.alignment = getAlignment(argument);
+    if (!binding.type)
+      return emitError(argument.getLoc(), "the two parts of each complex number must lie together");
+    return success();
+  }
+
   static LogicalResult rejectLeftover(Operation &op) {
     return op.emitError("a plan cannot hold '")
            << op.getName() << "' here; was the input compiled with --cg-pipeline?";
@@ -116,16 +77,29 @@ private:
         total + llvm::alignTo(getSpanBytes(cast<MemRefType>(buffer.getType())), poolAlignment));
   }
 
+  LogicalResult addData(Value buffer, ElementsAttr value) {
+    uint64_t offset = isHostBuffer(buffer.getType())
+                          ? place(buffer, plan::Base::HostConstants, table.host_constants_size)
+                          : place(buffer, plan::Base::DeviceConstants, table.device_constants_size);
+    if (std::optional<ConstantData> data = ConstantData::get(value)) {
+      uint64_t size = getSpanBytes(cast<MemRefType>(buffer.getType()));
+      result.constants.push_back({getSpace(buffer), offset, size, *data});
+    } else if (needsWeights) {
+      auto resource = dyn_cast<DenseResourceElementsAttr>(value);
+      return emitError(buffer.getLoc(),
+                       "the data of this constant is elided, missing or of the wrong size: '")
+             << (resource ? resource.getRawHandle().getKey() : "") << "' of " << value.getType()
+             << "; export the model with its weights to run it";
+    }
+    return success();
+  }
+
+  /// Bodies have their own copies of their caller's constants.
   LogicalResult addConstant(ConstantOp op) {
-    std::optional<ConstantData> data = ConstantData::get(op.getValue());
-    if (!data)
-      return op.emitError("the data of this constant is elided, missing or of the wrong size; "
-                          "export the model with its weights");
-    uint64_t offset = isHostBuffer(op.getType())
-                          ? place(op, plan::Base::HostConstants, table.host_constants_size)
-                          : place(op, plan::Base::DeviceConstants, table.device_constants_size);
-    result.constants.push_back(
-        {getSpace(op), offset, static_cast<uint64_t>(getSpanBytes(op.getType())), *data});
+    auto [first, isNew] = constants.try_emplace({op.getValue(), op.getType()}, op);
+    if (isNew)
+      return addData(op, op.getValue());
+    places[op] = places.lookup(first->second);
     return success();
   }
 
@@ -174,15 +148,21 @@ private:
   }
 
   void noteWrite(Value buffer) {
-    auto argument = dyn_cast<BlockArgument>(Footprint(buffer).root);
-    if (!argument)
-      return;
-    written.insert(argument);
-    if (plan::Role &role = table.bindings[argument.getArgNumber()]->role; role == plan::Role::Input)
-      role = plan::Role::Mutated;
+    Value root = Footprint(buffer).root;
+    written.insert(root);
+    if (plan::BindingT *binding = bindings.lookup(root);
+        binding && binding->role == plan::Role::Input)
+      binding->role = plan::Role::Mutated;
   }
 
   LogicalResult addGraph(RegionOpInterface region) {
+    plan::GraphT graph;
+    if (failed(describeGraph(region, graph)))
+      return failure();
+    return graph.nodes.empty() ? success() : addStep(std::move(graph));
+  }
+
+  LogicalResult describeGraph(RegionOpInterface region, plan::GraphT &graph) {
     for (Operation &op : region.getBlock().without_terminator()) {
       if (!isa<CommandOpInterface, SliceOp, ConstantOp>(op))
         return rejectLeftover(op);
@@ -192,7 +172,10 @@ private:
     if (failed(checkRaces(region)))
       return failure();
     CommandGraph commands(region);
-    plan::GraphT graph;
+    nodeCount += commands.size();
+    if (nodeCount > limits::planNodes)
+      return region.emitError("the plan is too large: it has over ")
+             << limits::planNodes << " nodes";
     graph.space = isa<HostOp>(region) ? plan::Space::Host : plan::Space::Device;
     for (unsigned number : llvm::seq(commands.size())) {
       CommandOpInterface command = commands[number];
@@ -200,21 +183,78 @@ private:
       node.location = describeLocation(command.getLoc());
       for (Value token : SetVector<Value>(llvm::from_range, command.getAfter()))
         node.after.emplace_back(commands.getNumber(token.getDefiningOp()),
-                                mayOverlap(token.getDefiningOp(), command)
+                                depth == 0 && mayOverlap(token.getDefiningOp(), command)
                                     ? plan::EdgeKind::Programmatic
                                     : plan::EdgeKind::Completion);
-      for (BufferUse use : command.getBufferUses())
+      for (BufferUse use : command.getBufferUses()) {
+        if (depth > 0 && isHostBuffer(use.getType()))
+          return rejectInBody(*command);
         if (use.writes())
           noteWrite(use.getBuffer());
+      }
       if (failed(describe(command, node.command)))
         return failure();
     }
-    return graph.nodes.empty() ? success() : addStep(std::move(graph));
+    return success();
+  }
+
+  static LogicalResult rejectInBody(Operation &op) {
+    return op.emitError("the body of a branch or a loop must be one graph on the device, and this "
+                        "needs the host; move it out, or keep its values on the device");
+  }
+
+  /// The body's arguments lie in the conditional's buffers, and its pools in the workspace.
+  LogicalResult describeBody(ConditionalOp op, func::FuncOp body, plan::GraphT &graph) {
+    for (auto [argument, buffer] : llvm::zip_equal(body.getArguments(), op.getBuffers())) {
+      if (getNumElements(buffer) > 0 && getAlignment(buffer) < getAlignment(argument))
+        return op.emitOpError("passes a buffer that is less aligned than argument ")
+               << argument.getArgNumber();
+      std::unique_ptr<plan::Buffer> given = describe(buffer);
+      places[argument] = {given->base(), given->offset()};
+    }
+    std::unique_ptr<plan::Buffer> workspace =
+        op.getWorkspace() ? describe(op.getWorkspace()) : std::make_unique<plan::Buffer>();
+    uint64_t end = workspace->offset();
+    for (Operation &step : body.front().without_terminator()) {
+      auto pool = dyn_cast<PoolOp>(step);
+      if (pool && isHostBuffer(pool.getType())) {
+        // What uses it is reported.
+        places[pool] = {};
+      } else if (pool) {
+        place(pool, static_cast<plan::Base>(workspace->base()), end);
+        if (end > workspace->offset() + workspace->size() ||
+            (op.getWorkspace() && getAlignment(op.getWorkspace()) < poolAlignment))
+          return op.emitOpError(
+              "needs a workspace for the pools of its bodies; run --cg-plan-pools");
+      } else if (auto capture = dyn_cast<CaptureOp>(step); capture && graph.nodes.empty()) {
+        if (failed(describeGraph(capture, graph)))
+          return failure();
+      } else if (failed(isa<SliceOp, ConstantOp, AllocOp>(step) ? add(step) : rejectInBody(step))) {
+        return failure();
+      }
+    }
+    return success();
+  }
+
+  LogicalResult describeConditional(ConditionalOp op, plan::CommandUnion &command) {
+    llvm::SaveAndRestore outerDepth(depth, depth + 1);
+    if (depth > limits::nesting)
+      return op.emitError("branches and loops nest deeper than ") << limits::nesting;
+    plan::ConditionalT conditional;
+    conditional.condition = describe(op.getBuffers().front());
+    for (auto name : op.getBodies().getAsRange<FlatSymbolRefAttr>())
+      if (failed(describeBody(op, symbols.lookupNearestSymbolFrom<func::FuncOp>(op, name),
+                              append(conditional.bodies))))
+        return failure();
+    command.Set(std::move(conditional));
+    return success();
   }
 
   LogicalResult describe(Operation *op, plan::CommandUnion &command) {
     if (auto launch = dyn_cast<LaunchOp>(op))
       return describeLaunch(launch, command);
+    if (auto conditional = dyn_cast<ConditionalOp>(op))
+      return describeConditional(conditional, command);
     if (auto copy = dyn_cast<CopyOp>(op)) {
       command.Set(describeMove<plan::CopyT>(copy));
     } else if (auto fill = dyn_cast<FillOp>(op)) {
@@ -276,24 +316,30 @@ private:
   }
 
   func::FuncOp function;
+  bool needsWeights;
   CompiledPlan result;
   plan::PlanT &table = result.table;
   SymbolTableCollection symbols;
   /// The base and offset of each argument, pool and constant.
   DenseMap<Value, std::pair<uint32_t, uint64_t>> places;
   DenseMap<Operation *, uint32_t> kernels;
+  llvm::MapVector<Value, plan::BindingT *> bindings;
+  DenseMap<std::pair<Attribute, Type>, Value> constants;
   DenseSet<Value> written;
+  int64_t nodeCount = 0;
+  /// How many conditionals enclose the graph at hand. Bodies get no programmatic edges.
+  unsigned depth = 0;
 };
 
 } // namespace
 
-FailureOr<CompiledPlan> buildPlan(ModuleOp module) {
+FailureOr<CompiledPlan> buildPlan(ModuleOp module, bool needsWeights) {
   auto functions = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
                                           [](func::FuncOp f) { return f.isPublic(); });
   if (functions.size() != 1)
     return module.emitError("a plan needs one public function, and the input has ")
            << functions.size();
-  return PlanBuilder(functions.front()).build();
+  return PlanBuilder(functions.front(), needsWeights).build();
 }
 
 } // namespace cg

@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <filesystem>
 #include <fstream>
+#include <set>
 
 using namespace llvm;
 namespace fs = std::filesystem;
@@ -17,15 +18,6 @@ static fs::path getSupportFolder() {
   Dl_info self{};
   dladdr(reinterpret_cast<void *>(&getSupportFolder), &self);
   return fs::path(self.dli_fname).parent_path() / ".." / "share" / "cg";
-}
-
-static bool usesRoutine(const plan::PlanT &table, function_ref<bool(plan::Routine)> matches) {
-  return any_of(table.steps, [&](const auto &step) {
-    const plan::GraphT *graph = step->action.AsGraph();
-    return graph && any_of(graph->nodes, [&](const auto &node) {
-             return node->command.AsLibrary() && matches(node->command.AsLibrary()->routine.type);
-           });
-  });
 }
 
 static void writeKernels(const plan::PlanT &table, raw_ostream &os) {
@@ -40,13 +32,11 @@ static void writeKernels(const plan::PlanT &table, raw_ostream &os) {
 }
 
 static Error writeFiles(const CompiledPlan &plan, const fs::path &folder) {
-  SmallVector<StringRef> parts{"project"};
-  if (usesRoutine(plan.table,
-                  [](plan::Routine routine) { return routine == plan::Routine::Matmul; }))
-    parts.push_back("cublas");
-  if (usesRoutine(plan.table,
-                  [](plan::Routine routine) { return routine != plan::Routine::Matmul; }))
-    parts.push_back("cudnn");
+  std::set<StringRef> parts{"project"};
+  walk(plan.table, plan::Space::Device, [&](const plan::NodeT &node) {
+    if (const plan::LibraryT *library = node.command.AsLibrary())
+      parts.insert(library->routine.AsMatmul() ? "cublas" : "cudnn");
+  });
   for (StringRef part : parts) {
     std::error_code failure;
     fs::copy(getSupportFolder() / part.str(), folder, fs::copy_options::recursive, failure);

@@ -2,6 +2,7 @@
 
 #include "CppText.h"
 #include "cg/Target/Plan.h"
+#include "mlir/Support/IndentedOstream.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -62,18 +63,27 @@ private:
   void writeGraph(size_t step, const plan::GraphT &graph) {
     os << "static void describeGraph" << step
        << "(Graph &graph, Resources &use, const Addresses &at) {\n";
+    writeNodes(graph, /*isBody=*/false);
+    os << "}\n\n";
+  }
+
+  void writeNodes(const plan::GraphT &graph, bool isBody) {
     DenseSet<uint32_t> awaited;
     for (const auto &node : graph.nodes)
       for (plan::Edge edge : node->after)
         awaited.insert(edge.source());
+    size_t first = std::exchange(nodeCount, nodeCount + graph.nodes.size());
+    SmallVector<std::string> leaves;
     for (auto [number, node] : enumerate(graph.nodes)) {
       os << "  // " << toLiteral(node->location) << "\n  ";
-      if (awaited.contains(number))
-        os << "Node n" << number << " = ";
+      if (isBody || awaited.contains(number))
+        os << "Node n" << first + number << " = ";
+      if (!awaited.contains(number))
+        leaves.push_back("n" + utostr(first + number));
       // Library calls are child graphs here, which take no programmatic edges.
       bool isKernel = node->command.AsLaunch() != nullptr;
       auto after = map_to_vector(node->after, [&](plan::Edge edge) {
-        std::string source = "n" + utostr(edge.source());
+        std::string source = "n" + utostr(first + edge.source());
         return edge.kind() == plan::EdgeKind::Programmatic && isKernel &&
                        graph.nodes[edge.source()]->command.AsLaunch()
                    ? "started(" + source + ")"
@@ -81,7 +91,27 @@ private:
       });
       writeNode(node->command, toList(after));
     }
-    os << "}\n\n";
+    if (isBody)
+      os << "  return Nodes" << toList(leaves) << ";\n";
+  }
+
+  void writeConditional(const plan::ConditionalT &conditional, StringRef after) {
+    hasConditionals = true;
+    os << formatv("graph.{0}({1}, use.kernel(cg::conditionKernelName), {2}",
+                  isLoop(conditional) ? "loop" : "branch", after,
+                  toAddress(*conditional.condition));
+    if (isLoop(conditional)) {
+      auto [begin, end] = getWatchedWords(firstWords, conditional);
+      os << formatv(",\n      /*watched=*/{{use.getStatusWords() + {0}, size_t({1})}", begin,
+                    end - begin);
+    }
+    for (const auto &body : conditional.bodies) {
+      os << ", [&] {\n";
+      os.indent();
+      writeNodes(*body, /*isBody=*/true);
+      os.unindent() << "  }";
+    }
+    os << ");\n";
   }
 
   void writeNode(const plan::CommandUnion &command, StringRef after) {
@@ -110,6 +140,8 @@ private:
       os << formatv("graph.call({0}, use.call({1}), {2}, /*workspace=*/{3});\n", after,
                     toLiteral(name), toList(operands),
                     library->workspace ? toAddress(*library->workspace) : "nullptr");
+    } else {
+      writeConditional(*command.AsConditional(), after);
     }
   }
 
@@ -146,12 +178,14 @@ private:
   void writeConstructor() {
     os << "Program::Program(const std::string &constantsPath)\n"
        << formatv("    : use(constantsPath, {{/*pool=*/{0}, /*hostPool=*/{1}, /*constants=*/{2}, "
-                  "/*hostConstants=*/{3}}) {{\n",
+                  "/*hostConstants=*/{3}, /*statusWords=*/{4}}) {{\n",
                   table.device_pool_size, table.host_pool_size, table.device_constants_size,
-                  table.host_constants_size);
+                  table.host_constants_size, firstWords.back());
     for (auto [number, kernel] : enumerate(table.kernels))
       os << formatv("  use.addKernel({0}, ptx[{1}], {2});\n", toLiteral(kernel->name), number,
                     toList(map_to_vector(kernel->checks, toLiteral)));
+    if (hasConditionals)
+      os << "  use.addKernel(cg::conditionKernelName, cg::conditionPtx, {});\n";
     for (const auto &[creation, name] : calls)
       os << formatv("  use.addCall({0}, {1});\n", toLiteral(name), creation);
     os << "}\n\n";
@@ -173,7 +207,10 @@ private:
   }
 
   const plan::PlanT &table;
-  raw_ostream &os;
+  mlir::raw_indented_ostream os;
+  std::vector<size_t> firstWords = getFirstWords(table);
+  size_t nodeCount = 0;
+  bool hasConditionals = false;
   MapVector<std::string, std::string, StringMap<unsigned>> calls;
 };
 

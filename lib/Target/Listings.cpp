@@ -1,6 +1,7 @@
 // A plan for people to read: its PTX, and its graphs in Graphviz's language.
 
 #include "cg/Target/Plan.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
 
 using namespace llvm;
@@ -23,23 +24,39 @@ static std::string quote(StringRef text) {
   return quoted + '"';
 }
 
+/// The bodies of a conditional are clusters, to which dotted edges lead.
+static void writeNodes(const plan::PlanT &table, const plan::GraphT &graph,
+                       const std::string &prefix, raw_ostream &os) {
+  for (auto [number, node] : enumerate(graph.nodes)) {
+    std::string name = prefix + utostr(number);
+    os << "    " << name
+       << " [label=" << quote(getTitle(table, node->command) + "\n" + node->location)
+       << (node->command.AsLibrary() ? ", style=filled" : "")
+       << (graph.space == plan::Space::Host ? ", shape=ellipse" : "") << "];\n";
+    for (plan::Edge edge : node->after)
+      os << "    " << prefix << edge.source() << " -> " << name
+         << (edge.kind() == plan::EdgeKind::Programmatic ? " [style=dashed];\n" : ";\n");
+    const plan::ConditionalT *conditional = node->command.AsConditional();
+    for (size_t body = 0; conditional && body < conditional->bodies.size(); ++body) {
+      std::string inner = name + "_" + utostr(body) + "_";
+      os << "    subgraph cluster_" << inner << " {\n    label=" << (body == 0 ? "true" : "false")
+         << ";\n";
+      writeNodes(table, *conditional->bodies[body], inner, os);
+      os << "    }\n";
+      if (!conditional->bodies[body]->nodes.empty())
+        os << "    " << name << " -> " << inner << "0 [style=dotted];\n";
+    }
+  }
+}
+
 void writeDot(const CompiledPlan &plan, raw_ostream &os) {
   os << "digraph " << quote(plan.table.name) << " {\n  node [shape=box];\n";
   for (auto [step, entry] : enumerate(plan.table.steps)) {
-    const plan::GraphT *graph = entry->action.AsGraph();
     os << "  subgraph cluster_" << step << " {\n    label=\"step " << step << "\";\n";
-    if (!graph)
+    if (const plan::GraphT *graph = entry->action.AsGraph())
+      writeNodes(plan.table, *graph, "n" + utostr(step) + "_", os);
+    else
       os << "    step" << step << " [label=" << plan::EnumNameAction(entry->action.type) << "];\n";
-    for (size_t number = 0; graph && number < graph->nodes.size(); ++number) {
-      const plan::NodeT &node = *graph->nodes[number];
-      os << "    n" << step << "_" << number
-         << " [label=" << quote(getTitle(plan.table, node.command) + "\n" + node.location)
-         << (node.command.AsLibrary() ? ", style=filled" : "")
-         << (graph->space == plan::Space::Host ? ", shape=ellipse" : "") << "];\n";
-      for (plan::Edge edge : node.after)
-        os << "    n" << step << "_" << edge.source() << " -> n" << step << "_" << number
-           << (edge.kind() == plan::EdgeKind::Programmatic ? " [style=dashed];\n" : ";\n");
-    }
     os << "  }\n";
   }
   os << "}\n";

@@ -75,6 +75,22 @@ void assignScatter(ScatterOp op) {
   saveOldReads(op);
 }
 
+/// Inputs get the layouts that the bodies take.
+void assignControl(ControlOpInterface op) {
+  auto name = cast<FlatSymbolRefAttr>(op.getBodies()[0]);
+  auto body = SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(op, name);
+  for (OpOperand &input : op->getOpOperands()) {
+    unsigned number = input.getOperandNumber();
+    Strides strides = getArgumentStrides(body, number);
+    auto isUsable = [&](ArrayRef<int64_t> shape, const StridedView &view) {
+      return isSameLayout(shape, view.strides, strides) &&
+             getAlignment(view) >= getArgumentAlignment(body, number);
+    };
+    if (getNumElements(input.get()) > 0)
+      require(input, isUsable, strides);
+  }
+}
+
 /// What leaves the function needs a computed tensor of its own, which can then live in the
 /// caller's buffer.
 void assignResults(func::FuncOp function) {
@@ -118,6 +134,8 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
         continue;
       if (auto scatter = dyn_cast<ScatterOp>(op)) {
         assignScatter(scatter);
+      } else if (auto control = dyn_cast<ControlOpInterface>(op)) {
+        assignControl(control);
       } else if (isa<ToDeviceOp, StageOp, ToHostOp>(op)) {
         assignTransfer(&op);
       } else if (isa<linalg::GenericOp, ReduceOp, tensor::InsertSliceOp, tensor::ConcatOp>(op) &&

@@ -1,6 +1,7 @@
 #include "KernelTable.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Libraries.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -13,45 +14,24 @@ namespace cg {
 
 namespace {
 
-/// cuDNN sums the query's gradient in f32, and shared heads apart, all on padded tiles.
-int64_t getBackwardAttentionBytes(ArrayRef<int64_t> query, ArrayRef<int64_t> value) {
-  auto pad = [](int64_t size) { return llvm::divideCeilSigned(size, 128) * 128; };
-  int64_t rows = pad(query[2]) + (query[1] == value[1] ? 0 : 2 * pad(value[2]));
-  return query[0] * query[1] * rows * (pad(std::max(query[3], value[3])) + 2) * 4;
-}
-
-/// cuDNN's fast filter gradients then work on padded copies of their operands.
-bool hasOddChannels(RoutineOpInterface op) {
-  auto gradient = dyn_cast<ConvolutionGradientAttr>(op.getRoutine());
-  return gradient && gradient.getFilter() && getShape(op->getOperand(1))[1] % 4 != 0;
-}
-
-/// Scratch bytes for a routine: enough for its faster algorithms, in proportion to its tensors.
-int64_t getWorkspaceBytes(RoutineOpInterface op) {
-  auto getBytes = [](Value tensor) {
-    return getNumElements(tensor) * getElementBytes(getElementTypeOrSelf(tensor));
-  };
-  int64_t total = getBytes(op->getResult(0));
-  for (Value operand : op->getOperands().take_front(2))
-    total += getBytes(operand);
-  int64_t bytes = 64 << 10;
-  if (isa<MatmulOp>(op))
-    bytes = total < (64 << 10) ? 0 : std::min<int64_t>(total, 32 << 20);
-  else if (isa<ConvolutionAttr, ConvolutionGradientAttr>(op.getRoutine()))
-    bytes += std::min<int64_t>(4 * total, std::max<int64_t>(total / 2, 32 << 20)) +
-             (hasOddChannels(op) ? total : 0);
-  else if (auto pass = dyn_cast<AttentionPassAttr>(op.getRoutine()); pass && pass.getBackward())
-    bytes += getBackwardAttentionBytes(getShape(op->getOperand(0)), getShape(op->getOperand(2)));
-  return llvm::divideCeilSigned(bytes, poolAlignment) * poolAlignment;
+/// The operand whose memory a result takes over, or null. A loop carries a value where it lies if
+/// a kernel made it for that loop alone.
+Value getOverwritten(OpResult result) {
+  if (auto fusion = dyn_cast<FusionOp>(result.getOwner()))
+    return fusion.getTiedOperand(result.getResultNumber());
+  auto loop = dyn_cast<WhileOp>(result.getOwner());
+  Value first = loop ? loop.getOperand(result.getResultNumber()) : Value();
+  return first && first.getDefiningOp<FusionOp>() && first.hasOneUse() ? first : Value();
 }
 
 /// The first tensor that lives in the memory of `tensor`.
 Value getFirstOccupant(Value tensor) {
-  tensor = lookInside(tensor);
-  auto fusion = tensor.getDefiningOp<FusionOp>();
-  Value earlier =
-      fusion ? fusion.getTiedOperand(cast<OpResult>(tensor).getResultNumber()) : Value();
-  return earlier ? getFirstOccupant(earlier) : tensor;
+  while (auto result = dyn_cast<OpResult>(lookInside(tensor))) {
+    tensor = getOverwritten(result);
+    if (!tensor)
+      return result;
+  }
+  return lookInside(tensor);
 }
 
 class Bufferizer {
@@ -90,7 +70,11 @@ private:
       bool onHost = function.getResultAttr(number, hostAttrName) != nullptr;
       Value output =
           body.addArgument(getBufferType(getTensorType(tensor), strides, onHost), tensor.getLoc());
-      attributes.push_back(outer.getDictionaryAttr({{outputAttrName, outer.getUnitAttr()}}));
+      NamedAttrList list;
+      list.set(outputAttrName, outer.getUnitAttr());
+      if (Attribute isComplex = function.getResultAttr(number, complexAttrName))
+        list.set(complexAttrName, isComplex);
+      attributes.push_back(list.getDictionary(function.getContext()));
       if (getNumElements(tensor) == 0)
         continue;
       std::optional<StridedView> view = getStridedView(tensor);
@@ -180,7 +164,7 @@ private:
   }
 
   LogicalResult convertCommand(Operation &op, bool onHost, SmallVector<Value> &after) {
-    if (!isa<FusionOp, RoutineOpInterface, StageOp, UpdateOp>(op))
+    if (!isa<FusionOp, RoutineOpInterface, ControlOpInterface, StageOp, UpdateOp>(op))
       return op.emitOpError("is in no fusion; run --cg-fuse");
     auto fusion = dyn_cast<FusionOp>(op);
     if (fusion && !fusion.getOps<ScatterOp>().empty() && !fusion.getTied())
@@ -193,7 +177,7 @@ private:
       operands.push_back(*buffer);
     }
     for (OpResult tensor : op.getResults()) {
-      if (Value tied = fusion ? fusion.getTiedOperand(tensor.getResultNumber()) : Value())
+      if (Value tied = getOverwritten(tensor))
         buffers[tensor] = buffers.lookup(lookInside(tied));
       else
         operands.push_back(define(tensor, onHost));
@@ -202,12 +186,33 @@ private:
       after = {convertFusion(fusion, operands, after)};
     else if (auto routine = dyn_cast<RoutineOpInterface>(op))
       after = {convertRoutine(routine, operands, after)};
+    else if (auto control = dyn_cast<ControlOpInterface>(op))
+      after = {convertControl(control, operands, after)};
     else if (isa<StageOp>(op))
       after = {CopyOp::create(inner, op.getLoc(), Value(), after, operands[0], operands[1],
                               /*staged=*/true)};
     else if (operands[0] != operands[1])
       after = {CopyOp::create(inner, op.getLoc(), Value(), after, operands[1], operands[0])};
     return success();
+  }
+
+  /// A loop works on its results, which start as copies of its first inputs.
+  Value convertControl(ControlOpInterface op, SmallVector<Value> operands,
+                       SmallVector<Value> after) {
+    bool loops = isa<WhileOp>(op);
+    SmallVector<int32_t> accesses(op->getNumOperands(), static_cast<int32_t>(Access::Read));
+    operands.truncate(loops ? op->getNumOperands() : operands.size());
+    accesses.resize(operands.size(), static_cast<int32_t>(Access::Write));
+    for (auto [result, operand, access] : llvm::zip(
+             op->getResults().take_front(loops ? op->getNumResults() : 0), operands, accesses)) {
+      if (operand != buffers[result])
+        after = {CopyOp::create(inner, op.getLoc(), Value(), after, operand, buffers[result])};
+      operand = buffers[result];
+      access = static_cast<int32_t>(Access::ReadWrite);
+    }
+    return ConditionalOp::create(inner, op.getLoc(), TokenType::get(op.getContext()), Value(),
+                                 after, op.getBodies(), loops, operands, accesses,
+                                 /*workspace=*/Value());
   }
 
   Value convertRoutine(RoutineOpInterface op, ArrayRef<Value> operands, ValueRange after) {

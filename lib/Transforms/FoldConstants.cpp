@@ -101,8 +101,8 @@ Value scatterIntoTerm(OpBuilder &builder, linalg::GenericOp op) {
   for (unsigned number : {0, 1}) {
     auto scatter = op.getInputs()[number].getDefiningOp<ScatterOp>();
     TypedAttr start = scatter ? getSplatValue(scatter.getTarget()) : TypedAttr();
-    if (!start || !matchPattern(start, m_AnyZeroFloat()) || !scatter.getAccumulate() ||
-        !scatter->hasOneUse())
+    if (!start || !matchPattern(start, m_AnyZeroFloat()) ||
+        scatter.getCombiner() != arith::AtomicRMWKind::addf || !scatter->hasOneUse())
       continue;
     // Only a whole tensor can be overwritten, and not a reshape of it.
     Value term = op.getInputs()[1 - number];
@@ -112,10 +112,10 @@ Value scatterIntoTerm(OpBuilder &builder, linalg::GenericOp op) {
         llvm::concat<const int64_t>(getShape(scatter.getValues()), scatter.getLimits())));
     Index index = space.unflatten(
         space.flatten(space.apply(scatter.getMap(), variables), getShape(term)), getShape(target));
-    Value sum = ScatterOp::create(builder, scatter.getLoc(), target, scatter.getValues(),
-                                  scatter.getIndices(),
-                                  AffineMap::get(variables.size(), 0, index, op.getContext()),
-                                  scatter.getLimits(), /*accumulate=*/true, scatter.getOrdered());
+    Value sum = ScatterOp::create(
+        builder, scatter.getLoc(), target, scatter.getValues(), scatter.getIndices(),
+        AffineMap::get(variables.size(), 0, index, op.getContext()), scatter.getLimits(),
+        scatter.getCombinerAttr(), scatter.getOrdered());
     return createReshape(builder, op.getLoc(), sum, getShape(term));
   }
   return {};

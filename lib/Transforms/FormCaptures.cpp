@@ -51,7 +51,7 @@ private:
   /// Values computed from constants stay on the device. The host gets copies of those it needs.
   void copyConstantWorkToHost() {
     for (Operation &op : body.without_terminator())
-      if (!isa<ToHostOp>(op) &&
+      if (!isa<ToHostOp, ControlOpInterface>(op) &&
           placements[isa<UpdateOp>(op) ? op.getOperand(0) : op.getResult(0)] == Placement::Host)
         moveToHost(&op);
     for (OpOperand &result : body.getTerminator()->getOpOperands())

@@ -5,7 +5,6 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
 
@@ -59,9 +58,7 @@ private:
       return;
     }
     Operation *op = value.getDefiningOp();
-    SetVector<Value> used(llvm::from_range, op->getOperands());
-    getUsedValuesDefinedAbove(op->getRegions(), used);
-    for (Value operand : used)
+    for (Value operand : getUsedValues(op))
       clone(operand);
     builder.clone(*op, mapping);
   }

@@ -18,8 +18,10 @@ static std::string describe(FusionOp fusion) {
     else if (auto reduce = dyn_cast<ReduceOp>(op))
       telling.insert(
           reduce.getKind() == arith::AtomicRMWKind::addf ? "sum" : stringifyEnum(reduce.getKind()));
-    else if (isa<tensor::ExtractOp>(op))
+    else if (isa<tensor::ExtractOp>(op) && op->getNumOperands() > 1)
       telling.insert("gather");
+    else if (auto special = dyn_cast<SpecialOp>(op))
+      telling.insert(special.getFunction());
     else if (isa<math::MathDialect>(op->getDialect()) ||
              isa<tensor::ConcatOp, tensor::InsertSliceOp, ScatterOp>(op))
       telling.insert(op->getName().stripDialect());

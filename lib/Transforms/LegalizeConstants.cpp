@@ -21,8 +21,7 @@ bool isWorthMoving(Operation *op) {
     return getNumElements(view.getSource()) <= std::max(getNumElements(view), smallTransfer);
   auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
   return isa_and_present<tensor::ConcatOp>(op) ||
-         (generic && !isAlwaysStored(op) && !hasChecks(op) &&
-          generic.getBody()->getOps<tensor::ExtractOp>().empty());
+         (generic && !isAlwaysStored(op) && !hasChecks(op) && getGathered(generic).empty());
 }
 
 class Uploader {

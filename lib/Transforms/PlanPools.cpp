@@ -13,6 +13,10 @@ namespace {
 /// Smaller buffers are not worth an edge.
 constexpr int64_t largeBytes = 1 << 20;
 
+int64_t getPaddedBytes(MemRefType type) {
+  return llvm::divideCeilSigned(getSpanBytes(type), poolAlignment) * poolAlignment;
+}
+
 /// A step of the function that uses a temporary, and the commands in it that do so.
 struct Visit {
   Operation *step = nullptr;
@@ -38,8 +42,7 @@ public:
     for (AllocOp op : function.getOps<AllocOp>()) {
       if (isHostBuffer(op.getType()) != onHost)
         continue;
-      Temporary &temporary = temporaries.emplace_back(
-          op, llvm::divideCeilSigned(getSpanBytes(op.getType()), poolAlignment) * poolAlignment);
+      Temporary &temporary = temporaries.emplace_back(op, getPaddedBytes(op.getType()));
       addUses(temporary, op);
     }
     llvm::stable_sort(temporaries,
@@ -152,9 +155,32 @@ private:
 struct PlanPools : impl::PlanPoolsBase<PlanPools> {
   using Base::Base;
 
-  void runOnOperation() override {
+  /// Plans the bodies that `function` calls first. Gives the size of its pools on the device.
+  int64_t plan(func::FuncOp function, SymbolTable &symbols, DenseMap<Operation *, int64_t> &sizes) {
+    if (auto [known, isNew] = sizes.try_emplace(function, 0); !isNew || function.isExternal())
+      return known->second;
+    function.walk([&](ConditionalOp op) {
+      int64_t bytes = 0;
+      for (StringRef name : op.getBodies().getAsValueRange<FlatSymbolRefAttr>())
+        bytes = std::max(bytes, plan(symbols.lookup<func::FuncOp>(name), symbols, sizes));
+      OpBuilder builder(op->getParentOp());
+      if (bytes > 0 && !op.getWorkspace())
+        op.getWorkspaceMutable().assign(
+            AllocOp::create(builder, op.getLoc(), MemRefType::get({bytes}, builder.getI8Type())));
+    });
     for (bool onHost : {true, false})
-      PoolPlanner(getOperation(), onHost).run(slack);
+      PoolPlanner(function, onHost).run(slack);
+    int64_t total = 0;
+    for (PoolOp pool : function.getOps<PoolOp>())
+      total += isHostBuffer(pool.getType()) ? 0 : getPaddedBytes(pool.getType());
+    return sizes[function] = total;
+  }
+
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    DenseMap<Operation *, int64_t> sizes;
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      plan(function, symbols, sizes);
   }
 };
 

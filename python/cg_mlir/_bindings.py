@@ -19,6 +19,8 @@ _DTYPES = (
     ml_dtypes.bfloat16,
     np.float32,
     np.float64,
+    np.complex64,
+    np.complex128,
 )
 
 

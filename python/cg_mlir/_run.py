@@ -38,6 +38,7 @@ def _parse_arguments() -> argparse.Namespace:
         help="one for each result; without any, results are printed",
     )
     add("--device", choices=["host", "cuda"], help="default: cuda if there is a usable GPU")
+    add("--entry", metavar="NAME", help="the function to run, if the file has several")
     add("--tf32", action="store_true", help="let libraries round f32 inputs to TensorFloat-32")
     add(
         "--check",
@@ -114,6 +115,16 @@ def _check_outputs(plan: Plan, paths: list[Path]) -> None:
             raise Error(f"{path} is given for two results")
 
 
+def _get_options(arguments: argparse.Namespace, inputs: list[_arrays.Array]) -> str:
+    shapes = ",".join("x".join(map(str, each.shape)) or "scalar" for each in inputs)
+    options = {
+        "tf32": arguments.tf32,
+        "shapes": shapes,
+        "entry": arguments.entry and f'"{arguments.entry}"',
+    }
+    return " ".join(f"{name}={value}" for name, value in options.items() if value)
+
+
 def _run(arguments: argparse.Namespace) -> None:
     inputs = [_load_input(path) for path in arguments.input]
     device = _open_device(arguments.device, arguments.check)
@@ -121,11 +132,11 @@ def _run(arguments: argparse.Namespace) -> None:
         is_plan = arguments.file.suffix == ".cg" or file.peek().startswith(PLAN_MAGIC)
     stats: dict[str, object] = {"device": f"cuda ({device.chip})" if device.chip else "host"}
     if is_plan:
-        if arguments.tf32:
-            raise Error("--tf32 cannot change a compiled plan; compile it with tf32=true")
+        if arguments.tf32 or arguments.entry:
+            raise Error("--tf32 and --entry cannot change a plan; give them when compiling it")
         plan = Plan(arguments.file)
     else:
-        compiled = compile_file(arguments.file, device, "tf32=true" if arguments.tf32 else "")
+        compiled = compile_file(arguments.file, device, _get_options(arguments, inputs))
         plan, stats["ops in"] = compiled.plan, compiled.source_ops
         if compiled.diagnostics:
             print(compiled.diagnostics, file=sys.stderr)

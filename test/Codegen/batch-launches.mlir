@@ -2,11 +2,11 @@
 // RUN:   --cg-emit-kernels --cg-batch-launches | FileCheck %s
 
 // Four updates share a launch, of 1 + 4 + 1 + 1 blocks. The kernel that reads one stays after it.
-// CHECK-LABEL: func.func @main
+// CHECK-LABEL: func.func @updates
 // CHECK: %[[BATCH:.*]] = cg.launch @kernels::@batched_{{.*}} grid [7] block [128]
 // CHECK-NEXT: cg.launch after(%[[BATCH]]) @kernels::@fused_sum
 // CHECK-NEXT: }
-func.func @main(%a: tensor<8xf32>, %b: tensor<1024xf32>, %c: tensor<4xf64>, %d: tensor<16xf16>)
+func.func @updates(%a: tensor<8xf32>, %b: tensor<1024xf32>, %c: tensor<4xf64>, %d: tensor<16xf16>)
     -> tensor<f32> {
   %0 = arith.negf %a : tensor<8xf32>
   %1 = arith.negf %b : tensor<1024xf32>

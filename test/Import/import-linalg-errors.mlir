@@ -1,6 +1,6 @@
 // RUN: cg-opt %s --cg-import-linalg --cg-verify-tensors --split-input-file --verify-diagnostics
 
-// expected-error @below {{unsupported type 'tensor<?xf32>': export the model with static sizes}}
+// expected-error @below {{unsupported type 'tensor<?xf32>': run --cg-specialize-shapes}}
 func.func @dynamic(%x: tensor<?xf32>) {
   return
 }

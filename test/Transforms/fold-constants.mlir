@@ -22,12 +22,12 @@ func.func @splat_becomes_an_immediate(%x: !t) -> !t {
 }
 
 // CHECK-LABEL: @sum_with_a_scatter
-// CHECK-NEXT: %[[SUM:.*]] = cg.scatter accumulate %arg1 into %arg0
+// CHECK-NEXT: %[[SUM:.*]] = cg.scatter combining addf %arg1 into %arg0
 // CHECK-NEXT: cg.view %[[SUM]]
 // CHECK-NEXT: return
 func.func @sum_with_a_scatter(%x: tensor<1x8xf32>, %values: !t, %at: tensor<2xi64>) -> tensor<8xf32> {
   %zeros = arith.constant dense<0.0> : tensor<8xf32>
-  %0 = cg.scatter accumulate %values into %zeros by affine_map<(i, at) -> (at)>
+  %0 = cg.scatter combining addf %values into %zeros by affine_map<(i, at) -> (at)>
       at (%at : tensor<2xi64>) limits [8] : !t into tensor<8xf32>
   %1 = cg.view %x by affine_map<(i) -> (0, i)> : tensor<1x8xf32> -> tensor<8xf32>
   %2 = arith.addf %1, %0 : tensor<8xf32>

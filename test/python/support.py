@@ -3,6 +3,7 @@
 import copy
 import functools
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -39,6 +40,11 @@ def _try_gpu():
 
 def open_gpu():
     return _try_gpu() or pytest.skip("needs a GPU")
+
+
+def list_seeds(count, weight=1):
+    """The long mode has `CG_TEST_SEEDS` of them, or fewer if each has the `weight` of several."""
+    return range(max(int(os.environ.get("CG_TEST_SEEDS", "0")) // weight, count))
 
 
 def execute(*command, fails=False, **options):
@@ -130,9 +136,8 @@ class Runner:
         from torch_mlir import fx
 
         examples = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
-        text = str(
-            fx.export_and_import(model, *examples, output_type="linalg-on-tensors", **options)
-        )
+        options.setdefault("output_type", "linalg-on-tensors")
+        text = str(fx.export_and_import(model, *examples, **options))
         text = _declare_layouts(text, inputs)
         if saved:
             saved.parent.mkdir(parents=True, exist_ok=True)
@@ -156,12 +161,18 @@ class Runner:
         """Compares with a float64 run of PyTorch, allowing what the result's type cannot hold, or
         twice the error that PyTorch itself makes."""
         model = (model if isinstance(model, torch.nn.Module) else Function(model)).eval()
-        results = self.load(self.export(model, inputs, **options))(*map(to_numpy, inputs))
+        shapes = ",".join("x".join(map(str, each.shape)) or "scalar" for each in inputs)
+        self.load(self.export(model, inputs, **options), shapes and f"shapes={shapes}")
+        results = self(*map(to_numpy, inputs))
         eager = _as_list(model(*inputs))
         exact = _as_list(copy.deepcopy(model).double()(*map(_widen, inputs)))
         for number, (got, own, want) in enumerate(zip(results, eager, exact, strict=True)):
             assert got.dtype == to_numpy(own).dtype, f"result {number} is {got.dtype}"
-            if own.is_floating_point():
+            if own.is_complex():
+                np.testing.assert_allclose(
+                    got, want.numpy(), 1e-5, 1e-5, err_msg=f"result {number}"
+                )
+            elif own.is_floating_point():
                 epsilon = torch.finfo(own.dtype).eps * (1 if own.element_size() == 2 else 8)
                 error, limit = (
                     relative_error(got, want),

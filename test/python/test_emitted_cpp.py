@@ -9,6 +9,7 @@ import pytest
 import torch
 from cuda import pathfinder
 
+from cg_mlir._bindings import get_bindings
 from programs import EXAMPLES, assert_results
 from support import (
     CG_OPT,
@@ -16,12 +17,14 @@ from support import (
     MODEL_NAMES,
     MODELS,
     PROGRAMS,
+    Function,
     compute_sanitizer,
     execute,
     relative_error,
     to_numpy,
     translate,
 )
+from test_conditionals import DOUBLING, START, TABLE
 from test_routines import AttentionBlock
 
 
@@ -64,6 +67,7 @@ def run_project(program, folder, inputs, results, **options):
     [
         MODELS / "resnet.mlir",
         PROGRAMS / "checks.mlir",
+        PROGRAMS / "control_flow.mlir",
         PROGRAMS / "live_values.mlir",
         PROGRAMS / "streams.mlir",
     ],
@@ -118,6 +122,46 @@ def test_gradients_give_the_runtimes_results(run_on_gpu, tmp_path):
     inputs = [x, np.arange(4).reshape(1, 1, 1, 4), w]
     results = run_project(build(source, tmp_path, run_on_gpu.device.chip), tmp_path, inputs, 4)
     assert_results(results, run_on_gpu.load(source)(*inputs))
+
+
+def test_conditionals_give_the_runtimes_bits(run_on_gpu, tmp_path):
+    source = PROGRAMS / "control_flow.mlir"
+    program = build(source, tmp_path, run_on_gpu.device.chip)
+    for limit in (0, 20_000):
+        inputs = [START, DOUBLING, TABLE, np.float32(limit)]
+        for got, want in zip(
+            run_project(program, tmp_path, inputs, 2), run_on_gpu.load(source)(*inputs), strict=True
+        ):
+            np.testing.assert_array_equal(got, want)
+    endless = [START, 0 * DOUBLING, 0 * TABLE, np.float32(1000)]
+    assert "index out of range" in run_project(program, tmp_path, endless, 2, fails=True)
+
+
+def test_state_and_complex_numbers_give_the_runtimes_bits(run, tmp_path):
+    x = torch.randn(1 << 10)
+    run.load(run.export(Function(lambda x: torch.polar(x.abs(), torch.rand_like(x))), [x]))
+    results = [run(x)[0] for _ in range(3)]
+    assert not np.array_equal(results[1], results[2])
+    if run.device.chip:
+        (got,) = run_project(
+            build(tmp_path / "model.mlir", tmp_path, run.device.chip), tmp_path, [x.numpy()], 1
+        )
+        np.testing.assert_array_equal(got, results[2])
+
+
+def test_pytorchs_random_numbers_copies_and_fills_give_the_runtimes_bits(run_on_gpu, tmp_path):
+    def function(x):
+        return torch.dropout(x, 0.5, True) + torch.randn_like(x), x.clone(), torch.ones_like(x)
+
+    x = torch.randn(1 << 19)
+    torch.compile(function, backend="cg", options={"dump": tmp_path / "ir"})(x.cuda())
+    (source,) = (tmp_path / "ir").iterdir()
+    bindings = get_bindings(run_on_gpu.load(source).program.plan)
+    inputs = [x.numpy() if each.dtype == np.float32 else np.int64([1, 2]) for each in bindings[:2]]
+    program = build(source, tmp_path, run_on_gpu.device.chip)
+    emitted = (tmp_path / "project" / "Program.cpp").read_text()
+    assert all(f"graph.{kind}(" in emitted for kind in ("copy", "fill"))
+    np.testing.assert_array_equal(run_project(program, tmp_path, inputs, 3), run_on_gpu(*inputs))
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

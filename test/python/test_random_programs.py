@@ -4,10 +4,11 @@ Integers keep the comparison exact in any order of evaluation.
 """
 
 import math
-import os
 
 import numpy as np
 import pytest
+
+from support import list_seeds
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 12, 16, 24, 33, 64, 100]
 MAX_ELEMENTS = 40_000
@@ -222,7 +223,7 @@ class RandomProgram:
         )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CG_TEST_SEEDS", "150"))))
+@pytest.mark.parametrize("seed", list_seeds(150))
 def test_random_program(run, seed):
     program = RandomProgram(seed)
     for got, (_, want) in zip(

@@ -37,7 +37,7 @@ LINE = with_custom_op.__code__.co_firstlineno + 1
 
 
 def test_a_custom_op_runs_between_graphs_with_one_warning(device):
-    compiled = torch.compile(with_custom_op, backend="cg")
+    compiled = torch.compile(with_custom_op, backend="cg", dynamic=False)
     with warnings.catch_warnings(record=True) as caught, counting() as count:
         warnings.simplefilter("always")
         for rows in (3, 3, 4, 5):

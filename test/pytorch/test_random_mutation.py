@@ -1,14 +1,12 @@
 """Seeded programs of views and writes, on arguments that may overlap. Integers keep them exact."""
 
-import os
 import random
 
 import pytest
 import torch
 
 from eager import check
-
-SEEDS = int(os.environ.get("CG_TEST_SEEDS", "40"))
+from support import list_seeds
 
 
 def random_view(rng, x):
@@ -57,7 +55,7 @@ def random_statement(rng, values):
     )
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", list_seeds(40))
 def test_random_mutation(seed, device):
     rng = random.Random(seed)
     bases = [torch.randint(99, (4, 6, 8), device=device) for _ in range(2)]

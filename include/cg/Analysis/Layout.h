@@ -11,6 +11,8 @@ namespace cg {
 /// The strides that `tensor` has, or would have if it were stored.
 Strides getStrides(mlir::Value tensor);
 void setStrides(mlir::Operation *op, llvm::ArrayRef<int64_t> strides);
+Strides getArgumentStrides(mlir::func::FuncOp function, unsigned argument);
+int64_t getArgumentAlignment(mlir::func::FuncOp function, unsigned argument);
 /// The strides in which the caller wants a result.
 Strides getResultStrides(mlir::func::FuncOp function, unsigned result);
 

@@ -36,6 +36,9 @@ inline bool isSkinnyProduct(const ProductSizes &sizes, mlir::Type element, bool 
          sizes.depth <= 16 * std::max<int64_t>(sizes.batch * sizes.columns, 64);
 }
 
+/// Scratch bytes for a routine: enough for its faster algorithms, in proportion to its tensors.
+int64_t getWorkspaceBytes(RoutineOpInterface op);
+
 } // namespace cg
 
 #endif

@@ -1,7 +1,8 @@
 // The tensor ops that remain after import: how to build them, and what they read.
 //
 // A generic reads each input at its own loop index, so all reindexing is in views. Its loops are
-// the dimensions of its result, followed, if it is sequential, by those it reduces in order.
+// the dimensions of its result, followed, if it is sequential, by those it reduces in order. Its
+// body holds scalar ops, `scf.if` and `scf.while` among them.
 
 #ifndef CG_ANALYSIS_NORMALFORM_H
 #define CG_ANALYSIS_NORMALFORM_H
@@ -59,6 +60,10 @@ bool isReshape(mlir::Operation *op);
 bool isFusible(mlir::Operation *op);
 /// Reports `op`, or each op in its body, if it is not part of the normal form.
 mlir::LogicalResult verifyNormalForm(mlir::Operation *op);
+/// The operands of `op`, and what its regions use from outside.
+llvm::SetVector<mlir::Value> getUsedValues(mlir::Operation *op);
+/// The tensors that the body of a generic reads at indices of its own choosing.
+llvm::SmallVector<mlir::Value> getGathered(mlir::linalg::GenericOp op);
 /// The tensors whose elements `op` reads, gathered ones included.
 llvm::SmallVector<mlir::Value> getTensorInputs(mlir::Operation *op);
 /// Whether `op` is the sum of a matrix product that a generated kernel computes.

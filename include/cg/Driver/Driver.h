@@ -17,6 +17,12 @@ void registerPassesAndPipelines();
 /// Reads IR from a file, or from standard input for "-". A UTF-8 byte-order mark is dropped.
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readInput(llvm::StringRef path);
 
+/// Refuses text that nests so deeply that the parser, which recurses, might overflow its stack.
+llvm::Error checkNesting(llvm::MemoryBufferRef input);
+
+/// For text that did not parse: notes the first line that is known not to be IR that cg reads.
+void explainSyntax(llvm::MemoryBufferRef input, llvm::raw_ostream &diagnostics);
+
 /// Parses a file and gives it to `action`. Errors go to `diagnostics`, with their source lines.
 mlir::LogicalResult withModule(llvm::StringRef path, llvm::raw_ostream &diagnostics,
                                llvm::function_ref<mlir::LogicalResult(mlir::ModuleOp)> action);

@@ -23,12 +23,60 @@ inline bool isStaged(const PlanT &table, const CopyT &copy) {
          getSpace(table, *copy.target) == Space::Device;
 }
 
+inline bool isLoop(const ConditionalT &conditional) { return conditional.bodies.size() == 1; }
+
+/// Visits a node, and then those in its bodies.
+template <typename Visit>
+void walk(const NodeT &node, const Visit &visit) {
+  visit(node);
+  if (const ConditionalT *conditional = node.command.AsConditional())
+    for (const auto &body : conditional->bodies)
+      for (const auto &nested : body->nodes)
+        walk(*nested, visit);
+}
+
+/// Visits every node that runs in `space`.
+template <typename Visit>
+void walk(const PlanT &table, Space space, const Visit &visit) {
+  for (const auto &step : table.steps)
+    if (const GraphT *graph = step->action.AsGraph(); graph && graph->space == space)
+      for (const auto &node : graph->nodes)
+        walk(*node, visit);
+}
+
+/// The status words of all kernels follow each other. For each kernel, where its own start; and
+/// last, how many there are.
+inline std::vector<size_t> getFirstWords(const PlanT &table) {
+  std::vector<size_t> firstWords{0};
+  for (const auto &kernel : table.kernels)
+    firstWords.push_back(firstWords.back() + kernel->checks.size());
+  return firstWords;
+}
+
+/// A range of status words that covers the checks in the body of a loop. The loop ends if one of
+/// them is set, since a failed check may keep the condition from ever changing.
+inline std::pair<size_t, size_t> getWatchedWords(const std::vector<size_t> &firstWords,
+                                                 const ConditionalT &loop) {
+  size_t begin = firstWords.back(), end = 0;
+  for (const auto &node : loop.bodies.front()->nodes)
+    walk(*node, [&](const NodeT &nested) {
+      const LaunchT *launch = nested.command.AsLaunch();
+      if (launch && firstWords[launch->kernel] < firstWords[launch->kernel + 1]) {
+        begin = std::min(begin, firstWords[launch->kernel]);
+        end = std::max(end, firstWords[launch->kernel + 1]);
+      }
+    });
+  return {std::min(begin, end), end};
+}
+
 /// The kernel or routine that a command runs, or its kind.
 inline std::string getTitle(const PlanT &table, const CommandUnion &command) {
   if (const LaunchT *launch = command.AsLaunch())
     return table.kernels[launch->kernel]->name;
   if (const LibraryT *library = command.AsLibrary())
     return EnumNameRoutine(library->routine.type);
+  if (const ConditionalT *conditional = command.AsConditional())
+    return isLoop(*conditional) ? "While" : "If";
   return EnumNameCommand(command.type);
 }
 

@@ -55,7 +55,10 @@ typedef enum cg_element {
   CG_F16,
   CG_BF16,
   CG_F32,
-  CG_F64
+  CG_F64,
+  /* Complex numbers: pairs of f32, and of f64. */
+  CG_C64,
+  CG_C128
 } cg_element;
 
 /* Strides count elements. */
@@ -130,7 +133,8 @@ CG_API cg_status cg_device_read_back(cg_device *device, void *target, const void
 
 /* Programs */
 
-/* A plan, loaded on a device. It keeps both alive. */
+/* A plan, loaded on a device. It keeps both alive. If the plan has state, each program has its own,
+ * and the caller must order calls on different streams. */
 typedef struct cg_program cg_program;
 
 typedef struct cg_tensor {

@@ -23,8 +23,9 @@ struct CompiledPlan {
   std::vector<PlacedConstant> constants;
 };
 
-/// Takes the output of --cg-pipeline, and checks it for races once more.
-mlir::FailureOr<CompiledPlan> buildPlan(mlir::ModuleOp module);
+/// Takes the output of --cg-pipeline, and checks it for races once more. A plan that is only to
+/// be read needs no weights, and then lacks those that are elided.
+mlir::FailureOr<CompiledPlan> buildPlan(mlir::ModuleOp module, bool needsWeights);
 
 /// Passes the constants of `space` to `write`, piece by piece, padding included.
 void writeConstants(const CompiledPlan &plan, plan::Space space,

@@ -26,10 +26,11 @@ static ParseResult parseBufferList(OpAsmParser &parser,
   return success();
 }
 
-static void printBufferList(OpAsmPrinter &printer, LaunchOp launch, OperandRange /*buffers*/,
+static void printBufferList(OpAsmPrinter &printer, CommandOpInterface command, OperandRange buffers,
                             TypeRange /*types*/, DenseI32ArrayAttr /*accesses*/) {
   printer << '(';
-  llvm::interleaveComma(launch.getBufferUses(), printer, [&](BufferUse use) {
+  SmallVector<BufferUse> uses = command.getBufferUses();
+  llvm::interleaveComma(ArrayRef(uses).take_front(buffers.size()), printer, [&](BufferUse use) {
     printer << stringifyAccess(use.access) << ' ' << use.getBuffer() << " : " << use.getType();
   });
   printer << ')';
@@ -77,6 +78,20 @@ static LogicalResult verifyBoundaryAttribute(Operation *function, const Twine &p
     return tensor ? success() : emitError() << "needs a tensor; buffers use #cg.host";
   if (name == outputAttrName)
     return !isResult && isBufferType(type) ? success() : emitError() << "needs a buffer argument";
+  auto shaped = dyn_cast<ShapedType>(type);
+  if (name == stateAttrName) {
+    auto start = dyn_cast<ElementsAttr>(attribute.getValue());
+    if (isResult || !start || !shaped || !shaped.hasRank() || isHostBuffer(type) ||
+        start.getType() != RankedTensorType::get(shaped.getShape(), shaped.getElementType()))
+      return emitError() << "must give the first value of an argument on the device";
+    return success();
+  }
+  if (name == complexAttrName) {
+    if (!shaped || !shaped.hasRank() || shaped.getRank() == 0 || shaped.getShape().back() != 2 ||
+        !isa<Float32Type, Float64Type>(shaped.getElementType()))
+      return emitError() << "needs pairs of f32 or f64 in the last dimension";
+    return success();
+  }
   if (name == alignmentAttrName) {
     auto bytes = dyn_cast<IntegerAttr>(attribute.getValue());
     Type element = getElementTypeOrSelf(type);

@@ -16,7 +16,7 @@ void cg::getCommandEffects(CommandOpInterface command,
   effects.emplace_back(MemoryEffects::Write::get());
 }
 
-static LogicalResult verifyWrites(CommandOpInterface command) {
+LogicalResult cg::verifyWrites(CommandOpInterface command) {
   return success(llvm::all_of(command.getBufferUses(), [&](BufferUse use) {
     return !use.writes() || succeeded(verifyWritable(command, use.getBuffer()));
   }));
@@ -38,6 +38,9 @@ LogicalResult CopyOp::canonicalize(CopyOp op, PatternRewriter &rewriter) {
   return dropRepeatedTokens(op, rewriter);
 }
 LogicalResult FillOp::canonicalize(FillOp op, PatternRewriter &rewriter) {
+  return dropRepeatedTokens(op, rewriter);
+}
+LogicalResult ConditionalOp::canonicalize(ConditionalOp op, PatternRewriter &rewriter) {
   return dropRepeatedTokens(op, rewriter);
 }
 LogicalResult LibraryOp::canonicalize(LibraryOp op, PatternRewriter &rewriter) {
@@ -94,8 +97,7 @@ static bool isPassableAs(BufferUse use, Type parameter) {
          isSameLayout(buffer.getShape(), getStrides(buffer), getStrides(expected));
 }
 
-/// The first op that may write through `buffer`, or through anything derived from it.
-static Operation *findWriter(Value buffer) {
+Operation *cg::findWriter(Value buffer) {
   for (Operation *user : buffer.getUsers()) {
     if (!isa<MemoryEffectOpInterface>(user) || hasEffect<MemoryEffects::Write>(user, buffer))
       return user;

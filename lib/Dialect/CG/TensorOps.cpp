@@ -47,7 +47,19 @@ LogicalResult ViewOp::verify() {
   return verifyRange(*this, "read", getMap(), shape, sourceShape);
 }
 
+static LogicalResult verifyKind(Operation *op, arith::AtomicRMWKind kind) {
+  using Kind = arith::AtomicRMWKind;
+  bool onFloats = llvm::is_contained(
+      {Kind::addf, Kind::mulf, Kind::maximumf, Kind::minimumf, Kind::maxnumf, Kind::minnumf}, kind);
+  Type element = getElementTypeOrSelf(op->getResult(0));
+  if (kind == Kind::assign || (onFloats ? !isa<FloatType>(element) : !element.isInteger()))
+    return op->emitOpError("cannot combine ") << element << " with " << stringifyEnum(kind);
+  return success();
+}
+
 LogicalResult ScatterOp::verify() {
+  if (getCombiner() && failed(verifyKind(*this, *getCombiner())))
+    return failure();
   SmallVector<int64_t> domain(getShape(getValues()));
   if (getLimits().size() != getIndices().size() ||
       llvm::any_of(getLimits(), [](int64_t limit) { return limit < 1; }) ||
@@ -137,13 +149,8 @@ Index ReduceOp::getSourceIndex(ArrayRef<AffineExpr> kept, ArrayRef<AffineExpr> r
 }
 
 LogicalResult ReduceOp::verify() {
-  using Kind = arith::AtomicRMWKind;
-  bool onFloats = llvm::is_contained(
-      {Kind::addf, Kind::mulf, Kind::maximumf, Kind::minimumf, Kind::maxnumf, Kind::minnumf},
-      getKind());
-  Type element = getType().getElementType();
-  if (getKind() == Kind::assign || (onFloats ? !isa<FloatType>(element) : !element.isInteger()))
-    return emitOpError("cannot combine ") << element << " with " << stringifyEnum(getKind());
+  if (failed(verifyKind(*this, getKind())))
+    return failure();
   SmallVector<int64_t> shape(getShape(getSource()));
   auto previous = static_cast<int64_t>(shape.size());
   for (int64_t dimension : llvm::reverse(getDimensions())) {
@@ -154,12 +161,22 @@ LogicalResult ReduceOp::verify() {
   }
   if (getType().getShape() != ArrayRef(shape))
     return emitOpError("must give ") << getType().clone(shape);
-  if (getProduct() && (getKind() != Kind::addf || !element.isF32() || getProduct()->size() != 3 ||
-                       *llvm::min_element(*getProduct()) < 1 ||
-                       getNumElements(*getProduct()) != getNumElements(shape) ||
-                       getDimensions() != ArrayRef<int64_t>(std::ssize(shape))))
+  if (getProduct() &&
+      (getKind() != arith::AtomicRMWKind::addf || !getType().getElementType().isF32() ||
+       getProduct()->size() != 3 || *llvm::min_element(*getProduct()) < 1 ||
+       getNumElements(*getProduct()) != getNumElements(shape) ||
+       getDimensions() != ArrayRef<int64_t>(std::ssize(shape))))
     return emitOpError("is a product, so it must add f32 terms along their last dimension, and "
                        "give B x M x N sums");
+  return success();
+}
+
+LogicalResult SpecialOp::verify() {
+  bool isUnary = llvm::is_contained({"cyl_bessel_i0", "cyl_bessel_i1", "erfcx", "erfinv", "j0",
+                                     "j1", "lgamma", "normcdfinv", "y0", "y1"},
+                                    getFunction());
+  if (getInputs().size() != (isUnary ? 1 : 2) || (!isUnary && getFunction() != "hypot"))
+    return emitOpError("needs a function that it knows, with its number of operands");
   return success();
 }
 

@@ -14,6 +14,11 @@ mlir::LogicalResult verifyByteCopy(mlir::Operation *op, mlir::MemRefType source,
 /// Checks that `buffer` is neither part of a constant nor laid out with overlapping elements.
 mlir::LogicalResult verifyWritable(mlir::Operation *op, mlir::Value buffer);
 
+mlir::LogicalResult verifyWrites(CommandOpInterface command);
+
+/// The first op that may write through `buffer`, or through anything derived from it.
+mlir::Operation *findWriter(mlir::Value buffer);
+
 /// Checks that a region uses only its own streams and events, and joins what it forks.
 mlir::LogicalResult verifyStreams(CaptureOp capture);
 

@@ -39,17 +39,94 @@ LogicalResult AttentionOp::verify() {
   return success();
 }
 
+static RankedTensorType getTensorType(Value tensor) {
+  return cast<RankedTensorType>(tensor.getType());
+}
+
+/// Each result is like its output, and the region takes `arguments` and gives one `result`.
+static LogicalResult verifyBody(Operation *op, ValueRange outputs, TypeRange arguments,
+                                Type result) {
+  auto isLike = [](Type a, Type b) {
+    return getElementTypeOrSelf(a) == getElementTypeOrSelf(b) &&
+           succeeded(verifyCompatibleShape(a, b));
+  };
+  if (!llvm::equal(outputs.getTypes(), op->getResultTypes(), isLike))
+    return op->emitOpError("needs a result like each output");
+  Block &body = op->getRegion(0).front();
+  if (TypeRange(body.getArgumentTypes()) != arguments || body.empty() ||
+      !isa<YieldOp>(body.back()) || TypeRange(body.back().getOperands()) != TypeRange(result))
+    return op->emitOpError("needs a region from ") << arguments << " to " << result;
+  return success();
+}
+
+static LogicalResult verifyDimension(Operation *op, uint64_t dimension) {
+  if (std::cmp_greater_equal(dimension, getTensorType(op->getOperand(0)).getRank()))
+    return op->emitOpError("needs a dimension of its first operand");
+  return success();
+}
+
 LogicalResult ScanOp::verify() {
   if (getInputs().size() != 1 || getOutputs().size() != 2)
     return emitOpError("takes one input and two outputs");
-  RankedTensorType type = getResult().getType();
-  if (getInputs()[0].getType() != type || getDimension() >= static_cast<uint64_t>(type.getRank()))
-    return emitOpError("needs a result like its input, and a dimension of that input");
+  if (failed(verifyDimension(*this, getDimension())))
+    return failure();
+  RankedTensorType type = getTensorType(getInputs()[0]);
   RankedTensorType total = RankedTensorType::Builder(type).dropDim(getDimension());
-  if (getTotal().getType() != total)
-    return emitOpError("must have a second result of type ") << total;
-  if (getBody()->getNumArguments() != 2 || getBody()->empty() || !isa<YieldOp>(getBody()->back()) ||
-      getBody()->back().getNumOperands() != 1)
-    return emitOpError("needs a region that combines two values into one");
-  return success();
+  Type element = type.getElementType();
+  if (failed(verifyCompatibleShapes(TypeRange{type, total}, getResultTypes())) ||
+      llvm::any_of(getResultTypes(), [&](Type t) { return getElementTypeOrSelf(t) != element; }))
+    return emitOpError("must give ") << type << " and " << total;
+  return verifyBody(*this, getOutputs(), {element, element}, element);
+}
+
+LogicalResult ScatterOp::verify() {
+  if (getInputs().size() != 2 || getOutputs().size() != 1)
+    return emitOpError("takes updates, indices and one output");
+  RankedTensorType updates = getTensorType(getInputs()[0]), indices = getTensorType(getInputs()[1]);
+  ArrayRef<int64_t> map = getDimensionMap(), target = getType().getShape();
+  Type element = getType().getElementType();
+  if (indices.getRank() != 2 || !indices.getElementType().isSignlessInteger() ||
+      updates.getRank() < 1 || updates.getElementType() != element ||
+      failed(verifyCompatibleShape(indices.getShape(), {updates.getDimSize(0), std::ssize(map)})))
+    return emitOpError(
+        "needs a row of integers for each update, with one for each mapped dimension");
+  ArrayRef<int64_t> slice = updates.getShape().drop_front();
+  auto fits = [](int64_t size, int64_t whole) {
+    return size <= whole || ShapedType::isDynamic(whole);
+  };
+  if (slice.size() > target.size() || !llvm::equal(slice, target.take_back(slice.size()), fits) ||
+      llvm::any_of(map, [&](int64_t dimension) {
+        return dimension < 0 || dimension >= std::ssize(target) || llvm::count(map, dimension) > 1;
+      }))
+    return emitOpError("needs distinct dimensions of its output, and updates that fit in it");
+  return verifyBody(*this, getOutputs(), {element, element}, element);
+}
+
+LogicalResult SortOp::verify() {
+  if (getOutputs().empty() || failed(verifyCompatibleShapes(getOutputs().getTypes())))
+    return emitOpError("needs tensors of one shape");
+  SmallVector<Type> arguments;
+  for (Value output : getOutputs())
+    arguments.append(2, getElementTypeOrSelf(output));
+  return success(succeeded(verifyDimension(*this, getDimension())) &&
+                 succeeded(verifyBody(*this, getOutputs(), arguments, Builder(*this).getI1Type())));
+}
+
+LogicalResult TopkOp::verify() {
+  if (getInputs().empty() || getInputs().size() > 2 || getOutputs().size() != 2)
+    return emitOpError("takes values, optionally their positions, and two outputs");
+  if (failed(verifyDimension(*this, getDimension())))
+    return failure();
+  RankedTensorType type = getTensorType(getInputs()[0]);
+  Type element = type.getElementType(), position = getElementTypeOrSelf(getPositions());
+  SmallVector<int64_t> shape(type.getShape());
+  shape[getDimension()] = ShapedType::kDynamic;
+  Type rows = type.clone(shape);
+  if (failed(verifyCompatibleShapes(getInputs().getTypes())) ||
+      failed(verifyCompatibleShapes(
+          TypeRange{rows, getValues().getType(), getPositions().getType()})) ||
+      getElementTypeOrSelf(getValues()) != element || !position.isSignlessInteger() ||
+      (getInputs().size() == 2 && getElementTypeOrSelf(getInputs()[1]) != position))
+    return emitOpError("needs values and integer positions that differ only along its dimension");
+  return verifyBody(*this, getOutputs(), {element, element}, Builder(*this).getI1Type());
 }

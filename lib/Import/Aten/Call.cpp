@@ -8,6 +8,8 @@ using Kind = arith::AtomicRMWKind;
 
 namespace cg::aten {
 
+Kind getProductKind(Type dtype) { return isa<FloatType>(dtype) ? Kind::mulf : Kind::muli; }
+
 Kind getExtremumKind(Type dtype, bool isMaximum) {
   if (isa<FloatType>(dtype))
     return isMaximum ? Kind::maximumf : Kind::minimumf;

@@ -3,7 +3,7 @@
 #ifndef CG_LIB_IMPORT_ATEN_CALL_H
 #define CG_LIB_IMPORT_ATEN_CALL_H
 
-#include "Scalar.h"
+#include "../Scalar.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Dialect/Aten/AtenOps.h"
 
@@ -102,6 +102,7 @@ private:
   llvm::SmallVector<Tensor> tensors;
 };
 
+mlir::arith::AtomicRMWKind getProductKind(mlir::Type dtype);
 mlir::arith::AtomicRMWKind getExtremumKind(mlir::Type dtype, bool isMaximum);
 
 struct Lowering {
@@ -121,6 +122,8 @@ void addPooling(Lowerings &table);
 void addRandom(Lowerings &table);
 void addReductions(Lowerings &table);
 void addRoutines(Lowerings &table);
+void addSorting(Lowerings &table);
+void addViews(Lowerings &table);
 
 } // namespace cg::aten
 

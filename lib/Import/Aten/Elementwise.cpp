@@ -1,6 +1,7 @@
 // Pointwise operators. Like PyTorch's kernels, each computes half types in f32 and rounds once.
 
 #include "Call.h"
+#include "Special.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -225,13 +226,30 @@ void addElementwise(Lowerings &table) {
            {"sqrt", unary<math::SqrtOp>},
            {"tan", unary<math::TanOp>},
            {"tanh", unary<math::TanhOp>},
+           {"lgamma", FORMULA(special("lgamma", x[0]))},
+           {"erfinv", FORMULA(special("erfinv", x[0]))},
+           {"special_erfcx prims.erfcx", FORMULA(special("erfcx", x[0]))},
+           {"special_ndtri", FORMULA(special("normcdfinv", x[0]))},
+           {"i0 special_modified_bessel_i0", FORMULA(special("cyl_bessel_i0", x[0]))},
+           {"special_i1 special_modified_bessel_i1", FORMULA(special("cyl_bessel_i1", x[0]))},
+           {"special_i0e", FORMULA(scaleBessel(x[0], 0))},
+           {"special_i1e", FORMULA(scaleBessel(x[0], 1))},
+           {"special_bessel_j0", FORMULA(special("j0", x[0]))},
+           {"special_bessel_j1", FORMULA(special("j1", x[0]))},
+           {"special_bessel_y0", FORMULA(special("y0", x[0]))},
+           {"special_bessel_y1", FORMULA(special("y1", x[0]))},
+           {"special_spherical_bessel_j0",
+            FORMULA(select(x[0] == 0, x[0].like(1),
+                           select(absolute(x[0]) == INFINITY, x[0].like(0),
+                                  x[0].apply<math::SinOp>() / x[0])))},
+           {"digamma", FORMULA(polygamma(0, x[0]))},
            {"reciprocal", FORMULA(1 / x[0])},
            {"sigmoid", FORMULA(sigmoid(x[0]))},
            {"silu", FORMULA(x[0] / (1 + (-x[0]).apply<math::ExpOp>()))}})
     add(callees, "o", FloatResult, body);
   add("ceil", "o", Result, unary<math::CeilOp>);
   add("floor", "o", Result, unary<math::FloorOp>);
-  add("round", "o", Result, unary<math::RoundEvenOp>);
+  add("round prims.round", "o", Result, unary<math::RoundEvenOp>);
   add("trunc", "o", Result, unary<math::TruncOp>);
   add("abs", "o", Result, FORMULA(absolute(x[0])));
   add("neg", "o", Result, FORMULA(-x[0]));
@@ -256,6 +274,12 @@ void addElementwise(Lowerings &table) {
   add("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", "oo", Result, remainder);
   add("fmod.Tensor fmod.Scalar", "oo", Result, FORMULA(x[0] % getDivisor(call, x[1])));
   add("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", "oo", Result, power);
+  add("hypot", "oo", FloatResult, FORMULA(special("hypot", x)));
+  add("special_zeta special_zeta.self_scalar special_zeta.other_scalar", "oo", FloatResult,
+      FORMULA(zeta(x[0], x[1])));
+  add("polygamma", "io", FloatResult, FORMULA(polygamma(call.integer(0), x[0])));
+  add("angle", "o", FloatResult,
+      FORMULA(select(x[0] != x[0], x[0], (x[0] < 0).to(x[0].dtype) * std::numbers::pi)));
   add("atan2", "oo", FloatResult, binary<math::Atan2Op>);
   add("copysign.Tensor copysign.Scalar", "oo", FloatResult, binary<math::CopySignOp>);
   add("maximum clamp_min clamp_min.Tensor", "oo", Result, FORMULA(maximum(x[0], x[1])));

@@ -5,6 +5,7 @@
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
+using Kind = arith::AtomicRMWKind;
 
 namespace cg::aten {
 namespace {
@@ -46,16 +47,17 @@ Results gather(Call &call, Tensor source, const Selection &selection) {
 }
 
 Results scatter(Call &call, Tensor target, const Selection &selection, Tensor values,
-                bool accumulates) {
+                std::optional<Kind> combiner) {
   if (getNumElements(selection.shape) == 0)
     return {target};
   values = call.broadcast(call.convert(values, target.dtype), selection.shape);
   auto indices = llvm::map_to_vector(selection.indices, [](Tensor index) { return index.value; });
   auto map = AffineMap::get(selection.shape.size() + indices.size(), 0, selection.index,
                             call.b.getContext());
-  return {target.with(ScatterOp::create(call.b, target.value, values.value, indices, map,
-                                        selection.limits, accumulates,
-                                        call.op.getOrdered() || call.isOnCpu()))};
+  return {target.with(ScatterOp::create(
+      call.b, target.value, values.value, indices, map, selection.limits,
+      combiner ? arith::AtomicRMWKindAttr::get(call.b.getContext(), *combiner) : nullptr,
+      call.op.getOrdered() || call.isOnCpu()))};
 }
 
 Tensor atLeastOneDimension(Call &call, Tensor x) {
@@ -153,23 +155,23 @@ Tensor replaceOneEach(Call &call, Tensor target, Tensor value) {
                   });
 }
 
-Results scatterElements(Call &call, bool accumulates) {
+Results scatterElements(Call &call, std::optional<Kind> combiner) {
   Tensor target = atLeastOneDimension(call, call.tensor(0)), values = call.tensor(3);
   Shape oneEach(target.getShape());
   oneEach[call.dimension(1)] = 1;
-  if (!accumulates && values.getRank() == 0 && call.tensor(2).getShape() == Dimensions(oneEach))
+  if (!combiner && values.getRank() == 0 && call.tensor(2).getShape() == Dimensions(oneEach))
     return {replaceOneEach(call, target, values)};
   Selection selection = selectElements(call, target, call.dimension(1), call.tensor(2));
   if (values.getRank() == std::ssize(selection.shape))
     values = call.view(values, selection.shape, call.getVariables(values.getRank()));
-  return scatter(call, target, selection, values, accumulates);
+  return scatter(call, target, selection, values, combiner);
 }
 
-Results scatterSlices(Call &call, Tensor values, bool accumulates) {
+Results scatterSlices(Call &call, Tensor values, std::optional<Kind> combiner) {
   Tensor target = atLeastOneDimension(call, call.tensor(0));
   Selection selection =
       selectSlices(call, target, call.dimension(1), atLeastOneDimension(call, call.tensor(2)));
-  return scatter(call, target, selection, values, accumulates);
+  return scatter(call, target, selection, values, combiner);
 }
 
 Results addSlices(Call &call) {
@@ -177,7 +179,16 @@ Results addSlices(Call &call) {
     Type wide = getAccumulatorType(in[0].dtype);
     return in[0].to(wide) * in[1].to(wide);
   });
-  return scatterSlices(call, scaled, /*accumulates=*/true);
+  return scatterSlices(call, scaled, getSumKind(call.getDtype()));
+}
+
+Kind getCombiner(Call &call) {
+  StringRef name = call.text(4);
+  if (name == "amax" || name == "amin")
+    return getExtremumKind(call.getDtype(), name == "amax");
+  if (name != "add" && name != "multiply")
+    call.refuse("it combines values in an unknown way");
+  return name == "add" ? getSumKind(call.getDtype()) : getProductKind(call.getDtype());
 }
 
 /// Each non-zero element writes its position at its rank among them. The others go to a spare row.
@@ -185,8 +196,10 @@ Results findNonZero(Call &call) {
   Tensor x = call.tensor(0);
   int64_t count = call.integer(1);
   Type i64 = call.b.getI64Type();
-  if (x.getSize() == 0 || count < 0 || call.getShape().size() != 2)
-    return call.refuse("it searches an empty tensor");
+  if (call.getShape() != Dimensions{count, x.getRank()})
+    return call.refuse("its sizes do not agree");
+  if (x.getSize() == 0)
+    return {call.broadcast(call.tensor(2), call.getShape())};
   Tensor flags = call.convert(call.convert(call.reshape(x, x.getSize()), call.b.getI1Type()), i64);
   Tensor ranks = flags.with(createScan(call.b, call.b.getLoc(), getSumKind(i64), flags.value, 0));
   Tensor rows = call.map({flags, ranks}, [&](Scalars in) {
@@ -204,7 +217,8 @@ Results findNonZero(Call &call) {
         return coordinate;
       });
   Tensor table = call.broadcast(call.tensor(2), {count + 1, x.getRank()});
-  Results filled = scatter(call, table, selectSlices(call, table, 0, rows), coordinates, false);
+  Results filled =
+      scatter(call, table, selectSlices(call, table, 0, rows), coordinates, std::nullopt);
   return {call.view(filled[0], call.getShape(), call.getVariables(2))};
 }
 
@@ -229,14 +243,21 @@ void addIndexing(Lowerings &table) {
                     [](Call &call) {
                       return scatter(call, call.tensor(0),
                                      selectAdvanced(call, call.tensor(0), call.list(1)),
-                                     call.tensor(2), call.integer(3));
+                                     call.tensor(2),
+                                     call.integer(3) ? std::optional(getSumKind(call.getDtype()))
+                                                     : std::nullopt);
                     }},
                    {"index_copy", "tdtt",
-                    [](Call &call) { return scatterSlices(call, call.tensor(3), false); }},
+                    [](Call &call) { return scatterSlices(call, call.tensor(3), std::nullopt); }},
                    {"index_add", "tdtto", addSlices},
                    {"scatter.src scatter.value", "tdto",
-                    [](Call &call) { return scatterElements(call, false); }},
-                   {"scatter_add", "tdtt", [](Call &call) { return scatterElements(call, true); }},
+                    [](Call &call) { return scatterElements(call, std::nullopt); }},
+                   {"scatter.reduce scatter.value_reduce", "tdtos",
+                    [](Call &call) { return scatterElements(call, getCombiner(call)); }},
+                   {"cg.scatter_combine", "tdtts",
+                    [](Call &call) { return scatterElements(call, getCombiner(call)); }},
+                   {"scatter_add", "tdtt",
+                    [](Call &call) { return scatterElements(call, getSumKind(call.getDtype())); }},
                    {"nonzero_static", "tii", findNonZero},
                });
 }

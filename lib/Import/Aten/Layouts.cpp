@@ -94,10 +94,10 @@ Results writeWindow(Call &call) {
     Index index =
         space.apply(AffineMap::get(window.shape.size(), 0, window.index, call.b.getContext()),
                     space.apply(inner.getMap(), variables));
-    return {
-        base.with(ScatterOp::create(call.b, base.value, inner.getValues(), inner.getIndices(),
-                                    AffineMap::get(variables.size(), 0, index, call.b.getContext()),
-                                    inner.getLimits(), inner.getAccumulate(), inner.getOrdered()))};
+    return {base.with(
+        ScatterOp::create(call.b, base.value, inner.getValues(), inner.getIndices(),
+                          AffineMap::get(variables.size(), 0, index, call.b.getContext()),
+                          inner.getLimits(), inner.getCombinerAttr(), inner.getOrdered()))};
   }
   if (source.getSize() == base.getSize()) {
     IndexSpace space(call.b.getContext());
@@ -107,9 +107,10 @@ Results writeWindow(Call &call) {
   }
   if (Value inserted = isUpdatedArgument(base.value) ? Value() : tryInsertion(call, window, source))
     return {base.with(inserted)};
-  return {base.with(ScatterOp::create(
-      call.b, base.value, source.value, ValueRange(),
-      AffineMap::get(window.shape.size(), 0, window.index, call.b.getContext()), Shape()))};
+  return {base.with(
+      ScatterOp::create(call.b, base.value, source.value, ValueRange(),
+                        AffineMap::get(window.shape.size(), 0, window.index, call.b.getContext()),
+                        Shape(), /*combiner=*/nullptr))};
 }
 
 Results flip(Call &call) {

@@ -1,5 +1,6 @@
 #include "Call.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Dialect/Torch/TorchDialect.h"
 #include "cg/Import/Aten.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -16,7 +17,7 @@ const llvm::StringMap<Lowering> &getLowerings() {
   static const llvm::StringMap<Lowering> byCallee = [] {
     Lowerings table;
     for (auto add : {addAttention, addElementwise, addFactories, addIndexing, addLayouts,
-                     addPooling, addRandom, addReductions, addRoutines})
+                     addPooling, addRandom, addReductions, addRoutines, addSorting, addViews})
       add(table);
     llvm::StringMap<Lowering> map;
     for (const Lowering &lowering : table)
@@ -75,13 +76,13 @@ public:
         onHost.insert(argument);
     SmallVector<Operation *> lowered;
     bool valid = true;
-    for (Operation &op : function.front()) {
-      auto call = dyn_cast<CallOp>(op);
-      if (call || isa<CurrentStreamOp, ForkOp, JoinOp, RecordOp, WaitOp>(op))
-        lowered.push_back(&op);
-      if (call)
+    function.walk([&](Operation *op) {
+      if (isa<CallOp, CurrentStreamOp, ForkOp, JoinOp, RecordOp, WaitOp>(op))
+        lowered.push_back(op);
+    });
+    for (Operation *op : lowered)
+      if (auto call = dyn_cast<CallOp>(op))
         valid &= lower(call);
-    }
     for (Operation *op : llvm::reverse(lowered))
       op->erase();
     eraseDeadOps(function.front());
@@ -188,7 +189,7 @@ void forEachCallee(function_ref<void(const char *, const char *)> visit) {
 }
 
 LogicalResult lowerCalls(func::FuncOp function, RefusalHandler refuse) {
-  if (function.isExternal() || function.getOps<CallOp>().empty())
+  if (!function.walk([](CallOp) { return WalkResult::interrupt(); }).wasInterrupted())
     return success();
   return Lowerer(function, refuse).run();
 }
@@ -204,7 +205,8 @@ namespace {
 struct LowerAten : impl::LowerAtenBase<LowerAten> {
   void runOnOperation() override {
     auto report = [](aten::CallOp op, StringRef reason) {
-      op.emitError("unsupported call of '") << op.getCallee() << "': " << reason;
+      op.emitError("unsupported call of '")
+          << op.getCallee() << "': " << reason << torch::linalgAdvice;
     };
     if (failed(aten::lowerCalls(getOperation(), report)))
       signalPassFailure();

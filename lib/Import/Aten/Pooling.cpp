@@ -8,20 +8,34 @@ using Kind = arith::AtomicRMWKind;
 namespace cg::aten {
 namespace {
 
+/// A tensor of windows has the dimensions of the result, and then those of one window.
 struct Windows {
-  /// `dilationArgument` may be past the last one.
-  Windows(Call &call, size_t spatial, size_t dilationArgument)
-      : call(call), kernel(call.integers(1, spatial)),
-        strides(call.integers(2).empty() ? kernel : call.integers(2, spatial)),
-        padding(call.integers(3, spatial)),
-        dilations(call.has(dilationArgument) ? call.integers(dilationArgument, spatial)
-                                             : Shape(spatial, 1)),
-        rank(call.getShape().size()), first(rank - spatial) {
+  Windows(Call &call, size_t spatial)
+      : call(call), rank(call.getShape().size()), first(rank - spatial) {
     if (rank <= spatial || call.tensor(0).getShape().size() != rank)
       call.refuse("its ranks do not agree");
   }
 
-  /// The result's dimensions, then the kernel's. Places outside `x` hold the identity of `kind`.
+  Tensor reduce(Kind kind, Tensor windows) const {
+    return call.reduce(
+        kind, windows,
+        llvm::to_vector(llvm::seq<int64_t>(static_cast<int64_t>(rank), windows.getRank())));
+  }
+
+  Call &call;
+  size_t rank, first;
+};
+
+struct SlidingWindows : Windows {
+  /// `dilationArgument` may be past the last one.
+  SlidingWindows(Call &call, size_t spatial, size_t dilationArgument)
+      : Windows(call, spatial), kernel(call.integers(1, spatial)),
+        strides(call.integers(2).empty() ? kernel : call.integers(2, spatial)),
+        padding(call.integers(3, spatial)),
+        dilations(call.has(dilationArgument) ? call.integers(dilationArgument, spatial)
+                                             : Shape(spatial, 1)) {}
+
+  /// Places outside `x` hold the identity of `kind`.
   Tensor slide(Tensor x, Kind kind) const {
     Shape shape(call.getShape()), low(rank, 0), high(rank, 0);
     llvm::append_range(shape, kernel);
@@ -38,19 +52,53 @@ struct Windows {
     return call.view(x.with(padded), shape, index);
   }
 
-  Tensor reduce(Kind kind, Tensor windows) const {
-    return call.reduce(
-        kind, windows,
-        llvm::to_vector(llvm::seq<int64_t>(static_cast<int64_t>(rank), windows.getRank())));
-  }
-
-  Call &call;
   Shape kernel, strides, padding, dilations;
-  size_t rank, first;
 };
 
-Results poolMaximum(Call &call, size_t spatial) {
-  Windows windows(call, spatial, 4);
+/// Windows that divide the input evenly, from `i * input / output` on. They differ in size.
+struct AdaptiveWindows : Windows {
+  AdaptiveWindows(Call &call, size_t spatial) : Windows(call, spatial) {
+    if (call.tensor(0).getSize() == 0)
+      call.refuse("it pools an empty tensor");
+  }
+
+  int64_t getInput(size_t dimension) const { return call.tensor(0).getShape()[dimension]; }
+
+  Scalar getSize(ImplicitLocOpBuilder &b, size_t dimension) const {
+    Scalar input = getInteger(b, getInput(dimension)),
+           output = getInteger(b, call.getShape()[dimension]);
+    Scalar scaled = getPosition(b, static_cast<int64_t>(dimension)) * input;
+    return (scaled + input + output - 1) / output - scaled / output;
+  }
+
+  Tensor slide(Tensor x, Kind kind) const {
+    Shape shape(call.getShape()), high(rank, 0);
+    Index index = call.getVariables(rank);
+    for (size_t dimension : llvm::seq(first, rank)) {
+      int64_t input = getInput(dimension), output = shape[dimension];
+      high[dimension] = input % output == 0 ? 0 : 2;
+      index[dimension] =
+          (index[dimension] * input).floorDiv(output) + call.b.getAffineDimExpr(shape.size());
+      shape.push_back(input / output + high[dimension]);
+    }
+    TypedAttr identity = getIdentity(kind, getSignless(x.dtype));
+    Value padded = createPad(call.b, call.b.getLoc(), x.value, Shape(rank, 0), high, identity);
+    Tensor windows = call.view(x.with(padded), shape, index);
+    if (padded == x.value)
+      return windows;
+    return call.map(shape, windows, [&](ImplicitLocOpBuilder &b, Scalars in) {
+      Scalar element = in[0], outside{&b, arith::ConstantOp::create(b, identity), x.dtype};
+      for (size_t dimension : llvm::seq(first, rank))
+        element = select(getPosition(b, static_cast<int64_t>(rank + dimension - first)) <
+                             getSize(b, dimension),
+                         element, outside);
+      return element;
+    });
+  }
+};
+
+template <typename AnyWindows>
+Results poolMaximum(Call &call, const AnyWindows &windows) {
   if (!call.refusal.empty())
     return {};
   Tensor x = call.tensor(0);
@@ -69,7 +117,7 @@ Results poolMaximum(Call &call, size_t spatial) {
 }
 
 Results poolAverage(Call &call, size_t spatial) {
-  Windows windows(call, spatial, call.size());
+  SlidingWindows windows(call, spatial, call.size());
   if (!call.refusal.empty())
     return {};
   Tensor x = call.convert(call.tensor(0), getAccumulatorType(call.getDtype()));
@@ -90,14 +138,37 @@ Results poolAverage(Call &call, size_t spatial) {
   })};
 }
 
+Results poolAdaptively(Call &call, size_t spatial) {
+  AdaptiveWindows windows(call, spatial);
+  if (!call.refusal.empty())
+    return {};
+  Tensor x = call.convert(call.tensor(0), getAccumulatorType(call.getDtype()));
+  Kind kind = getSumKind(x.dtype);
+  Tensor sums = call.reshape(windows.reduce(kind, windows.slide(x, kind)), call.getShape());
+  return {call.map(call.getShape(), sums, [&](ImplicitLocOpBuilder &b, Scalars in) {
+    Scalar count = getInteger(b, 1);
+    for (size_t dimension : llvm::seq(windows.first, windows.rank))
+      count = count * windows.getSize(b, dimension);
+    return in[0] / count.to(x.dtype);
+  })};
+}
+
 } // namespace
 
 void addPooling(Lowerings &table) {
   table.insert(
       table.end(),
       {
-          {"max_pool2d_with_indices", "tIIII_", [](Call &call) { return poolMaximum(call, 2); }},
-          {"max_pool3d_with_indices", "tIIII_", [](Call &call) { return poolMaximum(call, 3); }},
+          {"max_pool2d max_pool2d_with_indices", "tIIII_",
+           [](Call &call) { return poolMaximum(call, SlidingWindows(call, 2, 4)); }},
+          {"max_pool3d max_pool3d_with_indices", "tIIII_",
+           [](Call &call) { return poolMaximum(call, SlidingWindows(call, 3, 4)); }},
+          {"adaptive_max_pool2d", "t_",
+           [](Call &call) { return poolMaximum(call, AdaptiveWindows(call, 2)); }},
+          {"adaptive_max_pool3d", "t_",
+           [](Call &call) { return poolMaximum(call, AdaptiveWindows(call, 3)); }},
+          {"_adaptive_avg_pool2d", "t_", [](Call &call) { return poolAdaptively(call, 2); }},
+          {"_adaptive_avg_pool3d", "t_", [](Call &call) { return poolAdaptively(call, 3); }},
           {"avg_pool2d", "tIII_ii?", [](Call &call) { return poolAverage(call, 2); }},
           {"avg_pool3d", "tIII_ii?", [](Call &call) { return poolAverage(call, 3); }},
       });

@@ -9,11 +9,9 @@ using Kind = arith::AtomicRMWKind;
 namespace cg::aten {
 namespace {
 
-Kind getProductKind(Type dtype) { return isa<FloatType>(dtype) ? Kind::mulf : Kind::muli; }
-
 /// The dimensions in the second argument, or all if the overload has none there.
 Shape getReduced(Call &call) {
-  bool isGiven = call.has(1) && !isa<TypeAttr>(call.op.getArguments()[1]);
+  bool isGiven = !llvm::is_contained({"sum", "prod", "mean"}, call.op.getCallee());
   return call.dimensions(isGiven ? 1 : call.size());
 }
 
@@ -158,6 +156,22 @@ Results findExtremum(Call &call, bool isMaximum) {
   return {best, call.reduce(Kind::mins, candidates, reduced)};
 }
 
+/// The extremum so far, and the last position that has it.
+Results scanExtremum(Call &call, bool isMaximum) {
+  Tensor x = call.tensor(0);
+  int64_t along = call.dimension(1);
+  if (x.getRank() == 0)
+    return {x, call.full({}, call.b.getI64Type(), 0)};
+  auto scan = [&](Kind kind, Tensor terms) {
+    return terms.with(createScan(call.b, call.b.getLoc(), kind, terms.value, along));
+  };
+  Tensor best = scan(getExtremumKind(x.dtype, isMaximum), x);
+  Tensor candidates = call.map(x.getShape(), {x, best}, [&](ImplicitLocOpBuilder &b, Scalars in) {
+    return select((in[0] == in[1]) | (in[0] != in[0]), getPosition(b, along), getInteger(b, 0));
+  });
+  return {best, scan(Kind::maxs, candidates)};
+}
+
 Results testAll(Call &call, Kind kind) {
   // Here, an empty list of dimensions means none.
   Shape reduced = call.has(1) && call.integers(1).empty() ? Shape() : getReduced(call);
@@ -214,6 +228,8 @@ void addReductions(Lowerings &table) {
           {"all.dim all.dims", "tD?_", all},
           {"cumsum", "td_", scan(getSumKind)},
           {"cumprod", "td_", scan(getProductKind)},
+          {"cummax", "td", [](Call &call) { return scanExtremum(call, /*isMaximum=*/true); }},
+          {"cummin", "td", [](Call &call) { return scanExtremum(call, /*isMaximum=*/false); }},
           {"native_layer_norm", "tIt?t?f", layerNorm},
           {"cg.normalize", "tt?t?ttf", normalize},
           {"_softmax", "td_", [](Call &call) { return softmax(call, /*takesLogarithm=*/false); }},

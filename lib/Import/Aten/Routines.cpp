@@ -2,6 +2,7 @@
 
 #include "Call.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Traits.h"
 
 using namespace mlir;
 
@@ -32,6 +33,28 @@ Tensor multiply(Call &call, Tensor lhs, Tensor rhs, Type dtype, Tensor bias = {}
                        MatmulAttr::get(call.b.getContext(),
                                        lhs.dtype.isF32() && call.hasSetting("aten.matmul_tf32")));
   return call.reshape({product, dtype}, shape);
+}
+
+/// Vectors count as matrices, and the batches of the two operands are broadcast.
+Tensor multiplyAny(Call &call, Tensor lhs, Tensor rhs) {
+  if (lhs.getRank() == 1)
+    lhs = call.reshape(lhs, {1, lhs.getSize()});
+  if (rhs.getRank() == 1)
+    rhs = call.reshape(rhs, {rhs.getSize(), 1});
+  Shape batch;
+  if (lhs.getRank() == 0 || rhs.getRank() == 0 ||
+      !OpTrait::util::getBroadcastedShape(lhs.getShape().drop_back(2), rhs.getShape().drop_back(2),
+                                          batch)) {
+    call.refuse("its sizes do not agree");
+    return lhs;
+  }
+  auto spread = [&](Tensor x) {
+    Shape shape = batch;
+    llvm::append_range(shape, x.getShape().take_back(2));
+    return call.broadcast(x, shape);
+  };
+  lhs = spread(lhs);
+  return multiply(call, lhs, spread(rhs), call.getDtype());
 }
 
 /// `beta * bias + alpha * product`. With a `beta` of 0, a NaN in the bias has no effect.
@@ -153,16 +176,19 @@ Results getConvolutionGradient(Call &call) {
 } // namespace
 
 void addRoutines(Lowerings &table) {
-  table.insert(table.end(), {
-                                {"mm bmm", "tt",
-                                 [](Call &call) {
-                                   return Results{multiply(call, call.tensor(0), call.tensor(1),
-                                                           call.getDtype())};
-                                 }},
-                                {"addmm baddbmm", "tttff", multiplyAdd},
-                                {"convolution", "ttt?IIIiIi", convolve},
-                                {"cg.convolution_gradient", "ttIIIIii", getConvolutionGradient},
-                            });
+  table.insert(
+      table.end(),
+      {
+          {"mm bmm", "tt",
+           [](Call &call) {
+             return Results{multiply(call, call.tensor(0), call.tensor(1), call.getDtype())};
+           }},
+          {"matmul", "tt",
+           [](Call &call) { return Results{multiplyAny(call, call.tensor(0), call.tensor(1))}; }},
+          {"addmm baddbmm", "tttff", multiplyAdd},
+          {"convolution", "ttt?IIIiIi", convolve},
+          {"cg.convolution_gradient", "ttIIIIii", getConvolutionGradient},
+      });
 }
 
 } // namespace cg::aten

@@ -30,10 +30,10 @@ std::string CudaDevice::assemble(const std::string &ptx, const std::string &name
   return cubin;
 }
 
-CUfunction CudaDevice::loadKernel(const std::string &cubin, const std::string &name,
+CUfunction CudaDevice::loadKernel(const std::string &code, const std::string &name,
                                   OwnedModule &image) const {
   CUmodule loaded = nullptr;
-  check(getDriver().cuModuleLoadData(&loaded, cubin.data()), ("loading kernel " + name).c_str());
+  check(getDriver().cuModuleLoadData(&loaded, code.c_str()), ("loading kernel " + name).c_str());
   image = {loaded, {context}};
   CUfunction function = nullptr;
   CG_CUDA(cuModuleGetFunction, &function, loaded, name.c_str());

@@ -1,4 +1,5 @@
 #include "Command.h"
+#include "ConditionKernel.h"
 
 namespace cg::runtime {
 
@@ -24,6 +25,27 @@ BoundCommand::BoundCommand(CudaModule &module, const plan::CommandUnion &command
     describe(*fill);
   else
     addLink(CU_GRAPH_NODE_TYPE_EMPTY);
+}
+
+BoundCommand::BoundCommand(CudaModule &module, const plan::ConditionalT &conditional, Bases bases,
+                           CUgraphConditionalHandle handle)
+    : module(module), bases(bases), handle(handle) {
+  std::span<uint32_t> watched =
+      isLoop(conditional) ? module.getWatchedWords(conditional) : std::span<uint32_t>();
+  addresses = {resolve(bases, *conditional.condition), watched.data(),
+               watched.data() + watched.size()};
+  arguments = {&this->handle};
+  for (void *&address : addresses)
+    arguments.push_back(static_cast<void *>(&address));
+  addLink(CU_GRAPH_NODE_TYPE_KERNEL).kernel = {module.device.getConditionKernel(),
+                                               1,
+                                               1,
+                                               1,
+                                               conditionKernelThreads,
+                                               1,
+                                               1,
+                                               0,
+                                               arguments.data()};
 }
 
 bool BoundCommand::canStartEarly() const {

@@ -24,6 +24,9 @@ public:
   /// `staged` holds the source of a staged copy.
   BoundCommand(CudaModule &module, const plan::CommandUnion &command, Bases bases,
                const std::byte *staged);
+  /// The kernel that gives `handle` the value of a conditional's condition.
+  BoundCommand(CudaModule &module, const plan::ConditionalT &conditional, Bases bases,
+               CUgraphConditionalHandle handle);
 
   /// Whether the first node can take a programmatic edge, and the last can give one.
   bool canStartEarly() const;
@@ -54,6 +57,7 @@ private:
   std::vector<void *> addresses, arguments;
   std::list<FillArguments> fills;
   Recording recording;
+  CUgraphConditionalHandle handle = 0;
 };
 
 } // namespace cg::runtime

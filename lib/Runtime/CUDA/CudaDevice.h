@@ -44,11 +44,13 @@ public:
   OwnedGraph createGraph();
   /// Assembles PTX, or finds its machine code in the disk cache. Several threads may do so at once.
   std::string assemble(const std::string &ptx, const std::string &name) const;
-  CUfunction loadKernel(const std::string &cubin, const std::string &name,
-                        OwnedModule &image) const;
+  /// `code` is a cubin, or PTX.
+  CUfunction loadKernel(const std::string &code, const std::string &name, OwnedModule &image) const;
   /// Takes an address, four bytes to repeat and a size, with a thread for each byte in blocks of
   /// 256.
   CUfunction getFillKernel();
+  /// See ConditionKernel.h.
+  CUfunction getConditionKernel();
   /// The work of a library call on these addresses, as a graph. Nothing runs.
   Recording record(library::Call &call, const std::vector<void *> &operands, void *workspace);
 
@@ -61,9 +63,9 @@ private:
   std::optional<cg_allocator> allocator;
   std::mutex recordingMutex;
   Owned<CUstream, &Driver::cuStreamDestroy> recordingStream;
-  std::once_flag fillLoaded;
-  OwnedModule fillImage;
-  CUfunction fill = nullptr;
+  std::once_flag fillLoaded, conditionLoaded;
+  OwnedModule fillImage, conditionImage;
+  CUfunction fill = nullptr, condition = nullptr;
 };
 
 class CudaModule : public Module {

@@ -17,12 +17,18 @@ constexpr size_t rememberedSets = 16;
 /// Recording a library call takes as long as this many patches of a kernel.
 constexpr size_t libraryCost = 16;
 
+/// What a command became.
+struct Placed {
+  /// For a conditional, the kernels that set its handle.
+  std::vector<CUgraphNode> nodes;
+  CUgraphConditionalHandle handle = 0;
+};
+
 /// A graph, instantiated, and what its nodes now hold.
 struct Executable {
   OwnedGraph graph;
   Owned<CUgraphExec, &Driver::cuGraphExecDestroy> handle;
-  /// For each command, its nodes.
-  std::vector<std::vector<CUgraphNode>> nodes;
+  std::vector<Placed> commands;
   std::vector<std::byte *> bases;
   std::vector<uint64_t> values;
   std::byte *slot = nullptr;
@@ -34,7 +40,9 @@ public:
       : module(module), description(description),
         users(toIndex(plan::Base::FirstBinding) + module.table.bindings.size()),
         patchCosts(users.size()) {
-    for (size_t number = 0; number < description.size(); ++number)
+    for (const auto &node : description)
+      walk(*node, [&](const plan::NodeT &each) { commands.push_back(&each.command); });
+    for (size_t number = 0; number < commands.size(); ++number)
       noteUses(number);
     if (stagedBytes > 0)
       staging.emplace(module.device.context, stagedBytes);
@@ -72,15 +80,9 @@ public:
     size_t count = 0;
     CG_CUDA(cuStreamGetCaptureInfo, static_cast<CUstream>(stream), &status, nullptr, &target, &last,
             &kinds, &count);
-    std::vector<std::vector<CUgraphNode>> nodes =
-        addNodes(target, std::vector(last, last + count), bases);
-    for (const auto &node : description)
-      for (plan::Edge edge : node->after)
-        nodes[edge.source()].clear();
-    std::vector<CUgraphNode> leaves;
-    for (const std::vector<CUgraphNode> &chain : nodes)
-      if (!chain.empty())
-        leaves.push_back(chain.back());
+    std::vector<Placed> placed;
+    std::vector<CUgraphNode> leaves =
+        addNodes(target, description, std::vector(last, last + count), bases, placed);
     CG_CUDA(cuStreamUpdateCaptureDependencies, static_cast<CUstream>(stream), leaves.data(),
             nullptr, leaves.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
   }
@@ -102,10 +104,10 @@ private:
     auto note = [&](const std::unique_ptr<plan::Buffer> &buffer) {
       if (buffer && buffer->size() > 0) {
         users[buffer->base()].push_back(number);
-        patchCosts[buffer->base()] += description[number]->command.AsLibrary() ? libraryCost : 1;
+        patchCosts[buffer->base()] += commands[number]->AsLibrary() ? libraryCost : 1;
       }
     };
-    const plan::CommandUnion &command = description[number]->command;
+    const plan::CommandUnion &command = *commands[number];
     if (const plan::LaunchT *launch = command.AsLaunch()) {
       for (const auto &argument : launch->arguments) {
         if (argument->by_value)
@@ -125,6 +127,8 @@ private:
         note(copy->source);
       }
       note(copy->target);
+    } else if (const plan::ConditionalT *conditional = command.AsConditional()) {
+      note(conditional->condition);
     } else {
       note(command.AsFill()->target);
     }
@@ -134,7 +138,7 @@ private:
   void stage(Bases bases, cg_stream stream) {
     slot = staging ? staging->acquire() : nullptr;
     for (auto [number, offset] : stagedOffsets) {
-      const plan::Buffer &source = *description[number]->command.AsCopy()->source;
+      const plan::Buffer &source = *commands[number]->AsCopy()->source;
       // Pinned memory may be the target of a copy that is still queued.
       if (module.device.isPinned(resolve(bases, source)))
         module.device.synchronize(stream);
@@ -142,37 +146,71 @@ private:
     }
   }
 
-  BoundCommand bind(size_t number, Bases bases) {
+  const std::byte *getStagedSource(size_t number) const {
     auto staged = stagedOffsets.find(number);
-    return {module, description[number]->command, bases,
-            staged == stagedOffsets.end() ? nullptr : slot + staged->second};
+    return staged == stagedOffsets.end() ? nullptr : slot + staged->second;
   }
 
-  /// Commands without predecessors come after `roots`.
-  std::vector<std::vector<CUgraphNode>> addNodes(CUgraph target, std::span<const CUgraphNode> roots,
-                                                 Bases bases) {
-    std::vector<std::vector<CUgraphNode>> nodes;
+  /// Nodes without predecessors come after `roots`. Gives those that nothing comes after.
+  std::vector<CUgraphNode> addNodes(CUgraph target, Nodes nodes, std::span<const CUgraphNode> roots,
+                                    Bases bases, std::vector<Placed> &placed) {
+    std::vector<CUgraphNode> ends, leaves;
     std::vector<bool> endsInKernel;
-    for (const auto &node : description) {
-      BoundCommand command = bind(nodes.size(), bases);
+    for (const auto &node : nodes) {
+      const plan::ConditionalT *conditional = node->command.AsConditional();
+      std::optional<BoundCommand> command;
+      if (!conditional)
+        command.emplace(module, node->command, bases, getStagedSource(placed.size()));
       Dependencies after;
-      for (plan::Edge edge : node->after)
-        if (description.size() > 1)
-          after.add(nodes[edge.source()].back(), edge.kind() == plan::EdgeKind::Programmatic &&
-                                                     endsInKernel[edge.source()] &&
-                                                     command.canStartEarly());
+      for (plan::Edge edge : nodes.size() > 1 ? std::span(node->after) : std::span<plan::Edge>()) {
+        after.add(ends[edge.source()], edge.kind() == plan::EdgeKind::Programmatic &&
+                                           endsInKernel[edge.source()] && command &&
+                                           command->canStartEarly());
+        leaves[edge.source()] = nullptr;
+      }
       if (after.nodes.empty())
         for (CUgraphNode root : roots)
           after.add(root, /*isProgrammatic=*/false);
-      nodes.push_back(command.addTo(target, after));
-      endsInKernel.push_back(command.endsInKernel());
+      ends.push_back(command ? placed.emplace_back(command->addTo(target, after)).nodes.back()
+                             : addConditional(target, *conditional, after, bases, placed));
+      leaves.push_back(ends.back());
+      endsInKernel.push_back(command && command->endsInKernel());
     }
-    return nodes;
+    std::erase(leaves, nullptr);
+    return leaves;
+  }
+
+  /// A kernel sets the condition before the node, and in a loop again after each trip.
+  CUgraphNode addConditional(CUgraph target, const plan::ConditionalT &conditional,
+                             const Dependencies &after, Bases bases, std::vector<Placed> &placed) {
+    CUgraphConditionalHandle handle = 0;
+    CG_CUDA(cuGraphConditionalHandleCreate, &handle, target, module.device.context, 0, 0);
+    BoundCommand setter(module, conditional, bases, handle);
+    size_t number = placed.size();
+    placed.emplace_back(setter.addTo(target, after), handle);
+
+    CUgraphNodeParams parameters;
+    std::memset(&parameters, 0, sizeof(parameters));
+    parameters.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
+    parameters.conditional = {
+        handle, isLoop(conditional) ? CU_GRAPH_COND_TYPE_WHILE : CU_GRAPH_COND_TYPE_IF,
+        static_cast<unsigned>(conditional.bodies.size()), nullptr, module.device.context};
+    CUgraphNode node = nullptr;
+    CG_CUDA(cuGraphAddNode, &node, target, placed[number].nodes.data(), nullptr, 1, &parameters);
+    for (size_t i = 0; i < conditional.bodies.size(); ++i) {
+      CUgraph body = parameters.conditional.phGraph_out[i];
+      Dependencies last;
+      for (CUgraphNode leaf : addNodes(body, conditional.bodies[i]->nodes, {}, bases, placed))
+        last.add(leaf, /*isProgrammatic=*/false);
+      if (isLoop(conditional))
+        placed[number].nodes.push_back(setter.addTo(body, last).front());
+    }
+    return node;
   }
 
   Executable build(Bases bases) {
     Executable executable{module.device.createGraph()};
-    executable.nodes = addNodes(executable.graph.get(), {}, bases);
+    addNodes(executable.graph.get(), description, {}, bases, executable.commands);
     CUgraphExec instance = nullptr;
     CG_CUDA(cuGraphInstantiate, &instance, executable.graph.get(), 0);
     executable.handle = {instance, {module.device.context}};
@@ -221,12 +259,22 @@ private:
         stale.insert(number);
     return std::ranges::all_of(stale, [&](size_t number) {
       ++module.counters.patches;
-      return bind(number, bases).update(executable.handle.get(), executable.nodes[number]);
+      const auto &[nodes, handle] = executable.commands[number];
+      const plan::ConditionalT *conditional = commands[number]->AsConditional();
+      if (!conditional)
+        return BoundCommand(module, *commands[number], bases, getStagedSource(number))
+            .update(executable.handle.get(), nodes);
+      return std::ranges::all_of(nodes, [&](CUgraphNode setter) {
+        return BoundCommand(module, *conditional, bases, handle)
+            .update(executable.handle.get(), {&setter, 1});
+      });
     });
   }
 
   CudaModule &module;
   Nodes description;
+  /// Those of bodies too, each after its conditional. Nodes are numbered in this order.
+  std::vector<const plan::CommandUnion *> commands;
   /// For each base, the nodes that hold an address in it.
   std::vector<std::vector<size_t>> users;
   std::vector<size_t> patchCosts;

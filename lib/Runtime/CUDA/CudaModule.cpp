@@ -58,19 +58,14 @@ CudaModule::CudaModule(CudaDevice &device, const plan::PlanT &table)
     std::fill_n(words, wordCount, 0);
   }
   std::set<uint32_t> kernels;
-  for (const auto &step : table.steps) {
-    const plan::GraphT *graph = step->action.AsGraph();
-    if (!graph || graph->space != plan::Space::Device)
-      continue;
-    for (const auto &node : graph->nodes) {
-      if (const plan::LaunchT *launch = node->command.AsLaunch())
-        kernels.insert(launch->kernel);
-      if (const plan::LibraryT *library = node->command.AsLibrary()) {
-        equalCalls[getSignature(*library)].push_back(node.get());
-        calls[library] = nullptr;
-      }
+  walk(table, plan::Space::Device, [&](const plan::NodeT &node) {
+    if (const plan::LaunchT *launch = node.command.AsLaunch())
+      kernels.insert(launch->kernel);
+    if (const plan::LibraryT *library = node.command.AsLibrary()) {
+      equalCalls[getSignature(*library)].push_back(&node);
+      calls[library] = nullptr;
     }
-  }
+  });
   if (!kernels.empty())
     checkChip();
 

@@ -27,6 +27,7 @@ namespace cg::runtime {
   X(cuGraphGetEdges) X(cuGraphNodeGetType) X(cuGraphKernelNodeGetParams) X(cuLaunchKernel)         \
   X(cuGraphMemsetNodeGetParams) X(cuGraphKernelNodeCopyAttributes) X(cuGraphDestroyNode)           \
   X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD16Async) X(cuEventElapsedTime)  \
+  X(cuGraphConditionalHandleCreate)                                                                \
   X(cuDeviceGetName) X(cuLinkCreate) X(cuLinkAddData) X(cuLinkComplete) X(cuLinkDestroy) X(cuModuleLoadData)
 // clang-format on
 

@@ -14,15 +14,11 @@ public:
   HostModule(const plan::PlanT &table, plan::Space space, std::optional<uint64_t> seed)
       : Module(table), seed(seed), images(table.kernels.size()), status(wordCount) {
     words = status.data();
-    for (const auto &step : table.steps) {
-      const plan::GraphT *graph = step->action.AsGraph();
-      if (!graph || graph->space != space)
-        continue;
-      for (const auto &node : graph->nodes)
-        if (const plan::LaunchT *launch = node->command.AsLaunch();
-            launch && !images[launch->kernel].start)
-          images[launch->kernel] = loadImage(*table.kernels[launch->kernel]);
-    }
+    walk(table, space, [&](const plan::NodeT &node) {
+      if (const plan::LaunchT *launch = node.command.AsLaunch();
+          launch && !images[launch->kernel].start)
+        images[launch->kernel] = loadImage(*table.kernels[launch->kernel]);
+    });
   }
 
   std::unique_ptr<GraphInstance> instantiate(Nodes nodes) override;
@@ -64,14 +60,21 @@ private:
 
 class HostGraph : public GraphInstance {
 public:
-  HostGraph(HostModule &module, Nodes nodes)
-      : module(module), nodes(nodes), random(module.seed.value_or(0)) {
+  HostGraph(HostModule &module, Nodes description)
+      : module(module), description(description), random(module.seed.value_or(0)) {
     ++module.counters.instantiations;
   }
 
-  void launch(Bases bases, cg_stream /*stream*/) override {
-    for (size_t number : getOrder()) {
+  void launch(Bases bases, cg_stream /*stream*/) override { run(description, bases); }
+
+private:
+  void run(Nodes nodes, Bases bases) {
+    for (size_t number : getOrder(nodes)) {
       const plan::NodeT &node = *nodes[number];
+      if (const plan::ConditionalT *conditional = node.command.AsConditional()) {
+        run(*conditional, bases);
+        continue;
+      }
       try {
         module.run(node.command, bases);
       } catch (const Error &error) {
@@ -80,9 +83,17 @@ public:
     }
   }
 
-private:
+  void run(const plan::ConditionalT &conditional, Bases bases) {
+    auto holds = [&] { return *resolve(bases, *conditional.condition) != std::byte{0}; };
+    if (!isLoop(conditional))
+      return run(conditional.bodies[holds() ? 0 : 1]->nodes, bases);
+    std::span<uint32_t> watched = module.getWatchedWords(conditional);
+    while (holds() && std::ranges::none_of(watched, std::identity()))
+      run(conditional.bodies.front()->nodes, bases);
+  }
+
   /// In the checking mode, any order that the edges allow. Otherwise program order.
-  std::vector<size_t> getOrder() {
+  std::vector<size_t> getOrder(Nodes nodes) {
     size_t count = nodes.size();
     if (count == 1)
       return {0};
@@ -109,7 +120,7 @@ private:
   }
 
   HostModule &module;
-  Nodes nodes;
+  Nodes description;
   std::mt19937_64 random;
 };
 

@@ -23,13 +23,17 @@ bool Graph::isCurrent(const std::vector<void *> &arguments) {
   return true;
 }
 
-Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
-                       std::vector<void *> arguments) {
+cudaGraph_t Graph::getTarget() {
   if (!graph) {
     cudaGraph_t created = nullptr;
     check(cudaGraphCreate(&created, 0));
     graph.reset(created);
   }
+  return openBodies.empty() ? graph.get() : openBodies.back();
+}
+
+Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
+                       std::vector<void *> arguments) {
   if (!executable) {
     std::vector<cudaGraphNode_t> sources;
     std::vector<cudaGraphEdgeData> edges;
@@ -37,7 +41,7 @@ Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
       sources.push_back(node.handle);
       edges.push_back(node.edge);
     }
-    check(cudaGraphAddNode(&nodes.emplace_back().handle, graph.get(), sources.data(), edges.data(),
+    check(cudaGraphAddNode(&nodes.emplace_back().handle, getTarget(), sources.data(), edges.data(),
                            after.size(), &parameters));
     boundArguments.emplace_back();
   } else if (parameters.type != cudaGraphNodeTypeEmpty) {
@@ -50,7 +54,7 @@ Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
 Node Graph::launch(const Nodes &after, const Kernel &kernel, uint3 grid, uint3 block,
                    std::vector<Argument> arguments) {
   if (kernel.status)
-    arguments.push_back(kernel.status.get());
+    arguments.push_back(kernel.status);
   if (isCurrent(arguments))
     return nodes[next - 1];
   std::vector<void *> slots;
@@ -126,6 +130,43 @@ Node Graph::call(const Nodes &after, library::Call &call, const std::vector<void
   check(cudaStreamEndCapture(stream, &parameters.graph.graph));
   Owned<cudaGraph_t, &cudaGraphDestroy> recorded(parameters.graph.graph);
   return addOrPatch(after, parameters, operands);
+}
+
+/// A kernel sets the condition before the node, and in a loop again after each trip.
+Node Graph::addConditional(const Nodes &after, const Kernel &setter, char *condition,
+                           std::span<uint32_t> watched, const std::vector<Body> &bodies) {
+  bool isLoop = bodies.size() == 1;
+  cudaGraphConditionalHandle &handle = handles[next];
+  if (!executable)
+    check(cudaGraphConditionalHandleCreate(&handle, getTarget()));
+  auto set = [&](const Nodes &last) {
+    return launch(last, setter, {1, 1, 1}, {conditionKernelThreads, 1, 1},
+                  {byValue(reinterpret_cast<const char *>(&handle), sizeof(handle)), condition,
+                   watched.data(), watched.data() + watched.size()});
+  };
+  Node first = set(after);
+  cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeConditional};
+  parameters.conditional = {handle, isLoop ? cudaGraphCondTypeWhile : cudaGraphCondTypeIf,
+                            static_cast<unsigned>(bodies.size())};
+  Node node = isCurrent({}) ? nodes[next - 1] : addOrPatch({first}, parameters, {});
+  for (size_t i = 0; i < bodies.size(); ++i) {
+    openBodies.push_back(executable ? nullptr : parameters.conditional.phGraph_out[i]);
+    Nodes last = bodies[i]();
+    if (isLoop)
+      set(last);
+    openBodies.pop_back();
+  }
+  return node;
+}
+
+Node Graph::branch(const Nodes &after, const Kernel &setter, char *condition, const Body &ifTrue,
+                   const Body &ifFalse) {
+  return addConditional(after, setter, condition, {}, {ifTrue, ifFalse});
+}
+
+Node Graph::loop(const Nodes &after, const Kernel &setter, char *condition,
+                 std::span<uint32_t> watched, const Body &body) {
+  return addConditional(after, setter, condition, watched, {body});
 }
 
 void Graph::run(cudaStream_t stream) {

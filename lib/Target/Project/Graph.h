@@ -4,7 +4,11 @@
 #ifndef CG_EMITTED_GRAPH_H
 #define CG_EMITTED_GRAPH_H
 
+#include "ConditionKernel.h"
 #include "Resources.h"
+
+#include <functional>
+#include <span>
 
 namespace cg::emitted {
 
@@ -33,6 +37,14 @@ public:
   Node call(const Nodes &after, library::Call &call, const std::vector<void *> &operands,
             void *workspace);
 
+  /// Describes the nodes of a body, and gives those that nothing comes after.
+  using Body = std::function<Nodes()>;
+  Node branch(const Nodes &after, const Kernel &setter, char *condition, const Body &ifTrue,
+              const Body &ifFalse);
+  /// The loop also ends once a check has set one of the `watched` status words.
+  Node loop(const Nodes &after, const Kernel &setter, char *condition, std::span<uint32_t> watched,
+            const Body &body);
+
   /// Ends a description, and launches the graph.
   void run(cudaStream_t stream);
 
@@ -42,7 +54,15 @@ private:
   Node addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
                   std::vector<void *> arguments);
 
+  /// The graph that nodes are added to: the whole, or a body.
+  cudaGraph_t getTarget();
+  Node addConditional(const Nodes &after, const Kernel &setter, char *condition,
+                      std::span<uint32_t> watched, const std::vector<Body> &bodies);
+
   Owned<cudaGraph_t, &cudaGraphDestroy> graph;
+  std::vector<cudaGraph_t> openBodies;
+  /// By the number of a conditional's first node.
+  std::map<size_t, cudaGraphConditionalHandle> handles;
   Owned<cudaGraphExec_t, &cudaGraphExecDestroy> executable;
   Nodes nodes;
   std::vector<std::vector<void *>> boundArguments;

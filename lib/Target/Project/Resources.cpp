@@ -30,6 +30,11 @@ Resources::Resources(const std::string &constantsPath, Sizes sizes)
   constants = allocate(sizes.constants);
   check(cudaMemcpy(constants.get(), staged.data(), staged.size(), cudaMemcpyHostToDevice));
   check(cudaStreamSynchronize(nullptr));
+  void *words = nullptr;
+  if (sizes.statusWords > 0)
+    check(cudaHostAlloc(&words, sizes.statusWords * sizeof(uint32_t), cudaHostAllocMapped));
+  status.reset(words);
+  std::fill_n(getStatusWords(), sizes.statusWords, 0);
 }
 
 void Resources::addKernel(const std::string &name, const char *ptx,
@@ -41,12 +46,9 @@ void Resources::addKernel(const std::string &name, const char *ptx,
   kernel.library.reset(library);
   check(cudaLibraryGetKernel(&kernel.function, library, name.c_str()));
   kernel.checks = std::move(checks);
-  if (kernel.checks.empty())
-    return;
-  void *status = nullptr;
-  check(cudaHostAlloc(&status, kernel.checks.size() * sizeof(uint32_t), cudaHostAllocMapped));
-  kernel.status.reset(status);
-  std::fill_n(static_cast<uint32_t *>(status), kernel.checks.size(), 0);
+  if (!kernel.checks.empty())
+    kernel.status = getStatusWords() + takenWords;
+  takenWords += kernel.checks.size();
 }
 
 Addresses Resources::locate(const std::vector<void *> &tensors) {
@@ -64,7 +66,7 @@ void Resources::reportFailedCheck() {
   const std::string *first = nullptr;
   for (const Kernel &kernel : kernels)
     for (size_t i = 0; i < kernel.checks.size(); ++i)
-      if (std::exchange(static_cast<uint32_t *>(kernel.status.get())[i], 0) != 0 && !first)
+      if (std::exchange(kernel.status[i], 0) != 0 && !first)
         first = &kernel.checks[i];
   if (first)
     throw std::runtime_error(*first);

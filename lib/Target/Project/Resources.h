@@ -28,7 +28,7 @@ struct Kernel {
   cudaKernel_t function = nullptr;
   /// A message and a status word for each check.
   std::vector<std::string> checks;
-  Owned<void *, &cudaFreeHost> status;
+  uint32_t *status = nullptr;
 };
 
 /// Where everything is during one call.
@@ -40,7 +40,7 @@ struct Addresses {
 class Resources {
 public:
   struct Sizes {
-    size_t pool, hostPool, constants, hostConstants;
+    size_t pool, hostPool, constants, hostConstants, statusWords;
   };
 
   Resources(const std::string &constantsPath, Sizes sizes);
@@ -49,6 +49,9 @@ public:
   void addCall(const std::string &name, library::Call *call) { calls[name].reset(call); }
   const Kernel &kernel(const std::string &name) const { return kernels[kernelNumbers.at(name)]; }
   library::Call &call(const std::string &name) const { return *calls.at(name); }
+
+  /// The status words of all kernels, in the order in which those were added.
+  uint32_t *getStatusWords() const { return static_cast<uint32_t *>(status.get()); }
 
   Addresses locate(const std::vector<void *> &tensors);
   /// Throws for the first check that has failed, and clears them all.
@@ -59,6 +62,8 @@ public:
 private:
   DeviceMemory pool, constants;
   std::vector<char> hostPool, hostConstants;
+  Owned<void *, &cudaFreeHost> status;
+  size_t takenWords = 0;
   std::vector<Kernel> kernels;
   std::map<std::string, size_t> kernelNumbers;
   std::map<std::string, std::unique_ptr<library::Call>> calls;

@@ -30,7 +30,8 @@ bool isExpensive(Operation *op) {
   return generic && llvm::any_of(*generic.getBody(), [](Operation &scalar) {
            return (isa<math::MathDialect>(scalar.getDialect()) &&
                    !isa<math::AbsFOp, math::AbsIOp>(scalar)) ||
-                  isa<arith::DivFOp, arith::RemFOp>(scalar) || mayDivideByZero(&scalar);
+                  isa<arith::DivFOp, arith::RemFOp, SpecialOp>(scalar) ||
+                  scalar.getNumRegions() > 0 || mayDivideByZero(&scalar);
          });
 }
 
@@ -161,8 +162,9 @@ private:
   void visit(Operation *op) {
     if (!isFusible(op)) {
       for (Value operand : op->getOperands())
-        demands[operand].obstacle =
-            isa<RoutineOpInterface>(op) ? "a library routine reads it" : "it leaves the region";
+        demands[operand].obstacle = isa<RoutineOpInterface>(op)   ? "a library routine reads it"
+                                    : isa<ControlOpInterface>(op) ? "a branch or a loop reads it"
+                                                                  : "it leaves the region";
       return;
     }
     auto scatter = dyn_cast<ScatterOp>(op);

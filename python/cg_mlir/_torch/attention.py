@@ -163,3 +163,17 @@ GENERATED_PASSES: dict[Any, Callable[..., Any]] = {
     ops.generated_attention: _generate,
     ops.generated_attention_backward: _generate_backward,
 }
+
+
+def _as_kernel(compute: Callable[..., Any], allocate: Callable[..., Any], *arguments: Any) -> Any:
+    """The rest of the graph relies on the layouts that tracing saw."""
+    results = allocate(*arguments)
+    for result, value in zip(results, compute(*arguments), strict=True):
+        result.copy_(value)
+    return results
+
+
+for _op in (ops.attention, ops.generated_attention):
+    ops.add_kernel(_op, partial(_as_kernel, _generate, ops.fake_attention))
+for _op in (ops.attention_backward, ops.generated_attention_backward):
+    ops.add_kernel(_op, partial(_as_kernel, _generate_backward, ops.fake_attention_backward))

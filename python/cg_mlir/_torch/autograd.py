@@ -1,6 +1,7 @@
 """Graphs that need gradients or hold tensor subclasses. AOTAutograd reduces them to plain ones."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
+from torch.fx.experimental.proxy_tensor import is_sym_node
 
 from cg_mlir._torch import _bridge
 from cg_mlir._torch.attention import BACKWARD_PASSES, FORWARD_PASSES
@@ -44,11 +46,63 @@ _JOINT_DECOMPOSITIONS = {
 }
 
 
+_CHOICE, _IN_PYTORCH = "cg_choice", -1
+_Pass = Callable[..., Any]
+
+
 def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     add_keys(joint)
     forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
     pack_saved_tensors(forward, backward, kwargs["num_fwd_outputs"])
+    _save_choice(forward, backward)
     return forward, backward
+
+
+def _save_choice(forward: fx.GraphModule, backward: fx.GraphModule) -> None:
+    """Adds a saved number, which tells a backward pass whether PyTorch stood in for its forward."""
+    sizes = [node for node in forward.graph.nodes if isinstance(node.meta.get("val"), torch.SymInt)]
+    if not sizes:
+        return
+    # Saved numbers come last in one graph and first in the other. Any size holds the place.
+    output = forward.graph.output_node()
+    output.args = ((*output.args[0], sizes[0]),)  # type: ignore[misc]
+    first = next(
+        node for node in backward.graph.nodes if node.op != "placeholder" or not is_sym_node(node)
+    )
+    with backward.graph.inserting_before(first):
+        choice = backward.graph.placeholder(_CHOICE)
+    choice.meta["val"] = sizes[0].meta["val"]
+    forward.meta[_CHOICE] = True
+    backward.meta[_CHOICE] = backward.graph.find_nodes(op="placeholder").index(choice)
+    forward.recompile()
+    backward.recompile()
+
+
+def _make_forward(part: fx.GraphModule, options: Options) -> _Pass:
+    if _CHOICE not in part.meta:
+        return Executor(part, options, None)
+    executor = Executor(
+        part, options, lambda given: (*run_in_pytorch(part, given)[:-1], _IN_PYTORCH)
+    )
+
+    def run(*arguments: Any) -> Any:
+        *results, choice = executor(*arguments)
+        return *results, choice if choice == _IN_PYTORCH else 0
+
+    return run
+
+
+def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
+    executor, place = Executor(part, options, None), part.meta.get(_CHOICE)
+    if place is None:
+        return executor
+    return lambda *given: (
+        run_in_pytorch(part, given) if given[place] == _IN_PYTORCH else executor(*given)
+    )
+
+
+def _make_inference(part: fx.GraphModule, options: Options) -> _Pass:
+    return Executor(part, options, partial(run_in_pytorch, part))
 
 
 def _find_plain(examples: Sequence[Any]) -> list[int]:
@@ -68,14 +122,16 @@ def compile_with_autograd(
 ) -> Callable[..., Any]:
     mutates = False
 
-    def compile_part(part: fx.GraphModule, _examples: Sequence[Any]) -> Callable[..., Any]:
+    def compile_part(
+        make: Callable[..., _Pass], part: fx.GraphModule, _examples: Sequence[Any]
+    ) -> Callable[..., Any]:
         nonlocal mutates
         context = TracingContext.try_get()
         if context and context.fw_metadata:
             mutates |= any(each.mutates_data for each in context.fw_metadata.input_info)
             # Donated buffers would forbid a later `retain_graph`, and cg overwrites none.
             context.fw_metadata.bw_donated_idxs = []
-        executor = Executor(part, options)
+        executor = make(part, options)
 
         def run(arguments: list[Any]) -> Any:
             # Autocast has already acted on these ops.
@@ -87,7 +143,9 @@ def compile_with_autograd(
 
     with counting_draws():
         compiled = aot_autograd(
-            fw_compiler=compile_part,
+            fw_compiler=partial(compile_part, _make_forward),
+            bw_compiler=partial(compile_part, _make_backward),
+            inference_compiler=partial(compile_part, _make_inference),
             partition_fn=_partition,
             decompositions=_JOINT_DECOMPOSITIONS,
             keep_inference_input_mutations=True,

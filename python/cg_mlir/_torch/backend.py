@@ -1,6 +1,7 @@
 """What `torch.compile(backend="cg")` calls."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,7 +55,7 @@ def backend(
         from cg_mlir._torch.autograd import compile_with_autograd
 
         return boundary.wrap(compile_with_autograd(plain, examples, parsed))
-    return boundary.wrap(Executor(plain, parsed))
+    return boundary.wrap(Executor(plain, parsed, partial(run_in_pytorch, plain)))
 
 
 # Dynamo calls this from `torch.compiler.reset`.

@@ -8,9 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import decomposition_table
 
+from cg_mlir._torch.arithmetic import ARITHMETIC
 from cg_mlir._torch.attention import GENERATED_PASSES
 from cg_mlir._torch.gradients import GRADIENTS
+from cg_mlir._torch.orderings import ORDERINGS
 from cg_mlir._torch.randomness import RANDOM_DECOMPOSITIONS
+from cg_mlir._torch.scatters import SCATTERS
 
 aten = torch.ops.aten
 
@@ -93,4 +96,13 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }
-DECOMPOSITIONS = decomposition_table | RANDOM_DECOMPOSITIONS | GENERATED_PASSES | GRADIENTS | _OWN
+DECOMPOSITIONS = (
+    decomposition_table
+    | RANDOM_DECOMPOSITIONS
+    | GENERATED_PASSES
+    | GRADIENTS
+    | ARITHMETIC
+    | ORDERINGS
+    | SCATTERS
+    | _OWN
+)

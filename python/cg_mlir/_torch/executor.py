@@ -1,65 +1,38 @@
 """Runs one FX graph, specialized for the sizes, layouts, overlaps and settings of each call."""
 
+import contextlib
 import itertools
-import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch._dynamo.convert_frame import compile_lock
 
 from cg_mlir._errors import UnsupportedError
 from cg_mlir._stats import counters
-from cg_mlir._torch import _bridge, devices, stage_cache
+from cg_mlir._torch import _bridge, background, devices, inspection, modes, stage_cache
 from cg_mlir._torch.fallbacks import UntraceableError, announce
 from cg_mlir._torch.numbers import DTYPES
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.planner import (
     PlannedStage,
+    Precision,
     find_written_slots,
     get_precision_settings,
     plan_stage,
 )
+from cg_mlir._torch.record import Op, Stage
 from cg_mlir._torch.recorder import StaticArguments
 from cg_mlir._torch.shortcut import Shortcut
 from cg_mlir._torch.tracing import trace
-
-# Tracing changes state that threads share.
-_compiling = threading.RLock()
 
 
 def run_in_pytorch(module: fx.GraphModule, arguments: Sequence[Any]) -> Any:
     counters.fallbacks += sum(node.op.startswith("call") for node in module.graph.nodes)
     return module(*arguments)
-
-
-def _find_sizes(module: fx.GraphModule) -> frozenset[int]:
-    """The arguments that are no numbers to keep live: sizes and strides, and other objects."""
-    examples = [
-        node.meta.get("example_value", node.meta.get("val"))
-        for node in module.graph.find_nodes(op="placeholder")
-    ]
-    in_tensors = free_symbols([each for each in examples if isinstance(each, torch.Tensor)])
-    return frozenset(
-        number
-        for number, each in enumerate(examples)
-        if not isinstance(each, torch.Tensor)
-        and (
-            not isinstance(each, torch.SymInt | torch.SymFloat)
-            or set(free_symbols(each)) <= set(in_tensors)
-        )
-    )
-
-
-def _addresses_storages(module: fx.GraphModule) -> bool:
-    """Whether the graph can tell where its arguments lie in their storages."""
-    graphs = (each.graph for each in module.modules() if isinstance(each, fx.GraphModule))
-    targets = {
-        str(node.target) for graph in graphs for node in graph.nodes if node.op.startswith("call")
-    }
-    return any("as_strided" in target or "storage_offset" in target for target in targets)
 
 
 @dataclass(frozen=True)
@@ -72,21 +45,63 @@ class _Needs:
     """For each argument, whether its overlaps matter."""
 
 
+@dataclass(frozen=True)
+class _Request:
+    """What a call has for the stage that it lacks."""
+
+    key: tuple[Any, ...]
+    arguments: tuple[Any, ...]
+    needs: _Needs
+    static: dict[int, Any]
+    precision: Precision
+    answers: list[Any]
+
+
+def _may_run_in_pytorch(stage: Stage) -> bool:
+    """PyTorch would draw other random numbers, and a later stage might hold some."""
+    refused = (op.function for op in stage.ops if isinstance(op, Op) and op.refusal)
+    is_random = any(
+        torch.Tag.nondeterministic_seeded in getattr(each, "tags", ()) for each in refused
+    )
+    return not (stage.keys or stage.question or is_random)
+
+
+def _snapshot(argument: Any) -> Any:
+    """An alias whose layout stays as it is."""
+    if not isinstance(argument, torch.Tensor):
+        return argument
+    return argument.detach().requires_grad_(argument.requires_grad)
+
+
 def _get_value(argument: Any) -> Any:
     return argument.item() if isinstance(argument, torch.Tensor) else argument
 
 
 class Executor:
-    def __init__(self, module: fx.GraphModule, options: Options) -> None:
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        options: Options,
+        stand_in: Callable[[Sequence[Any]], Any] | None,
+    ) -> None:
+        """`stand_in` serves the calls of a shape that is not compiled, if sizes are symbolic."""
         self._module, self._options = module, options
-        self._whole_storages = _addresses_storages(module)
+        self._whole_storages = inspection.addresses_storages(module)
         count = len(module.graph.find_nodes(op="placeholder"))
         written = b"\1" * 2 * count if self._whole_storages else b""
-        self._needs = _Needs(tuple(sorted(_find_sizes(module))), written)
+        self._needs = _Needs(tuple(sorted(inspection.find_sizes(module))), written)
         self._stages: dict[tuple[Any, ...], PlannedStage | None] = {}
         self._last_stage: PlannedStage | None = None
         self._shortcut: Shortcut | None = None
         self._clock = itertools.count(1)
+        defers = (
+            not options.strict
+            and inspection.has_symbolic_sizes(module)
+            and not modes.switches_determinism(module)
+        )
+        self._stand_in = stand_in if defers else None
+        self._sightings: background.Sightings | None = None
+        """Made once a trace has shown that PyTorch may stand in."""
 
     def __call__(self, *given: Any) -> Any:
         devices.raise_failed_check()
@@ -96,7 +111,7 @@ class Executor:
             return results
         return self._run(given, settings)
 
-    def _run(self, given: tuple[Any, ...], settings: object) -> Any:
+    def _run(self, given: tuple[Any, ...], settings: tuple[Precision, int | None]) -> Any:
         arguments = given
         if self._whole_storages:
             # Each argument then overlaps one that covers its storage, and so keeps its offset.
@@ -122,13 +137,15 @@ class Executor:
             if stage:
                 stage.last_use = next(self._clock)
             else:
-                with _compiling:
-                    stage = (
-                        self._stages[key]
-                        if key in self._stages
-                        else self._compile(key, arguments, needs, static or {}, answers)
-                    )
-                if self._needs is not needs and not answers:
+                request = _Request(key, arguments, needs, static or {}, settings[0], answers)
+                sightings, stand_in = self._sightings, self._stand_in
+                is_new = key not in self._stages and not answers
+                if sightings and stand_in and is_new and sightings.may_wait(key):
+                    if sightings.is_due(key, len(self._stages) < self._options.max_variants):
+                        background.start_if_idle(partial(self._prepare_job, request, sightings))
+                    return stand_in(given)
+                stage = self._get_or_compile(request)
+                if not answers and (self._needs is not needs or self._sightings is not sightings):
                     return self(*given)
             if stage is None:
                 return run_in_pytorch(self._module, given)
@@ -156,58 +173,100 @@ class Executor:
             switch()
         return results
 
-    def _compile(
-        self,
-        key: tuple[Any, ...],
-        arguments: tuple[Any, ...],
-        needs: _Needs,
-        static: dict[int, Any],
-        answers: list[Any],
-    ) -> PlannedStage | None:
-        """Caches the stage, unless it turns out that `key` says too little."""
+    def _get_or_compile(self, request: _Request) -> PlannedStage | None:
+        # Tracing changes state that threads share, with Dynamo too.
+        with compile_lock:
+            if request.key not in self._stages:
+                compiled = self._compile(request, self._options)
+                if compiled is not NotImplemented:
+                    self._make_room(len(request.answers))
+                    self._stages[request.key] = compiled
+            return self._stages.get(request.key)
+
+    def _make_room(self, depth: int) -> None:
+        stages = self._stages.copy()
+        if len(stages) >= self._options.max_variants + depth:
+            self._stages.pop(
+                min(stages, key=lambda each: getattr(stages[each], "last_use", 0)), None
+            )
+
+    def _prepare_job(
+        self, request: _Request, sightings: background.Sightings
+    ) -> Callable[[], None]:
+        # Dropping a variant waits for the GPU, which only the caller's thread can know to be safe.
+        self._make_room(0)
+        sightings.forget(request.key)
+        request = replace(request, arguments=tuple(map(_snapshot, request.arguments)))
+        thread_modes = modes.copy_thread_modes(devices.get_current_gpu())
+
+        def describe() -> object:
+            return modes.describe_settings(), _bridge.describe(
+                request.arguments, request.needs.written
+            )
+
+        expected = describe()
+
+        def compile_aside() -> None:
+            # Timings mean little while calls run beside them.
+            options = replace(self._options, tune=False)
+            with thread_modes, compile_lock, contextlib.suppress(Exception):
+                compiled = self._compile(request, options)
+                if compiled is NotImplemented:
+                    return
+                if describe() == expected:
+                    self._stages[request.key] = compiled
+                    return
+            # The next such call compiles for itself, and so raises where its caller sees it.
+            sightings.give_up(request.key)
+
+        return compile_aside
+
+    def _compile(self, request: _Request, options: Options) -> Any:
+        """A stage, None if PyTorch must run the graph, or `NotImplemented` if the call must start
+        again: its key says too little, or PyTorch may stand in."""
+        arguments, needs, answers = request.arguments, request.needs, request.answers
         if self._needs is not needs and not answers:
-            return None
+            return NotImplemented
         overlaps = _bridge.find_overlaps(arguments, needs.written)
         entry = (
             None
             if answers
-            else stage_cache.find_entry(self._module, arguments, self._options, key, needs)
+            else stage_cache.find_entry(self._module, arguments, options, request.key, needs)
         )
-        compiled = None
+        settings = modes.describe_settings()
         try:
             stage = (entry and stage_cache.load(entry)) or trace(
-                self._module, arguments, overlaps, static, answers
+                self._module, arguments, overlaps, request.static, answers
             )
         except StaticArguments as more:
             self._needs = _Needs(tuple(sorted({*needs.static, *more.numbers})), needs.written)
-            return None
+            return NotImplemented
         except UntraceableError as error:
             if answers:
                 raise UnsupportedError(
                     f"{error.source}: cg cannot go on after a size that depends on data: {error}"
                 ) from None
-            announce("this whole graph", str(error), error.source, self._options)
-        else:
-            if not answers:
-                self._widen_written(
-                    stage.written if isinstance(stage, PlannedStage) else find_written_slots(stage),
-                    len(arguments),
-                )
-                if _bridge.find_overlaps(arguments, self._needs.written) != overlaps:
-                    return None
-            if isinstance(stage, PlannedStage):
-                compiled = stage
-            else:
-                compiled = plan_stage(stage, arguments, self._options)
-                if entry:
-                    stage_cache.store(entry, compiled)
-            compiled.last_use = next(self._clock)
-        if len(self._stages) >= self._options.max_variants + len(answers):
-            del self._stages[
-                min(self._stages, key=lambda each: getattr(self._stages[each], "last_use", 0))
-            ]
-        self._stages[key] = compiled
-        return compiled
+            announce("this whole graph", str(error), error.source, options)
+            return None
+        if not answers:
+            self._widen_written(
+                stage.written if isinstance(stage, PlannedStage) else find_written_slots(stage),
+                len(arguments),
+            )
+            if _bridge.find_overlaps(arguments, self._needs.written) != overlaps:
+                return NotImplemented
+        if isinstance(stage, Stage):
+            if self._stand_in and not self._sightings:
+                if _may_run_in_pytorch(stage):
+                    self._sightings = background.Sightings()
+                    return NotImplemented
+                self._stand_in = None
+            stage = plan_stage(stage, arguments, options, request.precision)
+            # Another thread may have changed a setting meanwhile.
+            if entry and modes.describe_settings() == settings:
+                stage_cache.store(entry, stage)
+        stage.last_use = next(self._clock)
+        return stage
 
     def _widen_written(self, slots: set[int], count: int) -> None:
         needs = self._needs

@@ -11,12 +11,12 @@ from cg_mlir._compiler import aten_signatures
 from cg_mlir._torch import ops
 from cg_mlir._torch.attention import FORWARD_PASSES
 from cg_mlir._torch.decompositions import DECOMPOSITIONS
-from cg_mlir._torch.importer import ELEMENT_TYPES
 from cg_mlir._torch.numbers import SYMBOLIC, LiveNumbers, NeedsValueError, symbols_in
 from cg_mlir._torch.randomness import Keys
-from cg_mlir._torch.record import Call, Constant, Layout, Ref, Storage, Write
+from cg_mlir._torch.record import Call, Constant, Layout, Part, Ref, Storage, Write
 from cg_mlir._torch.rewrites import by_name, functional_form, written_arguments
 from cg_mlir._torch.storages import Storages
+from cg_mlir._torch.syntax import ELEMENT_TYPES
 
 aten = torch.ops.aten
 
@@ -66,7 +66,7 @@ class Expander(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._storages, self._numbers, self._keys = storages, numbers, keys
         self._open: list[OpOverload] = []
-        self.parts: list[Call | Write | Constant] = []
+        self.parts: list[Part] = []
 
     def __torch_dispatch__(
         self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
@@ -125,7 +125,10 @@ class Expander(TorchDispatchMode):
         if callee in aten_signatures():
             self._call(callee, list(by_name(function, args, kwargs).values()), result)
         elif function is ops.draw:
-            self._call("cg.philox", [self._keys.get(result.device), args[0]], result)
+            key = self._keys.get(result.device)
+            with self:
+                key = self._keys.vary(key)
+            self._call("cg.philox", [key, args[0]], result)
         elif function is ops.put:
             self.parts.append(Write(self._get_piece(*args), self._storages.ref(args[3])))
         elif function is ops.take:

@@ -53,7 +53,7 @@ def announce(
     if options.strict:
         raise UnsupportedError(
             f"{source}: cg cannot compile {subject}: {reason}. Without `strict`, PyTorch runs it."
-        )
+        ) from None
     if (subject, source, device) not in _announced:
         _announced.add((subject, source, device))
         message = f"{subject} at {source} runs in PyTorch, outside cg's graphs: {reason}"

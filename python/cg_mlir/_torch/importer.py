@@ -1,61 +1,22 @@
 """Writes recorded ops as a function of `aten.call`s. A write gives a storage a new value."""
 
-import os
 import struct
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 
 from cg_mlir._torch.fallbacks import Source
-from cg_mlir._torch.record import Call, Constant, Layout, Op, Ref, Storage, StreamOp, Write
-
-ELEMENT_TYPES = {
-    torch.bool: "i1",
-    torch.uint8: "ui8",
-    torch.int8: "i8",
-    torch.int16: "i16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-    torch.float16: "f16",
-    torch.bfloat16: "bf16",
-    torch.float32: "f32",
-    torch.float64: "f64",
-}
-
-
-def _quote(text: str) -> str:
-    plain = (
-        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}"
-        for byte in os.fsencode(text)
-    )
-    return f'"{"".join(plain)}"'
-
-
-def _tensor_type(shape: Sequence[int], dtype: torch.dtype) -> str:
-    # Only the generator state that attention gives has another dtype.
-    return f"tensor<{''.join(f'{size}x' for size in shape)}{ELEMENT_TYPES.get(dtype, 'ui64')}>"
-
-
-def _signless(dtype: torch.dtype) -> torch.dtype:
-    return torch.int8 if dtype == torch.uint8 else dtype
-
-
-class _Value(str):
-    """The name of a tensor in the IR."""
-
-    __slots__ = ("type",)
-    type: str
-
-
-def _value(name: str, shape: Sequence[int], dtype: torch.dtype) -> _Value:
-    value = _Value(name)
-    value.type = _tensor_type(shape, dtype)
-    return value
-
-
-def _types(values: Iterable[_Value]) -> str:
-    return ", ".join(value.type for value in values)
+from cg_mlir._torch.record import Call, Constant, Control, Layout, Op, Ref, Storage, StreamOp, Write
+from cg_mlir._torch.syntax import (
+    ELEMENT_TYPES,
+    Value,
+    join_types,
+    make_signless,
+    name_value,
+    quote,
+    tensor_type,
+)
 
 
 class Importer:
@@ -64,28 +25,29 @@ class Importer:
     def __init__(self, device: torch.device, existing: Collection[int]) -> None:
         self._device, self._existing = device, existing
         self._lines: list[str] = []
-        self._parameters: dict[Storage, _Value] = {}
-        self._current: dict[Storage, _Value] = {}
-        self._views: dict[tuple[str, Layout], _Value] = {}
+        self._parameters: dict[Storage, Value] = {}
+        self._current: dict[Storage, Value] = {}
+        self._views: dict[tuple[str, Layout], Value] = {}
         self._streams: dict[object, str] = {}
         self._events: dict[object, str] = {}
         self._op: Op | None = None
         self._location = ""
+        self._depth = 1
         self.written: dict[Storage, None] = {}
         self.owners: list[Op | None] = []
         """For each call in the IR, the op that it is part of."""
 
-    def _emit(self, text: str) -> None:
-        self._lines.append(f"  {text}{self._location}")
+    def _emit(self, text: str, ends_op: bool = True) -> None:
+        self._lines.append("  " * self._depth + text + self._location * ends_op)
 
     def _locate(self, source: Source) -> None:
-        self._location = f" loc({_quote(source.file)}:{source.line}:0)"
+        self._location = f" loc({quote(source.file)}:{source.line}:0)"
 
     def _is_host(self, device: torch.device) -> bool:
         return device != self._device
 
-    def _argument(self, argument: Any, operands: list[_Value]) -> str:
-        if isinstance(argument, Ref | _Value):
+    def _argument(self, argument: Any, operands: list[Value]) -> str:
+        if isinstance(argument, Ref | Value):
             operands.append(self._read(argument) if isinstance(argument, Ref) else argument)
             return (
                 f"scalar {operands[-1]}"
@@ -102,56 +64,61 @@ class Importer:
             return repr(argument) if is_plain else f"0x{struct.pack('>d', argument).hex()} : f64"
         if isinstance(argument, torch.dtype):
             return ELEMENT_TYPES[argument]
-        return "none" if argument is None else _quote(str(argument))
+        return "none" if argument is None else quote(str(argument))
 
     def _call(
         self, callee: str, arguments: Sequence[Any], results: Sequence[Layout], device: torch.device
-    ) -> list[_Value]:
-        operands: list[_Value] = []
+    ) -> list[Value]:
+        operands: list[Value] = []
         text = ", ".join(self._argument(argument, operands) for argument in arguments)
         flags = "host " * self._is_host(device)
         if self._op and not callee.startswith(("strided.", "view.")):
             flags += "ordered " * self._op.is_ordered
             flags += (
                 f"on({self._stream(self._op.stream)}) "
-                if self._streams or self._op.stream is not None
+                if self._depth == 1 and (self._streams or self._op.stream is not None)
                 else ""
             )
         name = f"%{len(self._lines)}"
         values = [
-            _value(
+            name_value(
                 name if len(results) == 1 else f"{name}_{number}".replace("%", "%r"),
                 layout.shape,
                 layout.dtype,
             )
             for number, layout in enumerate(results)
         ]
-        call = f"aten.call {flags}{_quote(callee)}({text}) : ({_types(operands)})"
-        call += f" -> ({_types(values)})"
+        call = f"aten.call {flags}{quote(callee)}({text}) : ({join_types(operands)})"
+        call += f" -> ({join_types(values)})"
         self._emit(f"{', '.join(values)} = {call}" if values else call)
         self.owners.append(self._op)
         return values
 
     def _reinterpret(
-        self, value: _Value, layout: Layout, dtype: torch.dtype, device: torch.device
-    ) -> _Value:
-        if value.type == _tensor_type(layout.shape, dtype):
+        self, value: Value, layout: Layout, dtype: torch.dtype, device: torch.device
+    ) -> Value:
+        if value.type == tensor_type(layout.shape, dtype):
             return value
         return self._call("view.dtype", [value, dtype], [layout._replace(dtype=dtype)], device)[0]
 
-    def _load(self, storage: Storage, dtype: torch.dtype) -> _Value:
+    def _get_parameter(self, storage: Storage) -> Value:
+        name, layout = f"%arg{len(self._parameters)}", storage.layout
+        parameter = name_value(name, layout.shape, make_signless(layout.dtype))
+        return self._parameters.setdefault(storage, parameter)
+
+    def _load_signless(self, storage: Storage) -> Value:
+        return self._load(storage, make_signless(storage.layout.dtype))
+
+    def _load(self, storage: Storage, dtype: torch.dtype) -> Value:
         base = storage.layout
         if storage not in self._current:
             if storage.slot in self._existing:
-                parameter = _value(
-                    f"%arg{len(self._parameters)}", base.shape, _signless(base.dtype)
-                )
-                self._current[storage] = self._parameters[storage] = parameter
+                self._current[storage] = self._get_parameter(storage)
             else:
                 (self._current[storage],) = self._call("zeros", [], [base], storage.device)
         return self._reinterpret(self._current[storage], base, dtype, storage.device)
 
-    def _read(self, ref: Ref) -> _Value:
+    def _read(self, ref: Ref) -> Value:
         storage, layout = ref.storage, ref.layout
         base = self._load(storage, layout.dtype)
         if layout[1:] == storage.layout[1:]:
@@ -163,9 +130,9 @@ class Importer:
             )
         return self._views[base, layout]
 
-    def _store(self, ref: Ref, value: _Value) -> None:
+    def _store(self, ref: Ref, value: Value) -> None:
         storage, layout = ref.storage, ref.layout
-        if layout != storage.layout or value.type != _tensor_type(layout.shape, layout.dtype):
+        if layout != storage.layout or value.type != tensor_type(layout.shape, layout.dtype):
             base = self._load(storage, layout.dtype)
             arguments = [
                 base,
@@ -182,7 +149,7 @@ class Importer:
             )
             # A result with gaps is seldom read in any other way.
             is_new = storage not in self.written and storage.slot not in self._existing
-            if is_new and source.type == _tensor_type(layout.shape, layout.dtype):
+            if is_new and source.type == tensor_type(layout.shape, layout.dtype):
                 self._views[value, layout] = source
         self._current[storage] = value
         self.written[storage] = None
@@ -200,8 +167,8 @@ class Importer:
             .tobytes()
             .hex()
         )
-        value = _value(f"%{len(self._lines)}", layout.shape, stored)
-        self._emit(f"{value} = arith.constant dense<{data and _quote(f'0x{data}')}> : {value.type}")
+        value = name_value(f"%{len(self._lines)}", layout.shape, stored)
+        self._emit(f"{value} = arith.constant dense<{data and quote(f'0x{data}')}> : {value.type}")
         self._store(
             part.target, self._call("_to_copy", [value], [layout], part.target.storage.device)[0]
         )
@@ -232,6 +199,10 @@ class Importer:
         if isinstance(op, StreamOp):
             return self.add_stream_op(op)
         self._op = op
+        self._add_parts(op)
+        self._op = None
+
+    def _add_parts(self, op: Op) -> None:
         self._locate(op.source)
         for part in op.parts:
             if isinstance(part, Call):
@@ -248,9 +219,73 @@ class Importer:
                         "_to_copy", [value], [part.source.layout], part.target.storage.device
                     )
                 self._store(part.target, value)
-            else:
+            elif isinstance(part, Constant):
                 self._add_constant(part)
-        self._op = None
+            else:
+                self._add_control(part)
+
+    def _define(self, storages: Sequence[Storage], prefix: str) -> list[Value]:
+        return [
+            name_value(
+                f"%{prefix}{len(self._lines)}_{number}",
+                each.layout.shape,
+                make_signless(each.layout.dtype),
+            )
+            for number, each in enumerate(storages)
+        ]
+
+    def _add_body(
+        self, ops: Sequence[Op], carried: Sequence[Storage], given: Sequence[Value]
+    ) -> None:
+        outer = self._current, self._views, self.written, self._location
+        self._current, self._views, self.written = (
+            self._current | dict(zip(carried, given, strict=False)),
+            {},
+            {},
+        )
+        self._depth += 1
+        for op in ops:
+            self._add_parts(op)
+        yielded = [self._load_signless(each) for each in carried]
+        self._emit(
+            f"scf.yield {', '.join(yielded)} : {join_types(yielded)}" if yielded else "scf.yield"
+        )
+        self._depth -= 1
+        self._current, self._views, self.written, self._location = outer
+
+    def _extract(self, condition: Value) -> str:
+        name = f"%{len(self._lines)}"
+        self._emit(f"{name} = tensor.extract {condition}[] : {condition.type}")
+        return name
+
+    def _add_control(self, part: Control) -> None:
+        carried = part.carried
+        if len(part.bodies) == 2:
+            condition = self._extract(self._read(part.condition))
+            results = self._define(carried, "r")
+            head = f"scf.if {condition} -> ({join_types(results)}) {{"
+            self._emit(f"{', '.join(results)} = {head}" if results else head, ends_op=False)
+            self._add_body(part.bodies[0], carried, ())
+            self._emit("} else {", ends_op=False)
+            self._add_body(part.bodies[1], carried, ())
+        else:
+            first = [self._load_signless(each) for each in carried]
+            results, tested, given = (self._define(carried, prefix) for prefix in "rtg")
+            types, starts = join_types(first), ", ".join(map("{} = {}".format, tested, first))
+            self._emit(
+                f"{', '.join(results)} = scf.while ({starts}) : ({types}) -> ({types}) {{",
+                ends_op=False,
+            )
+            condition = self._extract(tested[carried.index(part.condition.storage)])
+            self._emit(f"scf.condition({condition}) {', '.join(tested)} : {types}")
+            self._emit(
+                f"}} do {{ ^trip({', '.join(f'{each}: {each.type}' for each in given)}):",
+                ends_op=False,
+            )
+            self._add_body(part.bodies[0], carried, given)
+        self._emit("}")
+        self._current.update(zip(carried, results, strict=True))
+        self.written.update(dict.fromkeys(carried))
 
     def _describe(self, storage: Storage, is_argument: bool) -> str:
         layout = storage.layout
@@ -259,29 +294,25 @@ class Importer:
             attributes.append(f"cg.strides = array<i64: {', '.join(map(str, layout.strides))}>")
         if is_argument and storage.alignment != 16 and not storage.is_misaligned:
             attributes.append(f"cg.alignment = {storage.alignment}")
-        return _tensor_type(
-            layout.shape, _signless(layout.dtype)
+        return tensor_type(
+            layout.shape, make_signless(layout.dtype)
         ) + f" {{{', '.join(attributes)}}}" * bool(attributes)
 
     def finish(
         self, kept: Collection[Storage], settings: Sequence[str]
     ) -> tuple[str, list[Storage], list[Storage]]:
         """The IR, the storages that it takes, and those that it gives."""
-        results: dict[Storage, _Value] = {}
+        results: dict[Storage, Value] = {}
         for storage in self.written:
             is_piece = storage.slab_offset is not None
             if storage.slot not in self._existing and storage not in kept:
                 continue
-            value = self._load(storage, _signless(storage.layout.dtype))
+            value = self._load_signless(storage)
             if storage.slot not in self._existing or is_piece:
                 results[storage] = value
                 continue
-            name = f"%arg{len(self._parameters)}"
-            parameter = self._parameters.setdefault(
-                storage, _value(name, storage.layout.shape, _signless(storage.layout.dtype))
-            )
-            self._emit(f"cg.update {parameter} with {value} : {value.type}")
-        returned = f" {', '.join(results.values())} : {_types(results.values())}"
+            self._emit(f"cg.update {self._get_parameter(storage)} with {value} : {value.type}")
+        returned = f" {', '.join(results.values())} : {join_types(results.values())}"
         self._emit("return" + returned * bool(results))
         parameters = ",".join(
             f"\n    {name}: {self._describe(storage, True)}"

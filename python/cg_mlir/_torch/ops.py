@@ -21,15 +21,13 @@ def _define(schema: str, fake: Any, *tags: torch.Tag) -> Any:
     return getattr(torch.ops.cg_mlir, name).default
 
 
-def _fake_attention(q: Tensor, _k: Tensor, v: Tensor, *_settings: Any) -> tuple[Tensor, Tensor]:
+def fake_attention(q: Tensor, _k: Tensor, v: Tensor, *_settings: Any) -> tuple[Tensor, Tensor]:
     batch, heads, rows, _ = q.shape
     sums = q.new_empty(batch, heads, rows, 1, dtype=torch.promote_types(q.dtype, torch.float32))
     return q.new_empty(batch, rows, heads, v.shape[3]).transpose(1, 2), sums
 
 
-def _fake_attention_backward(
-    q: Tensor, k: Tensor, v: Tensor, bias: Any, *rest: Any
-) -> list[Tensor]:
+def fake_attention_backward(q: Tensor, k: Tensor, v: Tensor, bias: Any, *rest: Any) -> list[Tensor]:
     return [torch.empty_like(each) for each in (q, k, v)] + (
         [bias.new_empty(bias.shape)] if rest[-1] else []
     )
@@ -47,6 +45,21 @@ draw = _define(
     torch.Tag.nondeterministic_seeded,
 )
 """What `philox` gives for the call's key."""
+
+
+def _draw_in_pytorch(
+    _number: int, shape: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    empty = torch.empty(shape, dtype=dtype, device=device)
+    return empty.uniform_() if dtype.is_floating_point else empty.random_()
+
+
+def add_kernel(op: Any, kernel: Any) -> None:
+    """For an op that may be in a graph or a body that PyTorch runs."""
+    _library.impl(op, kernel, "CompositeExplicitAutograd")
+
+
+add_kernel(draw, _draw_in_pytorch)
 
 random_key = _define(
     "random_key(Device device) -> Tensor",
@@ -77,12 +90,11 @@ normalize = _define(
     _fake_normalize,
 )
 """`native_batch_norm` outside training."""
-_library.impl(
-    "normalize",
+add_kernel(
+    normalize,
     lambda x, weight, bias, mean, variance, eps: torch.native_batch_norm(
         x, weight, bias, mean, variance, False, 0, eps
     ),
-    "CompositeExplicitAutograd",
 )
 
 
@@ -122,8 +134,14 @@ take = _define(
     "-> Tensor",
     _fake_take,
 )
-for _name, _kernel in [("slab", _new_slab), ("put", _put), ("take", _take)]:
-    _library.impl(_name, _kernel, "CompositeExplicitAutograd")
+for _op, _kernel in [(slab, _new_slab), (put, _put), (take, _take)]:
+    add_kernel(_op, _kernel)
+
+scatter_combine = _define(
+    "scatter_combine(Tensor x, int dim, Tensor index, Tensor source, str how) -> Tensor",
+    lambda x, *_: torch.empty_like(x),
+)
+"""`scatter` with `reduce`, which may also be "amax" or "amin"."""
 
 convolution_gradient = _define(
     "convolution_gradient(Tensor gradient, Tensor other, SymInt[] shape, int[] stride, "
@@ -134,14 +152,14 @@ convolution_gradient = _define(
 # The operands are those of `#cg.attention_pass`. cuDNN runs the first pair, and the second is
 # decomposed only after the forward and backward graphs are split, so that scores are not saved.
 attention, generated_attention = (
-    _define(f"{name}({_ATTENTION}) -> (Tensor, Tensor)", _fake_attention)
+    _define(f"{name}({_ATTENTION}) -> (Tensor, Tensor)", fake_attention)
     for name in ("attention", "generated_attention")
 )
 attention_backward, generated_attention_backward = (
     _define(
         f"{name}({_ATTENTION}, Tensor result, Tensor sums, Tensor gradient, bool of_bias) "
         "-> Tensor[]",
-        _fake_attention_backward,
+        fake_attention_backward,
     )
     for name in ("attention_backward", "generated_attention_backward")
 )

@@ -22,7 +22,7 @@ from cg_mlir._torch.importer import Importer
 from cg_mlir._torch.numbers import DTYPES
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.randomness import draw_key
-from cg_mlir._torch.record import Call, Op, Stage, Storage, StreamOp, Write, refs_in
+from cg_mlir._torch.record import Call, Control, Op, Stage, Storage, StreamOp, Write, refs_in
 from cg_mlir._torch.results import Results
 from cg_mlir._torch.steps import Binding, Fallback, Launch, Slots, allocate, resolve
 
@@ -45,10 +45,11 @@ class PlannedStage:
 
 
 _SETTINGS = ("aten.matmul_tf32", "aten.convolution_tf32", "aten.convolution_ordered")
+Precision = tuple[bool, bool, bool]
+"""Which of `_SETTINGS` hold."""
 
 
-def get_precision_settings() -> tuple[bool, bool, bool]:
-    """Which of `_SETTINGS` hold."""
+def get_precision_settings() -> Precision:
     precision = torch._C._get_fp32_precision_getter
     return (
         precision("cuda", "matmul") == "tf32",
@@ -98,25 +99,48 @@ def _get_plan(source: Path, text: str, device: Device) -> bytes:
     return plan
 
 
+def _refuse_host_controls(ops: Ops, device: torch.device, options: Options) -> bool:
+    refused = [
+        op
+        for op in ops
+        if isinstance(op, Op)
+        and any(
+            isinstance(part, Control) and part.condition.storage.device != device
+            for part in op.parts
+        )
+    ]
+    for op in refused:
+        op.refusal = "all its tensors are on the CPU, in a graph that uses a GPU"
+        _announce_fallback(op, options)
+    return bool(refused)
+
+
 def _compile(
-    ops: Ops, used: set[Storage], existing: set[int], kept: set[Storage], options: Options
+    ops: Ops,
+    used: set[Storage],
+    existing: set[int],
+    kept: set[Storage],
+    options: Options,
+    precision: Precision,
 ) -> list[Step] | None:
     """Gives None after it marks ops that the compiler refuses."""
     device = next((each.device for each in used if each.device.type == "cuda"), torch.device("cpu"))
+    if _refuse_host_controls(ops, device, options):
+        return None
     importer = Importer(device, existing)
     uses_streams = any(isinstance(op, StreamOp) or op.stream is not None for op in ops)
     for op in ops:
         importer.add(op, uses_streams)
     settings = ["aten.cpu"]
     if device.type == "cuda":
-        settings = list(itertools.compress(_SETTINGS, get_precision_settings()))
+        settings = list(itertools.compress(_SETTINGS, precision))
     text, inputs, outputs = importer.finish(kept, settings)
     written = [storage for storage in inputs if storage in importer.written]
     has_checks = any(
         isinstance(part, Call) and not part.results
         for op in ops
         if isinstance(op, Op)
-        for part in op.parts
+        for part in op.walk_parts()
     )
     if not outputs and not written and not has_checks:
         return []
@@ -141,7 +165,7 @@ def _compile(
             if not refused:
                 raise
             return None
-    is_deterministic = torch.are_deterministic_algorithms_enabled() or get_precision_settings()[2]
+    is_deterministic = torch.are_deterministic_algorithms_enabled() or precision[2]
     binding = Binding(plan, device, inputs, outputs, written)
     return [Launch(binding, options.debug, options.tune and not is_deterministic)]
 
@@ -151,7 +175,7 @@ def _announce_fallback(op: Op, options: Options) -> None:
     announce(str(op.function), op.refusal, op.source, options, device)
 
 
-def _plan_steps(stage: Stage, options: Options) -> list[Step]:
+def _plan_steps(stage: Stage, options: Options, precision: Precision) -> list[Step]:
     # A stage that cannot compile under `strict` fails before any work is spent on it.
     for op in stage.ops:
         if isinstance(op, Op) and op.refusal:
@@ -172,7 +196,7 @@ def _plan_steps(stage: Stage, options: Options) -> list[Step]:
         kept = stage.kept | {storage for storage in used if last_uses[storage] >= done + len(run)}
         if _falls_back(run[0]):
             steps += [Fallback(op, bound) for op in run if isinstance(op, Op)]
-        elif (launches := _compile(run, used, existing, kept, options)) is not None:
+        elif (launches := _compile(run, used, existing, kept, options, precision)) is not None:
             steps += launches
         else:
             runs[:0] = [list(part) for _, part in itertools.groupby(run, _falls_back)]
@@ -197,7 +221,9 @@ def _resolve_all(refs: Sequence[Any], slots: Slots) -> tuple[Any, ...]:
     return tuple(resolve(ref, slots) for ref in refs)
 
 
-def plan_stage(stage: Stage, arguments: Sequence[Any], options: Options) -> PlannedStage:
+def plan_stage(
+    stage: Stage, arguments: Sequence[Any], options: Options, precision: Precision
+) -> PlannedStage:
     question, written = stage.question, find_written_slots(stage)
     ask: Callable[[Slots], tuple[Any, ...]] | None = None
     if isinstance(question, Op):
@@ -214,5 +240,11 @@ def plan_stage(stage: Stage, arguments: Sequence[Any], options: Options) -> Plan
     padding = [None] * (stage.slot_count - stage.first_slot)
     gather = Results(stage.outputs, stage.slot_count)
     return PlannedStage(
-        _plan_steps(stage, options), padding, numbers, written, ask, gather, stage.switches
+        _plan_steps(stage, options, precision),
+        padding,
+        numbers,
+        written,
+        ask,
+        gather,
+        stage.switches,
     )

@@ -47,6 +47,7 @@ class Keys:
     def __init__(self, storages: Storages) -> None:
         self._storages = storages
         self._fakes: dict[torch.device, Tensor] = {}
+        self._trips: list[Tensor] = []
         self.made: list[Storage] = []
 
     def get(self, device: torch.device) -> Tensor:
@@ -54,6 +55,21 @@ class Keys:
             self._fakes[device] = ops.random_key(device)
             self.made.append(self._storages.add(self._fakes[device]).storage)
         return self._fakes[device]
+
+    @contextlib.contextmanager
+    def varying_with(self, trip: Tensor) -> Iterator[None]:
+        """In the body of a loop, which must draw other numbers on each trip."""
+        self._trips.append(trip)
+        try:
+            yield
+        finally:
+            self._trips.pop()
+
+    def vary(self, key: Tensor) -> Tensor:
+        for trip in self._trips:
+            # Any odd factor keeps keys distinct, and a large one keeps nested loops apart.
+            key = key * 0x2545F4914F6CDD1D + trip
+        return key
 
 
 def add_keys(joint: fx.GraphModule) -> None:

@@ -98,6 +98,24 @@ class Constant(NamedTuple):
     data: torch.Tensor
 
 
+class Control(NamedTuple):
+    """A loop if it has one body, and otherwise a branch."""
+
+    condition: Ref
+    bodies: list[list["Op"]]
+    carried: list[Storage]
+    """All that the bodies write and that outlasts them."""
+
+
+Part = Call | Write | Constant | Control
+
+
+def get_targets(part: Part) -> set[Storage]:
+    if isinstance(part, Control):
+        return set(part.carried)
+    return {ref.storage for ref in (part.results if isinstance(part, Call) else [part.target])}
+
+
 @dataclass(eq=False)
 class Op:
     """An op as PyTorch would run it, and the same in the compiler's terms."""
@@ -112,14 +130,23 @@ class Op:
     """Dynamo's number for a side stream."""
     autocast: dict[str, torch.dtype]
     is_ordered: bool
-    parts: list[Call | Write | Constant] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
     refusal: str = ""
     """Why it runs in PyTorch, if it does."""
+
+    def walk_parts(self) -> Iterator[Part]:
+        """Those in bodies too."""
+        for part in self.parts:
+            yield part
+            for body in part.bodies if isinstance(part, Control) else ():
+                for op in body:
+                    yield from op.walk_parts()
 
     @cached_property
     def storages(self) -> set[Storage]:
         """All that it uses, whichever way it runs."""
-        return {ref.storage for ref in refs_in((self.args, self.kwargs, self.results, self.parts))}
+        used = self.args, self.kwargs, self.results, list(self.walk_parts())
+        return {ref.storage for ref in refs_in(used)}
 
 
 class StreamOp(NamedTuple):

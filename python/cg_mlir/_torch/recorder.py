@@ -1,6 +1,7 @@
 """Records the ATen ops that a graph dispatches on fake tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -60,7 +61,7 @@ class Recorder(TorchDispatchMode):
     ) -> None:
         """`static` has the values of some arguments, and `answers` how earlier stages ended."""
         super().__init__()  # type: ignore[no-untyped-call]
-        self._storages, self._numbers, self._static = storages, numbers, static
+        self.storages, self._numbers, self._static = storages, numbers, static
         self._answers = list(answers)
         self._argument_count = self.first_slot = storages.slot_count
         self._constants: dict[Storage, torch.Tensor] = {}
@@ -70,6 +71,7 @@ class Recorder(TorchDispatchMode):
         self.keys = Keys(storages)
         self.ops: list[Op | StreamOp] = []
         self._is_first_stage = True
+        self._is_nested = False
         # Those of the FX node at hand.
         self.reads_items = False
         self.source = find_caller()
@@ -88,7 +90,7 @@ class Recorder(TorchDispatchMode):
             return self.keys.get(args[0])
         if function is ops.slab:
             slab = function(*args)
-            self._slabs.append(self._storages.add(slab).storage)
+            self._slabs.append(self.storages.add(slab).storage)
             return slab
         if function in LIFTS and not isinstance(args[0], FakeTensor):
             return self._lift(args[0])
@@ -98,7 +100,9 @@ class Recorder(TorchDispatchMode):
 
     def _restate(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function is aten.nonzero.default:
-            return rewrites.nonzero(args[0], lambda count: self.read([count.cpu()])[0])
+            return rewrites.nonzero(args[0], self._read_count)
+        if function is aten.repeat_interleave.Tensor and kwargs.get("output_size") is None:
+            return function(args[0], output_size=self._read_count(args[0].clamp(min=0).sum()))
         if function in rewrites.REWRITES:
             return rewrites.REWRITES[function](*args, **kwargs)
         if function in FORWARD_PASSES and rewrites.by_name(function, args, kwargs)["dropout_p"] > 0:
@@ -109,16 +113,32 @@ class Recorder(TorchDispatchMode):
             raise NeedsValueError
         return function.decompose(*args, **kwargs) if is_composite(function) else NotImplemented
 
+    @contextmanager
+    def nesting(self) -> Iterator[list[Op]]:
+        """Gives the ops that are recorded meanwhile, which are not the stage's own."""
+        outer = self.ops, self._is_nested, self.source
+        ops: list[Any] = []
+        self.ops, self._is_nested = ops, True
+        try:
+            yield ops
+        finally:
+            self.ops, self._is_nested, self.source = outer
+
     def _ask(self, question: list[Ref] | Op) -> Any:
+        if self._is_nested:
+            raise LacksError("its body needs a value on the host")
         if not self._answers:
-            raise StageEnd(question, self._storages.alive())
-        self.ops, self.first_slot, self._is_first_stage = [], self._storages.slot_count, False
+            raise StageEnd(question, self.storages.alive())
+        self.ops, self.first_slot, self._is_first_stage = [], self.storages.slot_count, False
         return self._answers.pop(0)
 
     def read(self, holders: list[torch.Tensor]) -> tuple[Any, ...]:
         """The values of host tensors, which ends a stage."""
-        refs = map(self._storages.ref, holders)
+        refs = map(self.storages.ref, holders)
         return tuple(self._ask([Ref(ref.storage, ref.layout, is_number=True) for ref in refs]))
+
+    def _read_count(self, count: torch.Tensor) -> int:
+        return int(self.read([count.cpu()])[0])
 
     def read_symbols(self, symbols: set[Any]) -> dict[Any, Any]:
         arguments = symbols & self._numbers.arguments.keys()
@@ -130,7 +150,7 @@ class Recorder(TorchDispatchMode):
         )
 
     def _begin(self, function: Any) -> tuple[Op, Expander]:
-        expander = Expander(self._storages, self._numbers, self.keys)
+        expander = Expander(self.storages, self._numbers, self.keys)
         is_ordered = torch.are_deterministic_algorithms_enabled()
         return Op(
             function,
@@ -148,7 +168,7 @@ class Recorder(TorchDispatchMode):
         keys = [key for key in self.keys.made if key.slot >= self.first_slot]
         slabs = [slab for slab in self._slabs if slab.slot >= self.first_slot]
         return Stage(
-            self.ops, self.first_slot, self._storages.slot_count, keys, slabs, kept, **ending
+            self.ops, self.first_slot, self.storages.slot_count, keys, slabs, kept, **ending
         )
 
     def refer(self, tree: Any) -> Any:
@@ -162,13 +182,13 @@ class Recorder(TorchDispatchMode):
     def _lift(self, data: torch.Tensor) -> torch.Tensor:
         op, expander = self._begin(aten.clone.default)
         fake = expander.lift(data)
-        op.args, op.results = (data,), [self._storages.ref(fake)]
-        self._constants[self._storages.ref(fake).storage] = data
+        op.args, op.results = (data,), [self.storages.ref(fake)]
+        self._constants[self.storages.ref(fake).storage] = data
         self.ops.append(op)
         return fake
 
     def _item(self, tensor: torch.Tensor) -> Any:
-        storage = self._storages.ref(tensor).storage
+        storage = self.storages.ref(tensor).storage
         is_pristine = (
             storage not in self._changed
             and storage.layout.size == 1
@@ -196,7 +216,7 @@ class Recorder(TorchDispatchMode):
     def _record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         op, expander = self._begin(function)
         # The op may change the metadata of its arguments.
-        before = tree_map_only(torch.Tensor, self._storages.ref, (args, kwargs))
+        before = tree_map_only(torch.Tensor, self.storages.ref, (args, kwargs))
         # What a fake kernel assumes of sizes that it makes up does not outlast them.
         assumptions = self._numbers.shape_env.num_deferred_runtime_asserts
         try:
@@ -225,13 +245,13 @@ class Recorder(TorchDispatchMode):
             return self._adopt(*self._ask(op))
 
         has_grown = [self._notice_growth(tensor) for tensor in tensors_in((args, kwargs))]
-        if only_describes(function, result, self._storages):
+        if only_describes(function, result, self.storages):
             return result
         if any(has_grown):
-            before = tree_map_only(torch.Tensor, self._storages.ref, (args, kwargs))
+            before = tree_map_only(torch.Tensor, self.storages.ref, (args, kwargs))
         op.results = [
-            self._storages.add(leaf)
-            if isinstance(leaf, torch.Tensor) and not self._storages.find(leaf)
+            self.storages.add(leaf)
+            if isinstance(leaf, torch.Tensor) and not self.storages.find(leaf)
             else None
             for leaf in tree_leaves(result)
         ]
@@ -258,13 +278,13 @@ class Recorder(TorchDispatchMode):
 
     def _notice_growth(self, tensor: torch.Tensor) -> bool:
         """`resize_` and `out=` may give an empty tensor memory, which is then a new storage."""
-        storage = self._storages.ref(tensor).storage
+        storage = self.storages.ref(tensor).storage
         if tensor.untyped_storage().nbytes() <= storage.layout.size * storage.layout.dtype.itemsize:
             return False
         if storage.layout.size > 0 or storage.slot < self._argument_count:
             raise UntraceableError("it resizes a tensor in place")
         op, _ = self._begin(None)
-        grown = self._storages.add(tensor).storage
+        grown = self.storages.add(tensor).storage
         op.parts.append(Call("zeros", [], [Ref(grown, grown.layout)]))
         self.ops.append(op)
         return True
@@ -278,7 +298,7 @@ class Recorder(TorchDispatchMode):
                 leaf = torch.empty_strided(
                     layout.shape, layout.strides, dtype=layout.dtype, device=device
                 )
-                self._storages.add(leaf)
+                self.storages.add(leaf)
             fakes.append(leaf)
-        self.first_slot = self._storages.slot_count
+        self.first_slot = self.storages.slot_count
         return tree_unflatten(fakes, structure)

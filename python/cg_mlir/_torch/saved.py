@@ -13,9 +13,9 @@ from torch import fx
 
 from cg_mlir._torch import ops
 from cg_mlir._torch.expansion import has_symbolic_layout
-from cg_mlir._torch.importer import ELEMENT_TYPES
 from cg_mlir._torch.planner import get_precision_settings
 from cg_mlir._torch.record import Layout
+from cg_mlir._torch.syntax import ELEMENT_TYPES
 
 aten = torch.ops.aten
 

@@ -42,27 +42,6 @@ def _is_known(node: fx.Node) -> bool:
     return node.op in ("placeholder", "output")
 
 
-def _describe_settings() -> tuple[object, ...]:
-    """What decides, outside the graph, which ops PyTorch dispatches for it."""
-    cuda = torch.backends.cuda
-    return (
-        torch.__version__,
-        torch.version.git_version,
-        modes.get_switches(),
-        torch.is_inference_mode_enabled(),
-        torch.get_default_dtype(),
-        torch.backends.cudnn.enabled,
-        torch._C._get_mkldnn_enabled(),
-        torch.backends.opt_einsum.enabled,
-        cuda.flash_sdp_enabled(),
-        cuda.mem_efficient_sdp_enabled(),
-        cuda.cudnn_sdp_enabled(),
-        cuda.math_sdp_enabled(),
-        cuda.fp16_bf16_reduction_math_sdp_allowed(),
-        torch._C._get_sdp_priority_order(),
-    )
-
-
 def find_entry(
     module: fx.GraphModule, arguments: Sequence[Any], options: Options, *variant: object
 ) -> bytes | None:
@@ -89,7 +68,8 @@ def find_entry(
         [torch.cuda.get_device_capability(gpu) for gpu in gpus],
         (options.debug, options.tune),
         variant,
-        _describe_settings(),
+        (torch.__version__, torch.version.git_version),
+        modes.describe_settings(),
     )
 
 

@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
 from cg_mlir._torch import modes, streams
+from cg_mlir._torch.control import trace_control
 from cg_mlir._torch.fallbacks import UntraceableError, find_source
 from cg_mlir._torch.numbers import DTYPES, SYMBOLIC, LiveNumbers, substitute, symbols_in
 from cg_mlir._torch.randomness import counting_draws
@@ -26,6 +27,7 @@ _WRAPPERS = {
     "wrap_activation_checkpoint": 1,
     "invoke_subgraph": 2,
 }
+_CONTROLS = ("cond", "while_loop")
 
 
 class _Interpreter(fx.Interpreter):
@@ -48,12 +50,16 @@ class _Interpreter(fx.Interpreter):
             else value
         )
 
+    def _run_graph(self, module: fx.GraphModule, *arguments: Any) -> Any:
+        return _Interpreter(module, self._recorder, self._numbers, self._values).run(*arguments)
+
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is streams.stream_op:
             return self._recorder.ops.append(StreamOp(*args))
         if isinstance(target, HigherOrderOperator) and target.name() in _WRAPPERS:
-            inner = _Interpreter(args[0], self._recorder, self._numbers, self._values)
-            return inner.run(*args[_WRAPPERS[target.name()] :])
+            return self._run_graph(args[0], *args[_WRAPPERS[target.name()] :])
+        if isinstance(target, HigherOrderOperator) and target.name() in _CONTROLS and not kwargs:
+            return trace_control(self._recorder, self._run_graph, target, args)
         if target is operator.pow and isinstance(args[0], torch.SymFloat):
             # `**` assumes a base that is not negative, and checking that would need its value.
             return args[0].__float_pow__(torch.sym_float(args[1]))
@@ -90,9 +96,10 @@ class _Interpreter(fx.Interpreter):
             self._values.update(recorder.read_symbols(symbols))
             self._substitute_inputs(node)
         recorder.reads_items = True
-        result = super().run_node(node)
-        recorder.reads_items = False
-        return result
+        try:
+            return super().run_node(node)
+        finally:
+            recorder.reads_items = False
 
     def _substitute_inputs(self, node: fx.Node) -> set[Any]:
         """Returns the symbols that are left."""
@@ -160,7 +167,7 @@ def trace(
     mode = FakeTensorMode(shape_env=shape_env, static_shapes=True, allow_fallback_kernels=False)
     storages, numbers = Storages(len(arguments)), LiveNumbers(shape_env)
     recorder = Recorder(storages, numbers, static, answers)
-    with modes.isolated() as switches, counting_draws():
+    with modes.isolated(module) as switches, counting_draws():
         live = {
             number
             for number, each in enumerate(arguments)

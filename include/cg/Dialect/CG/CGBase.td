@@ -27,6 +27,8 @@ def CG_Dialect : Dialect {
     | `cg.strides = array<i64: ...>` | The tensor's strides in elements. Row-major if absent. |
     | `cg.alignment = N` | The argument's address is a multiple of N bytes. 16 if absent. |
     | `cg.output` | The buffer argument is a result, which the caller allocates. |
+    | `cg.state = dense<...>` | The argument is no caller's. It starts with this value, and lasts from call to call. |
+    | `cg.complex` | The last dimension holds the two parts of what is a complex number to the caller. |
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
   let useDefaultAttributePrinterParser = 1;

@@ -24,6 +24,8 @@ inline constexpr llvm::StringLiteral hostAttrName = "cg.host";
 inline constexpr llvm::StringLiteral stridesAttrName = "cg.strides";
 inline constexpr llvm::StringLiteral alignmentAttrName = "cg.alignment";
 inline constexpr llvm::StringLiteral outputAttrName = "cg.output";
+inline constexpr llvm::StringLiteral stateAttrName = "cg.state";
+inline constexpr llvm::StringLiteral complexAttrName = "cg.complex";
 /// On a `gpu.func`: the messages of its checks, in the order of their status words.
 inline constexpr llvm::StringLiteral checksAttrName = "cg.checks";
 /// On a generated `gpu.func`: what made it. Its body is one block, and its buffers are flat.

@@ -40,6 +40,12 @@ def CG_RegionOpInterface : OpInterface<"RegionOpInterface"> {
   }];
 }
 
+def CG_ControlOpInterface : OpInterface<"ControlOpInterface"> {
+  let cppNamespace = "::cg";
+  let description = "A branch or a loop, whose first operand decides which functions it calls.";
+  let methods = [InterfaceMethod<"The names of those functions.", "::mlir::ArrayAttr", "getBodies">];
+}
+
 def CG_UncapturableOpInterface : OpInterface<"UncapturableOpInterface"> {
   let cppNamespace = "::cg";
   let description = "An op that a CUDA graph cannot hold, and that runs between graphs.";

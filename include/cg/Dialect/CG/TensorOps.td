@@ -77,8 +77,8 @@ def CG_ScatterOp : CG_Op<"scatter", [Pure, AllTypesMatch<["target", "result"]>,
     `result[map(i..., indices[i...]...)] = values[i...]`, and other elements are those of `target`.
     Each tensor of `indices` has the shape of `values`, and is checked to lie below its entry of
     `limits`. Two values may go to one element only if `i` differs in no dimension that the map
-    uses. Then any of them is kept, or with `accumulate` all are added, in any order. With
-    `ordered`, they arrive in row-major order.
+    uses. Then any of them is kept, or with `combining addf` and the like, all are combined with
+    the element, in any order. With `ordered`, they arrive in row-major order.
 
     ```mlir
     %c = cg.scatter %row into %cache by affine_map<(i, j, slot) -> (slot, j)>
@@ -87,10 +87,11 @@ def CG_ScatterOp : CG_Op<"scatter", [Pure, AllTypesMatch<["target", "result"]>,
   }];
   let arguments = (ins CG_Tensor:$target, CG_Tensor:$values,
                        Variadic<StaticShapeTensorOf<[I64]>>:$indices, AffineMapAttr:$map,
-                       DenseI64ArrayAttr:$limits, UnitAttr:$accumulate, UnitAttr:$ordered);
+                       DenseI64ArrayAttr:$limits, OptionalAttr<AtomicRMWKindAttr>:$combiner,
+                       UnitAttr:$ordered);
   let results = (outs CG_Tensor:$result);
   let assemblyFormat = [{
-    (`accumulate` $accumulate^)? (`ordered` $ordered^)? $values `into` $target `by` $map
+    (`combining` $combiner^)? (`ordered` $ordered^)? $values `into` $target `by` $map
     (`at` ` ` `(` $indices^ `:` type($indices) `)`)? `limits` $limits attr-dict
     `:` type($values) `into` type($target)
   }];
@@ -109,6 +110,22 @@ def CG_UpdateOp : CG_Op<"update", [SameTypeOperands]> {
   }];
   let arguments = (ins CG_Tensor:$argument, CG_Tensor:$value);
   let assemblyFormat = "$argument `with` $value attr-dict `:` type($argument)";
+  let hasVerifier = 1;
+}
+
+def CG_SpecialOp : CG_Op<"special", [Pure, SameOperandsAndResultType]> {
+  let summary = "A scalar function that libdevice has and the math dialect lacks";
+  let description = [{
+    It is one of `cyl_bessel_i0`, `cyl_bessel_i1`, `erfcx`, `erfinv`, `j0`, `j1`, `lgamma`,
+    `normcdfinv`, `y0` and `y1`, or with two operands `hypot`. It belongs in the body of a generic.
+
+    ```mlir
+    %y = cg.special "lgamma"(%x) : f32
+    ```
+  }];
+  let arguments = (ins StrAttr:$function, Variadic<AnyTypeOf<[F32, F64]>>:$inputs);
+  let results = (outs AnyTypeOf<[F32, F64]>:$result);
+  let assemblyFormat = "$function `` `(` $inputs `)` attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 

@@ -36,6 +36,42 @@ def TMTensor_ScanOp : TMTensor_Op<"scan", [AttrSizedOperandSegments, SingleBlock
   let hasVerifier = 1;
 }
 
+def TMTensor_ScatterOp : TMTensor_Op<"scatter", [AttrSizedOperandSegments, SingleBlock]> {
+  let summary = "Combines updates with the slices of a tensor that rows of indices select";
+  let arguments = (ins Variadic<AnyRankedTensor>:$inputs, Variadic<AnyRankedTensor>:$outputs,
+                       DenseI64ArrayAttr:$dimension_map, BoolAttr:$unique_indices);
+  let results = (outs AnyRankedTensor:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    attr-dict `unique_indices` `(` $unique_indices `)` `ins` `(` $inputs `:` type($inputs) `)`
+    `outs` `(` $outputs `:` type($outputs) `)` $region `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def TMTensor_SortOp : TMTensor_Op<"sort", [SingleBlock]> {
+  let summary = "Sorts tensors together along a dimension, by a comparison of their elements";
+  let arguments = (ins Variadic<AnyRankedTensor>:$outputs, I64Attr:$dimension);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    `dimension` `(` $dimension `)` attr-dict `outs` `(` $outputs `:` type($outputs) `)` $region
+    `->` type($results)
+  }];
+  let hasVerifier = 1;
+}
+
+def TMTensor_TopkOp : TMTensor_Op<"topk", [AttrSizedOperandSegments, SingleBlock]> {
+  let summary = "The best values along a dimension, among those of the input and the output";
+  let arguments = (ins Variadic<AnyRankedTensor>:$inputs, Variadic<AnyRankedTensor>:$outputs,
+                       I64Attr:$dimension);
+  let results = (outs AnyRankedTensor:$values, AnyRankedTensor:$positions);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = !strconcat("`dimension` `(` $dimension `)`", InsAndOuts,
+                                  "$region `->` type($values) `,` type($positions)");
+  let hasVerifier = 1;
+}
+
 def TMTensor_YieldOp : TMTensor_Op<"yield", [Terminator]> {
   let summary = "Gives the result of a combiner";
   let arguments = (ins Variadic<AnyType>:$values);

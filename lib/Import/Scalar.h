@@ -1,11 +1,11 @@
 // Scalar arithmetic with PyTorch's types, written as C++ expressions.
 
-#ifndef CG_LIB_IMPORT_ATEN_SCALAR_H
-#define CG_LIB_IMPORT_ATEN_SCALAR_H
+#ifndef CG_LIB_IMPORT_SCALAR_H
+#define CG_LIB_IMPORT_SCALAR_H
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
-namespace cg::aten {
+namespace cg {
 
 /// A dtype is a type that may be unsigned. Values have its signless form.
 mlir::Type getSignless(mlir::Type dtype);
@@ -68,6 +68,6 @@ CG_SCALAR_OPERATOR(>)
 CG_SCALAR_OPERATOR(>=)
 #undef CG_SCALAR_OPERATOR
 
-} // namespace cg::aten
+} // namespace cg
 
 #endif

@@ -8,7 +8,7 @@ using namespace mlir;
 using F = arith::CmpFPredicate;
 using I = arith::CmpIPredicate;
 
-namespace cg::aten {
+namespace cg {
 
 Type getSignless(Type dtype) {
   return dtype.isUnsignedInteger()
@@ -139,4 +139,4 @@ Scalar operator<=(Scalar x, Scalar y) { return compare(x, y, F::OLE, I::sle, I::
 Scalar operator>(Scalar x, Scalar y) { return compare(x, y, F::OGT, I::sgt, I::ugt); }
 Scalar operator>=(Scalar x, Scalar y) { return compare(x, y, F::OGE, I::sge, I::uge); }
 
-} // namespace cg::aten
+} // namespace cg

@@ -1,10 +1,11 @@
-// The one kernel that the runtime brings itself.
+// The kernels that the runtime brings itself.
 
+#include "ConditionKernel.h"
 #include "CudaDevice.h"
 
 namespace cg::runtime {
 
-static constexpr const char *ptx = R"(.version 9.0
+static constexpr const char *fillPtx = R"(.version 9.0
 .target sm_80
 .address_size 64
 .visible .entry fill(.param .u64 target, .param .u32 pattern, .param .u32 size) {
@@ -30,8 +31,17 @@ static constexpr const char *ptx = R"(.version 9.0
 )";
 
 CUfunction CudaDevice::getFillKernel() {
-  std::call_once(fillLoaded, [&] { fill = loadKernel(assemble(ptx, "fill"), "fill", fillImage); });
+  std::call_once(fillLoaded,
+                 [&] { fill = loadKernel(assemble(fillPtx, "fill"), "fill", fillImage); });
   return fill;
+}
+
+CUfunction CudaDevice::getConditionKernel() {
+  // Only loading resolves the function that it calls, so the linker does not assemble it.
+  std::call_once(conditionLoaded, [&] {
+    condition = loadKernel(conditionPtx, conditionKernelName, conditionImage);
+  });
+  return condition;
 }
 
 } // namespace cg::runtime

@@ -1,0 +1,60 @@
+// Branches and loops on device values. Their bodies are functions, which every pass compiles as it
+// does any other.
+
+#ifndef CG_DIALECT_CG_CONTROLOPS_TD
+#define CG_DIALECT_CG_CONTROLOPS_TD
+
+include "cg/Dialect/CG/CommandOps.td"
+
+defvar ControlTraits = [CG_ControlOpInterface, DeclareOpInterfaceMethods<SymbolUserOpInterface>];
+
+class CG_ControlOp<string mnemonic> : CG_Op<mnemonic, ControlTraits> {
+  let arguments = (ins FlatSymbolRefArrayAttr:$bodies, Variadic<CG_Tensor>:$inputs);
+  let results = (outs Variadic<CG_Tensor>:$results);
+  let assemblyFormat = "$bodies `(` $inputs `)` attr-dict `:` functional-type($inputs, $results)";
+}
+
+def CG_IfOp : CG_ControlOp<"if"> {
+  let summary = "Call one of two functions";
+  let description = [{
+    The first input is the condition, which picks the first function if it is true. Both take all
+    the inputs, and update none. The results are row-major.
+
+    ```mlir
+    %y = cg.if [@then, @else] (%c, %x) : (tensor<i1>, tensor<4xf32>) -> tensor<4xf32>
+    ```
+  }];
+}
+
+def CG_WhileOp : CG_ControlOp<"while"> {
+  let summary = "Call a function for as long as a condition holds";
+  let description = [{
+    The loop carries one input for each result, from the first, which is the condition. The function
+    takes all the inputs, and gives the carried ones their next values with `cg.update`.
+
+    ```mlir
+    %done, %y = cg.while [@step] (%c, %x, %w)
+        : (tensor<i1>, tensor<4xf32>, tensor<4xf32>) -> (tensor<i1>, tensor<4xf32>)
+    ```
+  }];
+}
+
+def CG_ConditionalOp : CG_CommandOp<"conditional",
+    (ins FlatSymbolRefArrayAttr:$bodies, UnitAttr:$loops, Variadic<CG_Buffer>:$buffers,
+         DenseI32ArrayAttr:$accesses, Optional<CG_Buffer>:$workspace), [{
+      (`while` $loops^):(`if`)? $bodies custom<BufferList>($buffers, type($buffers), $accesses)
+      (`workspace` `(` $workspace^ `:` type($workspace) `)`)? attr-dict
+    }], ControlTraits> {
+  let summary = "A conditional node, which the device decides by itself";
+  let description = [{
+    The first buffer holds the condition. `if` runs one of two functions, and `while` runs one until
+    the condition is false. A function takes the buffers, and holds at most one `cg.capture`, with no
+    host values. Its pool lies in the workspace, which `--cg-plan-pools` provides.
+
+    ```mlir
+    %t = cg.conditional while [@step] (read_write %c : memref<i1>, read_write %x : memref<4xf32>)
+    ```
+  }];
+}
+
+#endif

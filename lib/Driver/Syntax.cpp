@@ -1,0 +1,94 @@
+// What can be said of a file's text without parsing it.
+
+#include "cg/Driver/Driver.h"
+#include "cg/Support/Limits.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/LineIterator.h"
+#include "llvm/Support/Regex.h"
+
+using namespace llvm;
+
+namespace cg {
+
+/// The length of the string or the comment that `text` starts with, or else 1.
+static size_t measureToken(StringRef text) {
+  if (text.starts_with("//"))
+    return text.find('\n');
+  if (!text.starts_with("\""))
+    return 1;
+  size_t end = 0;
+  do
+    end = text.find('"', end + 1);
+  while (end != StringRef::npos && (end - text.take_front(end).rtrim('\\').size()) % 2 == 1);
+  return end == StringRef::npos ? end : end + 1;
+}
+
+Error checkNesting(MemoryBufferRef input) {
+  // An affine expression nests once more for each operator, up to the next comma.
+  SmallVector<unsigned> operators{0};
+  unsigned depth = 0;
+  char last = 0;
+  for (StringRef rest = input.getBuffer(); !rest.empty(); rest = rest.substr(measureToken(rest))) {
+    char next = rest.front();
+    bool isArrow = next == '>' && last == '-', isComparison = rest.substr(1).starts_with("=");
+    if (StringRef("([{").contains(next) || (next == '<' && !isComparison)) {
+      operators.push_back(0);
+      ++depth;
+    } else if (operators.size() > 1 &&
+               (StringRef(")]}").contains(next) || (next == '>' && !isArrow && !isComparison))) {
+      depth -= operators.pop_back_val() + 1;
+    } else if (StringRef(",:=").contains(next)) {
+      depth -= std::exchange(operators.back(), 0);
+    } else if (StringRef("+-*").contains(next) || rest.starts_with("div ") ||
+               rest.starts_with("mod ")) {
+      ++operators.back();
+      ++depth;
+    }
+    last = next;
+    if (depth > limits::brackets)
+      return createStringError(input.getBufferIdentifier() + ":" +
+                               Twine(input.getBuffer().drop_back(rest.size()).count('\n') + 1) +
+                               ": brackets or operators nest deeper than " +
+                               Twine(limits::brackets));
+  }
+  return Error::success();
+}
+
+/// What older releases of MLIR wrote, and this one does not read.
+static constexpr std::array outdatedSyntax{
+    R"(tensor\.expand_shape [^:]*\]\] :)",
+    R"(linalg\.(init_tensor|pad_tensor|tensor_(expand|collapse)_shape|tensor_reshape|fill\())",
+    R"(linalg\.(elemwise_(unary|binary)|(batch_)?matmul_transpose_[ab]|indexed_generic))",
+    R"(arith\.(max|min)f |math\.abs |opaque<"|operand_segment_sizes)",
+    R"(^ *(builtin\.)?func (private )?@|= (std\.)?constant |^ *assert %)"};
+
+void explainSyntax(MemoryBufferRef input, raw_ostream &diagnostics) {
+  auto patterns = map_to_vector(outdatedSyntax, [](const char *pattern) { return Regex(pattern); });
+  Regex startsIr(R"(^([#!][^ ]+ =|module|"?[a-z_]+\.[a-z_]+"? ?[@("]|func\.func |func ))");
+  int64_t firstOther = 0;
+  bool hasStarted = false;
+  for (line_iterator line(input); !line.is_at_end() && !line->starts_with("{-#"); ++line) {
+    // The rest of a long line is data.
+    StringRef text = line->take_front(400).split("//").first.trim();
+    auto note = [&](int64_t number) -> raw_ostream & {
+      return diagnostics << input.getBufferIdentifier() << ":" << number << ": note: ";
+    };
+    if (!hasStarted && !text.empty() && !startsIr.match(text)) {
+      firstOther = firstOther ? firstOther : line.line_number();
+      continue;
+    }
+    hasStarted |= !text.empty();
+    if (hasStarted && firstOther) {
+      note(firstOther) << "this line is no IR, and may be log output; remove the lines before line "
+                       << line.line_number() << "\n";
+      return;
+    }
+    if (any_of(patterns, [&](const Regex &pattern) { return pattern.match(text); })) {
+      note(line.line_number()) << "this is the syntax of an older MLIR release; export the model "
+                                  "again, with a current torch-mlir\n";
+      return;
+    }
+  }
+}
+
+} // namespace cg

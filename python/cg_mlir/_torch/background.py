@@ -1,0 +1,53 @@
+"""Decides when a new shape is worth compiling, and compiles it while calls go on."""
+
+import threading
+from collections.abc import Callable, Hashable
+
+_REMEMBERED_SHAPES = 4096
+_CALLS_TO_ADD, _CALLS_TO_REPLACE = 2, 64
+"""A shape must recur to be compiled, and recur often to push another one out."""
+
+_starting = threading.Lock()
+_worker: threading.Thread | None = None
+
+
+class Sightings:
+    """How often the shapes that were seen last have run in PyTorch."""
+
+    def __init__(self) -> None:
+        self._counts: dict[int, int] = {}
+        self._lock = threading.Lock()
+
+    def is_due(self, key: Hashable, has_room: bool) -> bool:
+        """Counts one more call."""
+        with self._lock:
+            self._counts[hash(key)] = count = self._counts.pop(hash(key), 0) + 1
+            if len(self._counts) > _REMEMBERED_SHAPES:
+                del self._counts[next(iter(self._counts))]
+        return count >= (_CALLS_TO_ADD if has_room else _CALLS_TO_REPLACE)
+
+    def may_wait(self, key: Hashable) -> bool:
+        return self._counts.get(hash(key), 0) >= 0
+
+    def give_up(self, key: Hashable) -> None:
+        """The shape could not be compiled in the background."""
+        with self._lock:
+            self._counts[hash(key)] = -1
+
+    def forget(self, key: Hashable) -> None:
+        with self._lock:
+            self._counts.pop(hash(key), None)
+
+
+def start_if_idle(prepare: Callable[[], Callable[[], None]]) -> None:
+    """There is no queue, which would hold tensors: a shape that matters comes again."""
+    global _worker
+    with _starting:
+        if not (_worker and _worker.is_alive()):
+            _worker = threading.Thread(target=prepare(), name="cg compiler", daemon=False)
+            _worker.start()
+
+
+def wait() -> None:
+    if _worker:
+        _worker.join()

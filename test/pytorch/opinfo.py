@@ -1,0 +1,173 @@
+"""Runs an entry of PyTorch's operator database through cg, and compares it with eager."""
+
+import warnings
+from typing import NamedTuple
+
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import cg_mlir
+from cg_mlir._torch.backend import backend
+from eager import duplicate
+from support import relative_error
+
+SAMPLES = 4
+MODES = {
+    "f32": (torch.float32, False),
+    "bf16": (torch.bfloat16, False),
+    "int64": (torch.int64, False),
+    "bool": (torch.bool, False),
+    "f32_backward": (torch.float32, True),
+    "bf16_backward": (torch.bfloat16, True),
+}
+UNDEFINED_VALUES = ("empty", "new_empty", "resize_")
+# Among equal values, these may give the position of any.
+ANY_POSITION = ("topk", "kthvalue", "median", "nanmedian", "mode", "sort")
+
+
+class Outcome(NamedTuple):
+    kind: str
+    """`compiled`, `fallback`, or `untraceable` if Dynamo gives cg no whole graph."""
+    reason: str = ""
+
+
+def get_name(entry):
+    return ".".join(filter(None, (entry.name, entry.variant_test_name)))
+
+
+def _choose_samples(entry, device, dtype, backward):
+    """Spread over the entry's list, from its last. Every second one is not contiguous."""
+    samples = list(entry.sample_inputs(device, dtype, requires_grad=backward))[::-1]
+    count = min(SAMPLES, len(samples))
+    chosen = [samples[number * len(samples) // count] for number in range(count)]
+    for number, sample in enumerate(chosen * 2 if count == 1 else chosen):
+        is_strided = all(each.layout == torch.strided for each in _tensors(_unpack(sample)))
+        yield _unpack(sample.noncontiguous() if number % 2 and is_strided else sample)
+
+
+def _unpack(sample):
+    return sample.input, sample.args, sample.kwargs
+
+
+def _tensors(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _run(function, sample, backward, convert=None):
+    """On a copy of the sample. Gives the results, and the gradients or else the arguments."""
+    wanted = [each.requires_grad for each in _tensors(sample)]
+    if all(each.layout == torch.strided for each in _tensors(sample)):
+        sample = duplicate(tree_map_only(torch.Tensor, torch.Tensor.detach, sample))
+    sample = tree_map_only(torch.Tensor, convert or (lambda each: each), sample)
+    if not backward:
+        return function(*sample), _tensors(sample)
+    inputs = [
+        x.requires_grad_() for x, wants in zip(_tensors(sample), wanted, strict=True) if wants
+    ]
+    with torch.enable_grad():
+        results = function(*sample)
+    outputs = [each for each in _tensors(results) if each.requires_grad]
+    seeds = [torch.arange(x.numel()).cos().bfloat16().view(x.shape).to(x) for x in outputs]
+    return results, torch.autograd.grad(outputs, inputs, seeds, materialize_grads=True)
+
+
+def _compile(function, strict):
+    def compile_graph(module, examples):
+        # With `fullgraph`, Dynamo caches fake results that cg would not otherwise find.
+        FakeTensorMode.cache_clear()
+        return backend(module, examples, options={"strict": strict})
+
+    torch.compiler.reset()
+    return torch.compile(function, backend=compile_graph, fullgraph=True, dynamic=False)
+
+
+def _widen(tensor):
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def _compare(got, want, get_exact):
+    """Within PyTorch's usual tolerance, or else with at most twice eager's error."""
+    for number, (ours, theirs) in enumerate(zip(tree_leaves(got), tree_leaves(want), strict=True)):
+        try:
+            torch.testing.assert_close(ours, theirs, equal_nan=True)
+        except AssertionError:
+            if not (isinstance(theirs, torch.Tensor) and theirs.is_floating_point()):
+                raise
+            assert (ours.dtype, ours.device) == (theirs.dtype, theirs.device)
+            exact = tree_leaves(get_exact())[number]
+            errors = [
+                relative_error(each.detach().cpu().double(), exact.detach().cpu().double())
+                for each in (ours, theirs)
+            ]
+            epsilon = torch.finfo(ours.dtype).eps * (1 if ours.itemsize == 2 else 8)
+            if errors[0] > max(2 * errors[1], epsilon):
+                raise
+
+
+def _describe(tree):
+    return tree_map_only(torch.Tensor, lambda x: (str(x.dtype), str(x.device), *x.shape), tree)
+
+
+def _resolve_ties(entry, sample, results):
+    """Replaces positions by the values that lie there."""
+    x = sample[0]
+    if entry.name not in ANY_POSITION or isinstance(results, torch.Tensor) or x.dim() == 0:
+        return results
+    given = [*sample[1], *sample[2].values()]
+    numbers = [each for each in given if type(each) is int]
+    axis = sample[2].get("dim", (numbers[entry.name in ("topk", "kthvalue") :] or [-1])[0])
+    values, positions = results
+    return values, x.gather(
+        axis, positions if positions.dim() == x.dim() else positions.unsqueeze(axis)
+    )
+
+
+def _check_sample(entry, sample, backward):
+    def function(x, args, kwargs):
+        return entry.op(x, *args, **kwargs)
+
+    def observe(function, convert=None):
+        results, rest = _run(function, sample, backward, convert)
+        if entry.name.startswith(UNDEFINED_VALUES):
+            return _describe(results)
+        return _resolve_ties(entry, sample, results), rest
+
+    try:
+        want = observe(function)
+    except (RuntimeError, ValueError, TypeError, AssertionError):
+        return None
+    outcome = Outcome("compiled")
+    try:
+        try:
+            got = observe(_compile(function, strict=True))
+        except cg_mlir.UnsupportedError as error:
+            outcome = Outcome(
+                "fallback", str(error).partition("compile ")[2].rpartition(". With")[0]
+            )
+            got = observe(_compile(function, strict=False))
+    except RuntimeError:
+        # The fault is PyTorch's only if its own reference back end has it too.
+        torch.compiler.reset()
+        reference = "aot_eager" if backward else "eager"
+        try:
+            observe(torch.compile(function, backend=reference, fullgraph=True, dynamic=False))
+        except RuntimeError:
+            return Outcome("untraceable")
+        raise
+    cg_mlir.synchronize()
+    if entry.name.startswith(UNDEFINED_VALUES):
+        assert got == want
+    else:
+        _compare(got, want, lambda: observe(function, _widen))
+    return outcome
+
+
+def check_entry(entry, device, dtype, backward):
+    """Raises for a wrong value. Gives None if eager runs none of the samples."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        samples = _choose_samples(entry, device, dtype, backward)
+        outcomes = [each for sample in samples if (each := _check_sample(entry, sample, backward))]
+    order = ["fallback", "compiled", "untraceable"]
+    return min(outcomes, key=lambda each: order.index(each.kind), default=None)

@@ -1,0 +1,37 @@
+"""PyTorch's own operator tests: a seeded share, or all with `--slow`."""
+
+import os
+import random
+from pathlib import Path
+
+import pytest
+import torch
+
+from opinfo import MODES, check_entry, get_name
+
+pytest.importorskip("expecttest")
+from torch.testing._internal.common_methods_invocations import op_db
+
+SHARE = 0.03
+MISSING = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+
+
+def list_cases():
+    rng = random.Random(os.environ.get("CG_TEST_SEED", "0"))
+    for entry in op_db:
+        for mode in MODES:
+            marks = () if rng.random() < SHARE else pytest.mark.slow
+            yield pytest.param(entry, mode, id=f"{get_name(entry)}-{mode}", marks=marks)
+
+
+@pytest.mark.parametrize(("entry", "mode"), list_cases())
+def test_entry(entry, mode, device, record_property):
+    dtype, backward = MODES[mode]
+    supported = entry.supported_backward_dtypes if backward else entry.supported_dtypes
+    outcome = dtype in supported(torch.device(device).type) and check_entry(
+        entry, device, dtype, backward
+    )
+    if not outcome:
+        pytest.skip("PyTorch does not run it so")
+    record_property("outcome", " ".join(outcome).strip())
+    assert outcome.kind != "fallback" or f"`{get_name(entry)}`" in MISSING, outcome.reason
