@@ -90,12 +90,30 @@ SmallVector<llvm::BitVector> CommandGraph::getEndedAtStart() const {
   return ended;
 }
 
+namespace {
+
+struct Touch {
+  unsigned command;
+  BufferUse use;
+  Footprint footprint;
+  /// Later writes have covered the bytes outside this range.
+  int64_t begin = footprint.begin, end = footprint.end;
+};
+
+/// Forgets what `write` covers. What conflicts with that conflicts with `write` too.
+void cover(SmallVector<Touch> &touches, const Touch &write) {
+  for (Touch &touch : touches) {
+    if (write.begin <= touch.begin)
+      touch.begin = std::max(touch.begin, write.end);
+    if (write.end >= touch.end)
+      touch.end = std::min(touch.end, write.begin);
+  }
+  llvm::erase_if(touches, [](const Touch &touch) { return touch.begin >= touch.end; });
+}
+
+} // namespace
+
 void CommandGraph::forEachConflict(function_ref<void(const Conflict &)> visit) const {
-  struct Touch {
-    unsigned command;
-    BufferUse use;
-    Footprint footprint;
-  };
   struct Touches {
     SmallVector<Touch> reads, writes;
   };
@@ -104,10 +122,13 @@ void CommandGraph::forEachConflict(function_ref<void(const Conflict &)> visit) c
     for (BufferUse use : (*this)[number].getBufferUses()) {
       Touch touch{number, use, Footprint(use.getBuffer())};
       Touches &touches = earlier[touch.footprint.root];
-      auto compareWith = [&](ArrayRef<Touch> others) {
+      auto compareWith = [&](SmallVector<Touch> &others) {
         for (const Touch &other : others)
-          if (other.footprint.overlaps(touch.footprint))
+          if (other.begin < touch.end && touch.begin < other.end &&
+              other.footprint.overlaps(touch.footprint))
             visit({other.command, number, other.use, use});
+        if (use.writes() && isDense(use.getType().getShape(), getStrides(use.getType())))
+          cover(others, touch);
       };
       compareWith(touches.writes);
       if (use.writes())

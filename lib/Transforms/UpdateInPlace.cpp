@@ -110,7 +110,7 @@ private:
     size_t earlierEdges = edges.size();
     if (first != update.getArgument() ||
         !llvm::all_of(targets, [&](OpOperand *target) { return tryToOverwrite(*target); }))
-      return edges.truncate(earlierEdges);
+      return dropEdges(earlierEdges);
     for (OpOperand *target : targets)
       tie(target->getOwner()->getOpResult(0), *target);
   }
@@ -180,15 +180,19 @@ private:
           writer->getParentOp()->isBeforeInBlock(body.findAncestorOpInBlock(*reader)))
         return false;
     for (Operation *reader : readers)
-      if (reader->getBlock() == writer->getBlock())
+      if (reader->getBlock() == writer->getBlock()) {
         edges.emplace_back(reader, writer);
+        successors[reader].push_back(writer);
+      }
     return true;
   }
 
+  void dropEdges(size_t kept) {
+    while (edges.size() > kept)
+      successors[edges.pop_back_val().first].pop_back();
+  }
+
   SetVector<Operation *> getDescendants(Operation *op) const {
-    ExtraEdges successors;
-    for (auto [reader, writer] : edges)
-      successors[reader].push_back(writer);
     SetVector<Operation *> reached;
     reached.insert(op);
     for (size_t next = 0; next < reached.size(); ++next) {
@@ -201,6 +205,8 @@ private:
   Block &body;
   /// Each reader of an old value, and the op that overwrites it.
   SmallVector<std::pair<Operation *, Operation *>> edges;
+  /// The same, by reader.
+  ExtraEdges successors;
 };
 
 struct UpdateInPlace : impl::UpdateInPlaceBase<UpdateInPlace> {

@@ -17,11 +17,10 @@ def wrap(body, result="%x", name="main"):
 def nest_branches(depth):
     body = f"%r{depth} = math.exp %x : {TYPE}"
     for n in reversed(range(depth)):
-        test = f"%f{n} = arith.uitofp %c : i1 to f32 %k{n} = arith.constant {n}.5 : f32 "
-        test += f"%c{n} = arith.cmpf olt, %f{n}, %k{n} : f32"
+        test = f"%k{n} = arith.constant {n}.5 : f32 %c{n} = arith.cmpf olt, %f, %k{n} : f32"
         body = f"{test}\n%r{n} = scf.if %c{n} -> {TYPE} {{ {body}\nscf.yield %r{n + 1} : {TYPE}"
         body += f"}} else {{ %e{n} = math.sin %x : {TYPE} scf.yield %e{n} : {TYPE} }}"
-    return wrap(body, "%r0")
+    return wrap(f"%i = arith.constant 0 : index %f = tensor.extract %x[%i] : {TYPE} {body}", "%r0")
 
 
 def nest_calls(depth, calls):
@@ -72,9 +71,9 @@ BEYOND = {
     "inlined_ops": (lambda: nest_calls(8, 30), "it has over 2000000 ops, with those that it calls"),
     "scalars": (lambda: chain_scalars(3000), "this ends a chain of over 2000 scalar ops"),
     "nodes": (lambda: fill_often(50_001), "the graph is too large: it has over 50000 nodes"),
-    "rank": (lambda: nest_branches(0).replace("4x", "1x" * 65), "it has over 64 dimensions"),
+    "rank": (lambda: wrap("").replace("4x", "1x" * 65), "it has over 64 dimensions"),
     "elements": (
-        lambda: nest_branches(0).replace("4x", "4294967296x" * 2),
+        lambda: wrap("").replace("4x", "4294967296x" * 2),
         "more than 2^46 elements",
     ),
 }

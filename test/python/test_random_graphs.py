@@ -103,7 +103,7 @@ def draw_graph(rng):
         uses.append([])
         for buffer in rng.sample(nearby, rng.randint(1, 2)):
             shape, step = (rng.randint(1, 3), rng.randint(1, 3)), rng.randint(1, 2)
-            strides = shape[1] * step + rng.randrange(3), step
+            strides = shape[1] * step + rng.choice([0, 0, 1, 2]), step
             uses[-1].append(Use(buffer, 2 * rng.randrange(6), shape, strides, rng.random() < 0.5))
     graph = Graph(sizes, uses, frozenset())
     spare = {pair for pair in itertools.combinations(range(count), 2) if rng.random() < 0.1}

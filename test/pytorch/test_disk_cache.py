@@ -111,9 +111,9 @@ def test_a_users_function_in_the_graph_may_change(device):
 
 def test_a_fallback_warns_again_and_its_plans_are_reused(device):
     def function(x):
-        return (x + 1).sort().values * 2
+        return torch.linalg.det(x + 1) * 2
 
-    x = torch.randn(9, device=device)
+    x = torch.randn(3, 3, device=device)
     for expected in (2, 0):
         compiled = torch.compile(function, backend="cg")
         with pytest.warns(cg_mlir.FallbackWarning):

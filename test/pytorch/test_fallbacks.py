@@ -68,7 +68,7 @@ def mutating(x):
 
 
 def branching(x):
-    return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (x + 1,)) * 2
+    return torch.cond(x.sum() > 0, lambda x: scaled(x, 2.0) + 1, lambda x: x.cos(), (x + 1,)) * 2
 
 
 def with_gaps(x):
@@ -76,7 +76,7 @@ def with_gaps(x):
 
 
 FALLBACKS = {
-    "sort": lambda x: (x * 2).sort(1).values + x.sort(0).indices,
+    "determinant": lambda x: torch.linalg.det(x[:, :4] * 2) + x,
     "complex": lambda x: torch.fft.rfft(x + 1).abs() * 2,
     "bytes": lambda x: (x + 1).view(torch.uint8) + 1,
     "unique": lambda x: (x * 2).long().unique() + 1,
@@ -98,7 +98,7 @@ def test_fallback(name, device, captures_data):
 
 def test_a_fallback_takes_live_numbers(device):
     def function(x, limit):
-        return torch.nan_to_num(x.sort().values.to(torch.complex64) * limit).real + limit
+        return torch.nan_to_num(x.sin().to(torch.complex64) * limit).real + limit
 
     compiled = torch.compile(function, backend="cg")
     with pytest.warns(cg_mlir.FallbackWarning):  # noqa: PT031

@@ -15,17 +15,6 @@ from support import list_seeds
 
 INTEGERS = ["bool", "uint8", "int8", "int32", "int64"]
 FLOATS = ["float16", "bfloat16", "float32", "float32", "float64"]
-    "bool",
-    "uint8",
-    "int8",
-    "int32",
-    "int64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float32",
-    "float64",
-]
 SIZES = [0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 16, 17, 33, 64]
 LARGEST_VALUE, MOST_ELEMENTS = 120, 20_000
 

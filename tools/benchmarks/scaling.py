@@ -37,9 +37,18 @@ def measure(layers: int, trains: bool) -> dict[str, float]:
         start, peak = time.perf_counter(), 0
         for source in Path(folder).iterdir():
             options = "--cg-pipeline=chip=sm_90 host=false"
-            command = [PACKAGE / "bin" / "cg-opt", source, options, "-o", os.devnull]
-            report = subprocess.run(["time", "-f", "%M", *command], capture_output=True, check=True)
-            peak = max(peak, int(report.stderr))
+            # GNU time, since a child of this process would start with its peak of memory.
+            command = [
+                "time",
+                "-f",
+                "%M",
+                PACKAGE / "bin" / "cg-opt",
+                source,
+                options,
+                "-o",
+                os.devnull,
+            ]
+            peak = max(peak, int(subprocess.run(command, capture_output=True, check=True).stderr))
     return figures | {
         "cg-opt, s": time.perf_counter() - start,
         "cg-opt, MB": peak / 1024,

@@ -45,6 +45,7 @@ public:
   /// on from its early reads.
   llvm::SmallVector<llvm::BitVector> getEndedAtStart() const;
 
+  /// Leaves out some that follow from two others, through a write between them.
   void forEachConflict(llvm::function_ref<void(const Conflict &)> visit) const;
 
   /// Rewrites all tokens, so that each command waits for `predecessors[number]` with the fewest
