@@ -1,15 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
 
+project(cg VERSION 0.1.0 LANGUAGES NONE)
+
 set(CG_LLVM_ROOT /usr/lib/llvm-22 CACHE PATH "Installation of LLVM, MLIR and Clang 22")
-if(NOT EXISTS ${CG_LLVM_ROOT}/lib/cmake/mlir OR NOT EXISTS ${CG_LLVM_ROOT}/bin/clang++)
-  message(FATAL_ERROR "cg needs LLVM, MLIR and Clang 22 in ${CG_LLVM_ROOT}. "
-                      "On Debian 12, tools/setup installs them.")
-endif()
+include(tools/cmake/Prerequisites.cmake)
 # The sources use #embed, and the host device links Clang's half-precision routines.
 set(CMAKE_C_COMPILER ${CG_LLVM_ROOT}/bin/clang)
 set(CMAKE_CXX_COMPILER ${CG_LLVM_ROOT}/bin/clang++)
-
-project(cg VERSION 0.1.0 LANGUAGES C CXX)
+enable_language(C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -45,3 +43,4 @@ include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 add_subdirectory(include/cg)
 add_subdirectory(lib)
 add_subdirectory(tools)
+include(tools/cmake/Package.cmake)

@@ -17,3 +17,7 @@ target_precompile_headers(cg_compiler PRIVATE Precompiled.h)
 set_source_files_properties(Codegen/Ptx.cpp PROPERTIES
                             COMPILE_OPTIONS --embed-dir=${CG_NVVM_ROOT}/nvvm/libdevice)
 install(TARGETS cg_compiler LIBRARY DESTINATION lib)
+
+# The same code without LLVM, for projects that link an MLIR of their own.
+add_library(cg_mlir STATIC $<TARGET_OBJECTS:cg_compiler>)
+set_target_properties(cg_mlir PROPERTIES LINKER_LANGUAGE CXX)

@@ -4,5 +4,7 @@ foreach(tool IN ITEMS cg-opt cg-translate)
   install(TARGETS ${tool} RUNTIME DESTINATION bin)
 endforeach()
 
-# Never built. It gives clang-tidy the flags for this test.
-add_executable(cg_run_plan EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/test/programs/run_plan.c)
+# Never built. It gives clang-tidy the flags for these tests.
+add_library(cg_consumers OBJECT EXCLUDE_FROM_ALL ../test/consumers/c/run_plan.c
+            ../test/consumers/mlir/my-opt.cpp)
+target_link_libraries(cg_consumers PRIVATE cg_llvm)

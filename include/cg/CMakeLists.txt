@@ -48,5 +48,3 @@ add_custom_command(
           -o ${CMAKE_CURRENT_BINARY_DIR}/Runtime ${CMAKE_CURRENT_SOURCE_DIR}/Runtime/Plan.fbs
   DEPENDS Runtime/Plan.fbs)
 add_custom_target(cg_schema DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/Runtime/Plan_generated.h)
-
-install(FILES Runtime/cg_runtime.h DESTINATION include/cg/Runtime)

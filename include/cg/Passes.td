@@ -105,6 +105,7 @@ def LegalizeConstants : FunctionPass<"cg-legalize-constants"> {
     A single value becomes a launch parameter, and a larger tensor a staged copy. Elementwise host
     work that leads to a transfer is done on the device, after it.
   }];
+  let options = [Option<"remarks", "remarks", "bool", "false", "Say what each host value becomes">];
 }
 
 def FoldConstants : FunctionPass<"cg-fold-constants"> {
@@ -218,4 +219,11 @@ def CompileKernels : Pass<"cg-compile-kernels", "::mlir::ModuleOp"> {
     Option<"chip", "chip", "std::string", "\"sm_80\"", "The oldest GPU to run on">,
     Option<"ptx", "ptx", "bool", "true", "Generate PTX for capture regions">,
     Option<"host", "host", "bool", "true", "Generate host images for capture regions">];
+}
+
+// Between phases
+
+def Dump : Pass<"cg-dump", "::mlir::ModuleOp"> {
+  let summary = "Write the IR to a file, with its locations";
+  let options = [Option<"path", "path", "std::string", "", "The file. Its folder is made if needed">];
 }

@@ -35,6 +35,13 @@ std::optional<ConstantData> ConstantData::get(Value tensor) {
   return matchPattern(tensor, m_Constant(&value)) ? get(value) : std::nullopt;
 }
 
+ConstantData ConstantData::borrow(Type element, ArrayRef<char> bytes) {
+  ConstantData data;
+  data.element = element;
+  data.borrowed = bytes;
+  return data;
+}
+
 bool ConstantData::isSplat() const {
   return static_cast<int64_t>(getBytes().size()) == getElementBytes(element);
 }

@@ -175,7 +175,9 @@ private:
     if (!batch)
       batch = createKernel(members, threads);
 
-    ImplicitLocOpBuilder b(first.getLoc(), first);
+    auto locations =
+        llvm::map_to_vector(members, [](Member &each) { return each.launch.getLoc(); });
+    ImplicitLocOpBuilder b(FusedLoc::get(first.getContext(), locations), first);
     auto name =
         SymbolRefAttr::get(first.getKernel().getRootReference(), FlatSymbolRefAttr::get(batch));
     Value token = LaunchOp::create(b, Value(), after.getArrayRef(), name,

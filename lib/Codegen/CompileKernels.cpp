@@ -1,15 +1,18 @@
 #include "Images.h"
 #include "cg/Dialect/CG/CGOps.h"
 #include "cg/Passes.h"
+#include "cg/Runtime/Progress.h"
 #include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/Transforms/Passes.h"
 #include "mlir/IR/Threading.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "llvm/IR/DebugInfo.h"
 #include "llvm/Transforms/Utils/Cloning.h"
 
 using namespace mlir;
@@ -37,12 +40,34 @@ std::string toIdentifier(StringRef name) {
   return identifier;
 }
 
+/// A line table has room for one place of each op, and PTX for no quote or escape in its name.
+void simplifyLocations(ModuleOp module) {
+  DenseMap<StringAttr, StringAttr> names;
+  module.walk([&](Operation *op) {
+    auto place = op->getLoc()->findInstanceOf<FileLineColRange>();
+    if (!place)
+      return op->setLoc(UnknownLoc::get(op->getContext()));
+    StringAttr &name = names[place.getFilename()];
+    if (!name) {
+      std::string plain = place.getFilename().str();
+      std::ranges::replace_if(
+          plain, [](char each) { return !llvm::isPrint(each) || each == '"' || each == '\\'; },
+          '?');
+      name = StringAttr::get(op->getContext(), plain.empty() ? "?" : plain);
+    }
+    op->setLoc(FileLineColLoc::get(name, place.getStartLine(), place.getStartColumn()));
+  });
+}
+
 void addLowering(OpPassManager &passes) {
   OpPassManager &modules = passes.nest<gpu::GPUModuleOp>();
   modules.addPass(createConvertGpuOpsToNVVMOps({.useBarePtrCallConv = true}));
   // That leaves the integer functions, which libdevice lacks.
   modules.addPass(createConvertMathToLLVMPass());
   modules.addPass(createReconcileUnrealizedCastsPass());
+  // Line directives alone leave the assembler's optimizations on.
+  passes.addPass(LLVM::createDIScopeForLLVMFuncOpPass(
+      {.emissionKind = LLVM::DIEmissionKind::DebugDirectivesOnly}));
 }
 
 struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
@@ -101,7 +126,9 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
       SmallVector<int64_t> bytes(job.binary.getParameters());
       bytes.push_back(
           job.binary.getChecks() ? 4 * static_cast<int64_t>(job.binary.getChecks()->size()) : 0);
-      if (failed(take(compileToHostObject(*llvm::CloneModule(*module), job.binary.getName(), bytes),
+      std::unique_ptr<llvm::Module> copy = llvm::CloneModule(*module);
+      llvm::StripDebugInfo(*copy);
+      if (failed(take(compileToHostObject(*copy, job.binary.getName(), bytes),
                       job.binary.getHostAttrName())))
         return failure();
     }
@@ -135,11 +162,15 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
     RewritePatternSet expansions(&getContext());
     arith::populateCeilFloorDivExpandOpsPatterns(expansions);
     walkAndApplyPatterns(scratch, std::move(expansions));
+    simplifyLocations(scratch);
     OpPassManager lowering(ModuleOp::getOperationName());
     addLowering(lowering);
+    Progress progress;
     if (failed(runPipeline(lowering, scratch)) ||
-        failed(failableParallelForEach(&getContext(), jobs,
-                                       [&](auto &entry) { return compile(entry.second); })))
+        failed(failableParallelForEach(&getContext(), jobs, [&](auto &entry) {
+          progress.count("compiling kernel", jobs.size());
+          return compile(entry.second);
+        })))
       return signalPassFailure();
 
     scratch.erase();

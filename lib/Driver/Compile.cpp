@@ -2,40 +2,58 @@
 #include "cg/Driver/cg_compiler.h"
 #include "cg/Import/Aten.h"
 #include "cg/Target/Plan.h"
+#include "cg/Target/Report.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Pass/PassManager.h"
-#include "mlir/Pass/PassRegistry.h"
 
 using namespace mlir;
 
-int cg_compile(const char *input_path, const char *options, const char *plan_path,
-               size_t *source_ops, cg_text_callback on_diagnostics, void *user) {
-  cg::registerPassesAndPipelines();
+static LogicalResult writeFile(const char *path, raw_ostream &diagnostics,
+                               function_ref<void(raw_ostream &)> write) {
+  return cg::report(llvm::writeToOutput(path,
+                                        [&](raw_ostream &os) {
+                                          write(os);
+                                          return llvm::Error::success();
+                                        }),
+                    diagnostics);
+}
+
+static LogicalResult compile(const cg_job &job, ModuleOp module, raw_ostream &diagnostics) {
+  llvm::json::Array remarks;
+  ScopedDiagnosticHandler keepRemarks(module.getContext(), [&](Diagnostic &diagnostic) {
+    if (!job.is_report || diagnostic.getSeverity() != DiagnosticSeverity::Remark)
+      return failure();
+    remarks.push_back(llvm::json::Object{{"text", diagnostic.str()},
+                                         {"lines", cg::describeLines(diagnostic.getLocation())}});
+    return success();
+  });
+  if (failed(cg::runPipeline(module, job.options, job.dump_folder)))
+    return failure();
+
+  cg::Weights weights;
+  for (const cg_weight &weight : ArrayRef(job.weights, job.weight_count))
+    weights[weight.argument] = weight.data;
+  FailureOr<cg::CompiledPlan> plan = cg::buildPlan(module, /*needsWeights=*/true, weights);
+  if (failed(plan))
+    return failure();
+  plan->table.signature = job.signature;
+  return writeFile(job.output_path, diagnostics, [&](raw_ostream &os) {
+    if (!job.is_report)
+      return cg::writePlanFile(*plan, os);
+    llvm::json::Object program = cg::describeProgram(module);
+    program["remarks"] = std::move(remarks);
+    os << llvm::json::Value(std::move(program));
+  });
+}
+
+int cg_compile(const cg_job *job, size_t *source_ops, cg_text_callback on_diagnostics, void *user) {
   std::string text;
   llvm::raw_string_ostream diagnostics(text);
-  LogicalResult result =
-      cg::withModule(input_path, diagnostics, [&](ModuleOp module) -> LogicalResult {
-        if (source_ops) {
-          *source_ops = 0;
-          for (auto function : module.getOps<func::FuncOp>())
-            *source_ops += llvm::range_size(function.getOps());
-        }
-        PassManager passes(module.getContext());
-        auto ignore = [](const Twine &) { return failure(); };
-        if (failed(PassPipelineInfo::lookup("cg-pipeline")->addToPipeline(passes, options, ignore)))
-          return cg::report(llvm::createStringError("invalid options '" + Twine(options) + "'"),
-                            diagnostics);
-        if (failed(passes.run(module)))
-          return failure();
-        FailureOr<cg::CompiledPlan> plan = cg::buildPlan(module, /*needsWeights=*/true);
-        if (failed(plan))
-          return failure();
-        auto write = [&](raw_ostream &os) {
-          cg::writePlanFile(*plan, os);
-          return llvm::Error::success();
-        };
-        return cg::report(llvm::writeToOutput(plan_path, write), diagnostics);
-      });
+  LogicalResult result = cg::withModule(job->input_path, diagnostics, [&](ModuleOp module) {
+    *source_ops = 0;
+    for (auto function : module.getOps<func::FuncOp>())
+      *source_ops += llvm::range_size(function.getOps());
+    return compile(*job, module, diagnostics);
+  });
   if (!text.empty())
     on_diagnostics(text.data(), text.size(), user);
   return failed(result) ? 1 : 0;

@@ -26,6 +26,10 @@ int cg_opt_main(int argc, char **argv) {
       registerAndParseCLIOptions(argc, argv, "cg-opt: runs cg's passes\n", registry);
   printLocationsAfterPipeline({argv, argv + argc});
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
+  config.setPassPipelineSetupFn([given = config](PassManager &passes) {
+    cg::showProgress(passes);
+    return given.setupPassPipeline(passes);
+  });
   if (config.shouldShowDialects() || config.shouldListPasses())
     return asMainReturnCode(MlirOptMain(argc, argv, inputPath, outputPath, registry));
 

@@ -3,6 +3,7 @@
 #include "cg/Driver/Driver.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -31,12 +32,18 @@ struct Options : PassPipelineOptions<Options> {
   Option<bool> host{*this, "host", llvm::cl::desc("Generate code for the host device"),
                     llvm::cl::init(true)};
   Option<bool> remarks{*this, "remarks",
-                       llvm::cl::desc("Give the reason for each refusal to fuse")};
+                       llvm::cl::desc("Remark on host values, and on each refusal to fuse")};
+  Option<std::string> dump{*this, "dump", llvm::cl::desc("A folder for the IR after each phase")};
 };
 
 void addCleanup(OpPassManager &passes) {
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createCSEPass());
+}
+
+void addDump(OpPassManager &module, const Options &options, StringRef name) {
+  if (!options.dump.empty())
+    module.addPass(createDump({.path = (options.dump + "/" + name + ".mlir").str()}));
 }
 
 void addTensorsPhase(OpPassManager &module, const Options &options) {
@@ -63,41 +70,47 @@ void addTensorsPhase(OpPassManager &module, const Options &options) {
   passes.addPass(createPadProducts());
   addCleanup(passes);
   passes.addPass(createVerifyTensors());
+  addDump(module, options, "1-tensors");
 }
 
 void addPlacedPhase(OpPassManager &module, const Options &options) {
   OpPassManager &passes = module.nest<func::FuncOp>();
-  passes.addPass(createLegalizeConstants());
+  passes.addPass(createLegalizeConstants({.remarks = options.remarks}));
   passes.addPass(createFoldConstants());
   passes.addPass(createAssignLayouts());
   if (options.products)
     passes.addPass(createTileProducts());
   passes.addPass(createSplitReductions());
   passes.addPass(createFormCaptures());
+  addDump(module, options, "2-placed");
 }
 
 void addFusedPhase(OpPassManager &module, const Options &options) {
   module.addNestedPass<func::FuncOp>(createFuse({.remarks = options.remarks}));
   module.addNestedPass<func::FuncOp>(createUpdateInPlace());
+  addDump(module, options, "3-fused");
 }
 
-void addCommandsPhase(OpPassManager &module, const Options & /*options*/) {
+void addCommandsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createBufferize());
   module.addNestedPass<func::FuncOp>(createStreamsToDependencies());
   module.addNestedPass<func::FuncOp>(createSchedule());
   module.addPass(createPlanPools());
   module.addNestedPass<func::FuncOp>(createCheckRaces());
+  addDump(module, options, "4-commands");
 }
 
 void addKernelsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createEmitKernels());
-  module.addPass(createCSEPass());
+  module.addNestedPass<gpu::GPUModuleOp>(createCSEPass());
   module.addPass(createBatchLaunches());
   module.addPass(createOverlapLaunches({.chip = options.chip}));
   module.addNestedPass<func::FuncOp>(createCheckRaces());
   module.addPass(createLowerChecks());
+  addDump(module, options, "5-kernels");
   module.addPass(
       createCompileKernels({.chip = options.chip, .ptx = options.ptx, .host = options.host}));
+  addDump(module, options, "6-compiled");
 }
 
 struct Phase {
@@ -114,7 +127,24 @@ constexpr std::array phases{
           addCommandsPhase},
     Phase{"cg-phase-kernels", "Phase 5: emit and compile kernels", addKernelsPhase}};
 
+void addPipeline(OpPassManager &module, const Options &options) {
+  module.addPass(createSelectEntry({.entry = options.entry, .required = true}));
+  for (const Phase &phase : phases)
+    phase.add(module, options);
+}
+
 } // namespace
+
+LogicalResult runPipeline(ModuleOp module, StringRef options, StringRef dumpFolder) {
+  Options parsed;
+  if (failed(parsed.parseFromString(options, llvm::nulls())))
+    return emitError(UnknownLoc::get(module.getContext()), "invalid options '") << options << "'";
+  parsed.dump = dumpFolder.str();
+  PassManager passes(module.getContext());
+  addPipeline(passes, parsed);
+  showProgress(passes);
+  return passes.run(module);
+}
 
 void registerPassesAndPipelines() {
   static std::once_flag registered;
@@ -126,11 +156,7 @@ void registerPassesAndPipelines() {
       PassPipelineRegistration<Options>(phase.flag, phase.summary, phase.add);
     PassPipelineRegistration<Options>(
         "cg-pipeline", "All phases, from linalg or cg IR to the input of cg-translate",
-        [](OpPassManager &module, const Options &options) {
-          module.addPass(createSelectEntry({.entry = options.entry, .required = true}));
-          for (const Phase &phase : phases)
-            phase.add(module, options);
-        });
+        addPipeline);
   });
 }
 

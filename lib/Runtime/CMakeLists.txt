@@ -61,4 +61,4 @@ target_link_libraries(cg_fuzz_plan PRIVATE z)
 target_compile_options(cg_fuzz_plan PRIVATE -O1 -gline-tables-only -fsanitize=address,fuzzer)
 target_link_options(cg_fuzz_plan PRIVATE -fsanitize=address,fuzzer)
 
-install(TARGETS cg_runtime cg_host cg_cublas cg_cudnn LIBRARY DESTINATION lib)
+install(TARGETS cg_host cg_cublas cg_cudnn LIBRARY DESTINATION lib)

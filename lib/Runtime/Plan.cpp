@@ -1,4 +1,5 @@
 #include "Plan.h"
+#include "Parallel.h"
 #include "cg/Runtime/PlanFile.h"
 
 #include <algorithm>
@@ -9,6 +10,26 @@
 #include <zlib.h>
 
 namespace cg::runtime {
+
+/// Of all that follows the header. Weights stay out of the process's memory until they are used.
+static uint32_t computeChecksum(std::span<std::byte> mapping) {
+  constexpr size_t pieceSize = 16 << 20;
+  std::vector<std::pair<uLong, size_t>> pieces((mapping.size() + pieceSize - 1) / pieceSize);
+  std::vector<std::function<void()>> jobs;
+  for (size_t start = 0; start < mapping.size(); start += pieceSize)
+    jobs.emplace_back([&, start] {
+      std::span pages = mapping.subspan(start, std::min(pieceSize, mapping.size() - start));
+      std::span piece = pages.subspan(start == 0 ? sizeof(plan::FileHeader) : 0);
+      pieces[start / pieceSize] = {
+          crc32_z(0, reinterpret_cast<const uint8_t *>(piece.data()), piece.size()), piece.size()};
+      madvise(pages.data(), pages.size(), MADV_DONTNEED);
+    });
+  runInParallel(jobs);
+  uLong checksum = 0;
+  for (auto [value, size] : pieces)
+    checksum = crc32_combine(checksum, value, static_cast<z_off_t>(size));
+  return checksum;
+}
 
 Plan::Plan(const std::string &path) {
   try {
@@ -48,7 +69,7 @@ void Plan::parse(std::span<std::byte> file) {
                 " bytes and should have ", header.fileSize);
   std::span<std::byte> rest = file.subspan(sizeof(header));
   const auto *bytes = reinterpret_cast<const uint8_t *>(rest.data());
-  if (crc32_z(0, bytes, rest.size()) != header.checksum)
+  if (computeChecksum(file) != header.checksum)
     throw Error(CG_INVALID_PLAN, "the plan is corrupt: its checksum is wrong");
 
   bool fits = header.tableSize <= rest.size() && header.tableSize < FLATBUFFERS_MAX_BUFFER_SIZE &&
@@ -82,6 +103,7 @@ void Plan::describe() {
   info.bindings = bindings.data();
   info.pool_size = table.device_pool_size;
   info.constants_size = table.device_constants_size;
+  info.signature = table.signature.c_str();
   info.graph_count = std::ranges::count_if(table.steps, [](const auto &step) {
     return step->action.AsGraph() && step->action.AsGraph()->space == plan::Space::Device;
   });

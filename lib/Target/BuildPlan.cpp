@@ -20,8 +20,8 @@ Table &append(std::vector<std::unique_ptr<Table>> &tables) {
 
 class PlanBuilder {
 public:
-  PlanBuilder(func::FuncOp function, bool needsWeights)
-      : function(function), needsWeights(needsWeights) {}
+  PlanBuilder(func::FuncOp function, bool needsWeights, const Weights &weights)
+      : function(function), needsWeights(needsWeights), weights(weights) {}
 
   FailureOr<CompiledPlan> build() {
     table.name = function.getName();
@@ -35,6 +35,13 @@ public:
       if (binding->role == plan::Role::Output && getNumElements(argument) > 0 &&
           !written.contains(argument))
         return emitError(argument.getLoc(), "nothing writes this output");
+    for (size_t number : weights.keys()) {
+      BlockArgument weight = function.getArgument(number);
+      table.has_state |= written.contains(weight);
+      if (written.contains(weight) && isHostBuffer(weight.getType()))
+        return function.emitError("a plan can keep state only on the device, and argument ")
+               << number << " is on the host";
+    }
     return std::move(result);
   }
 
@@ -50,7 +57,13 @@ private:
       if (!cast<MemRefType>(argument.getType()).getLayout().isIdentity())
         return emitError(argument.getLoc(), "state must be row-major");
       table.has_state = true;
-      return addData(argument, start);
+      return addValue(argument, start);
+    }
+    if (auto weight = weights.find(argument.getArgNumber()); weight != weights.end()) {
+      auto type = cast<MemRefType>(argument.getType());
+      addData(argument, ConstantData::borrow(type.getElementType(),
+                                             ArrayRef(weight->second, getSpanBytes(type))));
+      return success();
     }
     places[argument] = {toIndex(plan::Base::FirstBinding) + table.bindings.size(), 0};
     plan::BindingT &binding = *(bindings[argument] = &append(table.bindings));
@@ -77,14 +90,19 @@ private:
         total + llvm::alignTo(getSpanBytes(cast<MemRefType>(buffer.getType())), poolAlignment));
   }
 
-  LogicalResult addData(Value buffer, ElementsAttr value) {
+  void addData(Value buffer, const std::optional<ConstantData> &data) {
     uint64_t offset = isHostBuffer(buffer.getType())
                           ? place(buffer, plan::Base::HostConstants, table.host_constants_size)
                           : place(buffer, plan::Base::DeviceConstants, table.device_constants_size);
-    if (std::optional<ConstantData> data = ConstantData::get(value)) {
-      uint64_t size = getSpanBytes(cast<MemRefType>(buffer.getType()));
+    uint64_t size = getSpanBytes(cast<MemRefType>(buffer.getType()));
+    if (data)
       result.constants.push_back({getSpace(buffer), offset, size, *data});
-    } else if (needsWeights) {
+  }
+
+  LogicalResult addValue(Value buffer, ElementsAttr value) {
+    std::optional<ConstantData> data = ConstantData::get(value);
+    addData(buffer, data);
+    if (!data && needsWeights) {
       auto resource = dyn_cast<DenseResourceElementsAttr>(value);
       return emitError(buffer.getLoc(),
                        "the data of this constant is elided, missing or of the wrong size: '")
@@ -98,7 +116,7 @@ private:
   LogicalResult addConstant(ConstantOp op) {
     auto [first, isNew] = constants.try_emplace({op.getValue(), op.getType()}, op);
     if (isNew)
-      return addData(op, op.getValue());
+      return addValue(op, op.getValue());
     places[op] = places.lookup(first->second);
     return success();
   }
@@ -317,6 +335,7 @@ private:
 
   func::FuncOp function;
   bool needsWeights;
+  const Weights &weights;
   CompiledPlan result;
   plan::PlanT &table = result.table;
   SymbolTableCollection symbols;
@@ -333,13 +352,13 @@ private:
 
 } // namespace
 
-FailureOr<CompiledPlan> buildPlan(ModuleOp module, bool needsWeights) {
+FailureOr<CompiledPlan> buildPlan(ModuleOp module, bool needsWeights, const Weights &weights) {
   auto functions = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
                                           [](func::FuncOp f) { return f.isPublic(); });
   if (functions.size() != 1)
     return module.emitError("a plan needs one public function, and the input has ")
            << functions.size();
-  return PlanBuilder(functions.front(), needsWeights).build();
+  return PlanBuilder(functions.front(), needsWeights, weights).build();
 }
 
 } // namespace cg

@@ -29,7 +29,12 @@ public:
     YieldOp::create(builder, last->getLoc(),
                     llvm::map_to_vector(results, [&](Value v) { return mapping.lookup(v); }));
     builder.setInsertionPoint(last);
-    auto fusion = FusionOp::create(builder, last->getLoc(), ValueRange(results).getTypes(), inputs,
+    SmallVector<Location> locations{last->getLoc()};
+    for (Operation &op : *body)
+      if (!isConstantLike(&op))
+        locations.push_back(op.getLoc());
+    auto fusion = FusionOp::create(builder, builder.getFusedLoc(locations),
+                                   ValueRange(results).getTypes(), inputs,
                                    /*tied=*/nullptr);
     fusion.getRegion().push_back(body.release());
     return fusion;

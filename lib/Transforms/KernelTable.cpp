@@ -4,12 +4,23 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/IRMapping.h"
+#include "llvm/Support/Path.h"
 
 using namespace mlir;
 
 namespace cg {
 
-/// Names a kernel after its most telling ops, for profilers.
+/// As in "_model_py_41". PyTorch's profiler shows nothing of a kernel but its name.
+static std::string describePlace(Location loc) {
+  auto place = loc->findInstanceOf<FileLineColRange>();
+  if (!place)
+    return "";
+  std::string file(llvm::sys::path::filename(place.getFilename()).take_back(40));
+  std::ranges::replace_if(file, std::not_fn(llvm::isAlnum), '_');
+  return "_" + file + "_" + std::to_string(place.getStartLine());
+}
+
+/// Names a kernel after its most telling ops, and its source line.
 static std::string describe(FusionOp fusion) {
   SetVector<StringRef> telling, plain;
   fusion.getBody()->walk([&](Operation *op) {
@@ -29,7 +40,8 @@ static std::string describe(FusionOp fusion) {
       plain.insert(op->getName().stripDialect());
   });
   ArrayRef<StringRef> words = telling.empty() ? plain.getArrayRef() : telling.getArrayRef();
-  return "fused_" + (words.empty() ? "copy" : llvm::join(words.take_front(4), "_"));
+  return "fused_" + (words.empty() ? "copy" : llvm::join(words.take_front(4), "_")) +
+         describePlace(fusion.getLoc());
 }
 
 KernelOp KernelTable::getOrCreate(FusionOp fusion, ValueRange buffers) {

@@ -51,6 +51,8 @@ private:
 };
 
 struct LegalizeConstants : impl::LegalizeConstantsBase<LegalizeConstants> {
+  using Base::Base;
+
   void runOnOperation() override {
     if (isOnBuffers(getOperation()))
       return;
@@ -62,6 +64,8 @@ struct LegalizeConstants : impl::LegalizeConstantsBase<LegalizeConstants> {
       if (!isa<ToDeviceOp, ToHostOp, ParameterOp, StageOp>(op))
         continue;
       OpBuilder builder(&op);
+      if (remarks && isa<ToDeviceOp>(op) && (*placements)[op.getResult(0)] == Placement::Anywhere)
+        emitRemark(op.getLoc(), "legalized: a host constant needs no transfer in a call");
       // What depends on constants alone is computed on the side that needs it.
       if ((*placements)[op.getResult(0)] == Placement::Anywhere)
         op.getResult(0).replaceAllUsesWith(op.getOperand(0));
@@ -70,6 +74,10 @@ struct LegalizeConstants : impl::LegalizeConstantsBase<LegalizeConstants> {
             uploader.getOnDevice(builder, op.getLoc(), op.getOperand(0)));
     }
     eraseDeadOps(getOperation().front());
+    for (Operation &op : getOperation().front())
+      if (remarks && isa<ParameterOp, StageOp>(op))
+        emitRemark(op.getLoc(), "legalized: a live host value becomes ")
+            << (isa<StageOp>(op) ? "a staged copy" : "a launch parameter");
   }
 };
 

@@ -1,7 +1,9 @@
 """cg compiles tensor programs into CUDA graphs: `torch.compile(model, backend="cg")`."""
 
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
+from typing import Any
 
 from cg_mlir._errors import (
     CheckFailedError,
@@ -12,6 +14,9 @@ from cg_mlir._errors import (
     UnavailableError,
     UnsupportedError,
 )
+from cg_mlir._files import PathLike
+from cg_mlir._load import LoadedPlan
+from cg_mlir._report import Report
 from cg_mlir._stats import Stats, stats
 
 __all__ = [
@@ -20,13 +25,46 @@ __all__ = [
     "EarlierError",
     "Error",
     "FallbackWarning",
+    "LoadedPlan",
+    "Report",
     "Stats",
     "UnavailableError",
     "UnsupportedError",
+    "explain",
+    "export",
+    "load",
     "stats",
     "synchronize",
 ]
 __version__ = version("cg-mlir")
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """Tells whether this call would be one graph, and if not, why. It changes none of the caller's
+    tensors, objects or generators, and needs no GPU."""
+    from cg_mlir._torch.explain import explain
+
+    return explain(function, args, kwargs)
+
+
+def export(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    path: PathLike,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    chip: str | None = None,
+) -> None:
+    """Writes a plan for this call, with its weights. `chip` is the oldest GPU that is to run it, or
+    "host" for none. By default it is that of the tensors, and for CPU tensors "sm_80"."""
+    from cg_mlir._torch.export import export
+
+    export(function, args, kwargs or {}, path, chip)
+
+
+def load(path: PathLike) -> LoadedPlan:
+    """Maps a plan. It holds machine code, so load only one that you trust."""
+    return LoadedPlan(path)
 
 
 def synchronize() -> None:

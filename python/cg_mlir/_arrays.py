@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from cg_mlir import _native
 from cg_mlir._bindings import Binding, Role, get_bindings
-from cg_mlir._errors import Error
-from cg_mlir._runtime import Plan, Program
+from cg_mlir._errors import Error, UnavailableError
+from cg_mlir._runtime import Device, Plan, Program
+from cg_mlir._stats import counters
 
 Array = NDArray[Any]
 
@@ -21,7 +22,7 @@ _ALIGNMENT = 256
 
 def _convert(array: Array, binding: Binding, name: str) -> Array:
     """Allows only what `.npy` forces on a user: MLIR's integers have no sign, NumPy has no bf16."""
-    dtype, wanted = array.dtype.newbyteorder("="), binding.dtype
+    dtype, wanted = array.dtype.newbyteorder("="), np.dtype(binding.dtype)
     if wanted == ml_dtypes.bfloat16 and array.dtype == np.dtype("V2"):
         array = array.view(wanted)
     elif not (
@@ -41,11 +42,12 @@ class Storage:
     def __init__(self, binding: Binding) -> None:
         memory = np.zeros(binding.size + _ALIGNMENT, np.uint8)
         offset = -memory.ctypes.data % _ALIGNMENT
-        strides = [stride * binding.dtype.itemsize for stride in binding.strides]
+        dtype = np.dtype(binding.dtype)
+        strides = [stride * dtype.itemsize for stride in binding.strides]
         self.binding = binding
         self.address: int = memory.ctypes.data + offset
         self.array: Array = np.ndarray(
-            binding.shape, binding.dtype, memory, offset, strides if binding.size else None
+            binding.shape, dtype, memory, offset, strides if binding.size else None
         )
 
     def assign(self, array: Array, name: str) -> None:
@@ -90,3 +92,38 @@ def call(program: Program, storages: Sequence[Storage]) -> list[Array]:
                     device.handle, storage.address, address, storage.binding.size, None
                 )
     return [storage.array for storage in storages if storage.binding.role != Role.INPUT]
+
+
+class ArrayRunner:
+    """For a loaded plan. It runs on the GPU if one is usable, and copies the arrays both ways."""
+
+    def __init__(self, plan: Plan, input_dtypes: list[str], output_dtypes: list[str]) -> None:
+        try:
+            device = Device.cuda()
+        except UnavailableError:
+            device = Device.host()
+        self._program = Program(plan, device)
+        self._output_dtypes = output_dtypes
+        taken = sum(each.role != Role.OUTPUT for each in get_bindings(plan))
+        self._key_count = taken - len(input_dtypes)
+
+    def __call__(self, given: Sequence[Any], names: Sequence[str]) -> list[Array]:
+        for array, name in zip(given, names, strict=True):
+            if not isinstance(array, np.ndarray | np.generic):
+                raise Error(f"{name} is a {type(array).__name__}, and the plan needs an array")
+        plan, keys = self._program.plan, np.random.randint(2**63, size=(self._key_count, 2))
+        storages = prepare(plan, [*map(np.asarray, given), *keys], [*names, *["a key"] * len(keys)])
+        inputs = (each for each in storages if each.binding.role != Role.OUTPUT)
+        written = {n: x for n, x in enumerate(inputs) if x.binding.role == Role.MUTATED}
+        for number in written:
+            others = (each for other, each in enumerate(given) if other != number)
+            if not given[number].flags.writeable or any(
+                np.shares_memory(given[number], each) for each in others
+            ):
+                raise Error(f"the plan writes {names[number]}, which is read-only or overlapped")
+        call(self._program, storages)
+        counters.launches += plan.info.graph_count
+        for number, storage in written.items():
+            given[number][...] = storage.array
+        outputs = (each.array for each in storages if each.binding.role == Role.OUTPUT)
+        return [x.view(dtype) for x, dtype in zip(outputs, self._output_dtypes, strict=True)]

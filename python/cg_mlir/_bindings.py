@@ -1,27 +1,11 @@
-"""The tensors that a plan takes, in NumPy's terms. Kept apart, since ml_dtypes loads slowly."""
+"""The tensors that a plan takes."""
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
-
-import ml_dtypes
-import numpy as np
 
 from cg_mlir._runtime import Plan
 
-_DTYPES = (
-    np.bool_,
-    np.int8,
-    np.int16,
-    np.int32,
-    np.int64,
-    np.float16,
-    ml_dtypes.bfloat16,
-    np.float32,
-    np.float64,
-    np.complex64,
-    np.complex128,
-)
+_DTYPES = "bool int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
 
 
 class Role(IntEnum):
@@ -34,22 +18,25 @@ class Role(IntEnum):
 class Binding:
     """A tensor that each call passes. Strides count elements, and `size` bytes."""
 
-    dtype: np.dtype[Any]
+    dtype: str
+    """As NumPy and PyTorch name it."""
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     role: Role
     on_host: bool
+    alignment: int
     size: int
 
 
 def get_bindings(plan: Plan) -> list[Binding]:
     return [
         Binding(
-            np.dtype(_DTYPES[binding.type.element]),
+            _DTYPES.split()[binding.type.element],
             tuple(binding.type.shape[: binding.type.rank]),
             tuple(binding.type.strides[: binding.type.rank]),
             Role(binding.role),
             bool(binding.on_host),
+            binding.alignment,
             binding.size,
         )
         for binding in plan.info.bindings[: plan.info.binding_count]

@@ -1,11 +1,17 @@
-"""Compiles IR to a plan."""
+"""Calls the compiler library."""
 
 import ctypes
+import json
 import os
+import shlex
+import shutil
 import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from cg_mlir import _native
 from cg_mlir._errors import CompileError
@@ -19,16 +25,35 @@ class Compiled:
     diagnostics: str
 
 
-def _compile(source: Path, device: Device, options: str, path: Path) -> tuple[int, str]:
-    """Runs the whole pipeline, generating code for `device` alone."""
-    target = f"chip={device.chip} host=false" if device.chip else "ptx=false"
+def get_target(chip: str) -> str:
+    """The pipeline's options for code that runs only on `chip`, or without one on the host."""
+    return f"chip={chip} host=false" if chip else "ptx=false"
+
+
+def run_compiler(
+    source: Path,
+    options: str,
+    output: Path,
+    *,
+    dump: Path | None = None,
+    is_report: bool = False,
+    signature: str = "",
+    weights: Mapping[int, int] | None = None,
+) -> tuple[int, str]:
+    """Gives the source's number of ops, and the diagnostics. `weights` has the address of each
+    argument that the plan is to hold."""
     messages: list[bytes] = []
-    source_ops = ctypes.c_size_t()
+    source_ops, weights = ctypes.c_size_t(), weights or {}
+    job = _native.Job(
+        *map(os.fsencode, (source, output, options, dump or "")),
+        is_report,
+        signature.encode(),
+        (_native.Weight * len(weights))(*map(_native.Weight, weights, weights.values())),
+        len(weights),
+    )
     failed = _native.compiler().cg_compile(
-        os.fsencode(source),
-        f"{target} {options}".strip().encode(),
-        os.fsencode(path),
-        ctypes.byref(source_ops),
+        job,
+        source_ops,
         _native.TextCallback(lambda text, size, _: messages.append(ctypes.string_at(text, size))),
         None,
     )
@@ -38,19 +63,50 @@ def _compile(source: Path, device: Device, options: str, path: Path) -> tuple[in
     return source_ops.value, diagnostics
 
 
-def compile_file(source: Path, device: Device, options: str = "") -> Compiled:
+@contextmanager
+def _scratch_file() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "plan.cg"
-        source_ops, diagnostics = _compile(source, device, options, path)
+        yield Path(folder) / "output"
+
+
+def compile_file(
+    source: Path, device: Device, options: str = "", dump: Path | None = None
+) -> Compiled:
+    with _scratch_file() as path:
+        options = f"{get_target(device.chip)} {options}".strip()
+        source_ops, diagnostics = run_compiler(source, options, path, dump=dump)
         # The plan is mapped, so it outlives its file.
         return Compiled(Plan(path), source_ops, diagnostics)
 
 
-def compile_to_bytes(source: Path, device: Device) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "plan.cg"
-        _compile(source, device, "", path)
+def compile_to_bytes(source: Path, options: str, dump: Path | None) -> bytes:
+    with _scratch_file() as path:
+        run_compiler(source, options, path, dump=dump)
         return path.read_bytes()
+
+
+def compile_to_report(source: Path, options: str) -> Any:
+    """include/cg/Target/Report.h describes the result."""
+    with _scratch_file() as path:
+        run_compiler(source, f"{options} remarks=true", path, is_report=True)
+        return json.loads(path.read_bytes())
+
+
+def leave_reproducer(source: Path, options: str) -> str:
+    """Keeps a copy of `source`, and gives the command that compiles it."""
+    copy = shutil.copy(source, tempfile.mkdtemp(prefix="cg-reproducer-"))
+    command = shlex.join(["cg-opt", str(copy), f"--cg-pipeline={options}"])
+    return f"{command} | cg-translate --cg-to-plan -o {os.devnull}"
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[str], None]]:
+    """Gives a function that tells a terminal what a long task is doing."""
+    show = _native.compiler().cg_show_progress
+    try:
+        yield lambda activity: show(activity.encode())
+    finally:
+        show(None)
 
 
 @cache

@@ -43,6 +43,24 @@ class PlanInfo(ctypes.Structure):
         ("cudnn_node_count", c_size_t),
         ("pool_size", c_size_t),
         ("constants_size", c_size_t),
+        ("signature", c_char_p),
+    )
+
+
+class Weight(ctypes.Structure):
+    _fields_ = (("argument", c_size_t), ("data", c_void_p))
+
+
+class Job(ctypes.Structure):
+    _fields_ = (
+        ("input_path", c_char_p),
+        ("output_path", c_char_p),
+        ("options", c_char_p),
+        ("dump_folder", c_char_p),
+        ("is_report", c_int),
+        ("signature", c_char_p),
+        ("weights", POINTER(Weight)),
+        ("weight_count", c_size_t),
     )
 
 
@@ -115,5 +133,5 @@ def runtime() -> ctypes.CDLL:
 @cache
 def compiler() -> ctypes.CDLL:
     library = ctypes.CDLL(str(PACKAGE / "lib" / "libcg_compiler.so"))
-    library.cg_compile.argtypes = (*[c_char_p] * 3, POINTER(c_size_t), TextCallback, c_void_p)
+    library.cg_compile.argtypes = (POINTER(Job), POINTER(c_size_t), TextCallback, c_void_p)
     return library

@@ -3,7 +3,6 @@
 import argparse
 import io
 import sys
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from cg_mlir import _arrays
 from cg_mlir._bindings import Role, get_bindings
 from cg_mlir._compiler import compile_file
 from cg_mlir._errors import CompileError, Error, UnavailableError
+from cg_mlir._files import replacing, resolve_target
 from cg_mlir._runtime import PLAN_MAGIC, Device, Plan, Program
 
 
@@ -48,6 +48,7 @@ def _parse_arguments() -> argparse.Namespace:
         metavar="SEED",
         help="use the host device's checking mode",
     )
+    add("--dump", type=Path, metavar="FOLDER", help="write the IR after each phase")
     add("--debug", action="store_true", help="run node by node, and name the one that fails")
     add(
         "--stats",
@@ -83,7 +84,6 @@ def _load_input(path: Path) -> _arrays.Array:
 def _save_outputs(paths: list[Path], arrays: list[_arrays.Array]) -> None:
     """Writes all the files aside first, so that a failure changes none."""
     with ExitStack() as cleanup:
-        staged = []
         for path, array in zip(paths, arrays, strict=True):
             contents = io.BytesIO()
             np.save(
@@ -92,25 +92,15 @@ def _save_outputs(paths: list[Path], arrays: list[_arrays.Array]) -> None:
                     np.float32 if array.dtype == ml_dtypes.bfloat16 else array.dtype, order="C"
                 ),
             )
-            if path.exists() and not path.is_file():
-                path.write_bytes(contents.getbuffer())
-                continue
-            target = path.resolve()
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(dir=target.parent))
-            staged.append((Path(folder) / target.name, target))
-            staged[-1][0].write_bytes(contents.getbuffer())
-        for source, target in staged:
-            source.replace(target)
+            cleanup.enter_context(replacing(path)).write_bytes(contents.getbuffer())
 
 
 def _check_outputs(plan: Plan, paths: list[Path]) -> None:
     count = sum(binding.role != Role.INPUT for binding in get_bindings(plan))
     if paths and len(paths) != count:
         raise Error(f"the model gives {count} result(s), and got {len(paths)} --output")
-    targets = [path.resolve() for path in paths]
+    targets = list(map(resolve_target, paths))
     for path, target in zip(paths, targets, strict=True):
-        if not target.parent.is_dir() or target.is_dir():
-            raise Error(f"cannot write {path}: it is a folder, or its folder does not exist")
         if targets.count(target) > 1 and not target.is_char_device():
             raise Error(f"{path} is given for two results")
 
@@ -132,11 +122,15 @@ def _run(arguments: argparse.Namespace) -> None:
         is_plan = arguments.file.suffix == ".cg" or file.peek().startswith(PLAN_MAGIC)
     stats: dict[str, object] = {"device": f"cuda ({device.chip})" if device.chip else "host"}
     if is_plan:
-        if arguments.tf32 or arguments.entry:
-            raise Error("--tf32 and --entry cannot change a plan; give them when compiling it")
+        if arguments.tf32 or arguments.entry or arguments.dump:
+            raise Error(
+                "--tf32, --entry and --dump cannot change a plan; give them when compiling it"
+            )
         plan = Plan(arguments.file)
     else:
-        compiled = compile_file(arguments.file, device, _get_options(arguments, inputs))
+        compiled = compile_file(
+            arguments.file, device, _get_options(arguments, inputs), arguments.dump
+        )
         plan, stats["ops in"] = compiled.plan, compiled.source_ops
         if compiled.diagnostics:
             print(compiled.diagnostics, file=sys.stderr)

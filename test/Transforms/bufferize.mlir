@@ -7,9 +7,9 @@
 // CHECK: %[[A:.*]] = cg.alloc
 // CHECK: %[[TRANSPOSED:.*]] = cg.slice %[[A]][0] {{.*}} strided<[0, 1, 4]>>
 // CHECK: cg.capture
-// CHECK-NEXT: %[[FIRST:.*]] = cg.launch @fused_exp (read %[[X]] : {{.*}}, write %[[A]] :
+// CHECK-NEXT: %[[FIRST:.*]] = cg.launch @fused_exp_bufferize_mlir_14 (read %[[X]] : {{.*}}, write %[[A]] :
 // CHECK-NEXT: %[[SECOND:.*]] = cg.library after(%[[FIRST]]) #cg.matmul<> ins(%[[X]], %[[TRANSPOSED]] :
-// CHECK-NEXT: cg.launch after(%[[SECOND]]) @fused_exp ({{.*}}, write %[[Y]] :
+// CHECK-NEXT: cg.launch after(%[[SECOND]]) @fused_exp_bufferize_mlir_14 ({{.*}}, write %[[Y]] :
 func.func @chain(%x: !t) -> !t {
   %0 = linalg.exp ins(%x : !t) outs(%x : !t) -> !t
   %1 = cg.view %0 by affine_map<(b, i, j) -> (b, j, i)> : !t -> !t
@@ -28,5 +28,5 @@ func.func @no_kernels(%x: !large) -> (!large, !large) {
   return %x, %ones : !large, !large
 }
 
-// CHECK: cg.kernel @fused_exp buffers
+// CHECK: cg.kernel @fused_exp_bufferize_mlir_14 buffers
 // CHECK-NOT: cg.kernel

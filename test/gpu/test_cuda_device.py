@@ -18,7 +18,7 @@ def launch(program, inputs, stream=0):
         where = "cpu" if binding.on_host else "cuda"
         if binding.role == Role.OUTPUT:
             tensors.append(
-                torch.empty(binding.shape, dtype=getattr(torch, binding.dtype.name), device=where)
+                torch.empty(binding.shape, dtype=getattr(torch, binding.dtype), device=where)
             )
         else:
             tensors.append(torch.as_tensor(next(inputs)).to(where))

@@ -21,6 +21,7 @@ from cg_mlir._native import PACKAGE
 from cg_mlir._runtime import Device, Program
 
 TESTS = Path(__file__).parent.parent
+ROOT = TESTS.parent
 MODELS = TESTS / "models"
 PROGRAMS = TESTS / "programs"
 MODEL_NAMES = ["gpt2", "llama", "resnet"]

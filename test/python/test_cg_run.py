@@ -7,7 +7,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from cg_mlir._native import PACKAGE
 from support import CG_OPT, CG_RUN, MODELS, PROGRAMS, execute, relative_error, translate
 
 MODEL, TOKENS = MODELS / "gpt2.mlir", np.load(MODELS / "gpt2.input.npy")
@@ -149,13 +148,3 @@ def test_failed_compilation_keeps_the_output_file(tmp_path):
     output.write_text("before")
     execute(*CG_OPT, PROGRAMS / "checks.mlir", "--cg-pipeline=chip=sm_1", "-o", output, fails=True)
     assert output.read_text() == "before"
-
-
-def test_c_program_runs_a_plan(tmp_path):
-    plan = translate(PROGRAMS / "host_step.mlir", "--cg-to-plan", tmp_path / "m.cg")
-    library = PACKAGE / "lib"
-    execute(
-        "cc", "-std=c99", "-Wall", "-Werror", PROGRAMS / "run_plan.c", f"-I{PACKAGE / 'include'}",
-        f"-L{library}", "-lcg_runtime", f"-Wl,-rpath,{library}", "-o", tmp_path / "run",
-    )  # fmt: skip
-    assert execute(tmp_path / "run", plan) == "0.2\n"

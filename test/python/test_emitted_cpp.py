@@ -155,7 +155,7 @@ def test_pytorchs_random_numbers_copies_and_fills_give_the_runtimes_bits(run_on_
 
     x = torch.randn(1 << 19)
     torch.compile(function, backend="cg", options={"dump": tmp_path / "ir"})(x.cuda())
-    (source,) = (tmp_path / "ir").iterdir()
+    (source,) = (tmp_path / "ir").glob("*.mlir")
     bindings = get_bindings(run_on_gpu.load(source).program.plan)
     inputs = [x.numpy() if each.dtype == np.float32 else np.int64([1, 2]) for each in bindings[:2]]
     program = build(source, tmp_path, run_on_gpu.device.chip)

@@ -23,7 +23,7 @@ MODES = {
 }
 UNDEFINED_VALUES = ("empty", "new_empty", "resize_")
 # Among equal values, these may give the position of any.
-ANY_POSITION = ("topk", "kthvalue", "median", "nanmedian", "mode", "sort")
+ANY_POSITION = ("topk", "kthvalue", "median", "nanmedian", "mode", "sort", "msort")
 
 
 class Outcome(NamedTuple):
@@ -133,6 +133,9 @@ def _check_sample(entry, sample, backward):
             return _describe(results)
         return _resolve_ties(entry, sample, results), rest
 
+    # With ties, no one gradient is the right one.
+    if backward and entry.name in ANY_POSITION and sample[0].unique().numel() < sample[0].numel():
+        return None
     try:
         want = observe(function)
     except (RuntimeError, ValueError, TypeError, AssertionError):

@@ -98,7 +98,7 @@ def import_on_gpu(name):
         # Dynamo passes a Python float as an input once it has changed.
         for call in range(2):
             compiled(*make_arguments(call, "cuda"))
-        newest = max(Path(folder).iterdir(), key=lambda path: path.stat().st_mtime_ns)
+        newest = max(Path(folder).glob("*.mlir"), key=lambda path: path.stat().st_mtime_ns)
         return newest.read_text().replace(__file__, "placement.py")
 
 

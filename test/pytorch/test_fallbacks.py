@@ -68,7 +68,7 @@ def mutating(x):
 
 
 def branching(x):
-    return torch.cond(x.sum() > 0, lambda x: scaled(x, 2.0) + 1, lambda x: x.cos(), (x + 1,)) * 2
+    return torch.cond(x.sum() > 0, lambda x: x * x[:, :4].det(), torch.cos, (x + 1,)) * 2
 
 
 def with_gaps(x):

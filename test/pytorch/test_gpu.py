@@ -93,7 +93,7 @@ def test_a_side_stream_becomes_a_branch(uses_events, tmp_path):
     compiled, x = strict(function, dump=tmp_path), torch.randn(64, 512, device="cuda")
     check(function, x, compiled=compiled)
     assert profile_launches(lambda: compiled(x))[0] == 1
-    (source,) = tmp_path.iterdir()
+    (source,) = tmp_path.glob("*.mlir")
     assert ("cg.event.wait" if uses_events else "cg.stream.join") in source.read_text()
     dot = execute(*CG_TRANSLATE, "--cg-to-dot", input=execute(*CG_OPT, source, "--cg-pipeline"))
     edges = [line.strip(" ;").replace("n0_", "") for line in dot.splitlines() if "->" in line]
@@ -143,7 +143,8 @@ def test_debug_mode_raises_at_once():
     x = torch.ones(4, device="cuda")
     assert lookup(x, torch.tensor([2], device="cuda")).item() == 3
     with pytest.raises(
-        cg_mlir.CheckFailedError, match=r"test_gpu.py:\d+: node 1 \(fused_gather\) failed"
+        cg_mlir.CheckFailedError,
+        match=r"test_gpu.py:\d+: node 1 \(fused_gather_test_gpu_py_\d+\) failed",
     ):
         lookup(x, torch.tensor([9], device="cuda"))
 

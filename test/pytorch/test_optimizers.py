@@ -47,7 +47,7 @@ def test_a_step_is_a_few_kernels_with_a_live_rate(name, foreach, device, tmp_pat
         eager.step()
         assert_close(weights, reference)
     assert count == cg_mlir.Stats(launches=1)
-    newest = max(tmp_path.iterdir(), key=lambda path: path.stat().st_mtime_ns)
+    newest = max(tmp_path.glob("*.mlir"), key=lambda path: path.stat().st_mtime_ns)
     compiled = execute(*CG_OPT, newest, "--cg-pipeline=host=false")
     assert compiled.count("cg.launch") + compiled.count("cg.copy") <= 3
 

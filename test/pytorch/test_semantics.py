@@ -146,7 +146,7 @@ def test_a_cache_write_touches_only_its_slot(device, tmp_path):
         check(
             write_cache, cache, 1, torch.tensor([position], device=device), key, compiled=compiled
         )
-    (source,) = tmp_path.iterdir()
+    (source,) = tmp_path.glob("*.mlir")
     commands = execute(
         *CG_OPT,
         source,

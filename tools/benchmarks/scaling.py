@@ -35,7 +35,7 @@ def measure(layers: int, trains: bool) -> dict[str, float]:
             result.sum().backward()
         figures = {"Dynamo, s": traced[0] - start, "after it, s": time.perf_counter() - traced[0]}
         start, peak = time.perf_counter(), 0
-        for source in Path(folder).iterdir():
+        for source in Path(folder).glob("*.mlir"):
             options = "--cg-pipeline=chip=sm_90 host=false"
             # GNU time, since a child of this process would start with its peak of memory.
             command = [

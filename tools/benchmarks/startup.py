@@ -11,10 +11,12 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import torch
@@ -42,8 +44,7 @@ class FirstCall:
     """Importing the back end, and all that follows Dynamo's and AOTAutograd's tracing."""
 
 
-def call_once(name: str, system: str, folder: Path, results: Connection) -> None:
-    os.setsid()
+def call_once(name: str, system: str, folder: Path) -> FirstCall:
     os.environ.update({cache: str(folder / cache) for cache in CACHES})
     workload = build(name)
     inputs = workload.make_inputs()
@@ -55,12 +56,17 @@ def call_once(name: str, system: str, folder: Path, results: Connection) -> None
         spent.append(time.perf_counter() - start)
     make_step(workload, system)(*inputs)
     torch.cuda.synchronize()
-    results.send(FirstCall(time.perf_counter() - start, sum(spent)))
+    return FirstCall(time.perf_counter() - start, sum(spent))
 
 
-def measure(name: str, system: str, folder: Path) -> FirstCall:
+def _send_result(results: Connection, function: Callable[..., Any], *arguments: object) -> None:
+    os.setsid()
+    results.send(function(*arguments))
+
+
+def in_own_process(function: Callable[..., Any], *arguments: object) -> Any:
     receiver, sender = _context.Pipe(duplex=False)
-    process = _context.Process(target=call_once, args=(name, system, folder, sender))
+    process = _context.Process(target=_send_result, args=(sender, function, *arguments))
     process.start()
     sender.close()
     try:
@@ -74,11 +80,13 @@ def measure(name: str, system: str, folder: Path) -> FirstCall:
 
 def compare(name: str, with_inductor: bool) -> dict[str, float]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        cold = measure(name, "cg", Path(folder, "cg"))
-        warm = measure(name, "cg", Path(folder, "cg"))
+        cold = in_own_process(call_once, name, "cg", Path(folder, "cg"))
+        warm = in_own_process(call_once, name, "cg", Path(folder, "cg"))
         row = {"cg": cold.seconds, "of which cg": cold.in_cg}
         if with_inductor:
-            row["default"] = measure(name, "default", Path(folder, "default")).seconds
+            row["default"] = in_own_process(
+                call_once, name, "default", Path(folder, "default")
+            ).seconds
             row["cg / default"] = cold.seconds / row["default"]
     row |= {"cg, cached": warm.seconds, "of which cg, cached": warm.in_cg}
     print(name, row, file=sys.stderr, flush=True)

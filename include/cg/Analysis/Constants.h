@@ -14,6 +14,7 @@ public:
   /// Fails if `value` is not dense, or is a resource that is elided or of the wrong size.
   static std::optional<ConstantData> get(mlir::ElementsAttr value);
   static std::optional<ConstantData> get(mlir::Value tensor);
+  static ConstantData borrow(mlir::Type element, llvm::ArrayRef<char> bytes);
 
   /// All the bytes, or those of one element for a splat.
   llvm::ArrayRef<char> getBytes() const { return owned.empty() ? borrowed : llvm::ArrayRef(owned); }

@@ -5,6 +5,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/DialectRegistry.h"
+#include "mlir/Pass/PassManager.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -13,6 +14,12 @@ namespace cg {
 void registerDialects(mlir::DialectRegistry &registry);
 /// Registers cg's passes, its phases and `--cg-pipeline`, and the upstream passes that they use.
 void registerPassesAndPipelines();
+
+/// Runs `--cg-pipeline` with `options`, and with `dumpFolder` for its option `dump`.
+mlir::LogicalResult runPipeline(mlir::ModuleOp module, llvm::StringRef options,
+                                llvm::StringRef dumpFolder);
+/// A long run of `passes` then names the current one on a terminal.
+void showProgress(mlir::PassManager &passes);
 
 /// Reads IR from a file, or from standard input for "-". A UTF-8 byte-order mark is dropped.
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readInput(llvm::StringRef path);

@@ -14,11 +14,30 @@ extern "C" {
 
 typedef void (*cg_text_callback)(const char *text, size_t size, void *user);
 
-/* Runs --cg-pipeline with `options` on a file of IR, and writes the plan. Returns 0 on success.
- * Diagnostics go to `on_diagnostics`. `source_ops`, unless NULL, gets the number of ops in the
- * input's functions, not counting nested ones. */
-int cg_compile(const char *input_path, const char *options, const char *plan_path,
-               size_t *source_ops, cg_text_callback on_diagnostics, void *user);
+/* An argument that the plan is to hold. `data` has the bytes from its first element to its last. */
+typedef struct cg_weight {
+  size_t argument;
+  const char *data;
+} cg_weight;
+
+/* No string may be NULL. */
+typedef struct cg_job {
+  const char *input_path, *output_path;
+  /* Those of --cg-pipeline. The folder stands apart, so that it needs no quoting. */
+  const char *options, *dump_folder;
+  /* Write the JSON of Report.h, with the pipeline's remarks, in place of a plan. */
+  int is_report;
+  const char *signature;
+  const cg_weight *weights;
+  size_t weight_count;
+} cg_job;
+
+/* Runs --cg-pipeline on a file of IR, and writes the plan. Returns 0 on success. `source_ops` gets
+ * the number of ops in the input's functions, not counting nested ones. */
+int cg_compile(const cg_job *job, size_t *source_ops, cg_text_callback on_diagnostics, void *user);
+
+/* Shows on a terminal what a front end's long task is doing. NULL ends the task. */
+void cg_show_progress(const char *activity);
 
 /* Gives `on_callee` each ATen overload that has a lowering, as `aten.call` names it, with a
  * letter for each argument. Those that take a `scalar` are `o`, `c` and `_`, and all from a `*`. */

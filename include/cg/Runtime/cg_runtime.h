@@ -87,6 +87,8 @@ typedef struct cg_plan_info {
   size_t graph_count, node_count;
   size_t cublas_node_count, cudnn_node_count;
   size_t pool_size, constants_size;
+  /* From cg_mlir.export: how a Python call maps to the bindings, in JSON. Otherwise empty. */
+  const char *signature;
 } cg_plan_info;
 
 /* Maps and checks a plan file. A plan holds machine code: load only those that you trust. */

@@ -10,7 +10,7 @@
 
 namespace cg {
 
-/// A constant at its place among those of its space. The data belongs to the MLIR context.
+/// A constant at its place among those of its space. The data is borrowed.
 struct PlacedConstant {
   plan::Space space;
   uint64_t offset, size;
@@ -23,9 +23,13 @@ struct CompiledPlan {
   std::vector<PlacedConstant> constants;
 };
 
+/// The data of the arguments that a plan holds in place of binding them, by their numbers.
+using Weights = llvm::DenseMap<size_t, const char *>;
+
 /// Takes the output of --cg-pipeline, and checks it for races once more. A plan that is only to
 /// be read needs no weights, and then lacks those that are elided.
-mlir::FailureOr<CompiledPlan> buildPlan(mlir::ModuleOp module, bool needsWeights);
+mlir::FailureOr<CompiledPlan> buildPlan(mlir::ModuleOp module, bool needsWeights,
+                                        const Weights &weights = Weights());
 
 /// Passes the constants of `space` to `write`, piece by piece, padding included.
 void writeConstants(const CompiledPlan &plan, plan::Space space,

@@ -11,9 +11,11 @@ std::string CudaDevice::assemble(const std::string &ptx, const std::string &name
     return *cubin;
 
   std::array<char, 4096> log{};
-  std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes numbers in pointers.
-  std::array<void *, 2> values{log.data(), reinterpret_cast<void *>(log.size())};
+  std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+                     CU_JIT_GENERATE_LINE_INFO};
+  // The driver takes numbers in pointers.
+  std::array<void *, 3> values{log.data(), std::bit_cast<void *>(log.size()),
+                               std::bit_cast<void *>(size_t(1))};
   auto checkLink = [&](CUresult result) {
     check(result, ("assembling kernel " + name + " " + log.data()).c_str());
   };

@@ -4,6 +4,7 @@
 #include "../Parallel.h"
 #include "../Plugins.h"
 #include "CudaDevice.h"
+#include "cg/Runtime/Progress.h"
 
 #include <set>
 
@@ -71,10 +72,17 @@ CudaModule::CudaModule(CudaDevice &device, const plan::PlanT &table)
 
   std::vector<std::function<void()>> jobs;
   jobs.reserve(equalCalls.size() + kernels.size());
+  Progress progress;
+  auto add = [&](const auto &job) {
+    jobs.emplace_back([&, job] {
+      progress.count("loading kernel", jobs.size());
+      job();
+    });
+  };
   for (const auto &entry : equalCalls)
-    jobs.emplace_back([&] { addCall(entry.second); });
+    add([&] { addCall(entry.second); });
   for (uint32_t number : kernels)
-    jobs.emplace_back([this, number] { addKernel(number); });
+    add([this, number] { addKernel(number); });
   runInParallel(jobs);
 }
 

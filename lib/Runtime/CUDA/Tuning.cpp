@@ -2,6 +2,7 @@
 
 #include "../Cache.h"
 #include "CudaDevice.h"
+#include "cg/Runtime/Progress.h"
 
 #include <numeric>
 
@@ -121,7 +122,9 @@ void CudaModule::tune() {
   ContextScope scope(device.context);
   std::array<char, 256> model{};
   CG_CUDA(cuDeviceGetName, model.data(), model.size(), device.ordinal);
+  Progress progress;
   for (const auto &[signature, nodes] : equalCalls) {
+    progress.count("tuning library call", equalCalls.size());
     const plan::LibraryT &node = *nodes.front()->command.AsLibrary();
     if (countMultiplications(node) < fewestMultiplications)
       continue;

@@ -44,7 +44,8 @@ def _pairwise_distances(x: Tensor, order: float = 2) -> Any:
 
 
 def _log_cumulative_sum(x: Tensor, dim: int) -> Tensor:
-    sums, reach = _widen(x).reshape(x.shape or (1,)).movedim(dim, -1), 1
+    # Each round would lose as much as the one rounding of the result does.
+    sums, reach = x.double().reshape(x.shape or (1,)).movedim(dim, -1), 1
     while reach < sums.shape[-1]:
         sums = torch.logaddexp(sums, F.pad(sums, (reach, -reach), value=-torch.inf))
         reach *= 2

@@ -43,6 +43,8 @@ _JOINT_DECOMPOSITIONS = {
     **POOLING_WITHOUT_INPUTS,
     **FORWARD_PASSES,
     **BACKWARD_PASSES,
+    # Lacking a fake kernel, this would be run on zeros, and their one unique value compiled in.
+    aten._unique.default: lambda *args, **kwargs: aten._unique2(*args, **kwargs)[:2],
 }
 
 
@@ -94,6 +96,8 @@ def _make_forward(part: fx.GraphModule, options: Options) -> _Pass:
 
 def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
     executor, place = Executor(part, options, None), part.meta.get(_CHOICE)
+    if options.observer:
+        options.observer.note_backward(executor, part)
     if place is None:
         return executor
     return lambda *given: (

@@ -28,6 +28,27 @@ def _needs_autograd(module: fx.GraphModule, examples: Sequence[Any]) -> bool:
     )
 
 
+def compile_graph(
+    module: fx.GraphModule, examples: Sequence[Any], options: Options
+) -> Callable[..., Any]:
+    devices.bind_to_torch()
+    with_autograd = _needs_autograd(module, examples)
+    try:
+        for example in examples:
+            if isinstance(example, torch.Tensor) and not with_autograd:
+                require_plain(example)
+        plain, boundary = extract_streams(module, keeps_branches=not with_autograd)
+    except UntraceableError as error:
+        announce("this whole graph", str(error), error.source, options)
+        return lambda *arguments: run_in_pytorch(module, arguments)
+    if with_autograd:
+        # AOTAutograd takes half a second to import, which inference need not wait for.
+        from cg_mlir._torch.autograd import compile_with_autograd
+
+        return boundary.wrap(compile_with_autograd(plain, examples, options))
+    return boundary.wrap(Executor(plain, options, partial(run_in_pytorch, plain)))
+
+
 def backend(
     module: fx.GraphModule,
     examples: Sequence[Any],
@@ -39,23 +60,7 @@ def backend(
         raise ValueError(
             f"cg has no mode {mode!r}: it always builds CUDA graphs. Leave `mode` out."
         )
-    parsed = Options.parse(options or {})
-    devices.bind_to_torch()
-    with_autograd = _needs_autograd(module, examples)
-    try:
-        for example in examples:
-            if isinstance(example, torch.Tensor) and not with_autograd:
-                require_plain(example)
-        plain, boundary = extract_streams(module, keeps_branches=not with_autograd)
-    except UntraceableError as error:
-        announce("this whole graph", str(error), error.source, parsed)
-        return lambda *arguments: run_in_pytorch(module, arguments)
-    if with_autograd:
-        # AOTAutograd takes half a second to import, which inference need not wait for.
-        from cg_mlir._torch.autograd import compile_with_autograd
-
-        return boundary.wrap(compile_with_autograd(plain, examples, parsed))
-    return boundary.wrap(Executor(plain, parsed, partial(run_in_pytorch, plain)))
+    return compile_graph(module, examples, Options.parse(options or {}))
 
 
 # Dynamo calls this from `torch.compiler.reset`.

@@ -64,6 +64,11 @@ def get_current_gpu() -> int | None:
     return torch._C._cuda_getDevice() if torch.cuda._initialized else None
 
 
+def may_tune() -> bool:
+    """Timings may choose another algorithm in each run."""
+    return not (torch.are_deterministic_algorithms_enabled() or torch._C._get_cudnn_deterministic())
+
+
 def retire(program: Program) -> None:
     """Releasing a program waits for the GPU, which would ruin an open capture."""
     _retired.append(program)

@@ -17,17 +17,12 @@ from cg_mlir._torch import _bridge, background, devices, inspection, modes, stag
 from cg_mlir._torch.fallbacks import UntraceableError, announce
 from cg_mlir._torch.numbers import DTYPES
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.planner import (
-    PlannedStage,
-    Precision,
-    find_written_slots,
-    get_precision_settings,
-    plan_stage,
-)
+from cg_mlir._torch.planner import PlannedStage, find_written_slots, plan_stage
 from cg_mlir._torch.record import Op, Stage
 from cg_mlir._torch.recorder import StaticArguments
 from cg_mlir._torch.shortcut import Shortcut
 from cg_mlir._torch.tracing import trace
+from cg_mlir._torch.translation import Precision, get_precision_settings
 
 
 def run_in_pytorch(module: fx.GraphModule, arguments: Sequence[Any]) -> Any:

@@ -14,7 +14,7 @@ from cg_mlir._torch.decompositions import DECOMPOSITIONS
 from cg_mlir._torch.numbers import SYMBOLIC, LiveNumbers, NeedsValueError, symbols_in
 from cg_mlir._torch.randomness import Keys
 from cg_mlir._torch.record import Call, Constant, Layout, Part, Ref, Storage, Write
-from cg_mlir._torch.rewrites import by_name, functional_form, written_arguments
+from cg_mlir._torch.rewrites import REWRITES, by_name, functional_form, written_arguments
 from cg_mlir._torch.storages import Storages
 from cg_mlir._torch.syntax import ELEMENT_TYPES
 
@@ -57,6 +57,21 @@ def only_describes(function: Any, result: object, storages: Storages) -> bool:
         return True
     has_result = result is not None and not written_arguments(function)
     return has_result and all(storages.find(tensor) for tensor in tensors_in(result))
+
+
+def _get_callee(function: OpOverload) -> str:
+    return str(function).removeprefix("aten.").removesuffix(".default").replace("cg_mlir", "cg")
+
+
+def may_lower(function: OpOverload) -> bool:
+    """False if the op is sure to run in PyTorch."""
+    return (
+        _get_callee(function) in aten_signatures()
+        or function in DECOMPOSITIONS
+        or function in REWRITES
+        or function.namespace == "cg_mlir"
+        or is_composite(function)
+    )
 
 
 class Expander(TorchDispatchMode):
@@ -116,9 +131,7 @@ class Expander(TorchDispatchMode):
         if kwargs.get("pin_memory"):
             raise LacksError("it allocates pinned memory")
 
-        callee = (
-            str(function).removeprefix("aten.").removesuffix(".default").replace("cg_mlir", "cg")
-        )
+        callee = _get_callee(function)
         written = written_arguments(function)
         if kwargs.get("generator") is not None:
             raise LacksError("it draws from a generator of its own")

@@ -13,7 +13,7 @@ from cg_mlir._errors import FallbackWarning, UnsupportedError
 from cg_mlir._torch.options import Options
 
 _TORCH = f"{Path(torch.__file__).parent}/"
-_CG = f"{Path(__file__).parent}/"
+_CG = f"{Path(__file__).parents[1]}/"
 _announced: set[tuple[object, ...]] = set()
 
 
@@ -50,6 +50,8 @@ def announce(
     subject: str, reason: str, source: Source, options: Options, device: object = None
 ) -> None:
     """Raises under `strict`, and otherwise warns, once."""
+    if options.observer:
+        return options.observer.note_fallback(subject, reason, source)
     if options.strict:
         raise UnsupportedError(
             f"{source}: cg cannot compile {subject}: {reason}. Without `strict`, PyTorch runs it."

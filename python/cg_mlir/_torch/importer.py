@@ -22,7 +22,9 @@ from cg_mlir._torch.syntax import (
 class Importer:
     """One function. Storages in `existing` hold data before it runs, and `kept` ones after it."""
 
-    def __init__(self, device: torch.device, existing: Collection[int]) -> None:
+    def __init__(
+        self, device: torch.device, existing: Collection[int], first: Sequence[Storage]
+    ) -> None:
         self._device, self._existing = device, existing
         self._lines: list[str] = []
         self._parameters: dict[Storage, Value] = {}
@@ -36,6 +38,8 @@ class Importer:
         self.written: dict[Storage, None] = {}
         self.owners: list[Op | None] = []
         """For each call in the IR, the op that it is part of."""
+        for storage in first:
+            self._get_parameter(storage)
 
     def _emit(self, text: str, ends_op: bool = True) -> None:
         self._lines.append("  " * self._depth + text + self._location * ends_op)
@@ -312,6 +316,7 @@ class Importer:
                 results[storage] = value
                 continue
             self._emit(f"cg.update {self._get_parameter(storage)} with {value} : {value.type}")
+        results = dict(sorted(results.items(), key=lambda item: item[0].slot))
         returned = f" {', '.join(results.values())} : {join_types(results.values())}"
         self._emit("return" + returned * bool(results))
         parameters = ",".join(

@@ -2,8 +2,19 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+
+class Observer(Protocol):
+    """Is told what becomes of a graph. It gets the fallbacks in place of the user."""
+
+    def note_fallback(self, subject: str, reason: str, source: Any) -> None: ...
+    def note_plan(self, translation: Any, source: Path) -> None: ...
+    def note_backward(self, executor: Callable[..., Any], part: Any) -> None: ...
+    def note_stage(self, stage: Any) -> None:
+        """Must raise for a last stage, whose launches are not made."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +28,9 @@ class Options:
     max_variants: int = 64
     """How many specializations of a graph are kept."""
     dump: str | os.PathLike[str] | None = None
-    """A folder for the IR that is imported."""
+    """A folder for the IR: as it is imported, and after each phase."""
+    observer: Observer | None = None
+    """For `explain`. Users cannot give it."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

@@ -1,33 +1,25 @@
 """Compiles a stage: one plan for each run of ops between those that PyTorch must run."""
 
-import hashlib
 import itertools
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from cg_mlir import _cache
-from cg_mlir._compiler import compile_to_bytes, find_aten_refusals
-from cg_mlir._errors import CompileError
-from cg_mlir._runtime import Device
+from cg_mlir._compiler import compile_to_bytes, get_target
 from cg_mlir._stats import counters
 from cg_mlir._torch import devices
 from cg_mlir._torch.fallbacks import announce
-from cg_mlir._torch.importer import Importer
 from cg_mlir._torch.numbers import DTYPES
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.randomness import draw_key
-from cg_mlir._torch.record import Call, Control, Op, Stage, Storage, StreamOp, Write, refs_in
+from cg_mlir._torch.record import Op, Stage, Storage, StreamOp, Write, refs_in
 from cg_mlir._torch.results import Results
-from cg_mlir._torch.steps import Binding, Fallback, Launch, Slots, allocate, resolve
+from cg_mlir._torch.steps import Binding, Fallback, Launch, Slots, allocate, draw_key, resolve
+from cg_mlir._torch.translation import Precision, RefusedError, Translation, storages_in
 
 Step = Callable[[Slots], None]
-Ops = Sequence[Op | StreamOp]
 
 
 @dataclass
@@ -44,26 +36,8 @@ class PlannedStage:
     last_use: int = 0
 
 
-_SETTINGS = ("aten.matmul_tf32", "aten.convolution_tf32", "aten.convolution_ordered")
-Precision = tuple[bool, bool, bool]
-"""Which of `_SETTINGS` hold."""
-
-
-def get_precision_settings() -> Precision:
-    precision = torch._C._get_fp32_precision_getter
-    return (
-        precision("cuda", "matmul") == "tf32",
-        precision("cuda", "conv") == "tf32",
-        torch._C._get_cudnn_deterministic(),
-    )
-
-
 def _falls_back(op: Op | StreamOp) -> bool:
     return isinstance(op, Op) and bool(op.refusal)
-
-
-def _storages_in(ops: Ops) -> set[Storage]:
-    return {storage for op in ops if isinstance(op, Op) for storage in op.storages}
 
 
 def find_written_slots(stage: Stage) -> set[int]:
@@ -87,11 +61,11 @@ def _allocate(slab: Storage, slots: Slots) -> None:
     slots[slab.slot] = allocate(slab.layout, slab.device)
 
 
-def _get_plan(source: Path, text: str, device: Device) -> bytes:
-    key = _cache.make_key("plan", device.chip, text)
-    plan = _cache.load(key)
+def _get_plan(source: Path, text: str, target: str, dumps: bool) -> bytes:
+    key = _cache.make_key("plan", target, text)
+    plan = None if dumps else _cache.load(key)
     if plan is None:
-        plan = compile_to_bytes(source, device)
+        plan = compile_to_bytes(source, target, source.with_suffix("") if dumps else None)
         counters.compilations += 1
         _cache.store(key, plan)
     else:
@@ -99,75 +73,19 @@ def _get_plan(source: Path, text: str, device: Device) -> bytes:
     return plan
 
 
-def _refuse_host_controls(ops: Ops, device: torch.device, options: Options) -> bool:
-    refused = [
-        op
-        for op in ops
-        if isinstance(op, Op)
-        and any(
-            isinstance(part, Control) and part.condition.storage.device != device
-            for part in op.parts
-        )
-    ]
-    for op in refused:
-        op.refusal = "all its tensors are on the CPU, in a graph that uses a GPU"
-        _announce_fallback(op, options)
-    return bool(refused)
-
-
-def _compile(
-    ops: Ops,
-    used: set[Storage],
-    existing: set[int],
-    kept: set[Storage],
-    options: Options,
-    precision: Precision,
-) -> list[Step] | None:
-    """Gives None after it marks ops that the compiler refuses."""
-    device = next((each.device for each in used if each.device.type == "cuda"), torch.device("cpu"))
-    if _refuse_host_controls(ops, device, options):
-        return None
-    importer = Importer(device, existing)
-    uses_streams = any(isinstance(op, StreamOp) or op.stream is not None for op in ops)
-    for op in ops:
-        importer.add(op, uses_streams)
-    settings = ["aten.cpu"]
-    if device.type == "cuda":
-        settings = list(itertools.compress(_SETTINGS, precision))
-    text, inputs, outputs = importer.finish(kept, settings)
-    written = [storage for storage in inputs if storage in importer.written]
-    has_checks = any(
-        isinstance(part, Call) and not part.results
-        for op in ops
-        if isinstance(op, Op)
-        for part in op.walk_parts()
-    )
-    if not outputs and not written and not has_checks:
+def _compile(translation: Translation, options: Options, is_last_stage: bool) -> list[Step]:
+    if not translation.has_effects:
         return []
-
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(options.dump or scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        source = folder / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.mlir"
-        source.write_text(text)
-        try:
-            plan = _get_plan(source, text, devices.open_device(device))
-        except CompileError:
-            refused = [
-                (importer.owners[call], reason)
-                for call, reason in find_aten_refusals(source).items()
-            ]
-            for owner, reason in refused:
-                if owner is None or owner.function is None:
-                    raise
-                owner.refusal = owner.refusal or reason
-                _announce_fallback(owner, options)
-            if not refused:
-                raise
-            return None
-    is_deterministic = torch.are_deterministic_algorithms_enabled() or precision[2]
-    binding = Binding(plan, device, inputs, outputs, written)
-    return [Launch(binding, options.debug, options.tune and not is_deterministic)]
+    target = get_target(devices.open_device(translation.device).chip)
+    with translation.compiling(target, options.dump) as source:
+        if options.observer:
+            options.observer.note_plan(translation, source)
+            if is_last_stage:
+                return []
+        plan = _get_plan(source, translation.text, target, bool(options.dump))
+    inputs, outputs = translation.inputs, translation.outputs
+    binding = Binding(plan, translation.device, inputs + outputs, outputs, translation.written)
+    return [Launch(binding, options.debug, options.tune and devices.may_tune())]
 
 
 def _announce_fallback(op: Op, options: Options) -> None:
@@ -183,24 +101,28 @@ def _plan_steps(stage: Stage, options: Options, precision: Precision) -> list[St
     runs = [list(run) for _, run in itertools.groupby(stage.ops, _falls_back)]
     existing = {*range(stage.first_slot), *(each.slot for each in stage.keys + stage.slabs)}
     last_uses = {
-        storage: number for number, op in enumerate(stage.ops) for storage in _storages_in([op])
+        storage: number for number, op in enumerate(stage.ops) for storage in storages_in([op])
     }
-    bound = _storages_in([op for op in stage.ops if not _falls_back(op)])
+    bound = storages_in([op for op in stage.ops if not _falls_back(op)])
     bound |= stage.kept if stage.question else set()
     steps: list[Step] = [partial(_draw, key) for key in stage.keys]
     steps += [partial(_allocate, slab) for slab in stage.slabs]
     done = 0
     while runs:
         run = runs.pop(0)
-        used = _storages_in(run)
+        used = storages_in(run)
         kept = stage.kept | {storage for storage in used if last_uses[storage] >= done + len(run)}
         if _falls_back(run[0]):
             steps += [Fallback(op, bound) for op in run if isinstance(op, Op)]
-        elif (launches := _compile(run, used, existing, kept, options, precision)) is not None:
-            steps += launches
         else:
-            runs[:0] = [list(part) for _, part in itertools.groupby(run, _falls_back)]
-            continue
+            try:
+                translation = Translation(run, existing, kept, precision)
+                steps += _compile(translation, options, is_last_stage=not stage.question)
+            except RefusedError as error:
+                for op in error.ops:
+                    _announce_fallback(op, options)
+                runs[:0] = [list(part) for _, part in itertools.groupby(run, _falls_back)]
+                continue
         done += len(run)
         existing.update(storage.slot for storage in used)
         if runs:
@@ -231,7 +153,7 @@ def plan_stage(
         ask = Fallback(question, ()).answer
     elif question:
         ask = partial(_resolve_all, question)
-    used = _storages_in(stage.ops) | {ref.storage for ref in refs_in((question, stage.outputs))}
+    used = storages_in(stage.ops) | {ref.storage for ref in refs_in((question, stage.outputs))}
     numbers = [
         each.slot
         for each in used
@@ -239,12 +161,7 @@ def plan_stage(
     ]
     padding = [None] * (stage.slot_count - stage.first_slot)
     gather = Results(stage.outputs, stage.slot_count)
-    return PlannedStage(
-        _plan_steps(stage, options, precision),
-        padding,
-        numbers,
-        written,
-        ask,
-        gather,
-        stage.switches,
-    )
+    steps = _plan_steps(stage, options, precision)
+    if options.observer:
+        options.observer.note_stage(stage)
+    return PlannedStage(steps, padding, numbers, written, ask, gather, stage.switches)

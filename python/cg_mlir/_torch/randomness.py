@@ -19,11 +19,6 @@ from cg_mlir._torch.storages import Storages
 aten = torch.ops.aten
 
 
-def draw_key(device: torch.device) -> Tensor:
-    """One ATen call, so that seeds, generator states, threads and captures work as in eager."""
-    return torch.randint(-(2**63), 2**63 - 1, (2,), dtype=torch.int64, device=device)
-
-
 _numbers: ContextVar[Iterator[int]] = ContextVar("numbers")
 
 

@@ -180,6 +180,8 @@ class Stage:
     """These are allocated first."""
     kept: set[Storage]
     """The storages that are needed afterwards."""
+    source: Source
+    """Where it ends."""
     question: list[Ref] | Op | None = None
     """Numbers to read, or an op whose results depend on data."""
     outputs: list[Any] = field(default_factory=list)

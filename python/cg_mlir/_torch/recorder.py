@@ -168,7 +168,14 @@ class Recorder(TorchDispatchMode):
         keys = [key for key in self.keys.made if key.slot >= self.first_slot]
         slabs = [slab for slab in self._slabs if slab.slot >= self.first_slot]
         return Stage(
-            self.ops, self.first_slot, self.storages.slot_count, keys, slabs, kept, **ending
+            self.ops,
+            self.first_slot,
+            self.storages.slot_count,
+            keys,
+            slabs,
+            kept,
+            self.source,
+            **ending,
         )
 
     def refer(self, tree: Any) -> Any:

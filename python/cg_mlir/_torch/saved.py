@@ -12,10 +12,10 @@ import torch
 from torch import fx
 
 from cg_mlir._torch import ops
-from cg_mlir._torch.expansion import has_symbolic_layout
-from cg_mlir._torch.planner import get_precision_settings
+from cg_mlir._torch.expansion import has_symbolic_layout, may_lower
 from cg_mlir._torch.record import Layout
 from cg_mlir._torch.syntax import ELEMENT_TYPES
+from cg_mlir._torch.translation import get_precision_settings
 
 aten = torch.ops.aten
 
@@ -48,10 +48,17 @@ def _split_views(node: fx.Node) -> tuple[fx.Node, list[fx.Node]]:
     return node, views
 
 
+def _is_compiled(node: fx.Node) -> bool:
+    """What PyTorch computes would have to be copied, and may differ from its fake version."""
+    if node.target is operator.getitem:
+        return _is_compiled(node.all_input_nodes[0])
+    return isinstance(node.target, torch._ops.OpOverload) and may_lower(node.target)
+
+
 def _fits_a_slab(node: fx.Node) -> bool:
     tensor = node.meta.get("val")
     return (
-        node.op == "call_function"
+        _is_compiled(node)
         and isinstance(tensor, torch.Tensor)
         and tensor.layout == torch.strided
         and tensor.dtype in ELEMENT_TYPES

@@ -47,7 +47,7 @@ def find_entry(
 ) -> bytes | None:
     """The key for a graph's first stage, unless no key could cover what it depends on."""
     nodes = module.graph.nodes
-    if options.dump or not all(map(_is_known, nodes)):
+    if options.dump or options.observer or not all(map(_is_known, nodes)):
         return None
     tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
     # Failed checks name these lines, and a node without one takes that of an earlier node.

@@ -52,6 +52,11 @@ def allocate(layout: Layout, device: torch.device) -> torch.Tensor:
     return torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=device)
 
 
+def draw_key(device: torch.device) -> torch.Tensor:
+    """One ATen call, so that seeds, generator states, threads and captures work as in eager."""
+    return torch.randint(-(2**63), 2**63 - 1, (2,), dtype=torch.int64, device=device)
+
+
 def _get_allocator(layout: Layout, device: torch.device) -> Callable[[], torch.Tensor]:
     # Inductor's function takes a third of the time, but knows only the current device.
     if device.type == "cuda" and device.index == torch.cuda.current_device():
@@ -65,11 +70,12 @@ def _is_aligned(tensor: torch.Tensor) -> bool:
 
 @dataclass(frozen=True)
 class Binding:
-    """How a plan is called. It holds no handles, so it can be saved."""
+    """How a plan is called. With the plan's bytes, it holds no handles and can be saved."""
 
-    plan: bytes
+    plan: bytes | Plan
     device: torch.device
-    inputs: list[Storage]
+    storages: list[Storage]
+    """One for each of the plan's bindings."""
     outputs: list[Storage]
     written: list[Storage]
 
@@ -77,16 +83,14 @@ class Binding:
 class Launch:
     def __init__(self, binding: Binding, debug: bool, tune: bool) -> None:
         self._binding, self._settings, device = binding, (debug, tune), binding.device
-        self._program = program = Program(
-            Plan.from_bytes(binding.plan), devices.open_device(device), debug
-        )
+        plan = Plan.from_bytes(binding.plan) if isinstance(binding.plan, bytes) else binding.plan
+        self._program = program = Program(plan, devices.open_device(device), debug)
         weakref.finalize(self, devices.retire, program).atexit = False
         if tune:
             program.tune()
         self._gpu = device.index if device.type == "cuda" else None
         places = b"".join(
-            struct.pack("qq", each.slot, each.slab_offset or 0)
-            for each in binding.inputs + binding.outputs
+            struct.pack("qq", each.slot, each.slab_offset or 0) for each in binding.storages
         )
         allocators = tuple(
             (each.slot, _get_allocator(each.layout, each.device))
@@ -95,7 +99,7 @@ class Launch:
         )
         self._call = program.address, allocators, places
         self._get_written = binding.written and get_items([each.slot for each in binding.written])
-        self._misaligned = [each for each in binding.inputs if each.is_misaligned]
+        self._misaligned = [each for each in binding.storages if each.is_misaligned]
         self.is_direct = not self._misaligned
         self._graph_count = program.plan.info.graph_count
 

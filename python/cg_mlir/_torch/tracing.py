@@ -1,7 +1,8 @@
 """Runs an FX graph on fake tensors of concrete sizes, and gives the stage that it records."""
 
+import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
+from cg_mlir._compiler import showing_progress
 from cg_mlir._torch import modes, streams
 from cg_mlir._torch.control import trace_control
 from cg_mlir._torch.fallbacks import UntraceableError, find_source
@@ -37,10 +39,12 @@ class _Interpreter(fx.Interpreter):
         recorder: Recorder,
         numbers: LiveNumbers,
         values: dict[Any, Any],
+        show: Callable[[str], None] | None = None,
     ) -> None:
         super().__init__(module)
         self.extra_traceback = False
         self._recorder, self._numbers, self._values = recorder, numbers, values
+        self._show, self._counter = show, itertools.count(1)
 
     def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
         value = super().get_attr(target, args, kwargs)
@@ -66,6 +70,8 @@ class _Interpreter(fx.Interpreter):
         return target(*args, **kwargs)
 
     def run_node(self, node: fx.Node) -> Any:
+        if self._show:
+            self._show(f"tracing op {next(self._counter)} of {len(self.graph.nodes)}")
         recorder = self._recorder
         recorder.source = find_source(node) or recorder.source
         recorder.stream = node.meta.get(streams.SIDE_STREAM)
@@ -185,8 +191,8 @@ def trace(
         ]
         try:
             with mode, shape_env.ignore_fresh_unbacked_symbols():
-                with recorder:
-                    results = _Interpreter(module, recorder, numbers, {}).run(
+                with recorder, showing_progress() as show:
+                    results = _Interpreter(module, recorder, numbers, {}, show).run(
                         *inputs, enable_io_processing=False
                     )
                 outputs = _describe_outputs(results, fakes, recorder)
@@ -197,5 +203,11 @@ def trace(
         except UntraceableError as error:
             error.source = recorder.source
             raise
+        except RuntimeError as error:
+            if "its data is not allocated" not in str(error):
+                raise
+            raise UntraceableError(
+                "an op reads a tensor's memory itself", recorder.source
+            ) from None
         kept = {ref.storage for ref in refs_in(outputs)}
         return recorder.end_stage(kept, outputs=outputs, switches=switches)

@@ -1,0 +1,118 @@
+#include "cg/Target/Report.h"
+#include "cg/Analysis/CommandGraph.h"
+#include "cg/Support/Locations.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+namespace json = llvm::json;
+
+namespace cg {
+
+json::Array describeLines(Location loc) {
+  SetVector<Location> places;
+  loc->walk([&](Location each) {
+    if (isa<FileLineColRange>(each))
+      places.insert(each);
+    return WalkResult::advance();
+  });
+  json::Array lines;
+  for (Location place : places)
+    lines.push_back(json::fixUTF8(describeLocation(place)));
+  return lines;
+}
+
+namespace {
+
+class Reporter {
+public:
+  json::Array describeNodes(func::FuncOp function) {
+    json::Array nodes;
+    int64_t graphCount = 0;
+    for (Operation &step : function.front()) {
+      if (isa<UploadOp, ReadBackOp, SynchronizeOp>(step))
+        nodes.push_back(describe(&step));
+      auto region = dyn_cast<RegionOpInterface>(step);
+      if (!region || region.getBlock().getOps<CommandOpInterface>().empty())
+        continue;
+      bool onHost = isa<HostOp>(step);
+      graphCount += !onHost;
+      for (CommandOpInterface command : region.getBlock().getOps<CommandOpInterface>()) {
+        json::Object node = describe(command);
+        node["graph"] = onHost ? json::Value("host") : json::Value(graphCount);
+        addEdges(command, node);
+        nodes.push_back(std::move(node));
+      }
+    }
+    return nodes;
+  }
+
+  json::Array describeBuffers(PoolOp pool) const {
+    json::Array buffers;
+    for (Operation *user : pool->getUsers()) {
+      SmallVector<int64_t> uses;
+      addUses(user, uses);
+      if (uses.empty())
+        continue;
+      Footprint footprint(cast<SliceOp>(user));
+      buffers.push_back(json::Object{{"offset", footprint.begin},
+                                     {"size", footprint.end - footprint.begin},
+                                     {"first", *llvm::min_element(uses)},
+                                     {"last", *llvm::max_element(uses)}});
+    }
+    return buffers;
+  }
+
+private:
+  json::Object describe(Operation *op) {
+    numbers.try_emplace(op, numbers.size());
+    json::Object node{{"kind", op->getName().stripDialect()},
+                      {"lines", describeLines(op->getLoc())}};
+    if (auto launch = dyn_cast<LaunchOp>(op))
+      node["name"] = launch.getKernel().getLeafReference().getValue();
+    if (auto library = dyn_cast<LibraryOp>(op))
+      node["name"] = library.getRoutine().getAbstractAttribute().getName();
+    if (auto conditional = dyn_cast<ConditionalOp>(op)) {
+      json::Array &bodies = *(node["bodies"] = json::Array()).getAsArray();
+      for (auto name : conditional.getBodies().getAsRange<FlatSymbolRefAttr>())
+        bodies.push_back(
+            Reporter().describeNodes(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(op, name)));
+    }
+    return node;
+  }
+
+  void addEdges(CommandOpInterface command, json::Object &node) const {
+    json::Array after;
+    for (Value token : command.getAfter())
+      after.push_back(json::Object{{"node", numbers.at(token.getDefiningOp())},
+                                   {"overlaps", mayOverlap(token.getDefiningOp(), command)}});
+    node["after"] = std::move(after);
+  }
+
+  void addUses(Operation *op, SmallVector<int64_t> &uses) const {
+    if (!isa<SliceOp>(op))
+      return uses.push_back(numbers.at(op));
+    for (Operation *user : op->getUsers())
+      addUses(user, uses);
+  }
+
+  DenseMap<Operation *, int64_t> numbers;
+};
+
+} // namespace
+
+json::Object describeProgram(ModuleOp module) {
+  auto function = *llvm::find_if(module.getOps<func::FuncOp>(),
+                                 [](func::FuncOp each) { return each.isPublic(); });
+  Reporter reporter;
+  json::Object program{
+      {"nodes", reporter.describeNodes(function)}, {"pool", 0}, {"buffers", json::Array()}};
+  for (PoolOp pool : function.getOps<PoolOp>()) {
+    if (isHostBuffer(pool.getType()))
+      continue;
+    program["pool"] = pool.getType().getNumElements();
+    program["buffers"] = reporter.describeBuffers(pool);
+  }
+  return program;
+}
+
+} // namespace cg

@@ -1,0 +1,33 @@
+"""A plan of each format stays in test/plans for good, and every release must run it."""
+
+import runpy
+
+import numpy as np
+import pytest
+import torch
+
+import cg_mlir
+from cg_mlir import _arrays
+from cg_mlir._runtime import Plan, Program
+from programs import EXAMPLES, assert_results
+from support import TESTS
+
+PLANS = TESTS / "plans"
+
+
+@pytest.mark.parametrize("name", ["host_step", "live_values", "mask_value", "streams"])
+def test_format_1_from_cg_translate(name, device):
+    plan = Plan(PLANS / "format1" / f"{name}.cg")
+    inputs, expected = EXAMPLES[name](np.random.default_rng(0))
+    assert_results(_arrays.call(Program(plan, device), _arrays.prepare(plan, inputs)), expected)
+
+
+def test_format_1_from_export(device):
+    model = runpy.run_path(PLANS / "model.py")["Model"]()
+    loaded, place = cg_mlir.load(PLANS / "format1/exported.cg"), "cuda" if device.chip else "cpu"
+    x, rows = torch.rand(4, 2, 4, 4), torch.tensor([15, 2])
+    for sign in (1, -1):
+        got, want = loaded(sign * x.to(place), rows=rows.to(place)), model(sign * x, rows=rows)
+        assert 0.4 < got.pop("noise").mean() < 0.6
+        del want["noise"]
+        torch.testing.assert_close(got, want, check_device=False)
