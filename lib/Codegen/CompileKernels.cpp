@@ -43,10 +43,11 @@ std::string toIdentifier(StringRef name) {
 /// A line table has room for one place of each op, and PTX for no quote or escape in its name.
 void simplifyLocations(ModuleOp module) {
   DenseMap<StringAttr, StringAttr> names;
-  module.walk([&](Operation *op) {
+  module.walk<WalkOrder::PreOrder>([&](Operation *op) {
     auto place = op->getLoc()->findInstanceOf<FileLineColRange>();
     if (!place)
-      return op->setLoc(UnknownLoc::get(op->getContext()));
+      return op->setLoc(op == module ? UnknownLoc::get(op->getContext())
+                                     : op->getParentOp()->getLoc());
     StringAttr &name = names[place.getFilename()];
     if (!name) {
       std::string plain = place.getFilename().str();

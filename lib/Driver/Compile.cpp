@@ -1,21 +1,12 @@
 #include "cg/Driver/Driver.h"
 #include "cg/Driver/cg_compiler.h"
 #include "cg/Import/Aten.h"
+#include "cg/Support/Files.h"
 #include "cg/Target/Plan.h"
 #include "cg/Target/Report.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 using namespace mlir;
-
-static LogicalResult writeFile(const char *path, raw_ostream &diagnostics,
-                               function_ref<void(raw_ostream &)> write) {
-  return cg::report(llvm::writeToOutput(path,
-                                        [&](raw_ostream &os) {
-                                          write(os);
-                                          return llvm::Error::success();
-                                        }),
-                    diagnostics);
-}
 
 static LogicalResult compile(const cg_job &job, ModuleOp module, raw_ostream &diagnostics) {
   llvm::json::Array remarks;
@@ -36,13 +27,17 @@ static LogicalResult compile(const cg_job &job, ModuleOp module, raw_ostream &di
   if (failed(plan))
     return failure();
   plan->table.signature = job.signature;
-  return writeFile(job.output_path, diagnostics, [&](raw_ostream &os) {
-    if (!job.is_report)
-      return cg::writePlanFile(*plan, os);
-    llvm::json::Object program = cg::describeProgram(module);
-    program["remarks"] = std::move(remarks);
-    os << llvm::json::Value(std::move(program));
-  });
+  auto write = [&](raw_ostream &os) {
+    if (job.is_report) {
+      llvm::json::Object program = cg::describeProgram(module);
+      program["remarks"] = std::move(remarks);
+      os << llvm::json::Value(std::move(program));
+    } else {
+      cg::writePlanFile(*plan, os);
+    }
+    return llvm::Error::success();
+  };
+  return cg::report(cg::writeFile(job.output_path, write), diagnostics);
 }
 
 int cg_compile(const cg_job *job, size_t *source_ops, cg_text_callback on_diagnostics, void *user) {

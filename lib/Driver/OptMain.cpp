@@ -1,5 +1,6 @@
 #include "cg/Driver/Driver.h"
 #include "cg/Driver/cg_compiler.h"
+#include "cg/Support/Files.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
@@ -38,7 +39,7 @@ int cg_opt_main(int argc, char **argv) {
     return asMainReturnCode(cg::report(input.takeError(), llvm::errs()));
   // The output file changes only on success. A failed run has printed its own diagnostics.
   LogicalResult result = success();
-  llvm::Error error = llvm::writeToOutput(outputPath, [&](raw_ostream &os) {
+  llvm::Error error = cg::writeFile(outputPath, [&](raw_ostream &os) {
     result = MlirOptMain(os, llvm::MemoryBuffer::getMemBuffer(**input), registry, config);
     return failed(result) ? llvm::createStringError("") : llvm::Error::success();
   });

@@ -1,5 +1,6 @@
 #include "cg/Driver/Driver.h"
 #include "cg/Driver/cg_compiler.h"
+#include "cg/Support/Files.h"
 #include "cg/Target/Plan.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/InitLLVM.h"
@@ -16,7 +17,7 @@ Error write(const cg::CompiledPlan &plan, Format format, StringRef path) {
   auto writer = format == Format::Plan  ? cg::writePlanFile
                 : format == Format::Ptx ? cg::writePtx
                                         : cg::writeDot;
-  return writeToOutput(path, [&](raw_ostream &os) {
+  return cg::writeFile(path, [&](raw_ostream &os) {
     writer(plan, os);
     return Error::success();
   });

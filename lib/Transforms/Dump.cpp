@@ -1,4 +1,5 @@
 #include "cg/Passes.h"
+#include "cg/Support/Files.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -18,7 +19,7 @@ struct Dump : impl::DumpBase<Dump> {
     markAllAnalysesPreserved();
     // If this fails, so does the write, with a message.
     std::ignore = llvm::sys::fs::create_directories(llvm::sys::path::parent_path(path));
-    llvm::Error error = llvm::writeToOutput(path, [&](raw_ostream &os) {
+    llvm::Error error = writeFile(path, [&](raw_ostream &os) {
       getOperation().print(os, OpPrintingFlags().enableDebugInfo());
       return llvm::Error::success();
     });

@@ -26,6 +26,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
     if target.exists() and not target.is_file():
         yield target
         return
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+    try:
+        scratch = tempfile.TemporaryDirectory(dir=target.parent)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None
+    with scratch as folder:
         yield Path(folder) / target.name
         (Path(folder) / target.name).replace(target)

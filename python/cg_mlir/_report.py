@@ -207,7 +207,9 @@ class Report:
     @property
     def verdict(self) -> str:
         text = f"{self.name} is one graph, of {_count(self.nodes, 'node')}."
-        if not self.is_one_graph:
+        if not (self.graphs or self.splits or self.fallbacks):
+            text = f"{self.name} computes nothing on the device, so it needs no graph."
+        elif not self.is_one_graph:
             splits, fallbacks = len(self.splits), len(self.fallbacks)
             text = (
                 f"{self.name} is not one graph: it has {_count(self.graphs, 'graph')}, "

@@ -1,5 +1,6 @@
 """The command line: files as people save them, and bad input."""
 
+import os
 import struct
 import zlib
 
@@ -7,7 +8,16 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support import CG_OPT, CG_RUN, MODELS, PROGRAMS, execute, relative_error, translate
+from support import (
+    CG_OPT,
+    CG_RUN,
+    CG_TRANSLATE,
+    MODELS,
+    PROGRAMS,
+    execute,
+    relative_error,
+    translate,
+)
 
 MODEL, TOKENS = MODELS / "gpt2.mlir", np.load(MODELS / "gpt2.input.npy")
 
@@ -148,3 +158,18 @@ def test_failed_compilation_keeps_the_output_file(tmp_path):
     output.write_text("before")
     execute(*CG_OPT, PROGRAMS / "checks.mlir", "--cg-pipeline=chip=sm_1", "-o", output, fails=True)
     assert output.read_text() == "before"
+
+
+@pytest.mark.parametrize("tool", [CG_OPT, [*CG_TRANSLATE, "--cg-to-dot"]])
+def test_tools_write_through_links_and_into_pipes(tool, tmp_path):
+    compiled = execute(*CG_OPT, PROGRAMS / "streams.mlir", "--cg-pipeline")
+    file, link, pipe = (tmp_path / name for name in ("file", "link", "pipe"))
+    file.touch()
+    link.symlink_to(file)
+    os.mkfifo(pipe)
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    for target in (link, pipe):
+        execute(*tool, "-o", target, input=compiled)
+    assert (link.is_symlink(), pipe.is_fifo()) == (True, True)
+    assert os.read(reader, 1 << 16) == file.read_bytes() != b""
+    os.close(reader)

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import os
 import random
+import subprocess
 import sys
 from typing import NamedTuple
 
@@ -223,6 +224,8 @@ REFUSALS = {
     "python_state": (Counting(), r"second call would differ .*calls"),
     "replaced_tensor": (Replacing(), "second call would differ"),
     "python_random": (lambda x: x * random.random(), "cannot export this function"),
+    "lazy": (nn.LazyLinear(2), "call the model once first"),
+    "inside_pytorch": (nn.LSTM(4, 4), r"test_export.py:\d+: .*one graph"),
     "autocast": (under_autocast, r"test_export.py:\d+: .*autocast"),
     "autocast_decorator": (None, "autocast"),
     "is_cuda": (lambda x: x + x.is_cuda, r"test_export.py:\d+: .*asks which device"),
@@ -257,6 +260,15 @@ def test_autocast_holds_on_the_device_that_it_was_traced_for(device, path):
         cg_mlir.export(model, (x,), path, chip="host" if device == "cpu" else None)
         want = model(x)
     assert_close(cg_mlir.load(path)(x), want, atol=0.01, rtol=0.01)
+
+
+def test_a_pipe_is_written_to_and_not_replaced(path, tmp_path):
+    os.mkfifo(path)
+    with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as reader:
+        cg_mlir.export(torch.sin, (torch.ones(2),), path)
+        (tmp_path / "copy.cg").write_bytes(reader.communicate(timeout=60)[0])
+    assert path.is_fifo()
+    assert cg_mlir.load(tmp_path / "copy.cg")(torch.zeros(2)).tolist() == [0, 0]
 
 
 def test_bad_settings(path):

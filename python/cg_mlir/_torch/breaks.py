@@ -8,16 +8,17 @@ from contextlib import contextmanager
 from torch._dynamo import symbolic_convert, utils
 
 from cg_mlir._report import Note
+from cg_mlir._torch.fallbacks import Source
 
-_PLACE = re.compile(r"Graph break in user code at (.*)")
+_PLACE = re.compile(r"Graph break in user code at (.*):(\d+)")
 _CAUSE = re.compile(r"^(?:Graph Break Reason: )?(.+)\n +Explanation: ((?s:.*?))\n\n", re.MULTILINE)
 _GENERIC_HINTS = re.compile("fundamental|report an issue|may be possible to write|Dynamo bug")
 
 
 class _Collector(logging.Handler):
-    def __init__(self, notes: list[Note]) -> None:
+    def __init__(self, notes: list[Note], caller: Source) -> None:
         super().__init__()
-        self._notes = notes
+        self._notes, self._caller = notes, caller
 
     def emit(self, record: logging.LogRecord) -> None:
         text = record.getMessage()
@@ -29,13 +30,17 @@ class _Collector(logging.Handler):
         what = "Dynamo breaks the graph" + (f": {cause[1].strip()}" if cause else "")
         if "falling back to eager" in text:
             what += ", and the function around it runs in PyTorch"
-        self._notes.append(Note(place[1], what, advice or "Move it out of the compiled function."))
+        source = Source(place[1], int(place[2]))
+        source = self._caller if source.is_in_torch else source
+        self._notes.append(
+            Note(str(source), what, advice or "Move it out of the compiled function.")
+        )
 
 
 @contextmanager
-def collecting_breaks(notes: list[Note]) -> Iterator[None]:
+def collecting_breaks(notes: list[Note], caller: Source) -> Iterator[None]:
     """Only the log tells of a break that makes Dynamo give up a whole frame."""
-    log, collector = symbolic_convert.graph_break_log, _Collector(notes)
+    log, collector = symbolic_convert.graph_break_log, _Collector(notes, caller)
     before = log.level, log.propagate, log.handlers
     utils.graph_break_dup_warning_checker.reset()
     log.setLevel(logging.DEBUG)

@@ -1,5 +1,6 @@
 """Has Dynamo trace a call as one graph, and runs none of it."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
@@ -71,7 +72,8 @@ def _check_repeats(call: Callable[[], Any], capture: Capture) -> None:
         if _locate(capture.arguments) == _locate(first):
             return
     except exc.RecompileError as error:
-        detail = str(error).strip().splitlines()[-1].rpartition(" - ")[2].partition("  #")[0]
+        guard = re.search(r"- \d+/\d+: (.*?)(  +#|$)", str(error), re.MULTILINE)
+        detail = f"this no longer holds: {guard[1]}" if guard else "Dynamo would trace it again"
     raise refuse(
         None,
         "this function",
@@ -90,9 +92,10 @@ def capture_call(
         try:
             result = compiled(*args, **kwargs)
         except (exc.Unsupported, exc.UserError) as error:
-            frame = (getattr(error, "real_stack", None) or [None])[-1]
+            stack = getattr(error, "real_stack", None) or []
+            places = (Source(frame.filename, frame.lineno) for frame in reversed(stack))
             raise refuse(
-                frame and Source(frame.filename, frame.lineno),
+                next((each for each in places if not each.is_in_torch), None),
                 "this function",
                 f"Dynamo cannot trace it as one graph ({str(error).splitlines()[0]}). "
                 "`cg_mlir.explain` lists each break, with a way out.",

@@ -17,7 +17,7 @@ from cg_mlir._torch import devices, portability
 from cg_mlir._torch.backend import compile_graph
 from cg_mlir._torch.breaks import collecting_breaks
 from cg_mlir._torch.expansion import has_symbolic_layout
-from cg_mlir._torch.fallbacks import Source
+from cg_mlir._torch.fallbacks import Source, find_caller
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.record import Constant, Layout, Op, Stage
 from cg_mlir._torch.rehearsal import rehearsing, unwrap
@@ -131,7 +131,7 @@ def explain(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Re
     try:
         with (
             rehearsing((function, args, kwargs), copies_tensors=True),
-            collecting_breaks(report.splits),
+            collecting_breaks(report.splits, find_caller()),
         ):
             torch.compile(function, backend=explainer, dynamic=False)(*args, **kwargs)
     finally:

@@ -24,6 +24,10 @@ class Source(NamedTuple):
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
+    @property
+    def is_in_torch(self) -> bool:
+        return self.file.startswith(_TORCH)
+
 
 def find_source(node: fx.Node) -> Source | None:
     """The innermost line outside PyTorch."""

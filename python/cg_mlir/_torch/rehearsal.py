@@ -16,6 +16,8 @@ import torch
 from torch._C._dynamo import eval_frame
 from torch._dynamo import convert_frame
 
+from cg_mlir._errors import UnsupportedError
+
 _LIBRARIES = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
 _MUTABLE = (dict, list, set, collections.deque)
 _ABSENT = object()
@@ -27,6 +29,8 @@ def is_users(code: types.CodeType) -> bool:
 
 def unwrap(function: Any) -> Any:
     """What `torch.compile` was given, if it made `function`."""
+    if not callable(function):
+        raise TypeError(f"cg needs a function or a module, and got a {type(function).__name__}")
     return torch._dynamo.eval_frame.innermost_fn(getattr(function, "_orig_mod", function))
 
 
@@ -72,6 +76,8 @@ class _Keeper:
             self._undo.callback(_refill, value, copy.copy(value))
         if isinstance(value, (*_MUTABLE, tuple)):
             yield from _get_items(value)
+        if torch.nn.parameter.is_lazy(value):
+            raise UnsupportedError("a lazy module has no weights yet; call the model once first")
         if isinstance(value, torch.Tensor):
             yield from self._keep_tensor(value)
         elif isinstance(value, types.FunctionType):

@@ -1,0 +1,18 @@
+// Writing output files.
+
+#ifndef CG_SUPPORT_FILES_H
+#define CG_SUPPORT_FILES_H
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/Support/Error.h"
+
+namespace cg {
+
+/// A regular file changes only if all is written. "-" is standard output. A link is followed, and a
+/// pipe or a device is written to, where `llvm::writeToOutput` would put a file in its place.
+llvm::Error writeFile(llvm::StringRef path,
+                      llvm::function_ref<llvm::Error(llvm::raw_ostream &)> write);
+
+} // namespace cg
+
+#endif
