@@ -1,5 +1,6 @@
 """`cg_mlir.export` and `cg_mlir.load`."""
 
+import collections
 import copy
 import dataclasses
 import os
@@ -92,6 +93,16 @@ def test_structures_and_every_kind_of_result(device, reload):
     assert got[7].high.data_ptr() != y.data_ptr()
     assert_close(reload(lambda x: Box(x + 1), x)(y).item, y + 1)
     assert_close(reload(lambda x: x, x)(y), y)
+
+
+@pytest.mark.parametrize("wrap", [Box, lambda x: collections.UserDict(item=x)])
+def test_an_example_may_also_be_a_weight(wrap, reload):
+    weight, x = torch.randn(2, 4)
+
+    def function(box):
+        return weight - (box.item if isinstance(box, Box) else box["item"])
+
+    assert_close(reload(function, wrap(weight))(wrap(x)), weight - x)
 
 
 def test_inputs_may_lie_otherwise_than_the_examples(device, reload):

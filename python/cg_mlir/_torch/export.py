@@ -1,11 +1,14 @@
 """Compiles one call to a plan that holds its weights."""
 
+import copy
+import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._pytree import tree_map
 
 from cg_mlir import _signature
 from cg_mlir._compiler import run_compiler
@@ -49,7 +52,19 @@ def _describe(value: Any, place: str) -> tuple[_signature.Tree, list[torch.Tenso
 
 def _separate(value: Any) -> Any:
     """With a dense copy of each tensor, so that the plan assumes nothing of their overlaps."""
-    return torch.utils._pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), value)
+
+    def copy_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return leaf.detach().clone()
+        if isinstance(leaf, Mapping) or dataclasses.is_dataclass(type(leaf)):
+            leaf = copy.copy(leaf)
+            items = leaf if isinstance(leaf, Mapping) else vars(leaf)
+            items.update(_separate(dict(items)))  # type: ignore[union-attr]
+        elif isinstance(leaf, tuple | list):
+            leaf = type(leaf)(map(_separate, leaf))
+        return leaf
+
+    return tree_map(copy_leaf, value)
 
 
 def _extend(capture: Capture, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> list[Any]:

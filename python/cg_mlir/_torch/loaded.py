@@ -60,9 +60,15 @@ class TensorRunner:
             x for x, y in zip(storages, bindings, strict=True) if y.role == Role.MUTATED
         ]
         binding = Binding(plan, device, storages, self._outputs, self._written)
-        self._launch = Launch(binding, debug=False, tune=devices.may_tune())
+        self._gpu = device.index if device.type == "cuda" else -1
+        with torch.cuda.device(self._gpu):
+            self._launch = Launch(binding, debug=False, tune=devices.may_tune())
 
     def __call__(self, given: Sequence[Any], names: Sequence[str]) -> list[torch.Tensor]:
+        # The launch allocates its outputs on the current GPU.
+        if self._gpu not in (-1, devices.get_current_gpu()):
+            with torch.cuda.device(self._gpu):
+                return self(given, names)
         devices.raise_failed_check()
         misfits = [x for x in self._inputs if not _fits(given[x.slot], x, names[x.slot])]
         slots: list[Any] = [
