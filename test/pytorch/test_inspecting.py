@@ -15,7 +15,7 @@ import cg_mlir
 from eager import profile_launches, strict
 from support import CG_OPT, CG_TRANSLATE, PROGRAMS, execute, translate
 
-PTXAS = Path(torch.__file__).parent / "bin" / "ptxas"
+PTXAS = shutil.which("ptxas", path=Path(torch.__file__).parent / "bin") or shutil.which("ptxas")
 
 
 def two_lines(x):
@@ -55,6 +55,7 @@ def test_pytorchs_profiler_shows_the_line(cuda):
     ]
 
 
+@pytest.mark.skipif(not PTXAS, reason="needs ptxas, from PyTorch or a CUDA toolkit")
 @pytest.mark.parametrize("name", ["plain", 'é "q" \\ \udcff\n'])
 def test_the_assembler_takes_the_lines_of_any_file(name, tmp_path):
     source = shutil.copy(PROGRAMS / "mask_value.mlir", tmp_path / f"{name}.mlir")

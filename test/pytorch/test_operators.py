@@ -425,3 +425,8 @@ def test_batch_norm_with_given_statistics(shape, dtype, device):
 
     statistics = torch.rand(4, 5, device=device).to(torch.promote_types(dtype, torch.float32)) + 1
     check(function, torch.randn(shape, device=device).to(dtype), *statistics)
+
+
+def test_a_copy_takes_the_strides_that_it_is_given(device):
+    x = torch.randn(3, 4, device=device)
+    check(lambda x: torch.ops.prims.copy_strided(x, (1, 3)), x)
