@@ -14,21 +14,20 @@ namespace cg::runtime {
 // clang-format off
 #define CG_DRIVER_FUNCTIONS(X)                                                                     \
   X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSynchronize) X(cuDeviceGet)                        \
-  X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuEventCreate) X(cuEventDestroy)           \
-  X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize)                                           \
-  X(cuGetErrorString) X(cuGraphAddNode) X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphExecDestroy)   \
-  X(cuGraphExecNodeSetParams) X(cuGraphInstantiate) X(cuGraphLaunch) X(cuInit) X(cuMemAlloc)       \
-  X(cuMemFree) X(cuMemFreeHost) X(cuMemHostAlloc) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync)        \
-  X(cuModuleGetFunction) X(cuModuleUnload) X(cuPointerGetAttributes)         \
-  X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture)               \
-  X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamQuery) X(cuStreamSynchronize)                  \
-  X(cuStreamGetCaptureInfo) X(cuStreamUpdateCaptureDependencies) X(cuUserObjectCreate)             \
-  X(cuGraphRetainUserObject) X(cuThreadExchangeStreamCaptureMode) X(cuGraphGetNodes)          \
-  X(cuGraphGetEdges) X(cuGraphNodeGetType) X(cuGraphKernelNodeGetParams) X(cuLaunchKernel)         \
-  X(cuGraphMemsetNodeGetParams) X(cuGraphKernelNodeCopyAttributes) X(cuGraphDestroyNode)           \
-  X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD16Async) X(cuEventElapsedTime)  \
-  X(cuGraphConditionalHandleCreate)                                                                \
-  X(cuDeviceGetName) X(cuLinkCreate) X(cuLinkAddData) X(cuLinkComplete) X(cuLinkDestroy) X(cuModuleLoadData)
+  X(cuDeviceGetAttribute) X(cuDeviceGetName) X(cuDevicePrimaryCtxRetain) X(cuEventCreate)          \
+  X(cuEventDestroy) X(cuEventElapsedTime) X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize)   \
+  X(cuGetErrorString) X(cuGraphAddNode) X(cuGraphConditionalHandleCreate) X(cuGraphCreate)         \
+  X(cuGraphDestroy) X(cuGraphDestroyNode) X(cuGraphExecDestroy) X(cuGraphExecNodeSetParams)        \
+  X(cuGraphGetEdges) X(cuGraphGetNodes) X(cuGraphInstantiate) X(cuGraphKernelNodeCopyAttributes)   \
+  X(cuGraphKernelNodeGetParams) X(cuGraphLaunch) X(cuGraphMemsetNodeGetParams)                     \
+  X(cuGraphNodeGetType) X(cuGraphRetainUserObject) X(cuInit) X(cuLaunchKernel) X(cuLinkAddData)    \
+  X(cuLinkComplete) X(cuLinkCreate) X(cuLinkDestroy) X(cuMemAlloc) X(cuMemAllocAsync) X(cuMemFree) \
+  X(cuMemFreeAsync) X(cuMemFreeHost) X(cuMemHostAlloc) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync)   \
+  X(cuMemsetD16Async) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload)                 \
+  X(cuPointerGetAttributes) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy)           \
+  X(cuStreamEndCapture) X(cuStreamGetCaptureInfo) X(cuStreamGetId) X(cuStreamIsCapturing)          \
+  X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamUpdateCaptureDependencies)                     \
+  X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate)
 // clang-format on
 
 /// cuda.h renames some of these to versioned symbols, in the members as in their uses.

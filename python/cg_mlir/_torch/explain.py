@@ -17,7 +17,7 @@ from cg_mlir._torch import devices, portability
 from cg_mlir._torch.backend import compile_graph
 from cg_mlir._torch.breaks import collecting_breaks
 from cg_mlir._torch.expansion import has_symbolic_layout
-from cg_mlir._torch.fallbacks import Source, find_caller
+from cg_mlir._torch.fallbacks import KEEP_SIZES_FIXED, SIZE_NEEDS_RUNNING, Source, find_caller
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.record import Constant, Layout, Op, Stage
 from cg_mlir._torch.rehearsal import rehearsing, unwrap
@@ -90,8 +90,8 @@ class _Explainer:
 
     def note_fallback(self, subject: str, reason: str, source: Source) -> None:
         advice = "Write it with other ops, or move it out of the compiled function."
-        if "size" in reason and "only running" in reason:
-            advice = "Keep sizes fixed, with a mask and `torch.where`."
+        if SIZE_NEEDS_RUNNING in reason:
+            advice = KEEP_SIZES_FIXED
         what = f"{subject} runs in PyTorch: {reason}"
         self._report.fallbacks.append(Note(str(source), what, advice))
 
@@ -120,8 +120,7 @@ class _Explainer:
             what = (
                 "what follows is compiled for each value of a size or number that depends on data"
             )
-            advice = "Keep sizes fixed, with a mask and `torch.where`."
-            self._report.splits.append(Note(str(stage.source), what, advice))
+            self._report.splits.append(Note(str(stage.source), what, KEEP_SIZES_FIXED))
 
 
 def explain(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Report:

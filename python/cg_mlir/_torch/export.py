@@ -15,7 +15,7 @@ from cg_mlir._compiler import run_compiler
 from cg_mlir._files import PathLike, replacing, resolve_target
 from cg_mlir._torch import _bridge, devices, inspection, portability
 from cg_mlir._torch.capture import Capture, capture_call, refuse
-from cg_mlir._torch.fallbacks import UntraceableError
+from cg_mlir._torch.fallbacks import KEEP_SIZES_FIXED, UntraceableError
 from cg_mlir._torch.planner import find_written_slots
 from cg_mlir._torch.record import Layout, Op, Stage
 from cg_mlir._torch.recorder import StaticArguments
@@ -28,7 +28,7 @@ from cg_mlir._torch.translation import RefusedError, Translation, get_precision_
 
 _HOST = "host"
 _OLDEST_CHIP = "sm_80"
-_NEEDS_VALUE = "a size depends on data. Keep sizes fixed, with a mask and `torch.where`."
+_NEEDS_VALUE = f"a size depends on data. {KEEP_SIZES_FIXED}"
 
 
 def _check_tensor(tensor: torch.Tensor, place: str) -> None:

@@ -12,6 +12,9 @@ from torch import fx
 from cg_mlir._errors import FallbackWarning, UnsupportedError
 from cg_mlir._torch.options import Options
 
+SIZE_NEEDS_RUNNING = "only running it tells the size of its result"
+KEEP_SIZES_FIXED = "Keep sizes fixed, with a mask and `torch.where`."
+
 _TORCH = f"{Path(torch.__file__).parent}/"
 _CG = f"{Path(__file__).parents[1]}/"
 _announced: set[tuple[object, ...]] = set()

@@ -26,7 +26,7 @@ from cg_mlir._torch.expansion import (
     only_describes,
     tensors_in,
 )
-from cg_mlir._torch.fallbacks import UntraceableError, find_caller
+from cg_mlir._torch.fallbacks import SIZE_NEEDS_RUNNING, UntraceableError, find_caller
 from cg_mlir._torch.numbers import DTYPES, LiveNumbers, NeedsValueError, symbols_in
 from cg_mlir._torch.randomness import Keys
 from cg_mlir._torch.record import Call, Op, Ref, Stage, Storage, StreamOp, Write, refs_in
@@ -244,10 +244,7 @@ class Recorder(TorchDispatchMode):
         if depends_on_data:
             if symbols_in((args, kwargs)):
                 raise NeedsValueError
-            (op.args, op.kwargs), op.refusal = (
-                before,
-                "only running it tells the size of its result",
-            )
+            (op.args, op.kwargs), op.refusal = before, SIZE_NEEDS_RUNNING
             self._numbers.shape_env.num_deferred_runtime_asserts = assumptions
             return self._adopt(*self._ask(op))
 
