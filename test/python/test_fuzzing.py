@@ -86,6 +86,6 @@ def test_changed_plans(seed, tmp_path):
         translate(
             PROGRAMS / f"{name}.mlir", "--cg-to-plan", tmp_path / name, "ptx=false host=false"
         )
-    execute(
-        fuzzer, tmp_path, f"-seed={seed + 1}", "-runs=100000", "-rss_limit_mb=1024", cwd=tmp_path
-    )
+    flags = f"-seed={seed + 1}", "-runs=100000", "-rss_limit_mb=1024"
+    # `timeout` forks. A direct child would count this process's peak memory as its own.
+    execute("timeout", "10m", fuzzer, tmp_path, *flags, cwd=tmp_path)
