@@ -93,8 +93,6 @@ _OWN: dict[Any, Callable[..., Any]] = {
     aten.select_scatter.default: _writing_to(aten.select),
     aten.diagonal_scatter.default: _writing_to(aten.diagonal),
     aten.as_strided_scatter.default: _as_strided_scatter,
-    # Strides are those of the fake result, whatever a decomposition gives.
-    torch.ops.prims.copy_strided.default: lambda x, _strides: x.clone(),
     aten._native_multi_head_attention.default: _multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }
