@@ -44,7 +44,8 @@ def device(request):
 @pytest.fixture
 def run(request, device, tmp_path):
     folder = request.config.getoption("--exports")
-    name = re.sub(r"\W+", "_", re.sub(r"\b(host|cuda)\b", "", request.node.name))
+    case = request.path.stem + re.sub(r"\b(host|cuda)\b", "", request.node.name)
+    name = re.sub(r"\W+", "_", case)
     return Runner(device, tmp_path, folder and folder / name)
 
 

@@ -149,19 +149,22 @@ def test_state_and_complex_numbers_give_the_runtimes_bits(run, tmp_path):
         np.testing.assert_array_equal(got, results[2])
 
 
-def test_pytorchs_random_numbers_copies_and_fills_give_the_runtimes_bits(run_on_gpu, tmp_path):
-    def function(x):
-        return torch.dropout(x, 0.5, True) + torch.randn_like(x), x.clone(), torch.ones_like(x)
+def test_pytorchs_random_numbers_copies_and_fills_give_the_runtimes_bits(run, tmp_path):
+    def function(x, y):
+        return torch.dropout(x, 0.5, True) + torch.randn_like(x), y.clone(), torch.ones_like(x)
 
-    x = torch.randn(1 << 19)
-    torch.compile(function, backend="cg", options={"dump": tmp_path / "ir"})(x.cuda())
+    chip, x, y = run.device.chip, torch.randn(1 << 19), torch.randn(1 << 20)
+    compiled = torch.compile(function, backend="cg", options={"dump": tmp_path / "ir"})
+    compiled(*(each.cuda() if chip else each for each in (x, y)))
     (source,) = (tmp_path / "ir").glob("*.mlir")
-    bindings = get_bindings(run_on_gpu.load(source).program.plan)
-    inputs = [x.numpy() if each.dtype == np.float32 else np.int64([1, 2]) for each in bindings[:2]]
-    program = build(source, tmp_path, run_on_gpu.device.chip)
-    emitted = (tmp_path / "project" / "Program.cpp").read_text()
-    assert all(f"graph.{kind}(" in emitted for kind in ("copy", "fill"))
-    np.testing.assert_array_equal(run_project(program, tmp_path, inputs, 3), run_on_gpu(*inputs))
+    arrays = {each.shape: each for each in (x.numpy(), y.numpy(), np.int64([1, 2]))}
+    inputs = [arrays[each.shape] for each in get_bindings(run.load(source).program.plan)[:3]]
+    want = run(*inputs)
+    emitted = execute(*CG_TRANSLATE, "--cg-to-cpp", input=execute(*CG_OPT, source, "--cg-pipeline"))
+    assert all(f"graph.{kind}(" in emitted for kind in ("launch", "copy", "fill"))
+    if chip:
+        got = run_project(build(source, tmp_path, chip), tmp_path, inputs, 3)
+        np.testing.assert_array_equal(np.concatenate(got), np.concatenate(want))
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

@@ -78,6 +78,11 @@ def check(function, *arguments, compiled=None, **tolerance):
     return got
 
 
+def stall():
+    """Keeps the current stream busy for long enough that the host runs ahead."""
+    torch.cuda._sleep(200_000_000)
+
+
 def profile_launches(call):
     """How many launches and copies `call` queues, and the names of all that they run."""
     torch.cuda.synchronize()

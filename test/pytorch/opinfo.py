@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch._subclasses import FakeTensorMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import cg_mlir
 from cg_mlir._torch.backend import backend
@@ -22,6 +22,8 @@ MODES = {
     "bf16_backward": (torch.bfloat16, True),
 }
 UNDEFINED_VALUES = ("empty", "new_empty", "resize_")
+# Without dropout, these leave their other results unwritten.
+ONE_RESULT = ("torch.ops.aten._efficient_attention_forward", "torch.ops.aten._flash_attention_forward")
 # Among equal values, these may give the position of any.
 ANY_POSITION = ("topk", "kthvalue", "median", "nanmedian", "mode", "sort", "msort")
 
@@ -59,7 +61,8 @@ def _run(function, sample, backward, convert=None):
     wanted = [each.requires_grad for each in _tensors(sample)]
     if all(each.layout == torch.strided for each in _tensors(sample)):
         sample = duplicate(tree_map_only(torch.Tensor, torch.Tensor.detach, sample))
-    sample = tree_map_only(torch.Tensor, convert or (lambda each: each), sample)
+    sample = tree_map(convert or (lambda each: each), sample)
+    torch.manual_seed(0)
     if not backward:
         return function(*sample), _tensors(sample)
     inputs = [
@@ -82,8 +85,10 @@ def _compile(function, strict):
     return torch.compile(function, backend=compile_graph, fullgraph=True, dynamic=False)
 
 
-def _widen(tensor):
-    return tensor.double() if tensor.is_floating_point() else tensor
+def _widen(leaf):
+    if isinstance(leaf, torch.dtype) and leaf.is_floating_point:
+        return torch.float64
+    return leaf.double() if isinstance(leaf, torch.Tensor) and leaf.is_floating_point() else leaf
 
 
 def _compare(got, want, get_exact):
@@ -125,7 +130,8 @@ def _resolve_ties(entry, sample, results):
 
 def _check_sample(entry, sample, backward):
     def function(x, args, kwargs):
-        return entry.op(x, *args, **kwargs)
+        results = entry.op(x, *args, **kwargs)
+        return results[0] if entry.name in ONE_RESULT else results
 
     def observe(function, convert=None):
         results, rest = _run(function, sample, backward, convert)
@@ -135,6 +141,9 @@ def _check_sample(entry, sample, backward):
 
     # With ties, no one gradient is the right one.
     if backward and entry.name in ANY_POSITION and sample[0].unique().numel() < sample[0].numel():
+        return None
+    # Eager raises for this on the CPU, and gives any number on a GPU.
+    if entry.name == "__rmod__" and not sample[0].is_floating_point() and not sample[0].all():
         return None
     try:
         want = observe(function)
@@ -168,7 +177,8 @@ def _check_sample(entry, sample, backward):
 
 def check_entry(entry, device, dtype, backward):
     """Raises for a wrong value. Gives None if eager runs none of the samples."""
-    with warnings.catch_warnings():
+    # With TF32, which cuDNN has by default, the error depends on the algorithm that is chosen.
+    with warnings.catch_warnings(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         warnings.simplefilter("ignore")
         samples = _choose_samples(entry, device, dtype, backward)
         outcomes = [each for sample in samples if (each := _check_sample(entry, sample, backward))]

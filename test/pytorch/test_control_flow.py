@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import cg_mlir
-from eager import check, counting, profile_launches, strict
+from eager import check, counting, stall, strict
 
 
 def check_all(function, *calls, **tolerance):
@@ -135,9 +135,11 @@ def test_loop_reads_nothing_back_and_joins_a_capture(cuda):
 
     compiled, x = strict(function), torch.ones(8, device=cuda)
     compiled(x)
-    launches, names = profile_launches(lambda: compiled(x))
-    assert launches == 1
-    assert not any("DtoH" in name for name in names)
+    stall()
+    with counting() as gained:
+        compiled(x)
+    assert gained.launches == 1
+    assert not torch.cuda.current_stream().query()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         result = compiled(x)

@@ -9,16 +9,11 @@ import torch
 from torch.testing import assert_close
 
 import cg_mlir
-from eager import check, profile_launches, strict
+from eager import check, profile_launches, stall, strict
 from placement import CASES
 from support import CG_OPT, CG_TRANSLATE, execute
 
 pytestmark = pytest.mark.usefixtures("cuda")
-
-
-def stall():
-    """Keeps the current stream busy for long enough that the host runs ahead."""
-    torch.cuda._sleep(200_000_000)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in ("read_back", "to_host")])
@@ -179,7 +174,8 @@ def test_debug_mode_names_the_node_that_faults(tmp_path):
 def test_a_pending_error_is_not_ours(debug, is_compiled, tmp_path):
     script = f"""
         import contextlib
-        compiled = torch.compile(model, backend="cg", options={{"debug": {debug}}}, dynamic=True)
+        options = {{"strict": True, "debug": {debug}}}
+        compiled = torch.compile(model, backend="cg", options=options, dynamic=True)
         compiled(x, x)
         y = x if {is_compiled} else x[:99]
         with contextlib.suppress(RuntimeError):
@@ -193,7 +189,7 @@ def test_a_pending_error_is_not_ours(debug, is_compiled, tmp_path):
 
 
 def test_variants_share_one_pool_from_pytorchs_allocator():
-    compiled = torch.compile(lambda x: (x @ x.t()).sum(), backend="cg", dynamic=True)
+    compiled = strict(lambda x: (x @ x.t()).sum())
     x = torch.ones(8192, 8, device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):
         before = torch.cuda.memory_allocated()
@@ -205,7 +201,7 @@ def test_variants_share_one_pool_from_pytorchs_allocator():
 
 
 def test_running_out_of_memory_is_pytorchs_error():
-    compiled = torch.compile(lambda x: (x @ x.t()).sum(), backend="cg", dynamic=True)
+    compiled = strict(lambda x: (x @ x.t()).sum())
     with pytest.raises(torch.OutOfMemoryError):
         compiled(torch.ones(300_000, 8, device="cuda"))
     assert compiled(torch.ones(30, 8, device="cuda")).item() == 7200

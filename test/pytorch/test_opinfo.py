@@ -16,7 +16,8 @@ SHARE = 0.03
 MISSING = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
 # On a few elements whose terms cancel, these gradients are over twice as far off as eager's.
 LESS_EXACT = (
-    "_batch_norm_with_update addcdiv cross linalg.cross nn.functional.batch_norm special.i0e"
+    "_batch_norm_with_update addcdiv cross linalg.cross nn.functional.batch_norm "
+    "nn.functional.group_norm special.i0e"
 )
 
 

@@ -19,14 +19,20 @@ def draw(shape, dtype, device):
     )
 
 
+def check_on_the_cpu(function, x):
+    """On a GPU, eager takes a NaN with its sign set for the least value, in all but short rows."""
+    got = strict(function)(x)
+    torch.testing.assert_close(got, function(x.cpu()), equal_nan=True, check_device=False)
+
+
 @pytest.mark.parametrize("length", [1, 2, 512, 513, 4096, 4097])
 def test_stable_sort_of_any_length(device, length):
-    check(lambda x: x.sort(stable=True), draw((2, length), torch.float32, device))
+    check_on_the_cpu(lambda x: x.sort(stable=True), draw((2, length), torch.float32, device))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_stable_sort_of_any_dtype_down_a_column(device, dtype):
-    check(lambda x: x.sort(dim=1, descending=True, stable=True), draw((2, 600, 2), dtype, device))
+    check_on_the_cpu(lambda x: x.sort(dim=1, descending=True, stable=True), draw((2, 600, 2), dtype, device))
 
 
 def test_extreme_integers_are_not_taken_for_padding(device):
@@ -115,3 +121,11 @@ def test_bits_of_floats(device, dtype):
     check(
         lambda x, y: (x.frexp(), x.nextafter(y), y.nextafter(y * 0)), x, x.flip(0), rtol=0, atol=0
     )
+
+
+@pytest.mark.parametrize("base", [2, 3, 7, 10])
+def test_whole_powers_are_exact(device, base):
+    def function(end):
+        return torch.logspace(0, end, 13, base, dtype=torch.int64, device=device)
+
+    assert strict(function)(torch.tensor(12, device=device)).tolist() == [base**n for n in range(13)]

@@ -2,14 +2,17 @@
 
 import gc
 import resource
+import sys
 import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import torch
 
-from eager import strict
+from eager import counting
+from support import execute
 
 
 def scaled_product(x, scale):
@@ -18,7 +21,9 @@ def scaled_product(x, scale):
 
 def fresh_function():
     """Dynamo keeps compiled code as long as its code object lives."""
-    return strict(types.FunctionType(scaled_product.__code__.replace(), globals()))
+    function = types.FunctionType(scaled_product.__code__.replace(), globals())
+    # `fullgraph` switches a global of Dynamo's, which threads would leave switched.
+    return torch.compile(function, backend="cg", options={"strict": True})
 
 
 def measure_memory(device):
@@ -47,8 +52,9 @@ def test_ten_thousand_calls_from_eight_threads(device):
                 result = shared[0](inputs[number], torch.tensor(float(call)))
                 assert result.tolist() == [256 * number**2 * call] * 16
 
-        with ThreadPoolExecutor(8) as pool:
+        with counting() as gained, ThreadPoolExecutor(8) as pool:
             list(pool.map(work, range(8)))
+        assert gained.launches == 8 * calls
         shared.clear()
         return measure_memory(device)
 
@@ -58,7 +64,22 @@ def test_ten_thousand_calls_from_eight_threads(device):
     assert host_after - host_before < 32 << 20
 
 
-def test_other_threads_go_on_while_graphs_are_built(cuda):
+def test_the_first_thread_that_compiles_may_end(monkeypatch):
+    script = """if True:
+        import threading, torch
+        compiled = torch.compile(lambda x: x.sum(), backend="cg")
+        threading.stack_size(64 << 20)  # Too large for glibc to keep mapped.
+        thread = threading.Thread(target=compiled, args=[torch.ones(2)])
+        thread.start()
+        thread.join()
+        print([compiled(torch.ones([2] * rank)).item() for rank in (2, 3)])
+    """
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert execute(sys.executable, "-c", script) == "[4.0, 8.0]\n"
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_other_threads_go_on_while_graphs_are_built(strict, cuda):
     done = threading.Event()
 
     def disturb():
@@ -72,7 +93,7 @@ def test_other_threads_go_on_while_graphs_are_built(cuda):
                 rounds += 1
         return rounds
 
-    compiled = torch.compile(lambda x: x @ x @ x, backend="cg", dynamic=True)
+    compiled = torch.compile(lambda x: x @ x @ x, backend="cg", dynamic=True, options={"strict": strict})
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(disturb)
         try:

@@ -1,22 +1,25 @@
-"""Times workloads whose shapes change: the first pass over them, and the steady state.
+"""Times workloads whose shapes change: the first passes over them, and the steady state.
 
-Each figure has a process and empty caches of its own. Passes repeat until `--seconds` have gone by
-since the first ended, and the steady state is the median of the last five.
+Each row has a process and empty caches of its own. Eager runs alone. The others warm up at the same
+time, until cg has compiled every shape, and then take turns to time their steady state.
 """
 
 import argparse
+import fcntl
 import os
 import random
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
 from pathlib import Path
 
 import torch
 import transformers
 
+import cg_mlir
 from compare import print_table
 from startup import CACHES, in_own_process
 
@@ -59,39 +62,58 @@ def generate(system: str, device: str) -> Callable[[], None]:
 WORKLOADS = {"BERT, 64 lengths": bert_lengths, "GPT-2, 48 new tokens": generate}
 
 
+def time_pass(run: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    run()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
 @torch.no_grad()
-def measure(name: str, system: str, seconds: float, folder: Path) -> dict[str, float]:
-    os.environ.update({cache: str(folder / cache) for cache in CACHES})
+def measure(name: str, system: str, limit: float, folder: Path) -> dict[str, float]:
+    os.environ.update({cache: str(folder / name / system / cache) for cache in CACHES})
     torch.manual_seed(0)
-    run, times = WORKLOADS[name](system, "cuda"), []
-    while len(times) < 20 or (system != "eager" and sum(times[1:]) < seconds):
-        start = time.perf_counter()
-        run()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        run, times, is_steady = WORKLOADS[name](system, "cuda"), [], False
+        while len(times) < 20 or not (is_steady or sum(times) > limit):
+            fallbacks = cg_mlir.stats().fallbacks
+            times.append(time_pass(run))
+            is_steady = cg_mlir.stats().fallbacks == fallbacks
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        steady = statistics.median(time_pass(run) for _ in range(7))
     return {
         "first pass, s": times[0],
         "20 passes, s": sum(times[:20]),
-        "steady pass, ms": statistics.median(times[-5:]) * 1e3,
+        "warm-up, passes": len(times),
+        "warm-up, s": sum(times),
+        "steady pass, ms": steady * 1e3,
         "reserved, MB": torch.cuda.memory_reserved() >> 20,
+        "cg's plans": cg_mlir.stats().compilations,
     }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seconds", type=float, default=120)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=600, help="the longest warm-up")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     arguments = parser.parse_args()
-    for name in arguments.workloads:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            rows = {
-                system: in_own_process(
-                    measure, name, system, arguments.seconds, Path(folder, system)
-                )
-                for system in arguments.systems
-            }
-        print_table(name, rows, "{:.1f}".format)
+    cases = [(name, system) for name in arguments.workloads for system in arguments.systems]
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        ThreadPoolExecutor(len(cases)) as pool,
+    ):
+        pending = {}
+        for case in sorted(cases, key=lambda case: case[1] != "eager"):
+            pending[case] = pool.submit(
+                in_own_process, measure, *case, arguments.seconds, Path(folder)
+            )
+            if case[1] == "eager":
+                pending[case].result()
+        for name in arguments.workloads:
+            rows = {system: pending[name, system].result() for system in arguments.systems}
+            print_table(name, rows, lambda value: str(round(value, 1)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Products, distances and bit tricks that PyTorch does not decompose. Arguments follow schemas."""
+"""Products, distances and bit tricks that PyTorch lacks a decomposition for, or an exact one."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._prims_common import is_integer_dtype
 
 aten = torch.ops.aten
 
@@ -72,6 +73,16 @@ def _next_after(x: Tensor, goal: Tensor) -> Tensor:
     return goal.where(x == goal, stepped).where(~(x.isnan() | goal.isnan()), torch.nan)
 
 
+def _spaced_powers(start: Any, end: Any, *rest: Any, dtype: Any = None, **where: Any) -> Any:
+    if dtype is None or not is_integer_dtype(dtype):
+        return torch._refs.logspace(start, end, *rest, dtype=dtype, **where)
+    ends = (x.to(dtype) if isinstance(x, Tensor) else torch.sym_int(x) for x in (start, end))
+    powers = torch._refs.logspace(*ends, *rest, dtype=torch.float64, **where)
+    # A GPU's `pow` may fall just short of a whole number, which the cast would then miss.
+    nearest = powers.round()
+    return nearest.where(nearest - powers <= powers * 2**-50, powers.floor()).to(dtype)
+
+
 ARITHMETIC: dict[Any, Callable[..., Any]] = {
     aten.addbmm.default: _add_products,
     aten._trilinear.default: _trilinear,
@@ -82,4 +93,8 @@ ARITHMETIC: dict[Any, Callable[..., Any]] = {
     aten.logcumsumexp.default: _log_cumulative_sum,
     aten.frexp.Tensor: _split_exponent,
     aten.nextafter.default: _next_after,
+    **{
+        getattr(aten.logspace, overload): _spaced_powers
+        for overload in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
+    },
 }

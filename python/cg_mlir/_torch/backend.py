@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves
 
 from cg_mlir._torch import devices
@@ -14,6 +15,12 @@ from cg_mlir._torch.fallbacks import UntraceableError, announce, forget_announce
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.storages import is_plain, require_plain
 from cg_mlir._torch.streams import extract_streams
+
+# Without a GPU, PyTorch points a global at a thread-local of the first thread that traces, and
+# crashes once that thread has ended. The thread that calls `torch.compile` outlives its workers.
+if not torch.cuda.device_count():
+    with FakeTensorMode():
+        pass
 
 
 def _needs_autograd(module: fx.GraphModule, examples: Sequence[Any]) -> bool:

@@ -104,9 +104,11 @@ class _Explainer:
         report.plans.append(plan)
         report.is_assumed |= not chip
         report.chip = chip or report.chip
-        # On CPU tensors the compiler sees no transfer to remark on.
-        for op in () if chip else translation.ops:
-            if any(isinstance(part, Constant) for part in op.walk_parts()):
+        # The compiler remarks only on those that come with a transfer.
+        remarked = {note.source for note in plan.constants}
+        for op in translation.ops:
+            is_constant = any(isinstance(part, Constant) for part in op.walk_parts())
+            if is_constant and str(op.source) not in remarked:
                 plan.constants.append(Note(str(op.source), "a constant is built into the plan"))
         for node in plan.nodes:
             if node.kind in ("read_back", "synchronize"):
