@@ -23,7 +23,10 @@ MODES = {
 }
 UNDEFINED_VALUES = ("empty", "new_empty", "resize_")
 # Without dropout, these leave their other results unwritten.
-ONE_RESULT = ("torch.ops.aten._efficient_attention_forward", "torch.ops.aten._flash_attention_forward")
+ONE_RESULT = (
+    "torch.ops.aten._efficient_attention_forward",
+    "torch.ops.aten._flash_attention_forward",
+)
 # Among equal values, these may give the position of any.
 ANY_POSITION = ("topk", "kthvalue", "median", "nanmedian", "mode", "sort", "msort")
 

@@ -1,11 +1,13 @@
 """Values that start on the host stay live, and those that the trace needs split the graph."""
 
 import math
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 
+from cg_mlir._torch import executor
 from eager import check, counting, strict
 from placement import CASES
 
@@ -59,6 +61,20 @@ def test_a_float_that_pytorch_takes_as_a_constant_is_compiled_in(device):
     compiled = strict(attend)
     for scale in (0.5, 0.25, 0.125, 0.25):
         check(attend, torch.randn(1, 2, 5, 8, device=device), scale, compiled=compiled)
+
+
+def test_one_trace_finds_all_the_floats_that_are_compiled_in(device, monkeypatch):
+    def function(x, bounds):
+        for eps in bounds:
+            x = F.layer_norm(x, (8,), eps=eps).exp()
+        return x
+
+    monkeypatch.setattr(executor, "trace", trace := mock.Mock(wraps=executor.trace))
+    compiled = torch.compile(function, backend="cg", dynamic=True, options={"strict": True})
+    x = torch.randn(5, 8, device=device)
+    check(function, x, [0.5, 0.25, 2.0, 4.0], compiled=compiled)
+    assert trace.call_count == 2
+    check(function, x, [0.5, 0.25, 2.0, 8.0], compiled=compiled)
 
 
 def test_an_item_is_returned(device, captures_data):

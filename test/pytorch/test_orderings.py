@@ -32,7 +32,9 @@ def test_stable_sort_of_any_length(device, length):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_stable_sort_of_any_dtype_down_a_column(device, dtype):
-    check_on_the_cpu(lambda x: x.sort(dim=1, descending=True, stable=True), draw((2, 600, 2), dtype, device))
+    check_on_the_cpu(
+        lambda x: x.sort(dim=1, descending=True, stable=True), draw((2, 600, 2), dtype, device)
+    )
 
 
 def test_extreme_integers_are_not_taken_for_padding(device):
@@ -128,4 +130,6 @@ def test_whole_powers_are_exact(device, base):
     def function(end):
         return torch.logspace(0, end, 13, base, dtype=torch.int64, device=device)
 
-    assert strict(function)(torch.tensor(12, device=device)).tolist() == [base**n for n in range(13)]
+    assert strict(function)(torch.tensor(12, device=device)).tolist() == [
+        base**n for n in range(13)
+    ]

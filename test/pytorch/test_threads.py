@@ -93,7 +93,9 @@ def test_other_threads_go_on_while_graphs_are_built(strict, cuda):
                 rounds += 1
         return rounds
 
-    compiled = torch.compile(lambda x: x @ x @ x, backend="cg", dynamic=True, options={"strict": strict})
+    compiled = torch.compile(
+        lambda x: x @ x @ x, backend="cg", dynamic=True, options={"strict": strict}
+    )
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(disturb)
         try:

@@ -76,8 +76,8 @@ def _next_after(x: Tensor, goal: Tensor) -> Tensor:
 def _spaced_powers(start: Any, end: Any, *rest: Any, dtype: Any = None, **where: Any) -> Any:
     if dtype is None or not is_integer_dtype(dtype):
         return torch._refs.logspace(start, end, *rest, dtype=dtype, **where)
-    ends = (x.to(dtype) if isinstance(x, Tensor) else torch.sym_int(x) for x in (start, end))
-    powers = torch._refs.logspace(*ends, *rest, dtype=torch.float64, **where)
+    start, end = (x.to(dtype) if isinstance(x, Tensor) else torch.sym_int(x) for x in (start, end))
+    powers = torch._refs.logspace(start, end, *rest, dtype=torch.float64, **where)
     # A GPU's `pow` may fall just short of a whole number, which the cast would then miss.
     nearest = powers.round()
     return nearest.where(nearest - powers <= powers * 2**-50, powers.floor()).to(dtype)

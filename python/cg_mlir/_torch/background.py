@@ -1,14 +1,17 @@
 """Decides when a new shape is worth compiling, and compiles it while calls go on."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable
+
+from cg_mlir._stats import counters
 
 _REMEMBERED_SHAPES = 4096
 _CALLS_TO_ADD, _CALLS_TO_REPLACE = 2, 64
 """A shape must recur to be compiled, and recur often to push another one out."""
-
-_starting = threading.Lock()
-_worker: threading.Thread | None = None
+_REST_FOR_WORK = 2
+_QUIET_SECONDS = 0.5
+"""After this long without a call, nothing is there to give way to."""
 
 
 class Sightings:
@@ -39,12 +42,37 @@ class Sightings:
             self._counts.pop(hash(key), None)
 
 
+class _Worker(threading.Thread):
+    def __init__(self, job: Callable[[], None]) -> None:
+        super().__init__(target=job, name="cg compiler", daemon=False)
+        self._calls, self._last_call, self._worked = 0, 0.0, 0.0
+
+    def rest(self) -> None:
+        calls, now = counters.launches + counters.fallbacks, time.monotonic()
+        if calls != self._calls:
+            self._calls, self._last_call = calls, now
+        if now - self._last_call < _QUIET_SECONDS:
+            time.sleep(_REST_FOR_WORK * (time.thread_time() - self._worked))
+        self._worked = time.thread_time()
+
+
+_starting = threading.Lock()
+_worker: _Worker | None = None
+
+
+def give_way() -> None:
+    """Between the steps of a trace. Calls let go of the GIL at each op, and would hardly get it
+    back from a worker that never rests."""
+    if isinstance(thread := threading.current_thread(), _Worker):
+        thread.rest()
+
+
 def start_if_idle(prepare: Callable[[], Callable[[], None]]) -> None:
     """There is no queue, which would hold tensors: a shape that matters comes again."""
     global _worker
     with _starting:
         if not (_worker and _worker.is_alive()):
-            _worker = threading.Thread(target=prepare(), name="cg compiler", daemon=False)
+            _worker = _Worker(prepare())
             _worker.start()
 
 

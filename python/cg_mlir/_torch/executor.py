@@ -15,7 +15,7 @@ from cg_mlir._errors import UnsupportedError
 from cg_mlir._stats import counters
 from cg_mlir._torch import _bridge, background, devices, inspection, modes, stage_cache
 from cg_mlir._torch.fallbacks import UntraceableError, announce
-from cg_mlir._torch.numbers import DTYPES
+from cg_mlir._torch.numbers import DTYPES, get_value
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.planner import PlannedStage, find_written_slots, plan_stage
 from cg_mlir._torch.record import Op, Stage
@@ -68,10 +68,6 @@ def _snapshot(argument: Any) -> Any:
     return argument.detach().requires_grad_(argument.requires_grad)
 
 
-def _get_value(argument: Any) -> Any:
-    return argument.item() if isinstance(argument, torch.Tensor) else argument
-
-
 class Executor:
     def __init__(
         self,
@@ -118,7 +114,7 @@ class Executor:
                 if isinstance(each, torch.Tensor)
             )
         needs = self._needs
-        static = needs.static and {number: _get_value(arguments[number]) for number in needs.static}
+        static = needs.static and {number: get_value(arguments[number]) for number in needs.static}
         # `repr` tells apart the zeros, and makes NaNs equal.
         key: tuple[Any, ...] = (
             _bridge.describe(arguments, needs.written),

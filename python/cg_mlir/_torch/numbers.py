@@ -66,6 +66,10 @@ def _python_type(number: Any) -> type:
     return {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}[type(number)]
 
 
+def get_value(argument: Any) -> Any:
+    return argument.item() if isinstance(argument, torch.Tensor) else argument
+
+
 def symbols_in(tree: object) -> set[sympy.Symbol]:
     numbers = (leaf for leaf in tree_leaves(tree) if isinstance(leaf, SYMBOLIC))
     return set().union(*(number.node._expr.free_symbols for number in numbers))

@@ -27,7 +27,7 @@ from cg_mlir._torch.expansion import (
     tensors_in,
 )
 from cg_mlir._torch.fallbacks import SIZE_NEEDS_RUNNING, UntraceableError, find_caller
-from cg_mlir._torch.numbers import DTYPES, LiveNumbers, NeedsValueError, symbols_in
+from cg_mlir._torch.numbers import DTYPES, LiveNumbers, NeedsValueError, get_value, symbols_in
 from cg_mlir._torch.randomness import Keys
 from cg_mlir._torch.record import Call, Op, Ref, Stage, Storage, StreamOp, Write, refs_in
 from cg_mlir._torch.storages import Storages
@@ -56,13 +56,15 @@ class Recorder(TorchDispatchMode):
         self,
         storages: Storages,
         numbers: LiveNumbers,
+        arguments: Sequence[Any],
         static: dict[int, Any],
         answers: Sequence[Any],
     ) -> None:
         """`static` has the values of some arguments, and `answers` how earlier stages ended."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.storages, self._numbers, self._static = storages, numbers, static
-        self._answers = list(answers)
+        self._arguments, self._answers = arguments, list(answers)
+        self._wanted: set[int] = set()
         self._argument_count = self.first_slot = storages.slot_count
         self._constants: dict[Storage, torch.Tensor] = {}
         self._changed: set[Storage] = set()
@@ -141,13 +143,25 @@ class Recorder(TorchDispatchMode):
         return int(self.read([count.cpu()])[0])
 
     def read_symbols(self, symbols: set[Any]) -> dict[Any, Any]:
-        arguments = symbols & self._numbers.arguments.keys()
-        if arguments and self._is_first_stage:
-            raise StaticArguments({self._numbers.arguments[symbol] for symbol in arguments})
+        numbers = {x: n for x, n in self._numbers.arguments.items() if x in symbols}
+        if numbers and self._is_first_stage:
+            self._wanted.update(numbers.values())
+            if numbers.keys() == symbols:
+                with _disable_current_modes():
+                    return {x: get_value(self._arguments[n]) for x, n in numbers.items()}
         ordered = sorted(symbols, key=str)
         return dict(
             zip(ordered, self.read([self._numbers.holders[each] for each in ordered]), strict=True)
         )
+
+    @contextmanager
+    def finding_static_arguments(self) -> Iterator[None]:
+        """A trace that reads an argument is void. It goes on, to find all such in one pass."""
+        try:
+            yield
+        finally:
+            if self._wanted:
+                raise StaticArguments(self._wanted)
 
     def _begin(self, function: Any) -> tuple[Op, Expander]:
         expander = Expander(self.storages, self._numbers, self.keys)

@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
 from cg_mlir._compiler import showing_progress
-from cg_mlir._torch import modes, streams
+from cg_mlir._torch import background, modes, streams
 from cg_mlir._torch.control import trace_control
 from cg_mlir._torch.fallbacks import UntraceableError, find_source
 from cg_mlir._torch.numbers import DTYPES, SYMBOLIC, LiveNumbers, substitute, symbols_in
@@ -72,6 +72,7 @@ class _Interpreter(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         if self._show:
             self._show(f"tracing op {next(self._counter)} of {len(self.graph.nodes)}")
+        background.give_way()
         recorder = self._recorder
         recorder.source = find_source(node) or recorder.source
         recorder.stream = node.meta.get(streams.SIDE_STREAM)
@@ -172,8 +173,8 @@ def trace(
     shape_env = ShapeEnv()
     mode = FakeTensorMode(shape_env=shape_env, static_shapes=True, allow_fallback_kernels=False)
     storages, numbers = Storages(len(arguments)), LiveNumbers(shape_env)
-    recorder = Recorder(storages, numbers, static, answers)
-    with modes.isolated(module) as switches, counting_draws():
+    recorder = Recorder(storages, numbers, arguments, static, answers)
+    with modes.isolated(module) as switches, counting_draws(), recorder.finding_static_arguments():
         live = {
             number
             for number, each in enumerate(arguments)
