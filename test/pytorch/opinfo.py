@@ -131,6 +131,18 @@ def _resolve_ties(entry, sample, results):
     )
 
 
+def _is_undefined(entry, sample, backward):
+    x, _, kwargs = sample
+    if entry.name in ANY_POSITION:
+        # With ties, no one gradient is the right one.
+        return backward and x.unique().numel() < x.numel()
+    if entry.name in ONE_RESULT:
+        # PyTorch does not write the gradients of keys that belong to no sequence.
+        return backward and kwargs.get("cu_seqlens_k") is not None
+    # For an integer modulo zero, eager raises on the CPU and gives any number on a GPU.
+    return entry.name == "__rmod__" and not x.is_floating_point() and not x.all()
+
+
 def _check_sample(entry, sample, backward):
     def function(x, args, kwargs):
         results = entry.op(x, *args, **kwargs)
@@ -142,11 +154,7 @@ def _check_sample(entry, sample, backward):
             return _describe(results)
         return _resolve_ties(entry, sample, results), rest
 
-    # With ties, no one gradient is the right one.
-    if backward and entry.name in ANY_POSITION and sample[0].unique().numel() < sample[0].numel():
-        return None
-    # Eager raises for this on the CPU, and gives any number on a GPU.
-    if entry.name == "__rmod__" and not sample[0].is_floating_point() and not sample[0].all():
+    if _is_undefined(entry, sample, backward):
         return None
     try:
         want = observe(function)

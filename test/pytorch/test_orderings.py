@@ -20,7 +20,7 @@ def draw(shape, dtype, device):
 
 
 def check_on_the_cpu(function, x):
-    """On a GPU, eager takes a NaN with its sign set for the least value, in all but short rows."""
+    """On a GPU, eager takes a NaN with its sign set for the least value."""
     got = strict(function)(x)
     torch.testing.assert_close(got, function(x.cpu()), equal_nan=True, check_device=False)
 
