@@ -116,13 +116,18 @@ Results poolMaximum(Call &call, const AnyWindows &windows) {
   return {best, windows.reduce(Kind::mins, candidates)};
 }
 
+template <typename AnyWindows>
+Tensor sumWindows(Call &call, const AnyWindows &windows) {
+  Tensor x = call.convert(call.tensor(0), getAccumulatorType(call.getDtype()));
+  Kind kind = getSumKind(x.dtype);
+  return call.reshape(windows.reduce(kind, windows.slide(x, kind)), call.getShape());
+}
+
 Results poolAverage(Call &call, size_t spatial) {
   SlidingWindows windows(call, spatial, call.size());
   if (!call.refusal.empty())
     return {};
-  Tensor x = call.convert(call.tensor(0), getAccumulatorType(call.getDtype()));
-  Kind kind = getSumKind(x.dtype);
-  Tensor sums = call.reshape(windows.reduce(kind, windows.slide(x, kind)), call.getShape());
+  Tensor x = call.tensor(0), sums = sumWindows(call, windows);
   return {call.map(call.getShape(), sums, [&](ImplicitLocOpBuilder &b, Scalars in) {
     Scalar count = getInteger(b, call.has(6) ? call.integer(6) : 1);
     for (size_t i = 0; i < spatial && !call.has(6); ++i) {
@@ -134,7 +139,7 @@ Results poolAverage(Call &call, size_t spatial) {
                            getInteger(b, x.getShape()[dimension] + counted));
       count = count * (end - maximum(start, getInteger(b, -counted)));
     }
-    return in[0] / count.to(x.dtype);
+    return in[0] / count.to(sums.dtype);
   })};
 }
 
@@ -142,14 +147,12 @@ Results poolAdaptively(Call &call, size_t spatial) {
   AdaptiveWindows windows(call, spatial);
   if (!call.refusal.empty())
     return {};
-  Tensor x = call.convert(call.tensor(0), getAccumulatorType(call.getDtype()));
-  Kind kind = getSumKind(x.dtype);
-  Tensor sums = call.reshape(windows.reduce(kind, windows.slide(x, kind)), call.getShape());
+  Tensor sums = sumWindows(call, windows);
   return {call.map(call.getShape(), sums, [&](ImplicitLocOpBuilder &b, Scalars in) {
     Scalar count = getInteger(b, 1);
     for (size_t dimension : llvm::seq(windows.first, windows.rank))
       count = count * windows.getSize(b, dimension);
-    return in[0] / count.to(x.dtype);
+    return in[0] / count.to(sums.dtype);
   })};
 }
 
