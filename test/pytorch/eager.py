@@ -20,6 +20,11 @@ def strict(function, **options):
     )
 
 
+def strict_for_threads(function):
+    """`fullgraph` switches a global of Dynamo's, which calls that overlap would leave switched."""
+    return torch.compile(function, backend="cg", options={"strict": True})
+
+
 @contextlib.contextmanager
 def counting():
     """Gives what the counters gain, once the block ends."""

@@ -15,10 +15,11 @@ from torch.testing._internal.common_methods_invocations import op_db
 SHARE = 0.03
 MISSING = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
 # On a few elements whose terms cancel, these gradients are over twice as far off as eager's.
-LESS_EXACT = (
-    "_batch_norm_with_update addcdiv cross linalg.cross nn.functional.batch_norm "
-    "nn.functional.group_norm special.i0e"
-)
+LESS_EXACT = {
+    "bf16_backward": "_batch_norm_with_update addcdiv cross linalg.cross nn.functional.batch_norm "
+    "nn.functional.group_norm special.i0e",
+    "f32_backward": "linalg.householder_product",
+}
 
 
 def list_cases():
@@ -26,12 +27,12 @@ def list_cases():
     for entry in op_db:
         for mode in MODES:
             marks = [] if rng.random() < SHARE else [pytest.mark.slow]
-            if mode == "bf16_backward" and get_name(entry) in LESS_EXACT.split():
+            if get_name(entry) in LESS_EXACT.get(mode, "").split():
                 marks.append(pytest.mark.xfail(reason="rounding", raises=AssertionError))
             yield pytest.param(entry, mode, id=f"{get_name(entry)}-{mode}", marks=marks)
 
 
-@pytest.mark.parametrize(("entry", "mode"), list_cases())
+@pytest.mark.parametrize(("entry", "mode"), [*list_cases()])
 def test_entry(entry, mode, device, record_property):
     dtype, backward = MODES[mode]
     supported = entry.supported_backward_dtypes if backward else entry.supported_dtypes

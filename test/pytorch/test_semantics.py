@@ -9,7 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import cg_mlir
-from eager import check, counting, strict
+from eager import check, counting, strict, strict_for_threads
 from support import CG_OPT, execute
 
 
@@ -250,7 +250,7 @@ def test_each_size_is_specialized_in_a_bounded_cache(device):
 
 
 def test_threads_share_a_function(device):
-    compiled = strict(lambda x: (x * 2).cos().sum(0))
+    compiled = strict_for_threads(lambda x: (x * 2).cos().sum(0))
     compiled(torch.randn(64, 64, device=device))
 
     @torch.no_grad()

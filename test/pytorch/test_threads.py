@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from eager import counting
+from eager import counting, strict_for_threads
 from support import execute
 
 
@@ -21,9 +21,7 @@ def scaled_product(x, scale):
 
 def fresh_function():
     """Dynamo keeps compiled code as long as its code object lives."""
-    function = types.FunctionType(scaled_product.__code__.replace(), globals())
-    # `fullgraph` switches a global of Dynamo's, which threads would leave switched.
-    return torch.compile(function, backend="cg", options={"strict": True})
+    return strict_for_threads(types.FunctionType(scaled_product.__code__.replace(), globals()))
 
 
 def measure_memory(device):
