@@ -9,7 +9,9 @@ file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
 list(FILTER compiler_sources EXCLUDE REGEX /lib/Target/Project/)
 add_library(cg_compiler SHARED ${compiler_sources})
 add_dependencies(cg_compiler cg_tablegen cg_schema)
-target_link_libraries(cg_compiler PRIVATE cg_llvm)
+# The wheel must load where libstdc++ and glibc are older than those that LLVM was built for.
+add_library(cg_arc4random STATIC Arc4random.cpp)
+target_link_libraries(cg_compiler PRIVATE cg_arc4random cg_llvm -static-libstdc++)
 # The disk cache tells builds apart by their IDs.
 target_link_options(cg_compiler PRIVATE LINKER:--no-undefined LINKER:--build-id=sha1)
 target_compile_options(cg_compiler PRIVATE -fno-exceptions "SHELL:-Xclang -fno-pch-timestamp")

@@ -1,5 +1,6 @@
 """Other projects build against cg's CMake packages, and a build names what it lacks."""
 
+import re
 import shutil
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import cg_mlir
+from cg_mlir._native import PACKAGE
 from support import PROGRAMS, ROOT, TESTS, execute, translate
 
 pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
@@ -41,6 +43,30 @@ def test_another_mlir_project_adds_the_dialect_and_passes(tmp_path):
     assert ".entry fused_" in execute(
         tmp_path / "prefix/bin/cg-translate", "--cg-to-ptx", input=compiled
     )
+
+
+@pytest.mark.skipif(not shutil.which("readelf"), reason="needs binutils")
+def test_the_binaries_need_nothing_newer_than_the_wheels_tag_allows():
+    # What manylinux_2_34 promises.
+    newest = {
+        "GLIBC": (2, 34),
+        "GLIBCXX": (3, 4, 29),
+        "CXXABI": (1, 3, 13),
+        "GCC": (7, 0, 0),
+        "ZLIB": (1, 2, 9),
+    }
+    system = "ld-linux", "libc.", "libm.", "libgcc_s.", "libstdc++.", "libz."
+    binaries = [*PACKAGE.glob("bin/*"), *PACKAGE.glob("lib/*.so"), *PACKAGE.glob("*.so")]
+    assert len(binaries) > 3
+    for binary in binaries:
+        text = execute("readelf", "--dynamic", "--version-info", binary)
+        for name, version in re.findall(r"Name: ([A-Z]+)_([\d.]+)", text):
+            assert tuple(map(int, version.split("."))) <= newest[name], (binary, name, version)
+        for needed in re.findall(r"Shared library: \[(.*)\]", text):
+            assert needed.startswith((*system, "libcg", "libcudnn.", "libcublasLt.", "libcuda")), (
+                binary,
+                needed,
+            )
 
 
 def test_one_message_names_all_missing_prerequisites(tmp_path):

@@ -13,7 +13,7 @@ file(GLOB llvm_archives ${CG_LLVM_ROOT}/lib/libLLVM*.a ${CG_LLVM_ROOT}/lib/libPo
 file(GLOB mlir_archives ${CG_LLVM_ROOT}/lib/libMLIR*.a)
 add_library(cg_llvm INTERFACE)
 target_include_directories(cg_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-target_link_libraries(cg_llvm INTERFACE ${mlir_archives} ${llvm_archives} z zstd)
+target_link_libraries(cg_llvm INTERFACE ${mlir_archives} ${llvm_archives} z -l:libzstd.a)
 
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
