@@ -18,6 +18,12 @@ def SelectEntry : Pass<"cg-select-entry", "::mlir::ModuleOp"> {
                         "Fail if there is no such one, instead of keeping all functions">];
 }
 
+def ExpandRoundingModes : Pass<"cg-expand-rounding-modes", "::mlir::ModuleOp"> {
+  let summary = "Restate an arith.truncf with a rounding mode as a plain one and a correction";
+  let description = "Later passes, and the targets, then meet only rounding to the nearest even.";
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
+}
+
 def ImportTorch : Pass<"cg-import-torch", "::mlir::func::FuncOp"> {
   let summary = "Rewrite torch-mlir's torch dialect as ATen calls";
   let description = [{
@@ -159,6 +165,14 @@ def StreamsToDependencies : Pass<"cg-streams-to-dependencies", "::mlir::func::Fu
   let summary = "Replace streams and events by tokens";
 }
 
+def VerifyCommands : Pass<"cg-verify-commands", "::mlir::func::FuncOp"> {
+  let summary = "Report ops that no plan can hold, and reads of memory that nothing has written";
+  let description = [{
+    Pools, allocations and outputs start unwritten in each call. A copy must find all of its source
+    written. A kernel may use only part of a buffer, so some of what it reads must be written.
+  }];
+}
+
 def Schedule : Pass<"cg-schedule", "::mlir::func::FuncOp"> {
   let summary = "Keep only the edges that data needs, so that branches run in parallel";
   let description = "The input must be free of races; the pass checks that first.";
@@ -207,8 +221,12 @@ def OverlapLaunches : Pass<"cg-overlap-launches", "::mlir::ModuleOp"> {
 }
 
 def LowerChecks : Pass<"cg-lower-checks", "::mlir::ModuleOp"> {
-  let summary = "Make a failed cf.assert in a kernel set a status word and end its thread";
-  let description = "CUDA's own assertions would destroy the context.";
+  let summary = "Make a failed cf.assert in a kernel set a status word";
+  let description = [{
+    The thread then ends, unless the assertion is marked `cg.continues`. Those of generated kernels
+    are, so that every result is written and none shows what its memory held before. The runtime
+    decides whether a failure also becomes a device-side assertion, which destroys the context.
+  }];
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
                            "::mlir::memref::MemRefDialect"];
 }

@@ -7,11 +7,15 @@
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/LLVMIR/Transforms/Passes.h"
+#include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
+#include "mlir/Dialect/Vector/Transforms/VectorRewritePatterns.h"
 #include "mlir/IR/Threading.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 #include "llvm/IR/DebugInfo.h"
 #include "llvm/Transforms/Utils/Cloning.h"
 
@@ -60,6 +64,33 @@ void simplifyLocations(ModuleOp module) {
   });
 }
 
+/// Rewrites what the conversion to NVVM lacks. That conversion also merges equal blocks, and fails
+/// if ten rounds do not finish the job, so this finishes it first.
+LogicalResult expand(ModuleOp kernels) {
+  RewritePatternSet patterns(kernels.getContext());
+  arith::populateCeilFloorDivExpandOpsPatterns(patterns);
+  vector::populateVectorTransferLoweringPatterns(patterns, /*maxTransferRank=*/1);
+  vector::populateVectorMaskMaterializationPatterns(patterns, /*force32BitVectorIndices=*/false);
+  FrozenRewritePatternSet frozen(std::move(patterns));
+  return failableParallelForEach(
+      kernels.getContext(), llvm::to_vector(kernels.getOps<gpu::GPUModuleOp>()),
+      [&](gpu::GPUModuleOp kernel) {
+        return applyPatternsGreedily(
+            kernel, frozen, GreedyRewriteConfig().setMaxIterations(GreedyRewriteConfig::kNoLimit));
+      });
+}
+
+/// The translation to LLVM IR would blame a cast at the kernel's signature.
+LogicalResult verifyLowered(gpu::GPUModuleOp kernel) {
+  WalkResult walk = kernel.getBody()->walk([](Operation *op) -> WalkResult {
+    if (isa<UnrealizedConversionCastOp>(op) ||
+        isa_and_present<LLVM::LLVMDialect, NVVM::NVVMDialect>(op->getDialect()))
+      return success();
+    return op->emitError("unsupported op '") << op->getName() << "' in a kernel";
+  });
+  return failure(walk.wasInterrupted());
+}
+
 void addLowering(OpPassManager &passes) {
   OpPassManager &modules = passes.nest<gpu::GPUModuleOp>();
   modules.addPass(createConvertGpuOpsToNVVMOps({.useBarePtrCallConv = true}));
@@ -73,6 +104,8 @@ void addLowering(OpPassManager &passes) {
 
 struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
   using Base::Base;
+
+  std::string target;
 
   void getDependentDialects(DialectRegistry &registry) const override {
     OpPassManager passes;
@@ -111,6 +144,8 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
   }
 
   LogicalResult compile(Job &job) {
+    if (failed(verifyLowered(job.isolated)))
+      return failure();
     llvm::LLVMContext context;
     std::unique_ptr<llvm::Module> module =
         translateModuleToLLVMIR(job.isolated, context, job.binary.getName());
@@ -135,13 +170,14 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
     }
     if (!job.needsPtx)
       return success();
-    job.binary.setChip(StringRef(chip));
-    return take(compileToPtx(*module, job.binary.getName(), chip), job.binary.getPtxAttrName());
+    job.binary.setChip(StringRef(target));
+    return take(compileToPtx(*module, job.binary.getName(), target), job.binary.getPtxAttrName());
   }
 
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    if (!isSupportedChip(chip)) {
+    target = findTarget(chip);
+    if (target.empty()) {
       emitError(UnknownLoc::get(&getContext()), "unknown chip '")
           << chip << "': give sm_80 or a newer one, such as sm_90";
       return signalPassFailure();
@@ -160,9 +196,8 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
     module.push_back(scratch);
     for (auto &[function, job] : jobs)
       prepare(job, tables.getSymbolTable(module), scratch);
-    RewritePatternSet expansions(&getContext());
-    arith::populateCeilFloorDivExpandOpsPatterns(expansions);
-    walkAndApplyPatterns(scratch, std::move(expansions));
+    if (failed(expand(scratch)))
+      return signalPassFailure();
     simplifyLocations(scratch);
     OpPassManager lowering(ModuleOp::getOperationName());
     addLowering(lowering);

@@ -106,7 +106,7 @@ private:
          llvm::enumerate(gather.getIndices(), getShape(gather.getTensor()))) {
       AffineExpr expr = getAffine(scalar);
       if (!expr || indices.getInterval(expr).min < 0 || indices.getInterval(expr).max >= size)
-        expr = emitter.bindChecked(get(scalar), size, "dimension " + Twine(dimension));
+        expr = emitter.bindChecked(get(scalar), size, "dimension " + Twine(dimension)).expr;
       index.push_back(expr);
     }
     if (getNumElements(gather.getTensor()) == 0)
@@ -123,13 +123,15 @@ private:
   DenseMap<Value, AffineExpr> affine;
 };
 
-AffineExpr ElementEmitter::bindChecked(Value index, int64_t size, const Twine &dimension) {
+ClampedIndex ElementEmitter::bindChecked(Value index, int64_t size, const Twine &dimension) {
   // An overflowing cast gives poison, which LLVM may assume to pass the check.
   Value value = LLVM::FreezeOp::create(b, index);
   Value limit = createInteger(b, value.getType(), size);
-  emitCheck(b, arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value, limit),
-            "index out of range for " + dimension + " of size " + Twine(size));
-  return indices.bind(value, size);
+  Value fits = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value, limit);
+  Value allFit =
+      emitCheck(b, fits, "index out of range for " + dimension + " of size " + Twine(size));
+  Value safe = arith::SelectOp::create(b, fits, value, createInteger(b, value.getType(), 0));
+  return {indices.bind(safe, size), allFit};
 }
 
 Value ElementEmitter::emit(Value tensor, ArrayRef<AffineExpr> index) {

@@ -34,8 +34,9 @@ public:
   void preload(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
   void store(unsigned result, llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value element);
 
-  /// A variable for an index that depends on data, once it is checked to be in `[0, size)`.
-  mlir::AffineExpr bindChecked(mlir::Value index, int64_t size, const llvm::Twine &dimension);
+  /// A variable for an index that depends on data, which is checked to be in `[0, size)`. One that
+  /// fails becomes 0.
+  ClampedIndex bindChecked(mlir::Value index, int64_t size, const llvm::Twine &dimension);
 
   /// Accesses to a flat buffer, as wide as the addresses of the lanes allow.
   mlir::Value load(mlir::Value buffer, int64_t alignment, mlir::AffineExpr address);

@@ -12,8 +12,9 @@ namespace cg {
 
 /// 90 for "sm_90" and "sm_90a", and 0 for what is not the name of a chip.
 unsigned getArchitecture(llvm::StringRef chip);
-/// Whether LLVM knows `chip`, and it is sm_80 or newer.
-bool isSupportedChip(llvm::StringRef chip);
+/// `chip` if LLVM knows it, and otherwise the nearest older one, whose PTX the driver compiles for
+/// it. Empty for a chip before sm_80, and for what is not the name of one.
+std::string findTarget(llvm::StringRef chip);
 
 llvm::Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef kernel,
                                          llvm::StringRef chip);

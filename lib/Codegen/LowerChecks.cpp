@@ -32,14 +32,17 @@ LogicalResult lowerChecks(gpu::GPUFuncOp function, ArrayRef<cf::AssertOp> assert
                     b.getArrayAttr(llvm::to_vector(llvm::make_first_range(checks))));
 
   for (auto [word, check] : llvm::enumerate(checks)) {
-    Block *failed = b.createBlock(&function.getBody(), function.getBody().end());
-    Value one = arith::ConstantOp::create(b, b.getI32IntegerAttr(1));
-    memref::StoreOp::create(
-        b, one, function.getArgument(position),
-        arith::ConstantIndexOp::create(b, static_cast<int64_t>(word)).getResult());
-    gpu::ReturnOp::create(b);
     for (cf::AssertOp assertion : check.second) {
       Block *before = assertion->getBlock(), *after = before->splitBlock(assertion);
+      Block *failed = b.createBlock(&function.getBody(), function.getBody().end());
+      Value one = arith::ConstantOp::create(b, b.getI32IntegerAttr(1));
+      memref::StoreOp::create(
+          b, one, function.getArgument(position),
+          arith::ConstantIndexOp::create(b, static_cast<int64_t>(word)).getResult());
+      if (assertion->hasAttr(continuesAttrName))
+        cf::BranchOp::create(b, after);
+      else
+        gpu::ReturnOp::create(b);
       b.setInsertionPointToEnd(before);
       cf::CondBranchOp::create(b, assertion.getArg(), after, failed);
       assertion.erase();

@@ -22,10 +22,24 @@ unsigned getArchitecture(StringRef chip) {
   return chip.consume_front("sm_") && !chip.consumeInteger(10, version) ? version : 0;
 }
 
-bool isSupportedChip(StringRef chip) {
-  return getArchitecture(chip) >= 80 && createTargetMachine(triple, "", "", CodeGenOptLevel::None)
-                                            ->getMCSubtargetInfo()
-                                            ->isCPUStringValid(chip);
+std::string findTarget(StringRef chip) {
+  constexpr unsigned oldest = 80, beyondAny = 1000;
+  std::unique_ptr<TargetMachine> machine =
+      createTargetMachine(triple, "", "", CodeGenOptLevel::None);
+  auto isKnown = [&](StringRef name) {
+    return machine->getMCSubtargetInfo()->isCPUStringValid(name);
+  };
+  unsigned architecture = getArchitecture(chip);
+  if (architecture < oldest || architecture >= beyondAny)
+    return "";
+  if (isKnown(chip))
+    return chip.str();
+  // A suffix, as in sm_90a, asks for instructions that no other chip has.
+  if (chip != "sm_" + std::to_string(architecture))
+    return "";
+  while (!isKnown("sm_" + std::to_string(architecture)))
+    --architecture;
+  return "sm_" + std::to_string(architecture);
 }
 
 static Error linkLibdevice(Module &module) {

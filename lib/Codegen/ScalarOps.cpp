@@ -6,6 +6,7 @@
 #include "mlir/Dialect/LLVMIR/FunctionCallUtils.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Matchers.h"
 
@@ -66,10 +67,14 @@ Value emitConstant(ImplicitLocOpBuilder &b, TypedAttr value) {
   return arith::ConstantOp::create(b, value);
 }
 
-void emitCheck(ImplicitLocOpBuilder &b, Value condition, const Twine &message) {
+Value emitCheck(ImplicitLocOpBuilder &b, Value condition, const Twine &message) {
   if (isa<VectorType>(condition.getType()))
     condition = vector::ReductionOp::create(b, vector::CombiningKind::AND, condition);
-  cf::AssertOp::create(b, condition, b.getStringAttr(message));
+  auto assertion = cf::AssertOp::create(b, condition, b.getStringAttr(message));
+  // A loop that goes on with stand-in values might never end.
+  if (!assertion->getParentOfType<scf::WhileOp>())
+    assertion->setDiscardableAttr(continuesAttrName, b.getUnitAttr());
+  return condition;
 }
 
 static Value createOne(ImplicitLocOpBuilder &b, Type type) {
@@ -110,14 +115,15 @@ static Value emitIntegerPower(ImplicitLocOpBuilder &b, Value base, Value exponen
 /// Makes an integer division defined for all operands. A CPU traps on either case.
 static void guardDivision(ImplicitLocOpBuilder &b, Operation *op, MutableArrayRef<Value> operands) {
   using enum arith::CmpIPredicate;
-  emitCheck(b, compare(b, ne, operands[1], 0), "integer division by zero");
+  Value isDivisor = compare(b, ne, operands[1], 0), one = createOne(b, operands[1].getType());
+  emitCheck(b, isDivisor, "integer division by zero");
+  operands[1] = arith::SelectOp::create(b, isDivisor, operands[1], one);
   if (isa<arith::DivUIOp, arith::RemUIOp, arith::CeilDivUIOp>(op))
     return;
   int64_t lowest = llvm::minIntN(getElementTypeOrSelf(operands[0]).getIntOrFloatBitWidth());
   Value isLowest = compare(b, eq, operands[0], lowest);
   Value overflows = arith::AndIOp::create(b, isLowest, compare(b, eq, operands[1], -1));
-  operands[1] =
-      arith::SelectOp::create(b, overflows, createOne(b, operands[1].getType()), operands[1]);
+  operands[1] = arith::SelectOp::create(b, overflows, one, operands[1]);
 }
 
 /// Whether a quotient goes only into smooth functions, which forgive a product with the reciprocal.

@@ -19,8 +19,10 @@ mlir::Value toStorage(mlir::ImplicitLocOpBuilder &b, mlir::Value carried, mlir::
 mlir::Value roundAsStored(mlir::ImplicitLocOpBuilder &b, mlir::Value carried, mlir::Type element);
 mlir::Value emitConstant(mlir::ImplicitLocOpBuilder &b, mlir::TypedAttr value);
 
-/// Fails the kernel with `message` unless `condition` holds in every lane.
-void emitCheck(mlir::ImplicitLocOpBuilder &b, mlir::Value condition, const llvm::Twine &message);
+/// Fails the call with `message` unless `condition` holds in every lane, and gives whether it does.
+/// The thread goes on either way, so what follows must be safe.
+mlir::Value emitCheck(mlir::ImplicitLocOpBuilder &b, mlir::Value condition,
+                      const llvm::Twine &message);
 
 /// Emits an `arith` or `math` op of a generic's body. The operands are all scalars or all vectors.
 mlir::Value emitScalarOp(mlir::ImplicitLocOpBuilder &b, mlir::Operation *op,

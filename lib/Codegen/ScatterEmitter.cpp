@@ -41,26 +41,34 @@ static void combineAtomically(KernelBuilder &kernel, LLVM::AtomicBinOp atomic, V
   LLVM::AtomicRMWOp::create(b, atomic, pointer, term, LLVM::AtomicOrdering::monotonic, "device");
 }
 
-static void emitOneValue(KernelBuilder &kernel, ScatterOp op, const Index &index, bool isSerial) {
+static void storeOneValue(KernelBuilder &kernel, ScatterOp op, const Index &target, Value value,
+                          bool isSerial) {
   ElementEmitter &elements = kernel.elements;
-  Index arguments = index;
-  for (auto [tensor, limit] : llvm::zip_equal(op.getIndices(), op.getLimits())) {
-    Value chosen = elements.emit(tensor, index);
-    kernel.b.setLoc(op.getLoc());
-    arguments.push_back(elements.bindChecked(chosen, limit, "a dimension"));
-  }
-  Index target = kernel.indices.apply(op.getMap(), arguments);
-  Value value = elements.emit(op.getValues(), index);
-  Type element = op.getType().getElementType();
   if (op.getCombiner() && !isSerial)
     return combineAtomically(kernel, *getAtomic(op),
                              kernel.function.getArgument(kernel.kernel.getResultBuffer(0)),
                              kernel.indices.linearize(target, kernel.getResultStrides(0)),
-                             toStorage(kernel.b, value, element));
+                             toStorage(kernel.b, value, op.getType().getElementType()));
   if (op.getCombiner())
     value = arith::getReductionOp(*op.getCombiner(), kernel.b, op.getLoc(),
                                   elements.emit(op.getTarget(), target), value);
   elements.store(0, target, value);
+}
+
+static void emitOneValue(KernelBuilder &kernel, ScatterOp op, const Index &index, bool isSerial) {
+  ElementEmitter &elements = kernel.elements;
+  Index arguments = index;
+  SmallVector<Value> areInRange;
+  for (auto [tensor, limit] : llvm::zip_equal(op.getIndices(), op.getLimits())) {
+    Value chosen = elements.emit(tensor, index);
+    kernel.b.setLoc(op.getLoc());
+    ClampedIndex checked = elements.bindChecked(chosen, limit, "a dimension");
+    arguments.push_back(checked.expr);
+    areInRange.push_back(checked.isValid);
+  }
+  Index target = kernel.indices.apply(op.getMap(), arguments);
+  Value value = elements.emit(op.getValues(), index);
+  kernel.emitIf(areInRange, [&] { storeOneValue(kernel, op, target, value, isSerial); });
 }
 
 void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {

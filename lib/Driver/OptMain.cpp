@@ -29,6 +29,7 @@ int cg_opt_main(int argc, char **argv) {
   MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
   config.setPassPipelineSetupFn([given = config](PassManager &passes) {
     cg::showProgress(passes);
+    cg::nameSilentFailures(passes);
     return given.setupPassPipeline(passes);
   });
   if (config.shouldShowDialects() || config.shouldListPasses())

@@ -2,8 +2,12 @@
 
 #include "cg/Driver/Driver.h"
 #include "cg/Passes.h"
+#include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
+#include "mlir/Conversion/VectorToSCF/VectorToSCF.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/Linalg/Passes.h"
+#include "mlir/Dialect/MemRef/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 
@@ -48,6 +52,7 @@ void addDump(OpPassManager &module, const Options &options, StringRef name) {
 
 void addTensorsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createSelectEntry({.entry = options.entry}));
+  module.addPass(createExpandRoundingModes());
   OpPassManager &entry = module.nest<func::FuncOp>();
   entry.addPass(createImportTorch());
   entry.addPass(createLowerAten());
@@ -94,6 +99,7 @@ void addFusedPhase(OpPassManager &module, const Options &options) {
 void addCommandsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createBufferize());
   module.addNestedPass<func::FuncOp>(createStreamsToDependencies());
+  module.addNestedPass<func::FuncOp>(createVerifyCommands());
   module.addNestedPass<func::FuncOp>(createSchedule());
   module.addPass(createPlanPools());
   module.addNestedPass<func::FuncOp>(createCheckRaces());
@@ -101,6 +107,12 @@ void addCommandsPhase(OpPassManager &module, const Options &options) {
 }
 
 void addKernelsPhase(OpPassManager &module, const Options &options) {
+  // Until the next pass, all kernels are written by hand, and may use more of upstream's dialects.
+  OpPassManager &written = module.nest<gpu::GPUModuleOp>();
+  written.addPass(createConvertLinalgToLoopsPass());
+  written.addPass(createConvertVectorToSCFPass());
+  written.addPass(memref::createExpandStridedMetadataPass());
+  written.addPass(createLowerAffinePass());
   module.addPass(createEmitKernels());
   module.addNestedPass<gpu::GPUModuleOp>(createCSEPass());
   module.addPass(createBatchLaunches());
@@ -143,6 +155,7 @@ LogicalResult runPipeline(ModuleOp module, StringRef options, StringRef dumpFold
   PassManager passes(module.getContext());
   addPipeline(passes, parsed);
   showProgress(passes);
+  nameSilentFailures(passes);
   return passes.run(module);
 }
 

@@ -3,6 +3,7 @@
 #include "cg/Driver/Driver.h"
 #include "cg/Support/Limits.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/LineIterator.h"
 #include "llvm/Support/Regex.h"
 
@@ -23,11 +24,43 @@ static size_t measureToken(StringRef text) {
   return end == StringRef::npos ? end : end + 1;
 }
 
+namespace {
+
+/// How deeply each alias of an attribute or a type nests, with those that it uses written out.
+class AliasDepths {
+public:
+  /// `rest` starts at a token that `depth` brackets enclose. Gives its depth through aliases.
+  unsigned visit(StringRef rest, unsigned depth) {
+    if (rest.front() == '#' || rest.front() == '!') {
+      StringRef name = rest.take_front(1 + rest.drop_front().take_while(isInName).size());
+      if (depth == 0 && rest.drop_front(name.size()).ltrim().starts_with("="))
+        current = &depths[name];
+      else
+        depth += depths.lookup(name);
+    }
+    if (depth == 0 && rest.front() == '\n' && current && *current > 0)
+      current = nullptr;
+    if (current)
+      *current = std::max(*current, depth);
+    return depth;
+  }
+
+private:
+  static bool isInName(char each) { return isAlnum(each) || StringRef("_$.-").contains(each); }
+
+  StringMap<unsigned> depths;
+  /// That of the definition at hand.
+  unsigned *current = nullptr;
+};
+
+} // namespace
+
 Error checkNesting(MemoryBufferRef input) {
   // An affine expression nests once more for each operator, up to the next comma.
   SmallVector<unsigned> operators{0};
   unsigned depth = 0;
   char last = 0;
+  AliasDepths aliases;
   for (StringRef rest = input.getBuffer(); !rest.empty(); rest = rest.substr(measureToken(rest))) {
     char next = rest.front();
     bool isArrow = next == '>' && last == '-', isComparison = rest.substr(1).starts_with("=");
@@ -45,11 +78,15 @@ Error checkNesting(MemoryBufferRef input) {
       ++depth;
     }
     last = next;
-    if (depth > limits::brackets)
+    auto refuse = [&](const char *subject, unsigned limit) {
       return createStringError(input.getBufferIdentifier() + ":" +
                                Twine(input.getBuffer().drop_back(rest.size()).count('\n') + 1) +
-                               ": brackets or operators nest deeper than " +
-                               Twine(limits::brackets));
+                               ": " + subject + " nest deeper than " + Twine(limit));
+    };
+    if (depth > limits::brackets)
+      return refuse("brackets or operators", limits::brackets);
+    if (aliases.visit(rest, depth) > limits::bracketsThroughAliases)
+      return refuse("aliases", limits::bracketsThroughAliases);
   }
   return Error::success();
 }

@@ -12,8 +12,10 @@ namespace {
 enum class Format : uint8_t { Plan, Cpp, Ptx, Dot };
 
 Error write(const cg::CompiledPlan &plan, Format format, StringRef path) {
+  if (format == Format::Cpp && path == "-")
+    return cg::writeFile(path, [&](raw_ostream &os) { return cg::writeCppSource(plan, os); });
   if (format == Format::Cpp)
-    return path == "-" ? cg::writeCppSource(plan, outs()) : cg::writeCppProject(plan, path);
+    return cg::writeCppProject(plan, path);
   auto writer = format == Format::Plan  ? cg::writePlanFile
                 : format == Format::Ptx ? cg::writePtx
                                         : cg::writeDot;

@@ -110,6 +110,13 @@ public:
     if (failed(requireHolders(function, function.getArgumentTypes())) ||
         failed(requireHolders(function, function.getResultTypes())))
       return failure();
+    auto isUnsigned = [](Type type) { return getElementTypeOrSelf(type).isUnsignedInteger(8); };
+    for (auto [number, type] : llvm::enumerate(function.getArgumentTypes()))
+      if (isUnsigned(type))
+        function.setArgAttr(number, unsignedAttrName, b.getUnitAttr());
+    for (auto [number, type] : llvm::enumerate(function.getResultTypes()))
+      if (isUnsigned(type))
+        function.setResultAttr(number, unsignedAttrName, b.getUnitAttr());
     Region original;
     original.takeBody(function.getBody());
     Block *body = addBlock(function.getBody(), original.getArguments());

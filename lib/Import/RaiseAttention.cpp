@@ -159,6 +159,8 @@ struct RaiseAttention : impl::RaiseAttentionBase<RaiseAttention> {
     if (isOnBuffers(getOperation()))
       return;
     for (MatmulOp mix : llvm::to_vector(getOperation().getOps<MatmulOp>())) {
+      if (mix->hasAttr(noCudnnAttrName))
+        continue;
       // The softmax still has the heads as a dimension of their own.
       int64_t batch = getShape(mix)[0];
       if (ReduceOp sum = AttentionMatcher(mix, batch).matchSoftmax()) {

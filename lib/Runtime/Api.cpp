@@ -88,6 +88,10 @@ const char *cg_device_get_chip(const cg_device *device) {
   return device->context->device->chip.c_str();
 }
 
+void cg_device_limit_idle_memory(cg_device *device, size_t bytes) {
+  device->context->arenas.limitIdleMemory(bytes);
+}
+
 cg_status cg_device_poll(cg_device *device) {
   return guard(device, [&] { device->context->reportFailedCheck(); });
 }
@@ -127,6 +131,10 @@ cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **progr
 
 cg_status cg_program_tune(cg_program *program) {
   return guard(program, [&] { program->program->tune(); });
+}
+
+cg_status cg_program_enable_assertions(cg_program *program) {
+  return guard(program, [&] { program->program->enableAssertions(); });
 }
 
 void cg_program_release(cg_program *program) {

@@ -23,7 +23,8 @@ static void checkType(size_t number, const cg_binding &binding, const cg_tensor_
   auto reject = [&](const auto &...parts) {
     return Error(CG_INVALID_ARGUMENT, "tensor ", number, parts...);
   };
-  if (given.element != wanted.element)
+  auto dropSign = [](cg_element element) { return element == CG_U8 ? CG_I8 : element; };
+  if (dropSign(given.element) != dropSign(wanted.element))
     throw reject(" has elements of ", toText(given.element), ", and the plan needs ",
                  toText(wanted.element));
   if (given.rank > 0 && (!given.shape || !given.strides))

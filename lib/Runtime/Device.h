@@ -41,19 +41,31 @@ public:
   /// Selects the fastest algorithm for each large library call.
   virtual void tune() {}
 
+  /// The plan's pool, and whatever the device needs after it.
+  virtual size_t getScratchBytes() const { return table.device_pool_size; }
+  /// See `cg_program_enable_assertions`.
+  virtual void enableAssertions() {}
+
   bool hasChecks() const { return wordCount > 0; }
 
-  /// Throws for the first check that has failed, and clears them all.
+  bool hasFailedCheck() const {
+    return std::any_of(words, words + wordCount,
+                       [](uint32_t &word) { return std::atomic_ref(word).load(); });
+  }
+
+  /// Throws for the first check that has failed. Clears them all, unless a queued assertion has
+  /// yet to see them.
   void reportFailedCheck() {
-    if (std::none_of(words, words + wordCount,
-                     [](uint32_t &word) { return std::atomic_ref(word).load(); }))
+    if (!hasFailedCheck())
       return;
     const std::string *first = nullptr;
     uint32_t *word = words;
     for (const auto &kernel : table.kernels)
-      for (const std::string &message : kernel->checks)
-        if (std::atomic_ref(*word++).exchange(0) != 0 && !first)
+      for (const std::string &message : kernel->checks) {
+        std::atomic_ref status(*word++);
+        if ((asserts ? status.load() : status.exchange(0)) != 0 && !first)
           first = &message;
+      }
     if (first)
       throw Error(CG_CHECK_FAILED, *first);
   }
@@ -69,6 +81,8 @@ public:
   const plan::PlanT &table;
   const std::vector<size_t> firstWords;
   Counters counters{};
+  /// Whether a failed check ends in a device-side assertion.
+  bool asserts = false;
 
 protected:
   /// Zeroed memory for `wordCount` words, which both the device and the host can reach.
@@ -90,6 +104,8 @@ public:
   virtual void readBack(void *target, const void *source, size_t size, cg_stream stream) = 0;
   virtual void synchronize(cg_stream stream) = 0;
   virtual void synchronizeAll() = 0;
+  /// Whether the device may read and write this host memory while the host runs on.
+  virtual bool isPinned(const void * /*memory*/) { return false; }
   /// After a failure that none of the caller's work can have caused: throws if the GPU has faulted.
   virtual void reportEarlierFault() {}
   /// A number that no other stream has or will have, or none if `stream` is being captured.
@@ -107,6 +123,19 @@ public:
   /// Whether scratch memory and outputs are to be poisoned before each call.
   bool poisons = false;
 };
+
+/// Memory of a device, released with its owner.
+struct Release {
+  Device *device;
+  void operator()(std::byte *memory) const {
+    runOrWarn([&] { device->release(memory); });
+  }
+};
+using Allocation = std::unique_ptr<std::byte, Release>;
+
+inline Allocation allocate(Device &device, size_t size, cg_stream stream) {
+  return {size == 0 ? nullptr : static_cast<std::byte *>(device.allocate(size, stream)), {&device}};
+}
 
 /// Describes the copy that cg would use. Throws if there is none, or it is too old.
 std::string checkLibrary(cg_library library);

@@ -5,6 +5,7 @@
 
 #include "cg/Runtime/cg_runtime.h"
 
+#include <cstdio>
 #include <sstream>
 #include <stdexcept>
 
@@ -18,6 +19,16 @@ public:
 
   cg_status status;
 };
+
+/// Destructors cannot throw, and their failures must not vanish.
+template <typename Action>
+void runOrWarn(Action action) {
+  try {
+    action();
+  } catch (const std::exception &error) {
+    std::fprintf(stderr, "cg: while releasing resources: %s\n", error.what());
+  }
+}
 
 } // namespace cg::runtime
 

@@ -6,7 +6,9 @@
 #include <fcntl.h>
 #include <filesystem>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
+#include <utility>
 #include <zlib.h>
 
 namespace cg::runtime {
@@ -31,6 +33,49 @@ static uint32_t computeChecksum(std::span<std::byte> mapping) {
   return checksum;
 }
 
+namespace {
+
+struct File {
+  ~File() {
+    if (descriptor >= 0)
+      close(descriptor);
+  }
+  int descriptor;
+};
+
+} // namespace
+
+/// Null if `copy` cannot take the bytes, and then `errno` says why.
+static void *mapCopy(const File &source, const File &copy, size_t size) {
+  if (copy.descriptor < 0)
+    return nullptr;
+  // A source that has shrunk gives no bytes, and sets no error.
+  errno = ENODATA;
+  for (off_t done = 0; std::cmp_less(done, size);)
+    if (sendfile(copy.descriptor, source.descriptor, &done, size - done) <= 0)
+      return nullptr;
+  void *memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, copy.descriptor, 0);
+  return memory == MAP_FAILED ? nullptr : memory;
+}
+
+/// A mapping of the file itself would follow later writes to it, so this maps a nameless copy. One
+/// on disk needs no memory while it is unused.
+static void *mapPrivately(const std::string &path, size_t size) {
+  constexpr size_t largestInMemory = 16 << 20;
+  File source{open(path.c_str(), O_RDONLY | O_CLOEXEC)};
+  void *memory = nullptr;
+  if (source.descriptor >= 0 && size > largestInMemory) {
+    std::error_code ignored;
+    std::filesystem::path folder = std::filesystem::temp_directory_path(ignored);
+    memory = mapCopy(source, {open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)}, size);
+  }
+  if (source.descriptor >= 0 && !memory)
+    memory = mapCopy(source, {memfd_create("cg plan", MFD_CLOEXEC)}, size);
+  if (!memory)
+    throw Error(CG_INVALID_ARGUMENT, std::generic_category().message(errno));
+  return memory;
+}
+
 Plan::Plan(const std::string &path) {
   try {
     std::error_code failure;
@@ -39,15 +84,8 @@ Plan::Plan(const std::string &path) {
       throw Error(CG_INVALID_ARGUMENT, failure.message());
     if (size < sizeof(plan::FileHeader))
       throw Error(CG_INVALID_PLAN, "too short to be a plan");
-    int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-    void *memory = file < 0 ? MAP_FAILED : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-    failure.assign(errno, std::generic_category());
-    if (file >= 0)
-      close(file);
-    if (memory == MAP_FAILED)
-      throw Error(CG_INVALID_ARGUMENT, failure.message());
-    mapping = {memory, [size](void *start) { munmap(start, size); }};
-    parse({static_cast<std::byte *>(memory), size});
+    mapping = {mapPrivately(path, size), [size](void *start) { munmap(start, size); }};
+    parse({static_cast<std::byte *>(mapping.get()), size});
   } catch (const Error &error) {
     throw Error(error.status, path, ": ", error.what());
   }

@@ -18,7 +18,7 @@ inline std::byte *resolve(Bases bases, const plan::Buffer &buffer) {
 }
 
 inline size_t getElementSize(plan::ElementType element) {
-  constexpr std::array<size_t, 11> sizes{1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
+  constexpr std::array<size_t, 12> sizes{1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16, 1};
   return sizes.at(static_cast<size_t>(element));
 }
 

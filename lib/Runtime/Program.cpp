@@ -1,8 +1,8 @@
 #include "Program.h"
 #include "Plugins.h"
+#include "Snapshot.h"
 
 #include <algorithm>
-#include <cstdio>
 
 namespace cg::runtime {
 
@@ -10,29 +10,6 @@ std::unique_ptr<Device> openHostDevice(bool checking, uint64_t seed) {
   auto open = CG_PLUGIN_FUNCTION("libcg_host.so", runtime, cgOpenHostDevice,
                                  "the host device is not installed");
   return std::unique_ptr<Device>(open(checking, seed));
-}
-
-/// Destructors cannot throw, and their failures must not vanish.
-template <typename Action>
-static void runOrWarn(Action action) {
-  try {
-    action();
-  } catch (const std::exception &error) {
-    std::fprintf(stderr, "cg: while releasing resources: %s\n", error.what());
-  }
-}
-
-void Release::operator()(std::byte *memory) const {
-  runOrWarn([&] { device->release(memory); });
-}
-
-static Allocation allocate(Device &device, size_t size, cg_stream stream) {
-  return {size == 0 ? nullptr : static_cast<std::byte *>(device.allocate(size, stream)), {&device}};
-}
-
-Arena &Context::getArena(uint64_t stream) {
-  std::scoped_lock lock(mutex);
-  return arenas[stream];
 }
 
 void Context::watch(Module &module) {
@@ -75,35 +52,59 @@ Program::Program(std::shared_ptr<Plan> loaded, std::shared_ptr<Context> shared)
                   nullptr);
     device.synchronize(nullptr);
   }
+  for (size_t number = 0; number < plan->info.binding_count; ++number)
+    if (const cg_binding &binding = plan->info.bindings[number];
+        binding.on_host && binding.size > 0)
+      hostBindings.push_back(number);
   context->watch(*module);
 }
 
 Program::~Program() {
-  runOrWarn([&] { device.synchronizeAll(); });
+  // The arenas may be as large as they are for this program alone. The next call sizes them anew.
+  runOrWarn([&] { context->arenas.releaseIdle(); });
   context->forget(*module);
+}
+
+void Program::requireNoLaunch(const char *action) const {
+  if (!states.empty())
+    throw Error(CG_INVALID_ARGUMENT, "a program can ", action, " only before its first launch");
 }
 
 void Program::tune() {
   std::scoped_lock lock(mutex);
-  if (!states.empty())
-    throw Error(CG_INVALID_ARGUMENT, "a program can be tuned only before its first launch");
+  requireNoLaunch("be tuned");
   module->tune();
 }
 
-Program::StreamState &Program::getState(uint64_t stream) {
+void Program::enableAssertions() {
   std::scoped_lock lock(mutex);
-  if (auto found = states.find(stream); found != states.end())
-    return found->second;
-  StreamState state;
-  for (const auto &step : plan->table.steps) {
-    const plan::GraphT *graph = step->action.AsGraph();
-    state.graphs.push_back(
-        graph ? (graph->space == plan::Space::Host ? hostModule : module)->instantiate(graph->nodes)
-              : nullptr);
+  requireNoLaunch("be given assertions");
+  module->enableAssertions();
+}
+
+std::shared_ptr<Program::StreamState> Program::getState(uint64_t stream) {
+  // CUDA does not tell when a stream is destroyed, so the graphs of old streams age out.
+  constexpr size_t maxStreams = 128;
+  std::scoped_lock lock(mutex);
+  auto found = states.find(stream);
+  if (found == states.end()) {
+    if (states.size() == maxStreams) {
+      device.synchronizeAll();
+      states.erase(std::ranges::min_element(
+          states, {}, [](const auto &entry) { return entry.second->lastUse; }));
+    }
+    auto state = std::make_shared<StreamState>();
+    for (const auto &step : plan->table.steps) {
+      const plan::GraphT *graph = step->action.AsGraph();
+      Module *owner = graph && graph->space == plan::Space::Host ? hostModule.get() : module.get();
+      state->graphs.push_back(graph ? owner->instantiate(graph->nodes) : nullptr);
+    }
+    if (host)
+      state->hostPool = allocate(*host, plan->table.host_pool_size, nullptr);
+    found = states.emplace(stream, std::move(state)).first;
   }
-  if (host)
-    state.hostPool = allocate(*host, plan->table.host_pool_size, nullptr);
-  return states[stream] = std::move(state);
+  found->second->lastUse = ++clock;
+  return found->second;
 }
 
 /// All ones is a NaN in every floating-point type, and -1 as an index.
@@ -128,6 +129,9 @@ void Program::launch(Addresses addresses, cg_stream stream) {
   try {
     queue(addresses, stream, hasWaited);
   } catch (const std::exception &) {
+    // After an assertion CUDA knows only that one has failed, and the status words tell which.
+    if (module->asserts)
+      module->reportFailedCheck();
     if (!hasWaited)
       device.reportEarlierFault();
     throw;
@@ -173,7 +177,7 @@ void Program::addToCapture(Addresses addresses, cg_stream stream) {
           "this call copies between the host and the device, so it cannot join a stream's capture");
   }
   std::shared_ptr<void> pool =
-      device.joinCapture(stream, shared_from_this(), table.device_pool_size);
+      device.joinCapture(stream, shared_from_this(), module->getScratchBytes());
   Allocation hostPool = host ? allocate(*host, table.host_pool_size, nullptr) : Allocation();
   std::vector<std::byte *> bases =
       locate(static_cast<std::byte *>(pool.get()), hostPool.get(), addresses);
@@ -186,29 +190,43 @@ void Program::addToCapture(Addresses addresses, cg_stream stream) {
   }
 }
 
+/// The host is about to use these bindings, and a queued copy may still write or read one.
+void Program::awaitPinnedBindings(Addresses addresses, cg_stream stream) {
+  if (std::ranges::any_of(hostBindings,
+                          [&](size_t number) { return device.isPinned(addresses[number]); }))
+    device.synchronize(stream);
+}
+
 void Program::queue(Addresses addresses, cg_stream stream, bool &hasWaited) {
-  const plan::PlanT &table = plan->table;
   std::optional<uint64_t> streamId = device.identify(stream);
   if (!streamId)
     return addToCapture(addresses, stream);
-  bool isStepwise = debugs;
-  if (isStepwise)
+  if (debugs)
     device.synchronizeAll();
-  Arena &arena = context->getArena(*streamId);
-  std::scoped_lock lock(arena.mutex);
-  StreamState &state = getState(*streamId);
-  if (arena.size < table.device_pool_size) {
-    device.synchronize(stream);
-    arena.size = 0;
-    arena.memory.reset();
-    arena.memory = allocate(device, table.device_pool_size, stream);
-    arena.size = table.device_pool_size;
-  }
-
-  std::vector<std::byte *> bases = locate(arena.memory.get(), state.hostPool.get(), addresses);
+  awaitPinnedBindings(addresses, stream);
+  Arenas::Lease arena(context->arenas, *streamId);
+  std::shared_ptr<StreamState> state = getState(*streamId);
+  std::vector<std::byte *> bases =
+      locate(arena.reserve(module->getScratchBytes(), stream), state->hostPool.get(), addresses);
   if (device.poisons)
     poison(bases);
 
+  Snapshot snapshot;
+  if (module->hasChecks() && (device.isHost || hostModule))
+    snapshot = Snapshot(*plan, bases, device.isHost);
+  try {
+    runSteps(*state, bases, stream, hasWaited);
+  } catch (const std::exception &) {
+    snapshot.restore();
+    throw;
+  }
+  if (device.isHost && module->hasFailedCheck())
+    snapshot.restore();
+}
+
+void Program::runSteps(StreamState &state, Bases bases, cg_stream stream, bool &hasWaited) {
+  const plan::PlanT &table = plan->table;
+  bool isStepwise = debugs;
   for (size_t number = 0; number < table.steps.size(); ++number) {
     const plan::ActionUnion &action = table.steps[number]->action;
     const plan::TransferT *transfer = action.AsTransfer();
@@ -237,7 +255,12 @@ void Program::queue(Addresses addresses, cg_stream stream, bool &hasWaited) {
 }
 
 void Program::wait(cg_stream stream) {
-  device.synchronize(stream);
+  try {
+    device.synchronize(stream);
+  } catch (const Error &) {
+    module->reportFailedCheck();
+    throw;
+  }
   module->reportFailedCheck();
 }
 

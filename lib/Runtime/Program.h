@@ -3,7 +3,7 @@
 #ifndef CG_LIB_RUNTIME_PROGRAM_H
 #define CG_LIB_RUNTIME_PROGRAM_H
 
-#include "Device.h"
+#include "Arenas.h"
 
 #include <set>
 
@@ -14,27 +14,10 @@ using Addresses = std::span<void *const>;
 
 std::unique_ptr<Device> openHostDevice(bool checking, uint64_t seed);
 
-/// Memory of a device, released with its owner.
-struct Release {
-  Device *device;
-  void operator()(std::byte *memory) const;
-};
-using Allocation = std::unique_ptr<std::byte, Release>;
-
-/// The scratch memory of one stream. Calls on a stream run in order, so all plans can share it.
-struct Arena {
-  /// Held while a call is queued, so that the steps of two calls do not interleave.
-  std::mutex mutex;
-  Allocation memory;
-  size_t size = 0;
-};
-
 /// A device, and what its programs share.
 class Context {
 public:
   explicit Context(std::unique_ptr<Device> device) : device(std::move(device)) {}
-
-  Arena &getArena(uint64_t stream);
 
   /// While a module is watched, `reportFailedCheck` covers it. A failure outlasts the module.
   void watch(Module &module);
@@ -42,10 +25,10 @@ public:
   void reportFailedCheck();
 
   const std::unique_ptr<Device> device;
+  Arenas arenas{*device};
 
 private:
   std::mutex mutex;
-  std::map<uint64_t, Arena> arenas;
   std::set<Module *> watched;
   std::exception_ptr unreported;
 };
@@ -58,6 +41,7 @@ public:
   void launch(Addresses addresses, cg_stream stream);
   void wait(cg_stream stream);
   void tune();
+  void enableAssertions();
   const cg_plan_info &getInfo() const { return plan->info; }
   const Counters &getCounters() const { return module->counters; }
 
@@ -69,12 +53,16 @@ private:
     /// One for each step; null unless the step is a graph.
     std::vector<std::unique_ptr<GraphInstance>> graphs;
     Allocation hostPool;
+    uint64_t lastUse = 0;
   };
 
-  StreamState &getState(uint64_t stream);
+  std::shared_ptr<StreamState> getState(uint64_t stream);
+  void requireNoLaunch(const char *action) const;
+  void awaitPinnedBindings(Addresses addresses, cg_stream stream);
   void poison(Bases bases) const;
   /// Sets `hasWaited` before the host waits for the call's own work.
   void queue(Addresses addresses, cg_stream stream, bool &hasWaited);
+  void runSteps(StreamState &state, Bases bases, cg_stream stream, bool &hasWaited);
   void addToCapture(Addresses addresses, cg_stream stream);
   std::vector<std::byte *> locate(std::byte *pool, std::byte *hostPool, Addresses addresses) const;
   void runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream);
@@ -86,8 +74,11 @@ private:
   std::unique_ptr<Device> host;
   std::unique_ptr<Module> module, hostModule;
   Allocation constants;
+  /// The bindings that the host reads or writes while a call is queued.
+  std::vector<size_t> hostBindings;
   std::mutex mutex;
-  std::map<uint64_t, StreamState> states;
+  std::map<uint64_t, std::shared_ptr<StreamState>> states;
+  uint64_t clock = 0;
 };
 
 /// Together, these throw unless tensors can stand for the bindings of a plan.

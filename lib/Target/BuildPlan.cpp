@@ -74,6 +74,8 @@ private:
     binding.alignment = getAlignment(argument);
     if (!binding.type)
       return emitError(argument.getLoc(), "the two parts of each complex number must lie together");
+    if (getAttribute(unsignedAttrName))
+      binding.type->element = plan::ElementType::U8;
     return success();
   }
 

@@ -1,6 +1,7 @@
 // Assembles an emitted project: the installed support files, and the files made for one plan.
 
 #include "CppText.h"
+#include "cg/Support/Files.h"
 #include "cg/Target/Plan.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -44,7 +45,7 @@ static Error writeFiles(const CompiledPlan &plan, const fs::path &folder) {
       return createFileError((getSupportFolder() / part.str()).string(), failure);
   }
   auto write = [&](const char *name, function_ref<Error(raw_ostream &)> contents) {
-    return writeToOutput((folder / name).string(), contents);
+    return writeFile((folder / name).string(), contents);
   };
   if (Error error = write("Program.cpp", [&](raw_ostream &os) { return writeCppSource(plan, os); }))
     return error;

@@ -169,9 +169,10 @@ private:
           .str();
     });
     StringRef routine = plan::EnumNameRoutine(library.routine.type);
-    std::string creation = formatv(
-        "cgCreate{0}({{use.device, {{{1}},\n       /*workspaceBytes=*/{2}}, {{{3}})", routine,
-        join(operands, ","), library.workspace ? library.workspace->size() : 0, settings);
+    std::string creation = formatv("cgCreate{0}({{use.device, use.architecture, {{{1}},\n       "
+                                   "/*reservedBytes=*/{2}}, {{{3}})",
+                                   routine, join(operands, ","),
+                                   library.workspace ? library.workspace->size() : 0, settings);
     return calls.try_emplace(creation, routine.lower() + utostr(calls.size())).first->second;
   }
 

@@ -72,8 +72,9 @@ private:
           body.addArgument(getBufferType(getTensorType(tensor), strides, onHost), tensor.getLoc());
       NamedAttrList list;
       list.set(outputAttrName, outer.getUnitAttr());
-      if (Attribute isComplex = function.getResultAttr(number, complexAttrName))
-        list.set(complexAttrName, isComplex);
+      for (StringRef name : {complexAttrName, unsignedAttrName})
+        if (Attribute mark = function.getResultAttr(number, name))
+          list.set(name, mark);
       attributes.push_back(list.getDictionary(function.getContext()));
       if (getNumElements(tensor) == 0)
         continue;
@@ -217,7 +218,8 @@ private:
 
   Value convertRoutine(RoutineOpInterface op, ArrayRef<Value> operands, ValueRange after) {
     Value workspace;
-    if (int64_t bytes = getWorkspaceBytes(op); bytes > 0 && isa<CaptureOp>(op->getParentOp()))
+    if (int64_t bytes = getReservedWorkspaceBytes(op);
+        bytes > 0 && isa<CaptureOp>(op->getParentOp()))
       workspace = AllocOp::create(outer, op.getLoc(), MemRefType::get({bytes}, outer.getI8Type()));
     return LibraryOp::create(inner, op.getLoc(), Value(), after, op.getRoutine(),
                              operands.take_front(op->getNumOperands()),

@@ -27,7 +27,7 @@ def _convert(array: Array, binding: Binding, name: str) -> Array:
         array = array.view(wanted)
     elif not (
         dtype == wanted
-        or (dtype.kind, wanted.kind, dtype.itemsize) == ("u", "i", wanted.itemsize)
+        or ({dtype.kind, wanted.kind} == {"u", "i"} and dtype.itemsize == wanted.itemsize)
         or (dtype == np.float32 and wanted == ml_dtypes.bfloat16)
     ):
         raise Error(f"{name} has dtype {dtype}, and the model needs {wanted}")

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from cg_mlir._runtime import Plan
 
-_DTYPES = "bool int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
+_DTYPES = "bool int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128 uint8"
 
 
 class Role(IntEnum):

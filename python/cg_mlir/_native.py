@@ -95,6 +95,7 @@ _FALLIBLE = {
     "cg_device_read_back": _COPY,
     "cg_program_create": (_HANDLE, _HANDLE, POINTER(_HANDLE)),
     "cg_program_tune": (_HANDLE,),
+    "cg_program_enable_assertions": (_HANDLE,),
     "cg_program_launch": (_HANDLE, POINTER(Tensor), c_size_t, c_void_p),
     "cg_program_wait": (_HANDLE, c_void_p),
 }
@@ -121,6 +122,7 @@ def runtime() -> ctypes.CDLL:
     library = ctypes.CDLL(str(PACKAGE / "lib" / "libcg_runtime.so"))
     library.cg_last_error.restype = c_char_p
     library.cg_program_set_debug.argtypes = (_HANDLE, c_int)
+    library.cg_device_limit_idle_memory.argtypes = (_HANDLE, c_size_t)
     for name, arguments in _FALLIBLE.items():
         getattr(library, name).argtypes = arguments
         getattr(library, name).restype = raise_on_failure

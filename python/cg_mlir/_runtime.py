@@ -53,6 +53,9 @@ class Device(_Handle):
         checking = checking_seed is not None
         return cls(api.cg_device_open_host, api.cg_device_release, checking, checking_seed or 0)
 
+    def limit_idle_memory(self, size: int) -> None:
+        _native.runtime().cg_device_limit_idle_memory(self.handle, size)
+
     @property
     def chip(self) -> str:
         """As in "sm_90"; empty for the host device."""
@@ -95,6 +98,9 @@ class Program(_Handle):
 
     def tune(self) -> None:
         _native.runtime().cg_program_tune(self.handle)
+
+    def enable_assertions(self) -> None:
+        _native.runtime().cg_program_enable_assertions(self.handle)
 
     def launch(self, addresses: Sequence[int], stream: int = 0) -> None:
         """Queues a call on tensors that have the types of the plan's bindings."""

@@ -2,6 +2,10 @@
 // RUN: cg-opt %s --cg-compile-kernels --mlir-print-ir-after-all -o %t 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=NVVM
 // RUN: not cg-opt %s --cg-compile-kernels=chip=sm_75 2>&1 | FileCheck %s --check-prefix=OLD
+// RUN: cg-opt %s --cg-compile-kernels=chip=sm_95 | FileCheck %s --check-prefix=UNKNOWN
+
+// A chip that LLVM does not know gets the PTX of the nearest older one.
+// UNKNOWN: .target sm_90
 
 // NVVM: nvvm.read.ptx.sreg.tid.x
 // NVVM: llvm.call @__nv_sqrtf

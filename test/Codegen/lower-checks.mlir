@@ -16,4 +16,14 @@ gpu.module @m {
     memref.store %0, %a[%i] : memref<4xi32>
     gpu.return
   }
+
+  // CHECK: gpu.func @continuing
+  // CHECK: cf.cond_br %{{.*}}, ^[[AFTER:.*]], ^[[FAILED:.*]]
+  // CHECK: ^[[FAILED]]:
+  // CHECK: memref.store
+  // CHECK-NEXT: cf.br ^[[AFTER]]
+  gpu.func @continuing(%flag: i1) kernel {
+    cf.assert %flag, "must hold" {cg.continues}
+    gpu.return
+  }
 }

@@ -64,3 +64,12 @@ func.func @streams(%x: tensor<4xf32>) -> tensor<4xf32> {
   %2 = aten.call on(%main) "add.Tensor"(%0, %1, 1) : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
   return %2 : tensor<4xf32>
 }
+
+// CHECK-LABEL: @without_cudnn
+// CHECK-NOT: cg.convolution
+// CHECK: cg.reduce addf
+func.func @without_cudnn(%x: tensor<1x4x9xf32>, %w: tensor<8x4x3xf32>) -> tensor<1x8x7xf32> {
+  %0 = aten.call no_cudnn "convolution"(%x, %w, none, [1], [0], [1], false, [0], 1)
+      : (tensor<1x4x9xf32>, tensor<8x4x3xf32>) -> tensor<1x8x7xf32>
+  return %0 : tensor<1x8x7xf32>
+}

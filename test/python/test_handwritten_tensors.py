@@ -98,3 +98,24 @@ def test_assertion_whose_op_has_no_users(run):
     run.load(function("%flag: tensor<i1>", "", body))(True)
     with pytest.raises(CheckFailedError, match=r"model.mlir:4:15: must hold"):
         run(False)
+
+
+@pytest.mark.parametrize("mode", ["toward_zero", "upward", "downward", "to_nearest_away"])
+def test_truncation_follows_its_rounding_mode(run, mode):
+    tie = 1 + 2.0**-11
+    x = np.float32([1.0001, 1.0009, tie, 2, 0, 1e-9, 7e4, np.inf, np.nan, *X[0]])
+    x = np.concatenate([x, -x])
+    wide, narrow = f"tensor<{x.size}xf32>", f"tensor<{x.size}xf16>"
+    body = f"%0 = arith.truncf %x {mode} : {wide} to {narrow}\nreturn %0 : {narrow}"
+    (result,) = run.load(function(f"%x: {wide}", narrow, body))(x)
+    with np.errstate(over="ignore"):
+        nearest = x.astype(np.float16)
+        below = np.where(nearest > x, np.nextafter(nearest, np.float16(-np.inf)), nearest)
+        above = np.where(nearest < x, np.nextafter(nearest, np.float16(np.inf)), nearest)
+    want = {
+        "toward_zero": np.where(x > 0, below, above),
+        "upward": above,
+        "downward": below,
+        "to_nearest_away": np.where(abs(x) == tie, np.where(x > 0, above, below), nearest),
+    }
+    np.testing.assert_array_equal(result, want[mode])

@@ -51,7 +51,28 @@ def fill_often(count):
     return f"func.func @main(%x: memref<4xf32>) {{ cg.capture {{\n{fills}}}\nreturn }}"
 
 
+def chain_aliases(first, wrapper, name):
+    links = (f"{name}{n + 1} = {wrapper.format(f'{name}{n}')}" for n in range(200_000))
+    return "\n".join([f"{name}0 = {first}", *links])
+
+
+def chain_slices(count):
+    kind = "memref<64xi8>"
+    slices = "".join(f"%{n + 1} = cg.slice %{n}[0] : {kind} -> {kind}\n" for n in range(count))
+    return f"func.func @main() {{ %0 = cg.pool : {kind}\n{slices}return }}"
+
+
 BEYOND = {
+    "attribute_aliases": (
+        lambda: chain_aliases("[1]", "[{}]", "#a"),
+        "aliases nest deeper than 2048",
+    ),
+    "location_aliases": (
+        lambda: chain_aliases('loc("a":1:1)', 'loc("name"({}))', "#loc"),
+        "aliases nest deeper than 2048",
+    ),
+    "type_aliases": (lambda: chain_aliases("i32", "tuple<{}>", "!t"), "<stdin>:2050: aliases nest"),
+    "slices": (lambda: chain_slices(100_000), "slices nest deeper than 256"),
     "brackets": (
         lambda: "module attributes {a = " + "[" * 10**6,
         "<stdin>:1: brackets or operators nest deeper than 256",

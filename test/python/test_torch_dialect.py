@@ -57,6 +57,21 @@ def test_op(run, name):
     run.check(CASES[name], torch.randn(5, 7), output_type="torch")
 
 
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: torch._int_mm(x, x.T), torch.full((24, 8), 100, dtype=torch.int8)),
+        (lambda x: x.to(torch.uint8), torch.tensor([200.0, 255])),
+        (lambda x: x // 3, torch.tensor([200, 255], dtype=torch.uint8)),
+        (torch.nn.functional.normalize, torch.tensor([[3.0, 4]])),
+    ],
+    ids=["int8_matmul", "to_uint8", "uint8_input", "vector_norm"],
+)
+def test_result_has_the_type_of_the_signature(run, function, x):
+    (got,) = run.load(run.export(Function(function), [x], output_type="torch"))(x)
+    torch.testing.assert_close(torch.from_numpy(got), function(x))
+
+
 def test_branch(run):
     run.load("""
       func.func @forward(%x: !torch.vtensor<[2],ui8>, %n: !torch.int) -> !torch.vtensor<[2],ui8> {

@@ -36,8 +36,9 @@ inline bool isSkinnyProduct(const ProductSizes &sizes, mlir::Type element, bool 
          sizes.depth <= 16 * std::max<int64_t>(sizes.batch * sizes.columns, 64);
 }
 
-/// Scratch bytes for a routine: enough for its faster algorithms, in proportion to its tensors.
-int64_t getWorkspaceBytes(RoutineOpInterface op);
+/// The workspace that a library call gets in the pool, where it shares memory with dead tensors.
+/// This is no limit: the runtime asks the library, and provides more to a call that needs it.
+int64_t getReservedWorkspaceBytes(RoutineOpInterface op);
 
 } // namespace cg
 

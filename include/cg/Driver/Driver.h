@@ -20,6 +20,8 @@ mlir::LogicalResult runPipeline(mlir::ModuleOp module, llvm::StringRef options,
                                 llvm::StringRef dumpFolder);
 /// A long run of `passes` then names the current one on a terminal.
 void showProgress(mlir::PassManager &passes);
+/// A pass that fails without an error then gets one that names it.
+void nameSilentFailures(mlir::PassManager &passes);
 
 /// Reads IR from a file, or from standard input for "-". A UTF-8 byte-order mark is dropped.
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readInput(llvm::StringRef path);

@@ -58,7 +58,9 @@ typedef enum cg_element {
   CG_F64,
   /* Complex numbers: pairs of f32, and of f64. */
   CG_C64,
-  CG_C128
+  CG_C128,
+  /* Only where the input's signature says so. It may be passed for CG_I8, and that for it. */
+  CG_U8
 } cg_element;
 
 /* Strides count elements. */
@@ -91,7 +93,8 @@ typedef struct cg_plan_info {
   const char *signature;
 } cg_plan_info;
 
-/* Maps and checks a plan file. A plan holds machine code: load only those that you trust. */
+/* Checks a plan file, and maps a private copy of it, so the file may change afterwards. A plan
+ * holds machine code: load only those that you trust. */
 CG_API cg_status cg_plan_load(const char *path, cg_plan **plan);
 CG_API void cg_plan_release(cg_plan *plan);
 /* Valid until the plan is released. */
@@ -120,6 +123,10 @@ CG_API cg_status cg_device_open_host(int checking, uint64_t seed, cg_device **de
 CG_API void cg_device_release(cg_device *device);
 /* As in "sm_90"; empty for the host device. */
 CG_API const char *cg_device_get_chip(const cg_device *device);
+/* Between calls, the device keeps at most `bytes` of scratch memory, and takes the rest from its
+ * allocator in each call. That allocator must be ordered by streams, as PyTorch's is: it may reuse
+ * released memory only after the work that is queued on the stream that it was allocated for. */
+CG_API void cg_device_limit_idle_memory(cg_device *device, size_t bytes);
 /* Reports a check that has failed in any program on the device, released ones too. Does not wait.
  */
 CG_API cg_status cg_device_poll(cg_device *device);
@@ -154,7 +161,11 @@ CG_API cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program 
  * memory, and takes the fastest. The disk cache keeps the choices. They may differ between runs
  * without it, and with them the last bits of results. */
 CG_API cg_status cg_program_tune(cg_program *program);
-/* Waits for the device first. */
+/* Before the first launch: on a GPU, a failed check then ends in a device-side assertion. Nothing
+ * can be read back after it, and the process cannot use that GPU again. This is for callers whose
+ * other code uses results without `cg_program_wait`. */
+CG_API cg_status cg_program_enable_assertions(cg_program *program);
+/* Waits for the device first, and releases the device's idle scratch memory. */
 CG_API void cg_program_release(cg_program *program);
 
 /* Queues one call on `stream`, with a tensor for each binding. Types, strides and alignment must

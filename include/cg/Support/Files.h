@@ -9,7 +9,7 @@
 namespace cg {
 
 /// A regular file changes only if all is written. "-" is standard output. A link is followed, and a
-/// pipe or a device is written to, where `llvm::writeToOutput` would put a file in its place.
+/// pipe or a device is written to. Unlike in `llvm::writeToOutput`, a full disk is an error.
 llvm::Error writeFile(llvm::StringRef path,
                       llvm::function_ref<llvm::Error(llvm::raw_ostream &)> write);
 

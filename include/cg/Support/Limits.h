@@ -16,8 +16,12 @@ inline constexpr int64_t graphNodes = 50'000, planNodes = 1'000'000;
 inline constexpr int64_t rank = 64;
 /// Of calls, and of branches and loops.
 inline constexpr unsigned nesting = 16;
+/// Of slices of slices.
+inline constexpr unsigned slices = 256;
 /// Of brackets in the text, and of the operators in one affine expression.
 inline constexpr unsigned brackets = 256;
+/// Of brackets, with every alias written out.
+inline constexpr unsigned bracketsThroughAliases = 2048;
 
 } // namespace cg::limits
 

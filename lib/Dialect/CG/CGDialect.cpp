@@ -92,6 +92,8 @@ static LogicalResult verifyBoundaryAttribute(Operation *function, const Twine &p
       return emitError() << "needs pairs of f32 or f64 in the last dimension";
     return success();
   }
+  if (name == unsignedAttrName)
+    return getElementTypeOrSelf(type).isInteger(8) ? success() : emitError() << "needs bytes";
   if (name == alignmentAttrName) {
     auto bytes = dyn_cast<IntegerAttr>(attribute.getValue());
     Type element = getElementTypeOrSelf(type);

@@ -1,4 +1,5 @@
 #include "Verifiers.h"
+#include "cg/Support/Limits.h"
 
 using namespace mlir;
 using namespace cg;
@@ -33,16 +34,18 @@ CaptureObstacle PoolOp::getObstacle() { return allocation; }
 
 /// Scratch memory is reused by the next call, so only commands and transfers may see it.
 static LogicalResult verifyNoEscape(Value scratch) {
-  for (Operation *user : scratch.getUsers()) {
-    if (auto slice = dyn_cast<SliceOp>(user)) {
-      if (failed(verifyNoEscape(slice)))
-        return failure();
-    } else if (!isa<CommandOpInterface, UploadOp, ReadBackOp>(user)) {
-      InFlightDiagnostic error =
-          emitError(scratch.getLoc(), "pool memory escapes, but the next call will reuse it");
-      error.attachNote(user->getLoc())
-          << "it escapes through '" << user->getName() << "' here; copy it to an output instead";
-      return error;
+  for (SmallVector<Value> pending{scratch}; !pending.empty();) {
+    Value buffer = pending.pop_back_val();
+    for (Operation *user : buffer.getUsers()) {
+      if (auto slice = dyn_cast<SliceOp>(user)) {
+        pending.push_back(slice);
+      } else if (!isa<CommandOpInterface, UploadOp, ReadBackOp>(user)) {
+        InFlightDiagnostic error =
+            emitError(buffer.getLoc(), "pool memory escapes, but the next call will reuse it");
+        error.attachNote(user->getLoc())
+            << "it escapes through '" << user->getName() << "' here; copy it to an output instead";
+        return error;
+      }
     }
   }
   return success();
@@ -68,9 +71,13 @@ LogicalResult SliceOp::verify() {
     error.attachNote(getSource().getLoc()) << "its source has " << available << " bytes";
     return error;
   }
+  unsigned depth = 1;
   for (auto outer = getSource().getDefiningOp<SliceOp>(); outer;
-       outer = outer.getSource().getDefiningOp<SliceOp>())
+       outer = outer.getSource().getDefiningOp<SliceOp>()) {
     offset += outer.getOffsetAttr().getInt();
+    if (++depth > limits::slices)
+      return emitError("slices nest deeper than ") << limits::slices;
+  }
   if (offset % getElementBytes(result.getElementType()) != 0)
     return emitOpError("starts at byte ")
            << offset << ", which is not aligned for " << result.getElementType();

@@ -1,5 +1,6 @@
 // Attention.
 
+#include "../Decompositions.h"
 #include "Call.h"
 #include "cg/Analysis/Libraries.h"
 
@@ -43,9 +44,9 @@ Results attend(Call &call, Arguments at) {
   double scale = call.has(at.scale) ? call.number(at.scale) : 1 / std::sqrt(query.getShape()[3]);
   auto routine = AttentionAttr::get(call.b.getContext(), call.b.getF64FloatAttr(scale), isCausal);
   inputs.resize(4);
-  return {
-      query.with(AttentionOp::create(call.b, RankedTensorType::get(call.getShape(), query.dtype),
-                                     inputs[0], inputs[1], inputs[2], inputs[3], routine))};
+  auto op = AttentionOp::create(call.b, RankedTensorType::get(call.getShape(), query.dtype),
+                                inputs[0], inputs[1], inputs[2], inputs[3], routine);
+  return {query.with(call.op.getNoCudnn() ? decompose(call.b, op) : op)};
 }
 
 /// The arguments are the three inputs, the bias, the seed, the dropout, the scale, whether it is

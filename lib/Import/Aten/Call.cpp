@@ -36,7 +36,7 @@ bool Call::fits(Attribute argument, char letter) {
   case 'c':
     return operand || fits(argument, 'f');
   case 'f':
-    return fits(argument, 'i') ||
+    return fits(argument, 'i') || (integer && integer.getType().isUnsignedInteger(64)) ||
            (isa<FloatAttr>(argument) && cast<FloatAttr>(argument).getType().isF64());
   case 'i':
     return integer && (integer.getType().isSignlessInteger(64) || isa<BoolAttr>(argument));
@@ -87,9 +87,13 @@ bool Call::has(size_t argument) {
 }
 
 Tensor Call::toTensor(Attribute argument) {
-  if (auto number = dyn_cast<TypedAttr>(argument))
-    return {createSplat(b, b.getLoc(), RankedTensorType::get({}, number.getType()), number),
-            number.getType(), true, true};
+  if (auto number = dyn_cast<TypedAttr>(argument)) {
+    Type dtype = number.getType();
+    if (auto integer = dyn_cast<IntegerAttr>(number))
+      number = b.getIntegerAttr(getSignless(dtype), integer.getValue());
+    return {createSplat(b, b.getLoc(), RankedTensorType::get({}, number.getType()), number), dtype,
+            true, true};
+  }
   auto operand = dyn_cast<OperandAttr>(argument);
   if (!operand)
     return {};
@@ -117,8 +121,16 @@ int64_t Call::integer(size_t argument) {
 }
 
 double Call::number(size_t argument) {
-  auto number = dyn_cast<FloatAttr>(op.getArguments()[argument]);
-  return number ? number.getValueAsDouble() : static_cast<double>(integer(argument));
+  Attribute given = op.getArguments()[argument];
+  if (auto number = dyn_cast<FloatAttr>(given))
+    return number.getValueAsDouble();
+  auto whole = dyn_cast<IntegerAttr>(given);
+  return whole ? whole.getValue().roundToDouble(whole.getType().isSignlessInteger(64)) : 0;
+}
+
+Type Call::getDefaultDtype() {
+  auto dtype = op->getParentOfType<func::FuncOp>()->getAttrOfType<TypeAttr>("aten.default_dtype");
+  return dtype && isa<FloatType>(dtype.getValue()) ? dtype.getValue() : b.getF32Type();
 }
 
 StringRef Call::text(size_t argument) {

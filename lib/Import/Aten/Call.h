@@ -6,6 +6,7 @@
 #include "../Scalar.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Dialect/Aten/AtenOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace cg::aten {
 
@@ -73,7 +74,12 @@ public:
   }
   /// Whether PyTorch would run the call on the CPU.
   bool isOnCpu() { return op.getHost() || hasSetting("aten.cpu"); }
-  bool hasSetting(llvm::StringRef name) { return op->getParentOp()->hasAttr(name); }
+  /// Settings are attributes of the function, also for a call in a branch or a loop.
+  bool hasSetting(llvm::StringRef name) {
+    return op->getParentOfType<mlir::func::FuncOp>()->hasAttr(name);
+  }
+  /// What a Python float makes of a tensor of integers.
+  mlir::Type getDefaultDtype();
 
   /// `body` gives each element from those of `inputs`, which are broadcast to `shape`.
   Tensor map(Dimensions shape, llvm::ArrayRef<Tensor> inputs,

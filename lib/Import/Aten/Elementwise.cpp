@@ -24,7 +24,7 @@ Type promote(Type a, Type b) {
 }
 
 /// Tensors outrank those of rank 0, and those outrank numbers, except by a higher category.
-Type promote(Tensor a, Tensor b) {
+Type promote(Tensor a, Tensor b, Type defaultDtype) {
   auto getTier = [](Tensor x) { return x.isNumber ? 0 : x.getRank() == 0 ? 1 : 2; };
   if (getTier(a) == getTier(b))
     return promote(a.dtype, b.dtype);
@@ -32,7 +32,7 @@ Type promote(Tensor a, Tensor b) {
     std::swap(a, b);
   if (getCategory(b.dtype) <= getCategory(a.dtype))
     return a.dtype;
-  return b.isNumber && b.isFloat() ? Float32Type::get(b.dtype.getContext()) : b.dtype;
+  return b.isNumber && b.isFloat() ? defaultDtype : b.dtype;
 }
 
 /// The type to which operands are brought.
@@ -40,6 +40,19 @@ enum class Common : uint8_t { Result, FloatResult, IntegerResult, Promoted, Firs
 
 /// The body gets the operands, `t`, `o` and `c` in the signature, that are not none.
 using Body = std::function<Scalar(Call &, Scalars)>;
+
+/// Whether PyTorch's kernel keeps a scalar in f32, where the other operands are of a half type.
+bool keepsPrecision(Call &call, Tensor scalar, size_t position) {
+  StringRef name = call.op.getCallee().split('.').first;
+  if (!scalar.isCpuScalar || llvm::is_contained({"remainder", "fmod", "pow"}, name))
+    return false;
+  if (!call.isOnCpu())
+    return name != "div" || position > 0;
+  if (llvm::is_contained({"add", "sub", "rsub"}, name))
+    return false;
+  return scalar.isNumber ||
+         (position == 1 && llvm::is_contained({"mul", "div", "floor_divide"}, name));
+}
 
 Results lower(Call &call, StringRef signature, Common rule, const Body &body) {
   SmallVector<Tensor> inputs;
@@ -52,7 +65,7 @@ Results lower(Call &call, StringRef signature, Common rule, const Body &body) {
     }
     argument += letter == '?' ? 0 : 1;
   }
-  Type common = rule == Common::Promoted ? promote(inputs[0], inputs[1])
+  Type common = rule == Common::Promoted ? promote(inputs[0], inputs[1], call.getDefaultDtype())
                 : rule == Common::First  ? inputs[0].dtype
                                          : call.getDtype();
   if (rule == (isa<FloatType>(common) ? Common::IntegerResult : Common::FloatResult))
@@ -61,7 +74,7 @@ Results lower(Call &call, StringRef signature, Common rule, const Body &body) {
   return {call.map(call.getShape(), inputs, [&](ImplicitLocOpBuilder &b, Scalars in) {
     SmallVector<Scalar> operands;
     for (auto [x, input, letter] : llvm::zip_equal(in, inputs, letters)) {
-      bool staysExact = input.isCpuScalar && rule != Common::Promoted;
+      bool staysExact = rule != Common::Promoted && keepsPrecision(call, input, operands.size());
       operands.push_back(letter == 'c' ? x.to(b.getI1Type())
                                        : (staysExact ? x : x.to(common)).to(wide));
     }
@@ -190,6 +203,11 @@ Results assertTrue(Call &call) {
   return {};
 }
 
+Scalar passIfTrue(Call &call, Scalars in) {
+  cf::AssertOp::create(*in[1].b, in[1].value, call.text(2));
+  return in[0];
+}
+
 } // namespace
 
 // A formula of the operands `x[0]`, `x[1]` and so on.
@@ -251,6 +269,7 @@ void addElementwise(Lowerings &table) {
   add("floor", "o", Result, unary<math::FloorOp>);
   add("round prims.round", "o", Result, unary<math::RoundEvenOp>);
   add("trunc", "o", Result, unary<math::TruncOp>);
+  add("frac", "o", FloatResult, FORMULA(x[0] - x[0].apply<math::TruncOp>()));
   add("abs", "o", Result, FORMULA(absolute(x[0])));
   add("neg", "o", Result, FORMULA(-x[0]));
   add("sign sgn", "o", Result, FORMULA((x[0] > 0).to(x[0].dtype) - (x[0] < 0).to(x[0].dtype)));
@@ -316,6 +335,7 @@ void addElementwise(Lowerings &table) {
       "bitwise_right_shift.Scalar_Tensor __rshift__.Tensor __rshift__.Scalar",
       "oo", IntegerResult, FORMULA(shift(x[0], x[1], /*toLeft=*/false)));
 
+  add("cg.checked", "tcs", Result, passIfTrue);
   table.push_back({"_assert_async", "t", assertTrue});
   table.push_back({"_assert_async.msg", "ts", assertTrue});
 }

@@ -1,6 +1,7 @@
 // Operators that read or write at indices that tensors give.
 
 #include "Call.h"
+#include "cg/Analysis/Constants.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -50,6 +51,13 @@ Results scatter(Call &call, Tensor target, const Selection &selection, Tensor va
                 std::optional<Kind> combiner) {
   if (getNumElements(selection.shape) == 0)
     return {target};
+  values = call.convert(values, target.dtype);
+  // A running sum in bf16 stops growing at 256 times its terms. Eager's `index_add` has that fault,
+  // so it may go on updating a large tensor in place; a gradient starts from zeros.
+  bool isWide = call.op.getCallee().contains("index_put") || call.op.getOrdered() ||
+                getSplatValue(target.value);
+  if (combiner == Kind::addf && isHalf(target.dtype) && isWide)
+    target = call.convert(target, getAccumulatorType(target.dtype));
   values = call.broadcast(call.convert(values, target.dtype), selection.shape);
   auto indices = llvm::map_to_vector(selection.indices, [](Tensor index) { return index.value; });
   auto map = AffineMap::get(selection.shape.size() + indices.size(), 0, selection.index,

@@ -3,6 +3,8 @@
 #include "Call.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
+#include <cmath>
+
 using namespace mlir;
 using Kind = arith::AtomicRMWKind;
 
@@ -21,29 +23,55 @@ Tensor getTerms(Call &call) {
                       getAccumulatorType(call.getDtype()));
 }
 
-Tensor average(Call &call, Tensor terms, Dimensions reduced, double correction = 0) {
-  double count = 1;
+int64_t countTerms(Tensor terms, Dimensions reduced) {
+  int64_t count = 1;
   for (int64_t dimension : reduced)
-    count *= static_cast<double>(terms.getShape()[dimension]);
-  return call.map(call.reduce(getSumKind(terms.dtype), terms, reduced),
-                  [&](Scalars in) { return in[0] / std::max(count - correction, 0.0); });
+    count *= terms.getShape()[dimension];
+  return count;
 }
 
-/// The variance and the mean, in two passes.
-Results getMoments(Call &call, Tensor terms, Dimensions reduced, double correction) {
-  Tensor mean = average(call, terms, reduced);
+/// PyTorch starts a sum from 0, which turns a lone -0 into 0.
+Tensor sum(Call &call, Tensor terms, Dimensions reduced) {
+  Tensor total = call.reduce(getSumKind(terms.dtype), terms, reduced);
+  if (!terms.isFloat() || total.getSize() != terms.getSize())
+    return total;
+  return call.map(total, [](Scalars in) { return in[0] + 0.0; });
+}
+
+Tensor average(Call &call, Tensor terms, Dimensions reduced) {
+  auto count = static_cast<double>(countTerms(terms, reduced));
+  return call.map(sum(call, terms, reduced), [&](Scalars in) { return in[0] / count; });
+}
+
+/// The variance and the mean, by the corrected two-pass algorithm. The second pass also measures
+/// the rounding error of the first mean, so equal terms have their own value as their mean, and no
+/// variance. Each term may bring a variance of its own.
+Results getMoments(Call &call, Tensor terms, Dimensions reduced, double correction,
+                   Tensor ownVariances = {}) {
+  Tensor estimate = average(call, terms, reduced);
+  Tensor deviations = call.map({terms, estimate}, [](Scalars in) { return in[0] - in[1]; });
   Tensor squares =
-      call.map({terms, mean}, [](Scalars in) { return (in[0] - in[1]) * (in[0] - in[1]); });
-  return {average(call, squares, reduced, correction), mean};
+      call.map({deviations, ownVariances ? ownVariances : call.full({}, terms.dtype, -0.0)},
+               [](Scalars in) { return in[0] * in[0] + in[1]; });
+  Tensor error = average(call, deviations, reduced);
+  // An infinite estimate has a NaN for its error.
+  Tensor mean = call.map({estimate, error},
+                         [](Scalars in) { return select(in[1] == in[1], in[0] + in[1], in[0]); });
+  auto count = static_cast<double>(countTerms(terms, reduced));
+  Tensor spread = call.map({sum(call, squares, reduced), error}, [&](Scalars in) {
+    Scalar excess = in[1] * in[1] * count, total = in[0] - excess;
+    // Less than this is what rounding leaves of two equal sums.
+    return select(total < excess * 0x1p-18, total.like(0), total) /
+           std::max(count - correction, 0.0);
+  });
+  return {spread, mean};
 }
 
 /// The length of the parts in which to take moments, or 0. Statistics over a batch are few and
 /// long, so each of their two passes would take two kernels.
 int64_t choosePartLength(Tensor terms, Dimensions reduced) {
   constexpr int64_t fewestTerms = 2048, maxResults = 1024, longestPart = 256;
-  int64_t count = 1;
-  for (int64_t dimension : reduced)
-    count *= terms.getShape()[dimension];
+  int64_t count = countTerms(terms, reduced);
   if (count < fewestTerms || terms.getSize() == 0 || terms.getSize() / count > maxResults ||
       !llvm::is_contained(reduced, 0) || terms.getShape()[0] == 1)
     return 0;
@@ -70,10 +98,7 @@ Results getMomentsInParts(Call &call, Tensor terms, Dimensions reduced, int64_t 
     index.push_back(llvm::is_contained(reduced, dimension) ? *nextReduced++ : *nextKept++);
 
   Results parts = getMoments(call, call.view(terms, shape, index), kept + 1, 0);
-  Tensor mean = average(call, parts[1], kept);
-  Tensor squares = call.map({parts[0], parts[1], mean},
-                            [](Scalars in) { return in[0] + (in[1] - in[2]) * (in[1] - in[2]); });
-  return {average(call, squares, kept, correction / static_cast<double>(length)), mean};
+  return getMoments(call, parts[1], kept, correction / static_cast<double>(length), parts[0]);
 }
 
 Results variance(Call &call) {
@@ -83,6 +108,28 @@ Results variance(Call &call) {
   int64_t length = choosePartLength(terms, reduced);
   return length ? getMomentsInParts(call, terms, reduced, length, correction)
                 : getMoments(call, terms, reduced, correction);
+}
+
+Results vectorNorm(Call &call) {
+  Tensor terms = getTerms(call);
+  if (!terms.isFloat())
+    return call.refuse("it is not defined for this dtype");
+  double order = call.number(1);
+  Shape reduced = call.dimensions(2);
+  Tensor powers = call.map(terms, [&](Scalars in) {
+    Scalar size = in[0].apply<math::AbsFOp>();
+    if (order == 0 || order == 2)
+      return order == 0 ? (size != 0).to(size.dtype) : in[0] * in[0];
+    return order == 1 || std::isinf(order) ? size : size.apply<math::PowFOp>(size.like(order));
+  });
+  if (std::isinf(order))
+    return {call.reduce(getExtremumKind(terms.dtype, order > 0), powers, reduced)};
+  return {call.map(call.reduce(Kind::addf, powers, reduced), [&](Scalars in) {
+    if (order == 0 || order == 1)
+      return in[0];
+    return order == 2 ? in[0].apply<math::SqrtOp>()
+                      : in[0].apply<math::PowFOp>(in[0].like(1 / order));
+  })};
 }
 
 Results layerNorm(Call &call) {
@@ -181,10 +228,9 @@ Results testAll(Call &call, Kind kind) {
 } // namespace
 
 void addReductions(Lowerings &table) {
-  auto combine = [](Kind (*getKind)(Type)) {
-    return [=](Call &call) -> Results {
-      return {call.reduce(getKind(call.getDtype()), getTerms(call), getReduced(call))};
-    };
+  auto total = [](Call &call) -> Results { return {sum(call, getTerms(call), getReduced(call))}; };
+  auto product = [](Call &call) -> Results {
+    return {call.reduce(getProductKind(call.getDtype()), getTerms(call), getReduced(call))};
   };
   auto scan = [](Kind (*getKind)(Type)) {
     return [=](Call &call) -> Results {
@@ -209,13 +255,14 @@ void addReductions(Lowerings &table) {
   table.insert(
       table.end(),
       {
-          {"sum", "t_", combine(getSumKind)},
-          {"sum.dim_IntList", "tD?*", combine(getSumKind)},
-          {"prod", "t_", combine(getProductKind)},
-          {"prod.dim_int", "td*", combine(getProductKind)},
+          {"sum", "t_", total},
+          {"sum.dim_IntList", "tD?*", total},
+          {"prod", "t_", product},
+          {"prod.dim_int", "td*", product},
           {"mean", "t_", mean},
           {"mean.dim", "tD?*", mean},
           {"var.correction var_mean.correction", "tD?f?_", variance},
+          {"linalg_vector_norm", "tfD?*", vectorNorm},
           {"max", "t", extremum(true)},
           {"min", "t", extremum(false)},
           {"amax max.dim", "tD_", extremum(true)},

@@ -1,5 +1,6 @@
 // Matrix products and convolutions.
 
+#include "../Decompositions.h"
 #include "Call.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Traits.h"
@@ -19,11 +20,13 @@ Tensor multiply(Call &call, Tensor lhs, Tensor rhs, Type dtype, Tensor bias = {}
   int64_t batch = getNumElements(lhs.getShape().drop_back(2)), rows = shape[shape.size() - 2];
   int64_t columns = rhs.getShape().back(), depth = std::exchange(shape.back(), columns);
   if (!lhs.isFloat()) {
+    lhs = call.convert(lhs, dtype);
+    rhs = call.convert(rhs, dtype);
     Tensor products = call.map(
         {batch, rows, depth, columns},
         {call.reshape(lhs, {batch, rows, depth, 1}), call.reshape(rhs, {batch, 1, depth, columns})},
         [](ImplicitLocOpBuilder &, Scalars in) { return in[0] * in[1]; });
-    return call.reshape(call.reduce(getSumKind(lhs.dtype), products, 2), shape);
+    return call.reshape(call.reduce(getSumKind(dtype), products, 2), shape);
   }
   Value product =
       MatmulOp::create(call.b, RankedTensorType::get({batch, rows, columns}, dtype),
@@ -32,6 +35,8 @@ Tensor multiply(Call &call, Tensor lhs, Tensor rhs, Type dtype, Tensor bias = {}
                        bias ? call.reshape(bias, {1, 1, columns}).value : Value(),
                        MatmulAttr::get(call.b.getContext(),
                                        lhs.dtype.isF32() && call.hasSetting("aten.matmul_tf32")));
+  if (call.op.getNoCudnn())
+    product.getDefiningOp()->setDiscardableAttr(noCudnnAttrName, call.b.getUnitAttr());
   return call.reshape({product, dtype}, shape);
 }
 
@@ -141,9 +146,10 @@ Results convolve(Call &call) {
     c.padding.insert(c.padding.begin(), 0);
     c.dilations.insert(c.dilations.begin(), 1);
   }
-  Tensor result = input.with(ConvolutionOp::create(
-      call.b, RankedTensorType::get(c.result, input.dtype), c.input.value, c.filter.value,
-      describe(call, c.strides, c.padding, c.dilations, c.groups)));
+  auto op = ConvolutionOp::create(call.b, RankedTensorType::get(c.result, input.dtype),
+                                  c.input.value, c.filter.value,
+                                  describe(call, c.strides, c.padding, c.dilations, c.groups));
+  Tensor result = input.with(call.op.getNoCudnn() ? decompose(call.b, op) : op);
   if (!call.has(2))
     return {result};
   Shape channels(c.result.size() - 1, 1);

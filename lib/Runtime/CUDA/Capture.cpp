@@ -1,6 +1,5 @@
 // Keeps alive what a caller's graph uses.
 
-#include "../Program.h"
 #include "CudaDevice.h"
 
 namespace cg::runtime {

@@ -4,8 +4,12 @@
 namespace cg::runtime {
 
 void Dependencies::add(CUgraphNode node, bool isProgrammatic) {
-  nodes.push_back(node);
-  CUgraphEdgeData &edge = edges.emplace_back();
+  size_t number = std::ranges::find(nodes, node) - nodes.begin();
+  if (number == nodes.size()) {
+    nodes.push_back(node);
+    edges.emplace_back();
+  }
+  CUgraphEdgeData &edge = edges[number] = {};
   if (isProgrammatic) {
     edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
     edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
@@ -104,9 +108,9 @@ void BoundCommand::describe(const plan::LaunchT &launch) {
 void BoundCommand::describe(const plan::LibraryT &library) {
   for (const auto &operand : library.operands)
     addresses.push_back(resolve(bases, *operand->buffer));
-  recording =
-      module.device.record(*module.calls.at(&library), addresses,
-                           library.workspace ? resolve(bases, *library.workspace) : nullptr);
+  plan::Buffer workspace = module.getWorkspace(library);
+  recording = module.device.record(*module.calls.at(&library), addresses,
+                                   workspace.size() > 0 ? resolve(bases, workspace) : nullptr);
   // Programmatic edges cannot reach into a child graph.
   for (CUgraphNode node : recording.chain)
     describeLike(node);

@@ -11,6 +11,7 @@ namespace cg::runtime {
 
 /// What a node comes after.
 struct Dependencies {
+  /// A second edge from the same node replaces the first.
   void add(CUgraphNode node, bool isProgrammatic);
 
   std::vector<CUgraphNode> nodes;

@@ -63,6 +63,7 @@ void CudaDevice::upload(void *target, const void *source, size_t size, cg_stream
 }
 
 bool CudaDevice::isPinned(const void *memory) {
+  ContextScope scope(context);
   unsigned type = 0;
   CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
   void *slot = &type;
@@ -85,8 +86,6 @@ void CudaDevice::synchronize(cg_stream stream) {
 
 void CudaDevice::synchronizeAll() {
   ContextScope scope(context);
-  // Synchronizing the device would invalidate a recording.
-  std::scoped_lock lock(recordingMutex);
   CG_CUDA(cuCtxSynchronize);
 }
 

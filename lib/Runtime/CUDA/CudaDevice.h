@@ -34,13 +34,12 @@ public:
   void readBack(void *target, const void *source, size_t size, cg_stream stream) override;
   void synchronize(cg_stream stream) override;
   void synchronizeAll() override;
+  bool isPinned(const void *memory) override;
   void reportEarlierFault() override;
   std::optional<uint64_t> identify(cg_stream stream) override;
   std::shared_ptr<void> joinCapture(cg_stream stream, const std::shared_ptr<void> &owner,
                                     size_t size) override;
 
-  /// Whether the GPU may read and write this host memory while the host runs on.
-  bool isPinned(const void *memory);
   OwnedGraph createGraph();
   /// Assembles PTX, or finds its machine code in the disk cache. Several threads may do so at once.
   std::string assemble(const std::string &ptx, const std::string &name) const;
@@ -51,6 +50,9 @@ public:
   CUfunction getFillKernel();
   /// See ConditionKernel.h.
   CUfunction getConditionKernel();
+  /// Takes some status words, their number, and for each the address of its message. It asserts
+  /// that none is set, with one warp.
+  CUfunction getAssertionKernel();
   /// The work of a library call on these addresses, as a graph. Nothing runs.
   Recording record(library::Call &call, const std::vector<void *> &operands, void *workspace);
 
@@ -61,11 +63,9 @@ public:
 
 private:
   std::optional<cg_allocator> allocator;
-  std::mutex recordingMutex;
-  Owned<CUstream, &Driver::cuStreamDestroy> recordingStream;
-  std::once_flag fillLoaded, conditionLoaded;
-  OwnedModule fillImage, conditionImage;
-  CUfunction fill = nullptr, condition = nullptr;
+  std::once_flag fillLoaded, conditionLoaded, assertionLoaded;
+  OwnedModule fillImage, conditionImage, assertionImage;
+  CUfunction fill = nullptr, condition = nullptr, assertion = nullptr;
 };
 
 class CudaModule : public Module {
@@ -74,6 +74,15 @@ public:
 
   std::unique_ptr<GraphInstance> instantiate(Nodes nodes) override;
   void tune() override;
+  size_t getScratchBytes() const override { return getSpillOffset() + spillBytes; }
+  void enableAssertions() override;
+
+  /// The call's reservation in the pool, or else the spill area after the pool.
+  plan::Buffer getWorkspace(const plan::LibraryT &library) const;
+  /// Whether `node` holds a library call that must not run beside another such call.
+  bool takesTurns(const plan::NodeT &node) const;
+  /// Adds a node that asserts that no check has failed.
+  CUgraphNode addAssertion(CUgraph graph, std::span<const CUgraphNode> after);
 
   CudaDevice &device;
   /// By kernel number; null for those that only the host runs.
@@ -81,6 +90,9 @@ public:
   std::map<const plan::LibraryT *, std::shared_ptr<library::Call>> calls;
 
 private:
+  size_t getSpillOffset() const { return (table.device_pool_size + 255) / 256 * 256; }
+  /// Asks the libraries what their selected algorithms need.
+  void noteNeeds();
   void checkChip() const;
   /// `nodes` make the same call, on other addresses.
   void addCall(const std::vector<const plan::NodeT *> &nodes);
@@ -89,7 +101,9 @@ private:
   /// By a signature that leaves out only their addresses.
   std::map<std::string, std::vector<const plan::NodeT *>> equalCalls;
   std::vector<OwnedModule> images;
-  Owned<void *, &Driver::cuMemFreeHost> statusMemory;
+  Owned<void *, &Driver::cuMemFreeHost> statusMemory, messageMemory;
+  size_t spillBytes = 0;
+  bool runsCallsAlone = false;
 };
 
 } // namespace cg::runtime

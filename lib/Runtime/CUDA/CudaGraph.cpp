@@ -50,7 +50,7 @@ public:
 
   void launch(Bases bases, cg_stream stream) override {
     ContextScope scope(module.device.context);
-    stage(bases, stream);
+    stage(bases);
     // If an update fails halfway, the executable is lost with this list.
     std::list<Executable> chosen;
     if (auto nearest = choose(bases); nearest != executables.end())
@@ -82,7 +82,7 @@ public:
             &kinds, &count);
     std::vector<Placed> placed;
     std::vector<CUgraphNode> leaves =
-        addNodes(target, description, std::vector(last, last + count), bases, placed);
+        addGraph(target, std::vector(last, last + count), bases, placed);
     CG_CUDA(cuStreamUpdateCaptureDependencies, static_cast<CUstream>(stream), leaves.data(),
             nullptr, leaves.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
   }
@@ -118,7 +118,7 @@ private:
     } else if (const plan::LibraryT *library = command.AsLibrary()) {
       for (const auto &operand : library->operands)
         note(operand->buffer);
-      note(library->workspace);
+      note(std::make_unique<plan::Buffer>(module.getWorkspace(*library)));
     } else if (const plan::CopyT *copy = command.AsCopy()) {
       if (isStaged(module.table, *copy) && copy->source->size() > 0) {
         stagedOffsets[number] = stagedBytes;
@@ -135,13 +135,10 @@ private:
   }
 
   /// Saves the sources of staged copies.
-  void stage(Bases bases, cg_stream stream) {
+  void stage(Bases bases) {
     slot = staging ? staging->acquire() : nullptr;
     for (auto [number, offset] : stagedOffsets) {
       const plan::Buffer &source = *commands[number]->AsCopy()->source;
-      // Pinned memory may be the target of a copy that is still queued.
-      if (module.device.isPinned(resolve(bases, source)))
-        module.device.synchronize(stream);
       std::memcpy(slot + offset, resolve(bases, source), source.size());
     }
   }
@@ -151,11 +148,35 @@ private:
     return staged == stagedOffsets.end() ? nullptr : slot + staged->second;
   }
 
-  /// Nodes without predecessors come after `roots`. Gives those that nothing comes after.
-  std::vector<CUgraphNode> addNodes(CUgraph target, Nodes nodes, std::span<const CUgraphNode> roots,
-                                    Bases bases, std::vector<Placed> &placed) {
-    std::vector<CUgraphNode> ends, leaves;
+  struct Added {
+    /// The nodes that nothing comes after, and those that end a command with checks.
+    std::vector<CUgraphNode> leaves, checking;
+  };
+
+  bool hasChecks(const plan::NodeT &node) const {
+    bool found = false;
+    walk(node, [&](const plan::NodeT &each) {
+      const plan::LaunchT *launch = each.command.AsLaunch();
+      found |= launch && !module.table.kernels[launch->kernel]->checks.empty();
+    });
+    return found;
+  }
+
+  /// Gives the nodes that nothing comes after. The assertion runs beside what follows the checks.
+  std::vector<CUgraphNode> addGraph(CUgraph target, std::span<const CUgraphNode> roots, Bases bases,
+                                    std::vector<Placed> &placed) {
+    auto [leaves, checking] = addNodes(target, description, roots, bases, placed);
+    if (module.asserts && !checking.empty())
+      leaves.push_back(module.addAssertion(target, checking));
+    return leaves;
+  }
+
+  /// Nodes without predecessors come after `roots`.
+  Added addNodes(CUgraph target, Nodes nodes, std::span<const CUgraphNode> roots, Bases bases,
+                 std::vector<Placed> &placed) {
+    std::vector<CUgraphNode> ends, leaves, checking;
     std::vector<bool> endsInKernel;
+    std::optional<size_t> lastTurn;
     for (const auto &node : nodes) {
       const plan::ConditionalT *conditional = node->command.AsConditional();
       std::optional<BoundCommand> command;
@@ -168,6 +189,12 @@ private:
                                            command->canStartEarly());
         leaves[edge.source()] = nullptr;
       }
+      if (module.takesTurns(*node)) {
+        if (std::optional<size_t> before = std::exchange(lastTurn, ends.size())) {
+          after.add(ends[*before], /*isProgrammatic=*/false);
+          leaves[*before] = nullptr;
+        }
+      }
       if (after.nodes.empty())
         for (CUgraphNode root : roots)
           after.add(root, /*isProgrammatic=*/false);
@@ -175,9 +202,11 @@ private:
                              : addConditional(target, *conditional, after, bases, placed));
       leaves.push_back(ends.back());
       endsInKernel.push_back(command && command->endsInKernel());
+      if (hasChecks(*node))
+        checking.push_back(ends.back());
     }
     std::erase(leaves, nullptr);
-    return leaves;
+    return {leaves, checking};
   }
 
   /// A kernel sets the condition before the node, and in a loop again after each trip.
@@ -200,7 +229,8 @@ private:
     for (size_t i = 0; i < conditional.bodies.size(); ++i) {
       CUgraph body = parameters.conditional.phGraph_out[i];
       Dependencies last;
-      for (CUgraphNode leaf : addNodes(body, conditional.bodies[i]->nodes, {}, bases, placed))
+      for (CUgraphNode leaf :
+           addNodes(body, conditional.bodies[i]->nodes, {}, bases, placed).leaves)
         last.add(leaf, /*isProgrammatic=*/false);
       if (isLoop(conditional))
         placed[number].nodes.push_back(setter.addTo(body, last).front());
@@ -210,7 +240,7 @@ private:
 
   Executable build(Bases bases) {
     Executable executable{module.device.createGraph()};
-    addNodes(executable.graph.get(), description, {}, bases, executable.commands);
+    addGraph(executable.graph.get(), {}, bases, executable.commands);
     CUgraphExec instance = nullptr;
     CG_CUDA(cuGraphInstantiate, &instance, executable.graph.get(), 0);
     executable.handle = {instance, {module.device.context}};

@@ -10,8 +10,10 @@
 
 namespace cg::runtime {
 
-static std::shared_ptr<library::Call> createCall(int device, const plan::LibraryT &node) {
-  library::Problem problem{device, {}, node.workspace ? node.workspace->size() : 0};
+static std::shared_ptr<library::Call> createCall(const CudaDevice &device,
+                                                 const plan::LibraryT &node) {
+  library::Problem problem{
+      device.ordinal, device.architecture, {}, node.workspace ? node.workspace->size() : 0};
   for (const auto &operand : node.operands) {
     int element =
         static_cast<int>(operand->type->element) - static_cast<int>(plan::ElementType::F16);
@@ -84,6 +86,30 @@ CudaModule::CudaModule(CudaDevice &device, const plan::PlanT &table)
   for (uint32_t number : kernels)
     add([this, number] { addKernel(number); });
   runInParallel(jobs);
+  noteNeeds();
+}
+
+void CudaModule::noteNeeds() {
+  spillBytes = 0;
+  for (const auto &[node, call] : calls) {
+    spillBytes = std::max(spillBytes, call->spills() ? call->getWorkspaceBytes() : 0);
+    runsCallsAlone |= call->mustRunAlone();
+  }
+}
+
+plan::Buffer CudaModule::getWorkspace(const plan::LibraryT &library) const {
+  if (spillBytes > 0 && calls.at(&library)->spills())
+    return {toIndex(plan::Base::DevicePool), getSpillOffset(), spillBytes};
+  return library.workspace ? *library.workspace : plan::Buffer();
+}
+
+bool CudaModule::takesTurns(const plan::NodeT &node) const {
+  bool found = false;
+  walk(node, [&](const plan::NodeT &each) {
+    if (const plan::LibraryT *library = each.command.AsLibrary())
+      found |= runsCallsAlone || (spillBytes > 0 && calls.at(library)->spills());
+  });
+  return found;
 }
 
 void CudaModule::checkChip() const {
@@ -97,8 +123,7 @@ void CudaModule::checkChip() const {
 void CudaModule::addCall(const std::vector<const plan::NodeT *> &nodes) {
   ContextScope scope(device.context);
   try {
-    std::shared_ptr<library::Call> call =
-        createCall(device.ordinal, *nodes.front()->command.AsLibrary());
+    std::shared_ptr<library::Call> call = createCall(device, *nodes.front()->command.AsLibrary());
     for (const plan::NodeT *node : nodes)
       calls.at(node->command.AsLibrary()) = call;
   } catch (const library::Failure &failure) {

@@ -27,7 +27,9 @@ namespace cg::runtime {
   X(cuPointerGetAttributes) X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy)           \
   X(cuStreamEndCapture) X(cuStreamGetCaptureInfo) X(cuStreamGetId) X(cuStreamIsCapturing)          \
   X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamUpdateCaptureDependencies)                     \
-  X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate)
+  X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate) X(cuDeviceGetDevResource)             \
+  X(cuDevResourceGenerateDesc) X(cuGreenCtxCreate) X(cuGreenCtxStreamCreate)                       \
+  X(cuGraphNodeSetParams)
 // clang-format on
 
 /// cuda.h renames some of these to versioned symbols, in the members as in their uses.

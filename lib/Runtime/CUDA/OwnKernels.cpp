@@ -30,6 +30,59 @@ static constexpr const char *fillPtx = R"(.version 9.0
 }
 )";
 
+/// CUDA prints "cg:0: check: block: ... Assertion `MESSAGE` failed."
+static constexpr const char *assertionPtx = R"(.version 9.0
+.target sm_80
+.address_size 64
+.extern .func __assertfail(.param .b64 message, .param .b64 file, .param .b32 line,
+                           .param .b64 function, .param .b64 width);
+.global .b8 file_text[3] = {99, 103, 0};
+.global .b8 function_text[6] = {99, 104, 101, 99, 107, 0};
+.visible .entry assert_checks(.param .u64 words, .param .u32 count, .param .u64 messages) {
+  .reg .pred %past, %failed;
+  .reg .b32 %number, %limit, %word;
+  .reg .b64 %first, %address, %text;
+  mov.u32 %number, %tid.x;
+  ld.param.u32 %limit, [count];
+  ld.param.u64 %first, [words];
+scan:
+  setp.ge.u32 %past, %number, %limit;
+  @%past ret;
+  mad.wide.u32 %address, %number, 4, %first;
+  ld.volatile.u32 %word, [%address];
+  setp.ne.u32 %failed, %word, 0;
+  @%failed bra fail;
+  add.u32 %number, %number, 32;
+  bra scan;
+fail:
+  ld.param.u64 %first, [messages];
+  mad.wide.u32 %address, %number, 8, %first;
+  ld.u64 %text, [%address];
+  {
+    .param .b64 message;
+    .param .b64 file;
+    .param .b32 line;
+    .param .b64 function;
+    .param .b64 width;
+    st.param.b64 [message], %text;
+    cvta.global.u64 %text, file_text;
+    st.param.b64 [file], %text;
+    st.param.b32 [line], 0;
+    cvta.global.u64 %text, function_text;
+    st.param.b64 [function], %text;
+    st.param.b64 [width], 1;
+    call __assertfail, (message, file, line, function, width);
+  }
+  ret;
+}
+)";
+
+CUfunction CudaDevice::getAssertionKernel() {
+  std::call_once(assertionLoaded,
+                 [&] { assertion = loadKernel(assertionPtx, "assert_checks", assertionImage); });
+  return assertion;
+}
+
 CUfunction CudaDevice::getFillKernel() {
   std::call_once(fillLoaded,
                  [&] { fill = loadKernel(assemble(fillPtx, "fill"), "fill", fillImage); });

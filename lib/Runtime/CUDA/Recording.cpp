@@ -43,48 +43,98 @@ static void findChain(Recording &recording, CUgraphNode probe) {
   recording.edges = std::move(edges);
 }
 
+namespace {
+
+/// Where the library calls of one GPU are recorded. It lasts as long as the process.
+///
+/// Synchronizing a context is an error while one of its streams is being captured, whichever
+/// threads do the two. This stream belongs to a green context, which the primary one's
+/// synchronization does not count, and which shares its memory and its code.
+struct RecordingStream {
+  explicit RecordingStream(int ordinal) {
+    CUdevice device = 0;
+    CG_CUDA(cuDeviceGet, &device, ordinal);
+    CUdevResource multiprocessors{};
+    CG_CUDA(cuDeviceGetDevResource, device, &multiprocessors, CU_DEV_RESOURCE_TYPE_SM);
+    CUdevResourceDesc description = nullptr;
+    CG_CUDA(cuDevResourceGenerateDesc, &description, &multiprocessors, 1);
+    CUgreenCtx context = nullptr;
+    // Not every way to share a GPU allows green contexts.
+    if (getDriver().cuGreenCtxCreate(&context, description, device, CU_GREEN_CTX_DEFAULT_STREAM) ==
+        CUDA_SUCCESS)
+      CG_CUDA(cuGreenCtxStreamCreate, &stream, context, CU_STREAM_NON_BLOCKING, 0);
+    else
+      CG_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  }
+
+  static RecordingStream &get(int ordinal) {
+    static std::mutex mutex;
+    static auto &streams = *new std::map<int, RecordingStream>;
+    std::scoped_lock lock(mutex);
+    return streams.try_emplace(ordinal, ordinal).first->second;
+  }
+
+  std::mutex mutex;
+  CUstream stream = nullptr;
+};
+
+/// Nodes would run in the context that they were recorded in.
+void moveKernels(CUgraph graph, CUcontext context) {
+  size_t count = 0;
+  CG_CUDA(cuGraphGetNodes, graph, nullptr, &count);
+  std::vector<CUgraphNode> nodes(count);
+  if (count > 0)
+    CG_CUDA(cuGraphGetNodes, graph, nodes.data(), &count);
+  for (CUgraphNode node : nodes) {
+    CUgraphNodeType type{};
+    CG_CUDA(cuGraphNodeGetType, node, &type);
+    if (type != CU_GRAPH_NODE_TYPE_KERNEL)
+      continue;
+    CUDA_KERNEL_NODE_PARAMS kernel{};
+    CG_CUDA(cuGraphKernelNodeGetParams, node, &kernel);
+    kernel.ctx = context;
+    CUgraphNodeParams parameters;
+    std::memset(&parameters, 0, sizeof(parameters));
+    parameters.type = type;
+    parameters.kernel = std::bit_cast<CUDA_KERNEL_NODE_PARAMS_v3>(kernel);
+    CG_CUDA(cuGraphNodeSetParams, node, &parameters);
+  }
+}
+
+} // namespace
+
 Recording CudaDevice::record(library::Call &call, const std::vector<void *> &operands,
                              void *workspace) {
-  std::scoped_lock lock(recordingMutex);
-  if (!recordingStream) {
-    CUstream stream = nullptr;
-    CG_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-    recordingStream = {stream, {context}};
-  }
-  CUstream stream = recordingStream.get();
+  auto &[mutex, stream] = RecordingStream::get(ordinal);
+  std::scoped_lock lock(mutex);
   // After a kernel of ours, the recording shows whether the library's first one may start early.
   CUfunction probe = getFillKernel();
   uint64_t zero = 0;
   std::array<void *, 3> arguments{&zero, &zero, &zero};
-  // Another thread that synchronizes the whole device invalidates the recording.
-  constexpr int attempts = 8;
-  for (int attempt = 1;; ++attempt) {
-    CG_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-    std::exception_ptr failure;
-    CUgraphNode probeNode = nullptr;
-    try {
-      CG_CUDA(cuLaunchKernel, probe, 1, 1, 1, 1, 1, 1, 0, stream, arguments.data(), nullptr);
-      CUstreamCaptureStatus status{};
-      const CUgraphNode *last = nullptr;
-      size_t count = 0;
-      CG_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &last, nullptr, &count);
-      probeNode = status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? *last : nullptr;
-      call.enqueue(stream, operands, workspace);
-    } catch (const std::exception &) {
-      failure = std::current_exception();
-    }
-    CUgraph recorded = nullptr;
-    CUresult result = getDriver().cuStreamEndCapture(stream, &recorded);
-    Recording recording{{recorded, {context}}};
-    if (result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED && attempt < attempts)
-      continue;
-    if (failure)
-      std::rethrow_exception(failure);
-    check(result, "recording a library call");
-    findChain(recording, probeNode);
-    CG_CUDA(cuGraphDestroyNode, probeNode);
-    return recording;
+  CG_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  std::exception_ptr failure;
+  CUgraphNode probeNode = nullptr;
+  try {
+    CG_CUDA(cuLaunchKernel, probe, 1, 1, 1, 1, 1, 1, 0, stream, arguments.data(), nullptr);
+    CUstreamCaptureStatus status{};
+    const CUgraphNode *last = nullptr;
+    size_t count = 0;
+    CG_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &last, nullptr, &count);
+    probeNode = status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? *last : nullptr;
+    call.enqueue(stream, operands, workspace);
+  } catch (const std::exception &) {
+    failure = std::current_exception();
   }
+  CUgraph recorded = nullptr;
+  CUresult result = getDriver().cuStreamEndCapture(stream, &recorded);
+  Recording recording{{recorded, {context}}};
+  if (failure)
+    std::rethrow_exception(failure);
+  check(result, "recording a library call");
+  findChain(recording, probeNode);
+  CG_CUDA(cuGraphDestroyNode, probeNode);
+  moveKernels(recorded, context);
+  return recording;
 }
 
 } // namespace cg::runtime

@@ -4,6 +4,7 @@
 #include "CudaDevice.h"
 #include "cg/Runtime/Progress.h"
 
+#include <chrono>
 #include <numeric>
 
 namespace cg::runtime {
@@ -15,11 +16,16 @@ constexpr unsigned short scratchPattern = 0x2c55;
 constexpr float clearWin = 0.97F;
 /// Smaller calls take about as long as a launch, whichever algorithm they use.
 constexpr double fewestMultiplications = 5e8;
+/// No further algorithm of a call is tried after this long, or after one that is this many times
+/// slower than the best: the library ranks its last resorts last, and one run may take seconds.
+constexpr std::chrono::seconds timeLimit{1};
+constexpr float hopelessFactor = 8;
 
 /// A stream, and memory for the operands of a call.
 class TestBench {
 public:
-  TestBench(CudaDevice &device, const plan::LibraryT &node) : device(device) {
+  TestBench(CudaDevice &device, const plan::LibraryT &node, size_t workspaceBytes)
+      : device(device) {
     CUstream created = nullptr;
     CG_CUDA(cuStreamCreate, &created, CU_STREAM_NON_BLOCKING);
     stream = {created, {device.context}};
@@ -29,7 +35,7 @@ public:
     };
     for (const auto &operand : node.operands)
       reserve(operand->buffer->size());
-    reserve(node.workspace ? node.workspace->size() : 0);
+    reserve(workspaceBytes);
     // The caller's allocator would keep this memory reserved.
     CUresult result = getDriver().cuMemAllocAsync(&memory, offsets.back(), created);
     if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_NOT_SUPPORTED)
@@ -50,10 +56,17 @@ public:
 
   bool hasMemory() const { return memory != 0; }
 
-  /// In a graph, since launching takes longer than many of these kernels.
+  /// The milliseconds that one run takes. Short runs are repeated, to rise above noise.
   float measure(library::Call &call) {
-    constexpr int repeats = 8, rounds = 3;
+    constexpr float longRun = 5;
     Recording recording = device.record(call, operands, workspace);
+    float once = time(recording, /*repeats=*/1, /*rounds=*/1);
+    return once > longRun ? once : time(recording, /*repeats=*/8, /*rounds=*/3);
+  }
+
+private:
+  /// In a graph, since launching takes longer than many of these kernels.
+  float time(const Recording &recording, int repeats, size_t rounds) {
     OwnedGraph graph = device.createGraph();
     CUgraphNode last = nullptr;
     for (int repeat = 0; repeat < repeats; ++repeat) {
@@ -65,7 +78,7 @@ public:
     CUgraphExec instance = nullptr;
     CG_CUDA(cuGraphInstantiate, &instance, graph.get(), 0);
     Owned<CUgraphExec, &Driver::cuGraphExecDestroy> executable(instance, {device.context});
-    std::array<Owned<CUevent, &Driver::cuEventDestroy>, rounds + 1> marks;
+    std::vector<Owned<CUevent, &Driver::cuEventDestroy>> marks(rounds + 1);
     for (auto &mark : marks) {
       CUevent event = nullptr;
       CG_CUDA(cuEventCreate, &event, CU_EVENT_DEFAULT);
@@ -74,13 +87,12 @@ public:
       CG_CUDA(cuEventRecord, event, stream.get());
     }
     device.synchronize(stream.get());
-    std::array<float, rounds> times{};
-    for (int round = 0; round < rounds; ++round)
+    std::vector<float> times(rounds);
+    for (size_t round = 0; round < rounds; ++round)
       CG_CUDA(cuEventElapsedTime, &times[round], marks[round].get(), marks[round + 1].get());
-    return std::ranges::min(times);
+    return std::ranges::min(times) / static_cast<float>(repeats);
   }
 
-private:
   const Driver &driver = getDriver();
   CudaDevice &device;
   Owned<CUstream, &Driver::cuStreamDestroy> stream;
@@ -104,11 +116,19 @@ double countMultiplications(const plan::LibraryT &node) {
          getSize(conv->gradient == plan::Gradient::Filter ? 2 : 1, 1);
 }
 
-size_t findFastest(TestBench &bench, library::Call &call) {
+size_t findFastest(TestBench &bench, library::Call &call, size_t workspaceBytes) {
+  auto deadline = std::chrono::steady_clock::now() + timeLimit;
   size_t best = 0;
   float shortest = bench.measure(call) * clearWin;
-  for (size_t rank = 1; rank < library::maxAlgorithms && call.select(rank); ++rank) {
-    if (float time = bench.measure(call); time < shortest) {
+  for (size_t rank = 1; rank < library::maxAlgorithms &&
+                        std::chrono::steady_clock::now() < deadline && call.select(rank);
+       ++rank) {
+    if (call.getWorkspaceBytes() > workspaceBytes)
+      continue;
+    float time = bench.measure(call);
+    if (time > hopelessFactor * shortest)
+      break;
+    if (time < shortest) {
       shortest = time;
       best = rank;
     }
@@ -129,17 +149,20 @@ void CudaModule::tune() {
     if (countMultiplications(node) < fewestMultiplications)
       continue;
     library::Call &call = *calls.at(&node);
-    std::string key = std::string("algorithm ") + model.data() + " " +
+    std::string key = std::string("fastest algorithm ") + model.data() + " " +
                       checkLibrary(node.routine.AsMatmul() ? CG_CUBLAS : CG_CUDNN) + "\n" +
                       signature;
     if (std::optional<std::string> rank = cache::load(key); rank && call.select(std::stoul(*rank)))
       continue;
-    if (TestBench bench(device, node); bench.hasMemory()) {
-      size_t best = findFastest(bench, call);
+    // Tuning adds no memory to what the library's first choice needs.
+    size_t workspaceBytes = std::max(call.reservedBytes, call.getWorkspaceBytes());
+    if (TestBench bench(device, node, workspaceBytes); bench.hasMemory()) {
+      size_t best = findFastest(bench, call, workspaceBytes);
       call.select(best);
       cache::store(key, std::to_string(best));
     }
   }
+  noteNeeds();
 }
 
 } // namespace cg::runtime

@@ -56,6 +56,7 @@ void *findOwnSymbol(llvm::StringRef name) {
       .Case("__truncdfhf2", toAddress(__truncdfhf2))
       .Case("__truncsfbf2", toAddress(__truncsfbf2))
       .Case("__truncdfbf2", toAddress(__truncdfbf2))
+      .Case("vprintf", toAddress(printPacked))
       .Case("rsqrtf", toAddress([](float x) { return 1 / std::sqrt(x); }))
       .Case("rsqrt", toAddress([](double x) { return 1 / std::sqrt(x); }))
       .Case("powif", toAddress([](float x, int n) { return static_cast<float>(std::pow(x, n)); }))

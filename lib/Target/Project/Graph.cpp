@@ -116,7 +116,14 @@ Node Graph::fill(const Nodes &after, char *target, size_t size, unsigned pattern
   return addOrPatch(after, parameters, {target});
 }
 
-Node Graph::call(const Nodes &after, library::Call &call, const std::vector<void *> &operands,
+void Graph::awaitTurn(Nodes &after) const {
+  if (!lastTurn.handle)
+    return;
+  std::erase_if(after, [&](const Node &node) { return node.handle == lastTurn.handle; });
+  after.push_back(lastTurn);
+}
+
+Node Graph::call(Nodes after, const LibraryCall &library, const std::vector<void *> &operands,
                  void *workspace) {
   if (isCurrent(operands))
     return nodes[next - 1];
@@ -125,15 +132,18 @@ Node Graph::call(const Nodes &after, library::Call &call, const std::vector<void
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   Owned<cudaStream_t, &cudaStreamDestroy> ownedStream(stream);
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-  call.enqueue(stream, operands, workspace);
+  library.call.enqueue(stream, operands, library.spillArea ? library.spillArea : workspace);
   cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeGraph};
   check(cudaStreamEndCapture(stream, &parameters.graph.graph));
   Owned<cudaGraph_t, &cudaGraphDestroy> recorded(parameters.graph.graph);
-  return addOrPatch(after, parameters, operands);
+  if (!library.takesTurns)
+    return addOrPatch(after, parameters, operands);
+  awaitTurn(after);
+  return lastTurn = addOrPatch(after, parameters, operands);
 }
 
 /// A kernel sets the condition before the node, and in a loop again after each trip.
-Node Graph::addConditional(const Nodes &after, const Kernel &setter, char *condition,
+Node Graph::addConditional(Nodes after, const Kernel &setter, char *condition,
                            std::span<uint32_t> watched, const std::vector<Body> &bodies) {
   bool isLoop = bodies.size() == 1;
   cudaGraphConditionalHandle &handle = handles[next];
@@ -144,18 +154,23 @@ Node Graph::addConditional(const Nodes &after, const Kernel &setter, char *condi
                   {byValue(reinterpret_cast<const char *>(&handle), sizeof(handle)), condition,
                    watched.data(), watched.data() + watched.size()});
   };
-  Node first = set(after);
+  // A body may hold a call that takes turns.
+  awaitTurn(after);
+  Node first = set(after), outerTurn = lastTurn;
   cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeConditional};
   parameters.conditional = {handle, isLoop ? cudaGraphCondTypeWhile : cudaGraphCondTypeIf,
                             static_cast<unsigned>(bodies.size())};
   Node node = isCurrent({}) ? nodes[next - 1] : addOrPatch({first}, parameters, {});
   for (size_t i = 0; i < bodies.size(); ++i) {
     openBodies.push_back(executable ? nullptr : parameters.conditional.phGraph_out[i]);
+    lastTurn = {};
     Nodes last = bodies[i]();
+    outerTurn = lastTurn.handle ? node : outerTurn;
     if (isLoop)
       set(last);
     openBodies.pop_back();
   }
+  lastTurn = outerTurn;
   return node;
 }
 

@@ -34,7 +34,7 @@ public:
   /// A copy of host memory, which is read before this returns.
   Node stage(const Nodes &after, char *target, const char *source, size_t size);
   Node fill(const Nodes &after, char *target, size_t size, unsigned pattern, unsigned patternSize);
-  Node call(const Nodes &after, library::Call &call, const std::vector<void *> &operands,
+  Node call(Nodes after, const LibraryCall &library, const std::vector<void *> &operands,
             void *workspace);
 
   /// Describes the nodes of a body, and gives those that nothing comes after.
@@ -54,13 +54,17 @@ private:
   Node addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
                   std::vector<void *> arguments);
 
+  /// Adds the edge from `lastTurn`.
+  void awaitTurn(Nodes &after) const;
   /// The graph that nodes are added to: the whole, or a body.
   cudaGraph_t getTarget();
-  Node addConditional(const Nodes &after, const Kernel &setter, char *condition,
+  Node addConditional(Nodes after, const Kernel &setter, char *condition,
                       std::span<uint32_t> watched, const std::vector<Body> &bodies);
 
   Owned<cudaGraph_t, &cudaGraphDestroy> graph;
   std::vector<cudaGraph_t> openBodies;
+  /// In the graph or body at hand: the last node that holds a library call that takes turns.
+  Node lastTurn;
   /// By the number of a conditional's first node.
   std::map<size_t, cudaGraphConditionalHandle> handles;
   Owned<cudaGraphExec_t, &cudaGraphExecDestroy> executable;

@@ -11,13 +11,12 @@ namespace {
 constexpr std::string_view magic{"\x93NUMPY\x01\x00", 8};
 
 size_t getElementSize(const Binding &binding) {
-  return std::array<size_t, 11>{1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16}.at(
-      static_cast<size_t>(binding.element));
+  return std::array{1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16, 1}.at(static_cast<size_t>(binding.element));
 }
 
 std::string describe(const Binding &binding, bool fortranOrder) {
-  constexpr std::array types{"|b1", "|i1", "<i2", "<i4", "<i8", "<f2",
-                             "<f4", "<f4", "<f8", "<c8", "<c16"};
+  constexpr std::array types{"|b1", "|i1", "<i2", "<i4", "<i8",  "<f2",
+                             "<f4", "<f4", "<f8", "<c8", "<c16", "|u1"};
   std::string shape;
   for (int64_t size : binding.shape)
     shape += (shape.empty() ? "" : ", ") + std::to_string(size);

@@ -8,7 +8,7 @@
 namespace cg::emitted {
 
 enum class Role : uint8_t { Input, Mutated, Output };
-enum class ElementType : uint8_t { Bool, I8, I16, I32, I64, F16, BF16, F32, F64, C64, C128 };
+enum class ElementType : uint8_t { Bool, I8, I16, I32, I64, F16, BF16, F32, F64, C64, C128, U8 };
 
 /// A tensor that the caller provides. Strides count elements.
 struct Binding {

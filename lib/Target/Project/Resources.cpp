@@ -26,6 +26,10 @@ Resources::Resources(const std::string &constantsPath, Sizes sizes)
   if (!file || file.peek() != EOF)
     throw std::runtime_error(constantsPath + " is missing, or is not this program's");
   check(cudaGetDevice(&device));
+  int major = 0, minor = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
+  architecture = major * 10 + minor;
   pool = allocate(sizes.pool);
   constants = allocate(sizes.constants);
   check(cudaMemcpy(constants.get(), staged.data(), staged.size(), cudaMemcpyHostToDevice));
@@ -49,6 +53,21 @@ void Resources::addKernel(const std::string &name, const char *ptx,
   if (!kernel.checks.empty())
     kernel.status = getStatusWords() + takenWords;
   takenWords += kernel.checks.size();
+}
+
+void Resources::addCall(const std::string &name, library::Call *call) {
+  calls[name].reset(call);
+  runsCallsAlone |= call->mustRunAlone();
+  if (call->spills() && call->getWorkspaceBytes() > spillBytes) {
+    spillBytes = call->getWorkspaceBytes();
+    spillArea.reset();
+    spillArea = allocate(spillBytes);
+  }
+}
+
+LibraryCall Resources::call(const std::string &name) const {
+  library::Call &found = *calls.at(name);
+  return {found, found.spills() ? spillArea.get() : nullptr, runsCallsAlone || found.spills()};
 }
 
 Addresses Resources::locate(const std::vector<void *> &tensors) {

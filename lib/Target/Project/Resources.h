@@ -37,6 +37,15 @@ struct Addresses {
   std::vector<char *> tensors;
 };
 
+/// A library call, and what it shares with the others.
+struct LibraryCall {
+  library::Call &call;
+  /// The workspace, if the call needs more than its reservation.
+  void *spillArea;
+  /// Whether it must not run beside another such call.
+  bool takesTurns;
+};
+
 class Resources {
 public:
   struct Sizes {
@@ -46,9 +55,9 @@ public:
   Resources(const std::string &constantsPath, Sizes sizes);
 
   void addKernel(const std::string &name, const char *ptx, std::vector<std::string> checks);
-  void addCall(const std::string &name, library::Call *call) { calls[name].reset(call); }
+  void addCall(const std::string &name, library::Call *call);
   const Kernel &kernel(const std::string &name) const { return kernels[kernelNumbers.at(name)]; }
-  library::Call &call(const std::string &name) const { return *calls.at(name); }
+  LibraryCall call(const std::string &name) const;
 
   /// The status words of all kernels, in the order in which those were added.
   uint32_t *getStatusWords() const { return static_cast<uint32_t *>(status.get()); }
@@ -57,10 +66,12 @@ public:
   /// Throws for the first check that has failed, and clears them all.
   void reportFailedCheck();
 
-  int device = 0;
+  int device = 0, architecture = 0;
 
 private:
-  DeviceMemory pool, constants;
+  DeviceMemory pool, constants, spillArea;
+  size_t spillBytes = 0;
+  bool runsCallsAlone = false;
   std::vector<char> hostPool, hostConstants;
   Owned<void *, &cudaFreeHost> status;
   size_t takenWords = 0;

@@ -8,7 +8,8 @@ def Aten_Dialect : Dialect {
   let summary = "Functional calls of PyTorch's operators, on tensors of known sizes";
   let description = [{
     A function may carry PyTorch's settings as unit attributes: `aten.cpu` if all its tensors are
-    on the CPU, `aten.matmul_tf32` and `aten.convolution_tf32`. Its arguments and results are
+    on the CPU, `aten.matmul_tf32`, `aten.convolution_tf32` and `aten.convolution_ordered`.
+    `aten.default_dtype` gives that type, unless it is f32. The function's arguments and results are
     signless, and `view.dtype` converts them to and from `ui8`.
   }];
   let dependentDialects = ["::cg::CGDialect"];
@@ -28,7 +29,8 @@ def Aten_CallOp : Op<Aten_Dialect, "call", [AttrSizedOperandSegments]> {
     All arguments are given, in the order of the operator's schema. One is a tensor, `none`, a
     number, a string, a type, a list, or `scalar %t`: a Python number that a tensor of rank 0
     holds. The result types are those that PyTorch infers. A `host` call runs on the CPU of a
-    program that has a GPU. An `ordered` one must give the same bits on every run.
+    program that has a GPU. An `ordered` one must give the same bits on every run, and no part of a
+    `no_cudnn` one may go to cuDNN.
 
     Tensors have no strides here, so two callees are not PyTorch's. `strided.read` and
     `strided.write` are `as_strided` and `as_strided_scatter`, with the strides of their first
@@ -40,11 +42,11 @@ def Aten_CallOp : Op<Aten_Dialect, "call", [AttrSizedOperandSegments]> {
   }];
   let arguments = (ins StrAttr:$callee, ArrayAttr:$arguments,
                        Variadic<AnyStaticShapeTensor>:$tensors, Optional<CG_Stream>:$stream,
-                       UnitAttr:$host, UnitAttr:$ordered);
+                       UnitAttr:$host, UnitAttr:$ordered, UnitAttr:$no_cudnn);
   let results = (outs Variadic<AnyStaticShapeTensor>:$results);
   let assemblyFormat = [{
-    (`host` $host^)? (`ordered` $ordered^)? (`on` `(` $stream^ `)`)? $callee ``
-    custom<Arguments>($tensors, $arguments) attr-dict `:` functional-type($tensors, $results)
+    (`host` $host^)? (`ordered` $ordered^)? (`no_cudnn` $no_cudnn^)? (`on` `(` $stream^ `)`)?
+    $callee `` custom<Arguments>($tensors, $arguments) attr-dict `:` functional-type($tensors, $results)
   }];
   let hasVerifier = 1;
 }

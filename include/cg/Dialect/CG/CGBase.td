@@ -29,6 +29,7 @@ def CG_Dialect : Dialect {
     | `cg.output` | The buffer argument is a result, which the caller allocates. |
     | `cg.state = dense<...>` | The argument is no caller's. It starts with this value, and lasts from call to call. |
     | `cg.complex` | The last dimension holds the two parts of what is a complex number to the caller. |
+    | `cg.unsigned` | The `i8` elements are unsigned to the caller. |
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
   let useDefaultAttributePrinterParser = 1;

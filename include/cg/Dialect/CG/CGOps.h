@@ -26,8 +26,13 @@ inline constexpr llvm::StringLiteral alignmentAttrName = "cg.alignment";
 inline constexpr llvm::StringLiteral outputAttrName = "cg.output";
 inline constexpr llvm::StringLiteral stateAttrName = "cg.state";
 inline constexpr llvm::StringLiteral complexAttrName = "cg.complex";
+inline constexpr llvm::StringLiteral unsignedAttrName = "cg.unsigned";
+/// On a `cg.matmul`: it must not become part of an attention, which cuDNN would run.
+inline constexpr llvm::StringLiteral noCudnnAttrName = "cg.no_cudnn";
 /// On a `gpu.func`: the messages of its checks, in the order of their status words.
 inline constexpr llvm::StringLiteral checksAttrName = "cg.checks";
+/// On a `cf.assert`: the code after it is safe even if it fails.
+inline constexpr llvm::StringLiteral continuesAttrName = "cg.continues";
 /// On a generated `gpu.func`: what made it. Its body is one block, and its buffers are flat.
 inline constexpr llvm::StringLiteral emitterAttrName = "cg.emitter";
 /// On a `gpu.func` that waits for its predecessors: the arguments that it reads before.

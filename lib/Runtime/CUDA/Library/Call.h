@@ -25,11 +25,12 @@ struct Tensor {
 };
 
 struct Problem {
-  /// The ordinal of the current device.
-  int device;
+  /// The ordinal of the current device, and its architecture: 90 for sm_90.
+  int device, architecture;
   /// The inputs, then the outputs.
   std::vector<Tensor> operands;
-  size_t workspaceBytes;
+  /// The workspace that the plan's pool has for this call.
+  size_t reservedBytes;
 };
 
 struct Matmul {
@@ -75,12 +76,22 @@ inline constexpr size_t maxAlgorithms = 8;
 /// A problem with its algorithm chosen. Choosing runs nothing on the GPU.
 class Call {
 public:
+  explicit Call(const Problem &problem) : reservedBytes(problem.reservedBytes) {}
   virtual ~Call() = default;
 
   virtual void enqueue(CUstream_st *stream, const std::vector<void *> &operands,
                        void *workspace) = 0;
   /// Takes the algorithm that the library ranks `rank`-th, if there is one and it is usable.
   virtual bool select(size_t rank) = 0;
+  /// The workspace that the selected algorithm needs.
+  virtual size_t getWorkspaceBytes() const = 0;
+  /// Whether the library may give wrong results while another library call runs.
+  virtual bool mustRunAlone() const { return false; }
+
+  /// Calls that outgrow their reservation take turns on one more workspace, the spill area.
+  bool spills() const { return getWorkspaceBytes() > reservedBytes; }
+
+  const size_t reservedBytes;
 };
 
 // The caller owns the result.

@@ -71,8 +71,8 @@ uint32_t getAlignment(const Tensor &tensor) {
 class MatmulCall : public Call {
 public:
   MatmulCall(const Problem &problem, const Matmul &settings)
-      : handle(getHandle(problem.device)), isDouble(problem.operands[0].element == Element::F64),
-        workspaceBytes(problem.workspaceBytes) {
+      : Call(problem), handle(getHandle(problem.device)), architecture(problem.architecture),
+        isDouble(problem.operands[0].element == Element::F64) {
     const Tensor &lhs = problem.operands[0], &rhs = problem.operands[1],
                  &result = problem.operands.back();
     cublasComputeType_t compute = isDouble ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
@@ -101,7 +101,8 @@ public:
     auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
     };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(workspaceBytes));
+    // cuBLASLt ranks its algorithms for the workspace that it is offered.
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<uint64_t>(reservedBytes));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, getAlignment(rhs));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, getAlignment(lhs));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, getAlignment(result));
@@ -122,6 +123,13 @@ public:
     return true;
   }
 
+  size_t getWorkspaceBytes() const override { return ranked[chosen].workspaceSize; }
+
+  /// NVIDIA's known issue 5807900, in the cuBLAS release notes. CUDA 13.2 has the fix.
+  bool mustRunAlone() const override {
+    return architecture >= 100 && architecture < 120 && cublasLtGetCudartVersion() < 13020;
+  }
+
   void enqueue(CUstream_st *stream, const std::vector<void *> &operands, void *workspace) override {
     cublasLtMatmulDescOpaque_t bound = operation;
     if (operands.size() == 4)
@@ -129,7 +137,7 @@ public:
     auto multiply = [&](auto one, auto zero) {
       check(cublasLtMatmul(handle, &bound, &one, operands[1], &a, operands[0], &b, &zero,
                            operands.back(), &c, operands.back(), &c, &ranked[chosen].algo,
-                           workspace, workspaceBytes, stream));
+                           workspace, reservedBytes, stream));
     };
     if (isDouble)
       multiply(1.0, 0.0);
@@ -139,8 +147,8 @@ public:
 
 private:
   cublasLtHandle_t handle;
+  int architecture;
   bool isDouble;
-  size_t workspaceBytes;
   cublasLtMatmulDescOpaque_t operation{};
   cublasLtMatrixLayoutOpaque_t a{}, b{}, c{};
   std::array<cublasLtMatmulHeuristicResult_t, maxAlgorithms> ranked{};

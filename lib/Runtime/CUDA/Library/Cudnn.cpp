@@ -56,7 +56,7 @@ Tensor withLayout(Tensor tensor, const std::vector<size_t> &order) {
 
 class CudnnCall : public Call {
 public:
-  explicit CudnnCall(const Problem &problem) : shared(getHandle(problem.device)) {
+  explicit CudnnCall(const Problem &problem) : Call(problem), shared(getHandle(problem.device)) {
     graph.set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
   }
@@ -81,19 +81,18 @@ public:
     describe(output->set_output(true), tensor);
   }
 
-  void build(const Problem &problem, const std::vector<fe::NumericalNote_t> &excluded) {
+  void build(const std::vector<fe::NumericalNote_t> &excluded, size_t maxWorkspaceBytes) {
     std::scoped_lock lock(shared.mutex);
     check(graph.validate());
     check(graph.build_operation_graph(shared.handle));
     check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
     graph.deselect_numeric_notes(excluded);
-    graph.deselect_workspace_greater_than(static_cast<int64_t>(problem.workspaceBytes));
+    graph.deselect_workspace_greater_than(static_cast<int64_t>(maxWorkspaceBytes));
     check(graph.check_support());
     check(graph.build_plans());
-    if (graph.get_workspace_size() > static_cast<int64_t>(problem.workspaceBytes))
-      throw Failure("cuDNN needs a workspace of " + std::to_string(graph.get_workspace_size()) +
-                    " bytes");
   }
+
+  size_t getWorkspaceBytes() const override { return graph.get_workspace_size(); }
 
   bool select(size_t rank) override {
     std::scoped_lock lock(shared.mutex);
@@ -182,7 +181,12 @@ Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
   // On f32 inputs, tensor cores mean TF32.
   if (operands[0].element == Element::F32 && !settings.tf32)
     excluded.push_back(fe::NumericalNote_t::TENSOR_CORE);
-  call->build(problem, excluded);
+  // Fast engines work on copies of the operands, and FFT engines may want far more than that.
+  constexpr size_t alwaysAllowedBytes = size_t(2) << 30, allowedBytesPerElement = 16;
+  size_t elements = 0;
+  for (const Tensor &tensor : operands)
+    elements += std::reduce(tensor.shape.begin(), tensor.shape.end(), size_t(1), std::multiplies());
+  call->build(excluded, std::max(alwaysAllowedBytes, allowedBytesPerElement * elements));
   return call.release();
 }
 
@@ -228,7 +232,7 @@ Call *cgCreateAttention(const Problem &problem, const Attention &settings) {
     if (biasGradient)
       call->addOutput(biasGradient, next());
   }
-  call->build(problem, {});
+  call->build({}, INT64_MAX);
   return call.release();
 }
 
