@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from cg_mlir._runtime import Device
-from support import Runner, open_gpu
+from support import Runner, get_share_seed, open_gpu
 
 
 def pytest_addoption(parser):
@@ -15,6 +15,10 @@ def pytest_addoption(parser):
         type=Path,
         help="a folder that exported models are saved to, or read from where torch-mlir is missing",
     )
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(f"OpInfo's share is that of CG_TEST_SEED={get_share_seed()}")
 
 
 def pytest_runtest_setup(item):

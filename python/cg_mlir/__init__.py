@@ -62,9 +62,10 @@ def export(
     export(function, args, kwargs or {}, path, chip)
 
 
-def load(path: PathLike) -> LoadedPlan:
-    """Maps a plan. It holds machine code, so load only one that you trust."""
-    return LoadedPlan(path)
+def load(path: PathLike, *, recover: bool = False) -> LoadedPlan:
+    """Opens a plan. It holds machine code, so load only one that you trust. `recover` is as the
+    option of `torch.compile`, for calls on CUDA tensors."""
+    return LoadedPlan(path, recover)
 
 
 def synchronize() -> None:

@@ -32,8 +32,8 @@ def _describe_plain_call(bindings: list[Binding]) -> dict[str, Any]:
 class LoadedPlan:
     """Call it as the function that was exported, with PyTorch's tensors or NumPy's arrays."""
 
-    def __init__(self, path: PathLike) -> None:
-        self._plan = Plan(Path(path))
+    def __init__(self, path: PathLike, recover: bool = False) -> None:
+        self._plan, self._recover = Plan(Path(path)), recover
         bindings = get_bindings(self._plan)
         call = json.loads(self._plan.info.signature or "null") or _describe_plain_call(bindings)
         self._args, self._kwargs = call["args"], call["kwargs"]
@@ -83,5 +83,5 @@ class LoadedPlan:
             elif place not in self._runners:
                 from cg_mlir._torch.loaded import TensorRunner
 
-                self._runners[place] = TensorRunner(self._plan, place, *self._dtypes)
+                self._runners[place] = TensorRunner(self._plan, place, *self._dtypes, self._recover)
             return self._runners[place]

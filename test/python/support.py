@@ -43,6 +43,15 @@ def open_gpu():
     return _try_gpu() or pytest.skip("needs a GPU")
 
 
+@functools.cache
+def get_share_seed():
+    """Picks the share of a large suite that runs. Each commit tries another."""
+    if seed := os.environ.get("CG_TEST_SEED"):
+        return seed
+    head = subprocess.run(["git", "rev-parse", "--short=12", "HEAD"], cwd=ROOT, capture_output=True)
+    return head.stdout.decode().strip() or "0"
+
+
 def list_seeds(count, weight=1):
     """The long mode has `CG_TEST_SEEDS` of them, or fewer if each has the `weight` of several."""
     return range(max(int(os.environ.get("CG_TEST_SEEDS", "0")) // weight, count))

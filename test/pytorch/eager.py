@@ -34,6 +34,24 @@ def counting():
         setattr(gained, name, value - getattr(before, name))
 
 
+@contextlib.contextmanager
+def default_dtype(dtype):
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@contextlib.contextmanager
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def duplicate(arguments):
     """Copies with the same strides, offsets and overlaps."""
     storages = {}

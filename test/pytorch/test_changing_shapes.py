@@ -1,6 +1,7 @@
 """With symbolic sizes, PyTorch stands in until a shape has recurred and been compiled."""
 
 import gc
+import sys
 import weakref
 
 import pytest
@@ -8,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from cg_mlir import CompileError
+from cg_mlir import CompileError, FallbackWarning
 from cg_mlir._torch import background, executor
 from cg_mlir._torch.steps import Launch
-from eager import check, counting
+from eager import check, counting, deterministic
+from support import execute
 
 
 def dynamic(function, **options):
@@ -99,15 +101,40 @@ def test_backward_runs_where_its_forward_did(device, recomputes):
     assert launches == [0, 0, 1]
 
 
-def test_failure_in_the_background_is_raised_by_the_next_call(monkeypatch):
+def test_failure_in_the_background_is_announced_by_the_next_call(monkeypatch):
     def fail(*_):
-        raise CompileError("it failed")
+        raise CompileError("out of luck")
 
     compiled, x = dynamic(normalize), torch.randn(5, 3)
     monkeypatch.setattr(executor, "plan_stage", fail)
     assert [count_launches(normalize, compiled, x) for _ in range(2)] == [0, 0]
-    with pytest.raises(CompileError, match="it failed"):
-        compiled(x)
+    with pytest.warns(FallbackWarning, match="failed with CompileError: out of luck"):
+        assert count_launches(normalize, compiled, x) == 0
+
+
+def test_in_deterministic_mode_every_call_gives_the_same_bits(device):
+    compiled = dynamic(normalize)
+    with deterministic():
+        for rows in (50, 70):
+            x = torch.randn(rows, 300, device=device) / 10
+            assert [count_launches(normalize, compiled, x) for _ in range(3)] == [1, 1, 1]
+
+
+def test_a_child_forked_during_a_compilation_can_compile(monkeypatch):
+    script = """if True:
+        import os, signal, torch
+        torch.set_num_threads(1)
+        compiled = torch.compile(lambda x: (x @ x.t()).softmax(1), backend="cg", dynamic=True)
+        for _ in range(2):
+            compiled(torch.ones(5, 3))
+        if os.fork() == 0:
+            signal.alarm(100)
+            print(torch.compile(lambda x: x + 1, backend="cg")(torch.ones(1)).item(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert execute(sys.executable, "-c", script) == "2.0\n"
 
 
 def test_a_thousand_shapes_leave_few_variants_and_no_tensors(device):

@@ -1,6 +1,5 @@
 """What a later process takes from the disk cache, and what makes it compile again."""
 
-import contextlib
 import sys
 
 import pytest
@@ -10,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import cg_mlir
 from cg_mlir._torch import executor
-from eager import check, counting, strict
+from eager import check, counting, default_dtype, strict
 from support import execute
 
 
@@ -62,13 +61,6 @@ def test_layouts_and_overlaps_have_entries_of_their_own(device):
     assert [count_compilations(update, *pair) for pair in pairs * 2] == [1] * 4 + [0] * 4
 
 
-@contextlib.contextmanager
-def default_dtype(dtype):
-    torch.set_default_dtype(dtype)
-    yield
-    torch.set_default_dtype(torch.float32)
-
-
 @pytest.mark.parametrize(
     "setting",
     [
@@ -107,6 +99,19 @@ def test_a_users_function_in_the_graph_may_change(device):
 
     for factor[0] in (2, 3):
         assert count_compilations(lambda x: scale(x), torch.randn(4, device=device)) == 1
+
+
+@pytest.mark.parametrize("decorate", [torch.no_grad(), torch.autocast("cpu", enabled=False)])
+def test_one_of_pytorchs_decorators_may_hide_it(decorate):
+    factor = [2]
+
+    @torch.compiler.allow_in_graph
+    @decorate
+    def scale(x):
+        return x * factor[0]
+
+    for factor[0] in (2, 3):
+        assert count_compilations(lambda x: scale(x), torch.randn(4)) == 1
 
 
 def test_a_fallback_warns_again_and_its_plans_are_reused(device):

@@ -1,10 +1,12 @@
 """`cg_mlir.export` and `cg_mlir.load`."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 import os
 import random
+import resource
 import subprocess
 import sys
 from typing import NamedTuple
@@ -34,6 +36,17 @@ def reload(path):
         return cg_mlir.load(path)
 
     return export_and_load
+
+
+@contextlib.contextmanager
+def limited_file_size(size):
+    """Writes past it fail, as on a full disk. Python ignores the signal that comes with that."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def make_gpt2(**settings):
@@ -162,12 +175,13 @@ def test_random_numbers_follow_the_seed_as_in_a_compiled_call(device, reload):
     assert set(loaded(x.cpu().numpy())) == {0, 2}
 
 
-def test_control_flow_and_failed_checks(device, reload):
+def test_control_flow_and_failed_checks(device, path):
     def function(x, index):
         return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x[index],))
 
     x, index = torch.rand(4, device=device), torch.tensor([1], device=device)
-    loaded = reload(function, x, index)
+    cg_mlir.export(function, (x, index), path)
+    loaded = cg_mlir.load(path, recover=True)
     assert_close([loaded(x, index), loaded(-x, index)], [x[index].sin(), x[index].cos()])
     with pytest.raises(cg_mlir.CheckFailedError, match=r"test_export.py:\d+: index"):  # noqa: PT012
         loaded(x, index + 9)
@@ -280,6 +294,25 @@ def test_a_pipe_is_written_to_and_not_replaced(path, tmp_path):
         (tmp_path / "copy.cg").write_bytes(reader.communicate(timeout=60)[0])
     assert path.is_fifo()
     assert cg_mlir.load(tmp_path / "copy.cg")(torch.zeros(2)).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("rows", [8, 8192], ids=["in_memory", "on_disk"])
+def test_a_loaded_plan_outlives_changes_to_its_file(rows, path, tmp_path):
+    weights, index = torch.randn(2, rows, 1024), torch.tensor([rows - 1])
+    for weight, target in zip(weights, (path, tmp_path / "other.cg"), strict=True):
+        cg_mlir.export(lambda index, weight=weight: weight[index], (index,), target)
+    loaded = cg_mlir.load(path)
+    for contents in ((tmp_path / "other.cg").read_bytes(), b""):
+        path.write_bytes(contents)
+        assert_close(loaded(index), weights[0, index])
+
+
+def test_a_full_disk_is_an_error_that_keeps_the_old_file(path):
+    weight = torch.randn(512, 512)
+    path.write_text("old")
+    with limited_file_size(1 << 19), pytest.raises(cg_mlir.Error, match="File too large"):
+        cg_mlir.export(lambda x: x @ weight, (weight[:1].clone(),), path)
+    assert [each.read_text() for each in path.parent.iterdir()] == ["old"]
 
 
 def test_bad_settings(path):

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import cg_mlir
+from cg_mlir._torch import executor
 from eager import check, counting, strict
 
 
@@ -130,12 +131,42 @@ def test_a_graph_that_cannot_be_followed_runs_in_pytorch(device):
         ({"options": {"strikt": True}}, "no option 'strikt'; it has strict"),
         ({"options": {"strict": "no"}}, "'no' is not valid for cg's option 'strict'"),
         ({"options": {"max_variants": 0}}, "0 is not valid"),
-        ({"mode": "reduce-overhead"}, "no mode 'reduce-overhead'"),
+        ({"mode": "fastest"}, "'fastest' is not a mode"),
     ],
 )
 def test_bad_settings(settings, message):
     with pytest.raises(Exception, match=message):
         torch.compile(lambda x: x + 1, backend="cg", **settings)(torch.ones(1))
+
+
+@pytest.mark.parametrize("mode", ["default", *torch._inductor.list_mode_options()])
+def test_inductors_modes_are_accepted(mode):
+    with counting() as gained:
+        assert torch.compile(lambda x: x + 1, backend="cg", mode=mode)(torch.ones(1)).item() == 2
+    assert gained.launches == 1
+
+
+@pytest.mark.parametrize("needs_gradients", [False, True])
+@pytest.mark.parametrize("step", ["trace", "plan_stage"])
+@torch.enable_grad()
+def test_a_failure_inside_cg_names_itself(step, needs_gradients, device, monkeypatch):
+    def fail(*_, **__):
+        raise KeyError("lost")
+
+    def function(x, count):
+        count += 1
+        return x.sin() * count
+
+    monkeypatch.setattr(executor, step, fail)
+    x = torch.zeros(3, device=device, requires_grad=needs_gradients)
+    count = torch.zeros(3, device=device)
+    with pytest.warns(cg_mlir.FallbackWarning, match="failed with KeyError: 'lost'"):  # noqa: PT031
+        result = torch.compile(function, backend="cg")(x, count)
+        if needs_gradients:
+            assert torch.autograd.grad(result.sum(), x)[0].tolist() == [1] * 3
+    assert (result.tolist(), count.tolist()) == ([0] * 3, [1] * 3)
+    with pytest.raises(KeyError, match="lost"):
+        strict(function)(x, count)
 
 
 def test_the_back_end_needs_no_import_and_takes_any_file_name(tmp_path):

@@ -44,13 +44,14 @@ def test_queued_calls_see_their_own_host_values(is_pinned):
     assert torch.stack(results).tolist() == [[12 * call + 0.5] * 5 for call in range(100)]
 
 
-def test_a_pinned_argument_may_still_be_in_flight():
-    compiled, pinned = strict(lambda h: h.cuda() + 1), torch.zeros(9, pin_memory=True)
+@pytest.mark.parametrize("shape", [(), (1,), (9,)])
+def test_a_pinned_argument_may_still_be_in_flight(shape):
+    compiled, pinned = strict(lambda h: h.cuda() + 1), torch.zeros(shape, pin_memory=True)
     compiled(pinned)
-    source = torch.ones(9, device="cuda")
+    source = torch.ones(shape, device="cuda")
     stall()
     pinned.copy_(source, non_blocking=True)
-    assert compiled(pinned).tolist() == [2] * 9
+    assert_close(compiled(pinned), source + 1)
 
 
 def test_calls_go_to_the_current_stream():
@@ -122,8 +123,8 @@ def test_streams_and_events_order_the_call_with_outside_work():
             assert total.tolist() == [value] * 9
 
 
-def test_the_next_call_of_any_function_raises_a_failed_check():
-    lookup, other = strict(lambda x, i: x[i]), strict(lambda x: x + 1)
+def test_with_recovery_the_next_call_of_any_function_raises_a_failed_check():
+    lookup, other = strict(lambda x, i: x[i], recover=True), strict(lambda x: x + 1)
     x = torch.ones(4, device="cuda")
     other(x)
     lookup(x, torch.tensor([9], device="cuda"))
@@ -186,22 +187,3 @@ def test_a_pending_error_is_not_ours(debug, is_compiled, tmp_path):
     assert "EarlierError: a CUDA error was already pending" in run_with_a_wild_tensor(
         script, tmp_path
     )
-
-
-def test_variants_share_one_pool_from_pytorchs_allocator():
-    compiled = strict(lambda x: (x @ x.t()).sum())
-    x = torch.ones(8192, 8, device="cuda")
-    with torch.cuda.stream(torch.cuda.Stream()):
-        before = torch.cuda.memory_allocated()
-        compiled(x)
-        first = torch.cuda.memory_allocated() - before
-        for rows in range(8000, 8005):
-            compiled(x[:rows])
-        assert 4 * 8192**2 <= first == torch.cuda.memory_allocated() - before
-
-
-def test_running_out_of_memory_is_pytorchs_error():
-    compiled = strict(lambda x: (x @ x.t()).sum())
-    with pytest.raises(torch.OutOfMemoryError):
-        compiled(torch.ones(300_000, 8, device="cuda"))
-    assert compiled(torch.ones(30, 8, device="cuda")).item() == 7200

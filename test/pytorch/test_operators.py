@@ -249,6 +249,37 @@ def test_indexing(dtype, device):
     check(function, x, torch.tensor([3, 1], device=device), torch.tensor([7, 0, 2], device=device))
 
 
+def test_index_fill_counts_from_the_end(device):
+    x, index = torch.randn(4, 5, device=device), torch.tensor([-1, 0, -3], device=device)
+    check(lambda x, i: (x.index_fill(0, i, 7), x.index_fill_(1, i, x[1, 1] * 2)), x, index)
+
+
+@pytest.mark.parametrize("count", [11, 40])
+def test_concatenation_of_equal_constants(count, device):
+    check(
+        lambda x: torch.cat([*(x.new_ones(2) for _ in range(count)), x]), torch.randn(3).to(device)
+    )
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "linear", "bicubic"])
+@pytest.mark.parametrize("scales", [(1.15, 1.15), (2.15, 1.01), (0.7, 3.3)])
+def test_interpolation_where_the_scale_and_the_sizes_disagree(mode, scales, device):
+    def function(x):
+        planar = F.interpolate(x, None, scales, "bilinear" if mode == "linear" else mode)
+        return planar, mode == "bicubic" or F.interpolate(x[0], None, scales[0], mode)
+
+    check(function, torch.randn(1, 2, 6, 13, device=device), rtol=1e-4, atol=1e-4)
+
+
+def test_strides_that_fake_kernels_get_wrong(device):
+    def function(x, mean):
+        pads = [F.pad(x, (1, 2, 1, 0), mode) for mode in ("reflect", "replicate")]
+        return *pads, x.roll(1, 2), x // 0.3, F.batch_norm(x.mT, mean, mean.exp())
+
+    x = torch.randn(2, 3, 4, 5, device=device).contiguous(memory_format=torch.channels_last)
+    check(function, x, torch.randn(3, device=device))
+
+
 def test_pooling(device):
     def function(x):
         return (

@@ -1,6 +1,5 @@
 """PyTorch's own operator tests: a seeded share, or all with `--slow`."""
 
-import os
 import random
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 import torch
 
 from opinfo import MODES, check_entry, get_name
+from support import get_share_seed
 
 pytest.importorskip("expecttest")
 from torch.testing._internal.common_methods_invocations import op_db
@@ -23,7 +23,7 @@ LESS_EXACT = {
 
 
 def list_cases():
-    rng = random.Random(os.environ.get("CG_TEST_SEED", "0"))
+    rng = random.Random(get_share_seed())
     for entry in op_db:
         for mode in MODES:
             marks = [] if rng.random() < SHARE else [pytest.mark.slow]

@@ -52,6 +52,23 @@ def test_a_step_is_a_few_kernels_with_a_live_rate(name, foreach, device, tmp_pat
     assert compiled.count("cg.launch") + compiled.count("cg.copy") <= 3
 
 
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_plain_leaf_tensors_are_updated(name, device):
+    def train(compile_step):
+        weight = torch.linspace(1, 2, 5, device=device).requires_grad_()
+        optimizer = OPTIMIZERS[name]([weight], 0.1)
+        step = compile_step(lambda: optimizer.step())
+        for _ in range(4):
+            weight.grad = weight.detach().square()
+            step()
+        return weight
+
+    with counting() as gained:
+        got = train(lambda step: torch.compile(step, backend="cg"))
+    assert gained.launches >= 4
+    assert_close(got, train(lambda step: step))
+
+
 def test_a_whole_step_in_the_users_graph(cuda):
     def make():
         torch.manual_seed(0)

@@ -10,7 +10,8 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from cg_mlir._runtime import Device
-from eager import counting, strict
+from cg_mlir._torch import ops
+from eager import check, counting, strict
 from support import Runner, open_gpu
 
 COUNT = 20000
@@ -82,6 +83,56 @@ def test_masks_are_equal_across_grad_modes_and_layouts(device):
         with torch.set_grad_enabled(needs_gradients):
             results.append(compiled(layout.detach().requires_grad_()))
     assert_close(results, results[:1] * 4)
+
+
+SAMPLERS = {
+    "rand": torch.rand_like,
+    "cauchy": lambda x: torch.empty_like(x).cauchy_(),
+    "exponential": lambda x: torch.empty_like(x).exponential_(),
+    "geometric": lambda x: torch.empty_like(x).geometric_(0.01),
+    "log_normal": lambda x: torch.empty_like(x).log_normal_(),
+    "rrelu": lambda x: F.rrelu(-1 - x * 0, training=True),
+    "rrelu_": lambda x: F.rrelu(-1 - x * 0, training=True, inplace=True),
+    "dropout": lambda x: F.dropout(x * 0 + 1),
+}
+
+
+@pytest.mark.parametrize("needs_gradients", [False, True])
+@torch.enable_grad()
+def test_different_samplers_are_independent(needs_gradients, device):
+    compiled = strict(lambda x: torch.stack([draw(x) + x for draw in SAMPLERS.values()]))
+    draws = compiled(torch.zeros(COUNT, device=device, requires_grad=needs_gradients)).detach()
+    above_median = (draws > draws.median(1, keepdim=True).values).float()
+    above_median[-1] = draws[-1]
+    assert above_median.corrcoef().fill_diagonal_(0).abs().max() < 0.04
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+@torch.enable_grad()
+def test_a_reentrant_checkpoint_redraws_from_any_sampler(name, device):
+    """Its first run is without gradients, and its second is with them."""
+    compiled = strict(lambda x: SAMPLERS[name](x.detach()) * x)
+    x = torch.ones(99, device=device, requires_grad=True)
+    y = checkpoint(compiled, x, use_reentrant=True)
+    y.sum().backward()
+    assert_close(x.grad, y.detach())
+
+
+@torch.enable_grad()
+def test_repeated_regions_draw_their_own_masks(device):
+    block = torch.compiler.nested_compile_region(lambda x: F.dropout(x, 0.5))
+    x = torch.ones(COUNT, device=device, requires_grad=True)
+    y = strict(lambda x: block(block(block(x))))(x)
+    y.sum().backward()
+    assert abs(y.count_nonzero() / COUNT - 1 / 8) < 0.02
+    assert_close(x.grad, y.detach())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64, torch.int64])
+def test_pytorch_computes_the_same_philox(dtype, device):
+    """A backward pass that falls back must redraw the forward graph's numbers."""
+    key = torch.tensor([-123456789012345, 2**40 + 7], device=device)
+    check(lambda key: ops.philox(key, 3, [5, 7], dtype), key, rtol=0, atol=0)
 
 
 def noisy_square(x):

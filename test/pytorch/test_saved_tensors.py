@@ -1,4 +1,4 @@
-"""The slab in which the forward graph saves its activations."""
+"""What the forward graph saves: one slab, or ordinary tensors where hooks would see them."""
 
 import contextlib
 import copy
@@ -7,6 +7,7 @@ import warnings
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from eager import strict
 
@@ -44,23 +45,42 @@ def compare(model, compile_model, device, context=contextlib.nullcontext):
 
 
 def test_activations_are_one_saved_tensor(device):
-    saved = []
-
-    def note(tensor):
-        saved.append(tensor)
-        return tensor
-
-    model = Block()
-    compare(
-        model, strict, device, lambda: torch.autograd.graph.saved_tensors_hooks(note, lambda x: x)
-    )
+    model, x = Block().to(device), torch.randn(2, 4, 5, 6, device=device)
+    result = strict(model)(x)
+    saved = result.grad_fn.saved_tensors
     storages = {each.untyped_storage().data_ptr() for each in model.parameters()}
     others = [each for each in saved if each.untyped_storage().data_ptr() not in storages]
     # The input and the result are the caller's.
     assert sorted(each.dim() for each in others) == [1, 3, 4]
 
 
-def test_the_slab_can_be_offloaded(device):
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_hooks_may_convert_what_is_saved(is_warm, device):
+    def pack(tensor):
+        assert tensor.dtype in (torch.float32, torch.bool)
+        return tensor.double().contiguous(), tensor.dtype
+
+    model = Block().to(device)
+    if is_warm:
+        strict(model)(torch.randn(2, 4, 5, 6, device=device))
+    hooks = torch.autograd.graph.saved_tensors_hooks(pack, lambda pair: pair[0].to(pair[1]))
+    compare(model, strict, device, lambda: hooks)
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_sees_several_lengths_before_one_backward(is_reentrant, device):
+    def function(x):
+        return (x @ x.mT).softmax(1).square().sum()
+
+    compiled = torch.compile(function, backend="cg")
+    inputs = [torch.randn(rows, 8, device=device, requires_grad=True) for rows in (3, 5, 7, 5, 5)]
+    for _ in range(3):
+        sum(checkpoint(compiled, x, use_reentrant=is_reentrant) for x in inputs).backward()
+    want = torch.autograd.grad(3 * sum(map(function, inputs)), inputs)
+    torch.testing.assert_close([x.grad for x in inputs], want, rtol=1e-4, atol=1e-4)
+
+
+def test_activations_can_be_offloaded(device):
     compare(Block(), strict, device, torch.autograd.graph.save_on_cpu)
 
 

@@ -236,6 +236,24 @@ def test_weights_change_between_calls(device):
     assert_close(compiled(x), model(x))
 
 
+def test_frozen_buffers_are_read_and_written_in_place(device):
+    class Cache(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+            self.scale = nn.Parameter(torch.ones(3))
+
+        def forward(self, x):
+            return self.total.add_(x) * self.scale
+
+    model, x = Cache().to(device), torch.ones(3, device=device)
+    with torch._inductor.config.patch(freezing=True):
+        compiled = strict(model)
+        assert [compiled(x)[0].item() for _ in range(2)] == [1, 2]
+        model.scale.fill_(10)
+        assert (compiled(x)[0].item(), model.total[0].item()) == (30, 3)
+
+
 def test_each_size_is_specialized_in_a_bounded_cache(device):
     def block(x):
         return x.view(-1, 2).softmax(0) / x.shape[0]
@@ -267,7 +285,7 @@ def test_an_index_out_of_range_is_reported_and_harmless(device):
     def write(x, index):
         x[index] = 1
 
-    compiled, x = strict(write), torch.zeros(8, device=device)
+    compiled, x = strict(write, recover=True), torch.zeros(8, device=device)
     with pytest.raises(cg_mlir.CheckFailedError, match=r"semantics.py:\d+: index out of range"):
         (compiled(x[:4], torch.tensor([4], device=device)), cg_mlir.synchronize())
     compiled(x[:4], torch.tensor([2], device=device))

@@ -76,6 +76,26 @@ def test_the_first_thread_that_compiles_may_end(monkeypatch):
     assert execute(sys.executable, "-c", script) == "[4.0, 8.0]\n"
 
 
+def test_another_thread_synchronizes_while_library_calls_are_recorded(cuda):
+    done = threading.Event()
+
+    def synchronize():
+        while not done.is_set():
+            torch.cuda.synchronize()
+
+    compiled = strict_for_threads(lambda x, w: torch.conv1d(x @ x, w).sum())
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(synchronize)
+        try:
+            # Each new address records the calls again.
+            inputs = [torch.ones(1, 64, 64, device=cuda) for _ in range(300)]
+            weight = torch.ones(32, 64, 1, device=cuda)
+            assert {compiled(x, weight).item() for x in inputs} == {32 * 64**3}
+        finally:
+            done.set()
+    other.result()
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_other_threads_go_on_while_graphs_are_built(strict, cuda):
     done = threading.Event()

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from cg_mlir._torch import ops
+from cg_mlir._errors import UnsupportedError
+from cg_mlir._torch import libraries, ops
 from cg_mlir._torch.randomness import draw
 from cg_mlir._torch.rewrites import by_name
 
@@ -20,14 +21,38 @@ _CUDNN = aten._scaled_dot_product_cudnn_attention.default
 _ON_CPU = aten._scaled_dot_product_flash_attention_for_cpu.default
 
 
-def _fits_cudnn(q: Tensor, v: Tensor, scale: float) -> bool:
-    """Both passes must agree, since the two ways draw different masks."""
+_ALWAYS_GENERATED_SCORES = 2**24
+# A backward pass must take its forward's way, whatever the flags are by then: each way draws other
+# masks. The forward tells it by the shape of an empty tensor, in place of its generator's offset.
+_CUDNN_OFFSET, _GENERATED_OFFSET = (0, 1), (0, 2)
+
+
+def _fits_cudnn(given: dict[str, Any], has_backward: bool) -> bool:
+    q, v, scale = given["query"], given["value"], given["scale"]
     return (
         q.dtype in (torch.float16, torch.bfloat16)
         and all(size % 8 == 0 and size <= 128 for size in (q.shape[3], v.shape[3]))
         and min(q.shape[2], v.shape[2]) > 1
-        and scale > 0
-        and not torch.are_deterministic_algorithms_enabled()
+        and (scale is None or scale > 0)
+        # cuDNN's backward pass adds with atomics.
+        and not (has_backward and torch.are_deterministic_algorithms_enabled())
+        and (libraries.get_cudnn_use().attention or not q.is_cuda)
+    )
+
+
+def _is_too_large(given: dict[str, Any]) -> bool:
+    """Whether the scores of the generated form would outweigh the inputs."""
+    q, k, v = given["query"], given["key"], given["value"]
+    scores = q.shape[0] * q.shape[1] * q.shape[2] * k.shape[2]
+    return bool(scores > _ALWAYS_GENERATED_SCORES and scores > q.numel() + k.numel() + v.numel())
+
+
+def is_left_to_pytorch(given: dict[str, Any], has_backward: bool) -> bool:
+    """For the arguments of one of PyTorch's forward kernels."""
+    return (
+        libraries.prefers_pytorch()
+        and not _fits_cudnn(given, has_backward)
+        and _is_too_large(given)
     )
 
 
@@ -52,35 +77,47 @@ def _is_ours(given: dict[str, Any]) -> bool:
 
 def _forward(function: OpOverload, *args: Any, **kwargs: Any) -> Any:
     given = by_name(function, args, kwargs)
-    if not _is_ours(given):
+    if not _is_ours(given) or is_left_to_pytorch(given, has_backward=True):
         return NotImplemented
-    q = given["query"]
+    q, uses_cudnn = given["query"], _fits_cudnn(given, has_backward=True)
     seed = draw([4], torch.int64, q.device) if given["dropout_p"] > 0 else q.new_empty(0)
     inputs = _get_inputs(given, seed)
-    attend = ops.attention if _fits_cudnn(q, given["value"], inputs[6]) else ops.generated_attention
-    result, sums = attend(*inputs)
+    result, sums = (ops.attention if uses_cudnn else ops.generated_attention)(*inputs)
+    offset = seed.new_empty(_CUDNN_OFFSET if uses_cudnn else _GENERATED_OFFSET)
     # Callers may rely on the kernel's strides.
     if function is not _EFFICIENT and q.stride(1) > q.stride(2):
         result = result.contiguous()
     if function is _EFFICIENT:
-        return result, sums.squeeze(3), seed, seed.new_empty(0)
+        return result, sums.squeeze(3), seed, offset
     if function is _ON_CPU:
         return result, sums.squeeze(3)
-    spare = [seed.new_empty(0) for _ in range(4)]
+    spare = [seed.new_empty(0) for _ in range(3)]
     sums = sums if function is _CUDNN else sums.squeeze(3)
-    return result, sums, *spare[:2], q.shape[2], given["key"].shape[2], seed, *spare[2:]
+    return result, sums, *spare[:2], q.shape[2], given["key"].shape[2], seed, offset, spare[2]
+
+
+def _choose_backward(given: dict[str, Any]) -> Any:
+    """None if the forward pass was PyTorch's."""
+    if "philox_offset" in given:
+        by_shape: dict[tuple[int, ...], Any] = {
+            _CUDNN_OFFSET: ops.attention_backward,
+            _GENERATED_OFFSET: ops.generated_attention_backward,
+        }
+        return by_shape.get(tuple(map(int, given["philox_offset"].shape)))
+    # The CPU's kernel has no dropout, and no flags.
+    if not _is_ours(given) or is_left_to_pytorch(given, has_backward=True):
+        return None
+    uses_cudnn = _fits_cudnn(given, has_backward=True)
+    return ops.attention_backward if uses_cudnn else ops.generated_attention_backward
 
 
 def _backward(function: OpOverload, *args: Any, **kwargs: Any) -> Any:
     given = by_name(function, args, kwargs)
-    if not _is_ours(given):
+    if (attend := _choose_backward(given)) is None:
         return NotImplemented
     inputs = _get_inputs(given, given.get("philox_seed"))
-    q, _, v, bias = inputs[:4]
+    q, _, _, bias = inputs[:4]
     of_bias = bias is not None and given.get("grad_input_mask", [False])[-1]
-    attend = (
-        ops.attention_backward if _fits_cudnn(q, v, inputs[6]) else ops.generated_attention_backward
-    )
     gradients = attend(
         *inputs, given["out"], given["logsumexp"].reshape(*q.shape[:3], 1), args[0], of_bias
     )
@@ -173,7 +210,17 @@ def _as_kernel(compute: Callable[..., Any], allocate: Callable[..., Any], *argum
     return results
 
 
-for _op in (ops.attention, ops.generated_attention):
-    ops.add_kernel(_op, partial(_as_kernel, _generate, ops.fake_attention))
-for _op in (ops.attention_backward, ops.generated_attention_backward):
-    ops.add_kernel(_op, partial(_as_kernel, _generate_backward, ops.fake_attention_backward))
+def _without_dropout(kernel: Callable[..., Any], *arguments: Any) -> Any:
+    _q, _k, _v, _bias, seed, *_rest = arguments
+    if seed is not None:
+        raise UnsupportedError("PyTorch cannot repeat the dropout masks of cg's cuDNN attention")
+    return kernel(*arguments)
+
+
+for _cudnn, _generated, _allocate in (
+    (ops.attention, ops.generated_attention, ops.fake_attention),
+    (ops.attention_backward, ops.generated_attention_backward, ops.fake_attention_backward),
+):
+    _kernel = partial(_as_kernel, GENERATED_PASSES[_generated], _allocate)
+    ops.add_kernel(_generated, _kernel)
+    ops.add_kernel(_cudnn, partial(_without_dropout, _kernel))

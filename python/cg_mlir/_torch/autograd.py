@@ -1,6 +1,7 @@
 """Graphs that need gradients or hold tensor subclasses. AOTAutograd reduces them to plain ones."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,18 +9,20 @@ import torch
 from torch import fx
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._dynamo.exc import RestartAnalysis, SkipFrame
+from torch._dynamo.guards import install_guard
+from torch._dynamo.source import GlobalStateSource
 from torch._guards import TracingContext
 from torch.fx.experimental.proxy_tensor import is_sym_node
 
-from cg_mlir._torch import _bridge
+from cg_mlir._torch import _bridge, inspection, libraries, modes
 from cg_mlir._torch.attention import BACKWARD_PASSES, FORWARD_PASSES
 from cg_mlir._torch.executor import Executor, run_in_pytorch
-from cg_mlir._torch.fallbacks import announce, find_caller
+from cg_mlir._torch.fallbacks import announce, describe_failure, find_caller
 from cg_mlir._torch.gradients import POOLING_WITHOUT_INPUTS
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.randomness import RANDOM_DECOMPOSITIONS, add_keys, counting_draws
-from cg_mlir._torch.saved import pack_saved_tensors
+from cg_mlir._torch.partition import partition
+from cg_mlir._torch.randomness import RANDOM_DECOMPOSITIONS, counting_draws
 from cg_mlir._torch.steps import get_items
 from cg_mlir._torch.storages import is_plain
 
@@ -52,11 +55,10 @@ _CHOICE, _IN_PYTORCH = "cg_choice", -1
 _Pass = Callable[..., Any]
 
 
-def _partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-    add_keys(joint)
-    forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
-    pack_saved_tensors(forward, backward, kwargs["num_fwd_outputs"])
+def _partition(*args: Any, **kwargs: Any) -> Any:
+    forward, backward = partition(*args, **kwargs)
     _save_choice(forward, backward)
+    forward.meta[libraries.IS_TRAINING] = backward.meta[libraries.IS_TRAINING] = True
     return forward, backward
 
 
@@ -84,7 +86,7 @@ def _make_forward(part: fx.GraphModule, options: Options) -> _Pass:
     if _CHOICE not in part.meta:
         return Executor(part, options, None)
     executor = Executor(
-        part, options, lambda given: (*run_in_pytorch(part, given)[:-1], _IN_PYTORCH)
+        part, options, lambda module, given: (*run_in_pytorch(module, given)[:-1], _IN_PYTORCH)
     )
 
     def run(*arguments: Any) -> Any:
@@ -98,15 +100,73 @@ def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
     executor, place = Executor(part, options, None), part.meta.get(_CHOICE)
     if options.observer:
         options.observer.note_backward(executor, part)
-    if place is None:
-        return executor
-    return lambda *given: (
-        run_in_pytorch(part, given) if given[place] == _IN_PYTORCH else executor(*given)
-    )
+    names = (node.name for node in part.graph.find_nodes(op="placeholder"))
+    gradients = [position for position, name in enumerate(names) if name.startswith("tangents")]
+
+    def run(*given: Any) -> Any:
+        if place is not None and given[place] == _IN_PYTORCH:
+            return run_in_pytorch(part, given)
+        # Dynamo guards the kinds of a forward pass's tensors, and nothing guards these.
+        for position in gradients:
+            gradient = given[position]
+            if not isinstance(gradient, torch.Tensor):
+                continue
+            if gradient.is_neg() or gradient.is_conj() or gradient._is_zerotensor():
+                given = (*given[:position], gradient.clone(), *given[position + 1 :])
+            elif not (is_plain(gradient) and torch._C._has_storage(gradient)):
+                reason = "its gradients are batched, sparse or of a subclass"
+                announce("this whole backward pass", reason, find_caller(), options)
+                return run_in_pytorch(part, given)
+        return executor(*given)
+
+    return run
 
 
 def _make_inference(part: fx.GraphModule, options: Options) -> _Pass:
-    return Executor(part, options, partial(run_in_pytorch, part))
+    return Executor(part, options, run_in_pytorch)
+
+
+def _replace_views(part: fx.GraphModule) -> None:
+    """These were valid for the strides of AOTAutograd's trace, and a hook may give other ones."""
+    for view in (aten.view.default, aten._unsafe_view.default):
+        for node in part.graph.find_nodes(op="call_function", target=view):
+            node.target = aten.reshape.default
+    part.recompile()
+
+
+def _has_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def _guard_settings() -> None:
+    """Has Dynamo compile again when something changes that AOTAutograd's graphs depend on."""
+    expected = _has_hooks(), modes.get_flags()
+
+    def add_check(builder: Any, guard: Any) -> None:
+        builder.guard_manager.root.add_lambda_guard(
+            lambda _: (_has_hooks(), modes.get_flags()) == expected,
+            ["cg: saved-tensor hooks, cuDNN, attention kernels and forward mode are as they were"],
+            guard.user_stack,
+        )
+
+    install_guard(GlobalStateSource().make_guard(add_check))
+
+
+@contextlib.contextmanager
+def _tracing(module: fx.GraphModule, options: Options) -> Iterator[None]:
+    # oneDNN's LSTM returns the workspace that its gradient needs only with gradients enabled, which
+    # they are not in a forward pass. Without oneDNN, an LSTM is decomposed.
+    has_lstm = any(isinstance(each, torch.nn.LSTM) for each in module.modules()) or any(
+        "lstm" in str(node.target) for node in inspection.walk(module) if node.op == "call_function"
+    )
+    with (
+        torch.backends.mkldnn.flags(enabled=False) if has_lstm else contextlib.nullcontext(),
+        # Eager runs each gradient in the dtype of its forward op, not under the forward's autocast.
+        torch._functorch.config.patch(backward_pass_autocast="off"),
+        libraries.choosing(module, options.strict),
+        counting_draws(),
+    ):
+        yield
 
 
 def _find_plain(examples: Sequence[Any]) -> list[int]:
@@ -124,7 +184,17 @@ def _overlap(tensors: Sequence[Any]) -> bool:
 def compile_with_autograd(
     module: fx.GraphModule, examples: Sequence[Any], options: Options
 ) -> Callable[..., Any]:
+    def give_up(reason: str) -> _Pass:
+        announce("this whole graph", reason, find_caller(), options)
+        return lambda *arguments: run_in_pytorch(module, arguments)
+
+    _guard_settings()
+    if modes.has_tangents():
+        return give_up("forward-mode differentiation is on")
     mutates = False
+    restricts_attention = any(
+        node.target is torch.nn.attention._sdpa_kernel for node in inspection.walk(module)
+    )
 
     def compile_part(
         make: Callable[..., _Pass], part: fx.GraphModule, _examples: Sequence[Any]
@@ -135,6 +205,9 @@ def compile_with_autograd(
             mutates |= any(each.mutates_data for each in context.fw_metadata.input_info)
             # Donated buffers would forbid a later `retain_graph`, and cg overwrites none.
             context.fw_metadata.bw_donated_idxs = []
+        if restricts_attention:
+            part.meta[libraries.RESTRICTS_ATTENTION] = True
+        _replace_views(part)
         executor = make(part, options)
 
         def run(arguments: list[Any]) -> Any:
@@ -145,27 +218,32 @@ def compile_with_autograd(
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
 
-    with counting_draws():
-        compiled = aot_autograd(
-            fw_compiler=partial(compile_part, _make_forward),
-            bw_compiler=partial(compile_part, _make_backward),
-            inference_compiler=partial(compile_part, _make_inference),
-            partition_fn=_partition,
-            decompositions=_JOINT_DECOMPOSITIONS,
-            keep_inference_input_mutations=True,
-        )(module, examples)
+    try:
+        with _tracing(module, options):
+            compiled = aot_autograd(
+                fw_compiler=partial(compile_part, _make_forward),
+                bw_compiler=partial(compile_part, _make_backward),
+                inference_compiler=partial(compile_part, _make_inference),
+                partition_fn=partial(_partition, examples, _has_hooks()),
+                decompositions=_JOINT_DECOMPOSITIONS,
+                keep_inference_input_mutations=True,
+            )(module, examples)
+    except (RestartAnalysis, SkipFrame):
+        raise
+    except Exception as error:
+        return give_up(describe_failure(error, options))
     if not mutates:
         return compiled
     # Dynamo guards the type and layout of each argument.
     get_plain = get_items(_find_plain(examples))
-    assumes_overlap = _overlap(get_plain(examples))
+    held = [*module.parameters(), *module.buffers()]
+    held = list(get_items(_find_plain(held))(held))
+    assumes_overlap = _overlap([*get_plain(examples), *held])
 
     def guarded(*arguments: Any) -> Any:
         # AOTAutograd bakes in how arguments overlap, and does not check it.
-        if not assumes_overlap and not _overlap(get_plain(arguments)):
+        if not assumes_overlap and not _overlap([*get_plain(arguments), *held]):
             return compiled(*arguments)
-        reason = "it needs gradients, and mutates arguments that overlap"
-        announce("this whole graph", reason, find_caller(), options)
-        return run_in_pytorch(module, arguments)
+        return give_up("it needs gradients, and mutates arguments that overlap")(*arguments)
 
     return guarded

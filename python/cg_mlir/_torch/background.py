@@ -1,8 +1,11 @@
 """Decides when a new shape is worth compiling, and compiles it while calls go on."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Hashable
+
+from torch._dynamo.convert_frame import compile_lock
 
 from cg_mlir._stats import counters
 
@@ -79,3 +82,11 @@ def start_if_idle(prepare: Callable[[], Callable[[], None]]) -> None:
 def wait() -> None:
     if _worker:
         _worker.join()
+
+
+# A forked child has no other threads, so a compilation in one of them would never end there.
+os.register_at_fork(
+    before=compile_lock.acquire,
+    after_in_parent=compile_lock.release,
+    after_in_child=compile_lock.release,
+)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._decomp import decomposition_table
 
+from cg_mlir._torch import ops
 from cg_mlir._torch.arithmetic import ARITHMETIC
 from cg_mlir._torch.attention import GENERATED_PASSES
 from cg_mlir._torch.gradients import GRADIENTS
@@ -88,7 +89,24 @@ def _as_strided_scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
     return _writing_to(aten.as_strided)(x, source, *where)
 
 
+def _binary_cross_entropy(x: Tensor, target: Tensor, *rest: Any, **options: Any) -> Any:
+    x, target = (
+        ops.checked(each, (each >= 0) & (each <= 1), f"all elements of {name} must be in [0, 1]")
+        for each, name in [(x, "input"), (target, "target")]
+    )
+    return decomposition_table[aten.binary_cross_entropy.default](x, target, *rest, **options)
+
+
+def _threshold(x: Tensor, limit: Any, value: Any) -> Any:
+    # Only the GPU's kernel rounds the limit to a half type, as a comparison does.
+    if x.is_cuda:
+        return torch.where(x <= limit, value, x)
+    return decomposition_table[aten.threshold.default](x, limit, value)
+
+
 _OWN: dict[Any, Callable[..., Any]] = {
+    aten.threshold.default: _threshold,
+    aten.binary_cross_entropy.default: _binary_cross_entropy,
     aten.slice_scatter.default: _writing_to(aten.slice),
     aten.select_scatter.default: _writing_to(aten.select),
     aten.diagonal_scatter.default: _writing_to(aten.diagonal),

@@ -14,6 +14,9 @@ from cg_mlir._errors import UnavailableError
 from cg_mlir._runtime import Device, Program
 from cg_mlir._torch import _bridge
 
+_IDLE_SCRATCH_BYTES = 32 << 20
+"""A call with a larger pool takes long enough to hide an allocation from PyTorch's cache."""
+
 _gpus: dict[int, int] = {}
 """The handle of each GPU opened."""
 _retired: list[Program] = []
@@ -37,6 +40,9 @@ def bind_to_torch() -> None:
 @_native.Allocate  # type: ignore[untyped-decorator]
 def _allocate(ordinal: int | None, size: int, stream: int | None) -> int | None:
     try:
+        # The public function is slower, since it switches devices.
+        if (ordinal or 0) == torch._C._cuda_getDevice():
+            return torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream or 0)
         return cast(int, torch.cuda.caching_allocator_alloc(size, ordinal or 0, stream or 0))
     except RuntimeError as error:
         # An exception cannot cross the runtime.
@@ -56,6 +62,7 @@ def open_device(device: torch.device) -> Device:
         return Device.host()
     torch.cuda.init()
     gpu = Device.cuda(device.index, _native.Allocator(_allocate, _release, device.index))
+    gpu.limit_idle_memory(_IDLE_SCRATCH_BYTES)
     _gpus[device.index] = gpu.address
     return gpu
 
@@ -64,8 +71,8 @@ def get_current_gpu() -> int | None:
     return torch._C._cuda_getDevice() if torch.cuda._initialized else None
 
 
-def may_tune() -> bool:
-    """Timings may choose another algorithm in each run."""
+def may_vary() -> bool:
+    """Whether timing may decide which kernels run, and so the last bits of their results."""
     return not (torch.are_deterministic_algorithms_enabled() or torch._C._get_cudnn_deterministic())
 
 
@@ -91,5 +98,8 @@ def raise_failed_check() -> None:
 
 def synchronize() -> None:
     for ordinal in tuple(_gpus):
-        torch.cuda.synchronize(ordinal)
-    raise_failed_check()
+        try:
+            torch.cuda.synchronize(ordinal)
+        finally:
+            # CUDA's error for an assertion does not say which.
+            raise_failed_check()

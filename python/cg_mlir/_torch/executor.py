@@ -14,8 +14,9 @@ from torch._dynamo.convert_frame import compile_lock
 from cg_mlir._errors import UnsupportedError
 from cg_mlir._stats import counters
 from cg_mlir._torch import _bridge, background, devices, inspection, modes, stage_cache
-from cg_mlir._torch.fallbacks import UntraceableError, announce
-from cg_mlir._torch.numbers import DTYPES, get_value
+from cg_mlir._torch.fallbacks import UntraceableError, announce, describe_failure, find_caller
+from cg_mlir._torch.lifting import lift
+from cg_mlir._torch.numbers import DTYPES, get_kind, get_value
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.planner import PlannedStage, find_written_slots, plan_stage
 from cg_mlir._torch.record import Op, Stage
@@ -50,6 +51,8 @@ class _Request:
     static: dict[int, Any]
     precision: Precision
     answers: list[Any]
+    has_effects: bool
+    """Whether its earlier stages have changed anything, so that it cannot start again."""
 
 
 def _may_run_in_pytorch(stage: Stage) -> bool:
@@ -73,14 +76,16 @@ class Executor:
         self,
         module: fx.GraphModule,
         options: Options,
-        stand_in: Callable[[Sequence[Any]], Any] | None,
+        stand_in: Callable[[fx.GraphModule, Sequence[Any]], Any] | None,
     ) -> None:
         """`stand_in` serves the calls of a shape that is not compiled, if sizes are symbolic."""
+        module, self._supply = lift(module)
         self._module, self._options = module, options
         self._whole_storages = inspection.addresses_storages(module)
         count = len(module.graph.find_nodes(op="placeholder"))
         written = b"\1" * 2 * count if self._whole_storages else b""
-        self._needs = _Needs(tuple(sorted(inspection.find_sizes(module))), written)
+        static, self._live = inspection.split_numbers(module)
+        self._needs = _Needs(tuple(static), written)
         self._stages: dict[tuple[Any, ...], PlannedStage | None] = {}
         self._last_stage: PlannedStage | None = None
         self._shortcut: Shortcut | None = None
@@ -96,13 +101,15 @@ class Executor:
 
     def __call__(self, *given: Any) -> Any:
         devices.raise_failed_check()
-        settings = get_precision_settings(), devices.get_current_gpu()
+        if self._supply:
+            given += self._supply(*given)
+        settings = get_precision_settings(), modes.get_flags(), devices.get_current_gpu()
         shortcut = self._shortcut
         if shortcut and shortcut.settings == settings and (results := shortcut(given)) is not None:
             return results
         return self._run(given, settings)
 
-    def _run(self, given: tuple[Any, ...], settings: tuple[Precision, int | None]) -> Any:
+    def _run(self, given: tuple[Any, ...], settings: tuple[Any, ...]) -> Any:
         arguments = given
         if self._whole_storages:
             # Each argument then overlaps one that covers its storage, and so keeps its offset.
@@ -120,24 +127,28 @@ class Executor:
             _bridge.describe(arguments, needs.written),
             settings,
             static and repr(static),
+            *(get_kind(arguments[number]) for number in self._live),
         )
         slots = [*arguments]
         answers: list[Any] = []
+        has_effects = False
         while True:
             stage = self._stages.get(key)
             if stage:
                 stage.last_use = next(self._clock)
             else:
-                request = _Request(key, arguments, needs, static or {}, settings[0], answers)
+                request = _Request(
+                    key, arguments, needs, static or {}, settings[0], answers, has_effects
+                )
                 sightings, stand_in = self._sightings, self._stand_in
-                is_new = key not in self._stages and not answers
-                if sightings and stand_in and is_new and sightings.may_wait(key):
+                may_defer = key not in self._stages and not answers and devices.may_vary()
+                if sightings and stand_in and may_defer and sightings.may_wait(key):
                     if sightings.is_due(key, len(self._stages) < self._options.max_variants):
                         background.start_if_idle(partial(self._prepare_job, request, sightings))
-                    return stand_in(given)
+                    return stand_in(self._module, given)
                 stage = self._get_or_compile(request)
                 if not answers and (self._needs is not needs or self._sightings is not sightings):
-                    return self(*given)
+                    return self._run(given, settings)
             if stage is None:
                 return run_in_pytorch(self._module, given)
             slots += stage.padding
@@ -150,9 +161,10 @@ class Executor:
             if stage.ask is None:
                 break
             answers.append(stage.ask(slots))
+            has_effects |= stage.has_effects
             key = (*key, repr(answers[-1]))
         if stage is not self._last_stage:
-            is_plain = not (answers or static or self._whole_storages)
+            is_plain = not (answers or static or self._live or self._whole_storages)
             self._last_stage = stage
             self._shortcut = (
                 Shortcut.of(stage, len(given), needs.written, key[0], settings)
@@ -168,11 +180,26 @@ class Executor:
         # Tracing changes state that threads share, with Dynamo too.
         with compile_lock:
             if request.key not in self._stages:
-                compiled = self._compile(request, self._options)
+                compiled = self._compile_or_give_up(request)
                 if compiled is not NotImplemented:
                     self._make_room(len(request.answers))
                     self._stages[request.key] = compiled
             return self._stages.get(request.key)
+
+    def _compile_or_give_up(self, request: _Request) -> Any:
+        """As `_compile`, or None if PyTorch must run the graph."""
+        try:
+            return self._compile(request, self._options)
+        except UntraceableError as error:
+            reason, source = str(error), error.source
+        except Exception as error:
+            reason, source = describe_failure(error, self._options), find_caller()
+        if request.has_effects:
+            raise UnsupportedError(
+                f"{source}: cg cannot go on after a size that depends on data: {reason}"
+            )
+        announce("this whole graph", reason, source, self._options)
+        return None
 
     def _make_room(self, depth: int) -> None:
         stages = self._stages.copy()
@@ -213,8 +240,8 @@ class Executor:
         return compile_aside
 
     def _compile(self, request: _Request, options: Options) -> Any:
-        """A stage, None if PyTorch must run the graph, or `NotImplemented` if the call must start
-        again: its key says too little, or PyTorch may stand in."""
+        """A stage, or `NotImplemented` if the call must start again: its key says too little, or
+        PyTorch may stand in."""
         arguments, needs, answers = request.arguments, request.needs, request.answers
         if self._needs is not needs and not answers:
             return NotImplemented
@@ -227,18 +254,11 @@ class Executor:
         settings = modes.describe_settings()
         try:
             stage = (entry and stage_cache.load(entry)) or trace(
-                self._module, arguments, overlaps, request.static, answers
+                self._module, arguments, overlaps, request.static, answers, options.strict
             )
         except StaticArguments as more:
             self._needs = _Needs(tuple(sorted({*needs.static, *more.numbers})), needs.written)
             return NotImplemented
-        except UntraceableError as error:
-            if answers:
-                raise UnsupportedError(
-                    f"{error.source}: cg cannot go on after a size that depends on data: {error}"
-                ) from None
-            announce("this whole graph", str(error), error.source, options)
-            return None
         if not answers:
             self._widen_written(
                 stage.written if isinstance(stage, PlannedStage) else find_written_slots(stage),
@@ -247,7 +267,7 @@ class Executor:
             if _bridge.find_overlaps(arguments, self._needs.written) != overlaps:
                 return NotImplemented
         if isinstance(stage, Stage):
-            if self._stand_in and not self._sightings:
+            if self._stand_in and not self._sightings and devices.may_vary():
                 if _may_run_in_pytorch(stage):
                     self._sightings = background.Sightings()
                     return NotImplemented

@@ -8,8 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from cg_mlir._compiler import aten_signatures
-from cg_mlir._torch import ops
-from cg_mlir._torch.attention import FORWARD_PASSES
+from cg_mlir._torch import libraries, ops
+from cg_mlir._torch.attention import BACKWARD_PASSES, FORWARD_PASSES, is_left_to_pytorch
 from cg_mlir._torch.decompositions import DECOMPOSITIONS
 from cg_mlir._torch.numbers import SYMBOLIC, LiveNumbers, NeedsValueError, symbols_in
 from cg_mlir._torch.randomness import Keys
@@ -23,6 +23,7 @@ aten = torch.ops.aten
 LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
 # Some decompositions take one dimension at a time, and others would never end.
 _MAX_RECURSION = 6
+_COMPUTE_IN_OUT_DTYPE = (aten.sum, aten.nansum, aten.prod, aten.mean, aten.cumsum, aten.cumprod)
 # Fake tensors have checked these.
 _ASSERTIONS = (
     "_assert_scalar",
@@ -72,6 +73,20 @@ def may_lower(function: OpOverload) -> bool:
         or function.namespace == "cg_mlir"
         or is_composite(function)
     )
+
+
+def _refuse_slow_forms(function: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Without cuDNN, PyTorch's own kernels for these are far better than what cg generates."""
+    if function in (aten.convolution.default, aten.convolution_backward.default):
+        is_off = args[0].is_cuda and not libraries.get_cudnn_use().convolution
+        if is_off and libraries.prefers_pytorch():
+            raise LacksError("`torch.backends.cudnn.enabled` is off")
+    elif function in FORWARD_PASSES or function in BACKWARD_PASSES:
+        # Here one of PyTorch's kernels has a backward pass only if AOTAutograd left both to it.
+        has_backward = function in BACKWARD_PASSES or libraries.is_training()
+        given = by_name(function, args, kwargs)
+        if is_left_to_pytorch(given, has_backward or given["dropout_p"] > 0):
+            raise LacksError("cuDNN may not run it, and cg's own form would store every score")
 
 
 class Expander(TorchDispatchMode):
@@ -131,6 +146,8 @@ class Expander(TorchDispatchMode):
         if kwargs.get("pin_memory"):
             raise LacksError("it allocates pinned memory")
 
+        _refuse_slow_forms(function, args, kwargs)
+
         callee = _get_callee(function)
         written = written_arguments(function)
         if kwargs.get("generator") is not None:
@@ -156,6 +173,8 @@ class Expander(TorchDispatchMode):
             given = list(by_name(function, args, kwargs).values())
             count = sum(not each.kwarg_only for each in function._schema.arguments)
             options = {name: value for name, value in kwargs.items() if name not in written}
+            if "out" in written and function.overloadpacket in _COMPUTE_IN_OUT_DTYPE:
+                options["dtype"] = options.get("dtype") or kwargs["out"].dtype
             with self:
                 values = functional(*given[:count], **options)
             self._write(targets, values)

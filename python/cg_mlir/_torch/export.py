@@ -13,9 +13,10 @@ from torch.utils._pytree import tree_map
 from cg_mlir import _signature
 from cg_mlir._compiler import run_compiler
 from cg_mlir._files import PathLike, replacing, resolve_target
-from cg_mlir._torch import _bridge, devices, inspection, portability
+from cg_mlir._torch import _bridge, devices, inspection, portability, repairs
 from cg_mlir._torch.capture import Capture, capture_call, refuse
 from cg_mlir._torch.fallbacks import KEEP_SIZES_FIXED, UntraceableError
+from cg_mlir._torch.lifting import lift
 from cg_mlir._torch.planner import find_written_slots
 from cg_mlir._torch.record import Layout, Op, Stage
 from cg_mlir._torch.recorder import StaticArguments
@@ -94,7 +95,8 @@ def _trace(module: fx.GraphModule, arguments: list[Any]) -> Stage:
         ):
             raise refuse(None, "this function", "it uses `as_strided`, and a weight is a view")
     try:
-        stage = trace(extract_streams(module, keeps_branches=True)[0], arguments, [], {}, [])
+        plain, _ = extract_streams(module, keeps_branches=True)
+        stage = trace(plain, arguments, [], {}, [], must_compile=True)
     except StaticArguments:
         raise refuse(None, "this function", _NEEDS_VALUE) from None
     except UntraceableError as error:
@@ -132,7 +134,10 @@ def _write_plan(
     path: PathLike,
 ) -> None:
     arguments = _extend(capture, inputs, outputs)
-    stage = _trace(capture.module, arguments)
+    repairs.apply(capture.module)
+    module, supply = lift(capture.module)
+    arguments += supply(*arguments) if supply else ()
+    stage = _trace(module, arguments)
     storages = [each.ref.storage for each in stage.outputs]
     bound = storages[len(outputs) :] + stage.keys
     # Weights are copied into the plan, and a loaded plan copies inputs that lie otherwise.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import fx
 
-from cg_mlir._errors import FallbackWarning, UnsupportedError
+from cg_mlir._errors import EarlierError, FallbackWarning, UnavailableError, UnsupportedError
 from cg_mlir._torch.options import Options
 
 SIZE_NEEDS_RUNNING = "only running it tells the size of its result"
@@ -31,6 +31,10 @@ class Source(NamedTuple):
     def is_in_torch(self) -> bool:
         return self.file.startswith(_TORCH)
 
+    @property
+    def is_users(self) -> bool:
+        return not self.file.startswith((_TORCH, _CG))
+
 
 def find_source(node: fx.Node) -> Source | None:
     """The innermost line outside PyTorch."""
@@ -42,7 +46,7 @@ def find_source(node: fx.Node) -> Source | None:
 def find_caller() -> Source:
     """The line that called the compiled function, for nodes that have none of their own."""
     frames = (Source(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
-    return next((each for each in frames if not each.file.startswith((_TORCH, _CG))), Source())
+    return next((each for each in frames if each.is_users), Source())
 
 
 class UntraceableError(Exception):
@@ -51,6 +55,15 @@ class UntraceableError(Exception):
     def __init__(self, reason: str, source: Source | None = None) -> None:
         super().__init__(reason)
         self.source = source or find_caller()
+
+
+def describe_failure(error: Exception, options: Options) -> str:
+    """The reason to give for running a graph in PyTorch, since compiling it raised `error`. Raises
+    that under `strict`, and if it is no failure of cg's own."""
+    outside = EarlierError, UnavailableError, torch.OutOfMemoryError, MemoryError, Warning
+    if options.strict or isinstance(error, outside):
+        raise error
+    return f"compiling it failed with {type(error).__name__}: {error}"
 
 
 def announce(

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cg_mlir._torch import ops
+from cg_mlir._torch import libraries, ops
 
 aten = torch.ops.aten
 Sizes = Sequence[int]
@@ -23,7 +23,7 @@ def _per_dimension(values: Sizes, count: int) -> list[int]:
     return list(values) * (count // len(values))
 
 
-def _of_filter_in_f64(
+def _of_filter_by_matmul(
     gradient: Tensor,
     x: Tensor,
     shape: Sizes,
@@ -59,12 +59,13 @@ def _convolution_gradient(
         return _convolution_gradient(
             gradient.unsqueeze(2), other.unsqueeze(2), [*shape[:2], 1, shape[2]], *settings
         ).squeeze(2)
-    if gradient.dtype != torch.float64:
+    is_allowed = libraries.get_cudnn_use().convolution or not gradient.is_cuda
+    if gradient.dtype != torch.float64 and is_allowed:
         return ops.convolution_gradient(
             gradient, other, shape, stride, padding, dilation, groups, of_filter
         )
     if of_filter:
-        return _of_filter_in_f64(gradient, other, shape, stride, padding, dilation, groups)
+        return _of_filter_by_matmul(gradient, other, shape, stride, padding, dilation, groups)
     sides = zip(shape[2:], other.shape[2:], stride, padding, dilation, strict=True)
     unused = [
         (size + 2 * pad - gap * (taps - 1) - 1) % step for size, taps, step, pad, gap in sides

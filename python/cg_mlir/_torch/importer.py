@@ -19,6 +19,13 @@ from cg_mlir._torch.syntax import (
 )
 
 
+def _must_avoid_cudnn(op: Op, callee: str) -> bool:
+    if callee == "convolution":
+        return not op.cudnn.convolution
+    # The compiler finds attention in batched matmuls too.
+    return (callee == "bmm" or callee.startswith("_scaled_dot_product")) and not op.cudnn.attention
+
+
 class Importer:
     """One function. Storages in `existing` hold data before it runs, and `kept` ones after it."""
 
@@ -61,7 +68,7 @@ class Importer:
         if isinstance(argument, list | tuple):
             return f"[{', '.join(self._argument(item, operands) for item in argument)}]"
         if isinstance(argument, int):
-            return str(argument).lower()
+            return str(argument).lower() + " : ui64" * (argument >= 2**63)
         if isinstance(argument, float):
             # MLIR reads a number as a float only if it has a point, and has no name for the others.
             is_plain = "." in repr(argument)
@@ -78,6 +85,7 @@ class Importer:
         flags = "host " * self._is_host(device)
         if self._op and not callee.startswith(("strided.", "view.")):
             flags += "ordered " * self._op.is_ordered
+            flags += "no_cudnn " * (device.type == "cuda" and _must_avoid_cudnn(self._op, callee))
             flags += (
                 f"on({self._stream(self._op.stream)}) "
                 if self._depth == 1 and (self._streams or self._op.stream is not None)

@@ -9,8 +9,9 @@ from cg_mlir._bindings import Role, get_bindings
 from cg_mlir._errors import Error
 from cg_mlir._runtime import Plan
 from cg_mlir._torch import _bridge, devices
+from cg_mlir._torch.ops import draw_key
 from cg_mlir._torch.record import Layout, Storage
-from cg_mlir._torch.steps import Binding, Launch, allocate, draw_key
+from cg_mlir._torch.steps import Binding, Launch, allocate
 
 
 def _fits(tensor: Any, storage: Storage, name: str) -> bool:
@@ -35,7 +36,12 @@ def _fits(tensor: Any, storage: Storage, name: str) -> bool:
 
 class TensorRunner:
     def __init__(
-        self, plan: Plan, device: torch.device, input_dtypes: list[str], output_dtypes: list[str]
+        self,
+        plan: Plan,
+        device: torch.device,
+        input_dtypes: list[str],
+        output_dtypes: list[str],
+        recover: bool,
     ) -> None:
         if device.type not in ("cpu", "cuda"):
             raise Error(f"a plan runs on CPU or CUDA tensors, and these are on {device}")
@@ -62,7 +68,7 @@ class TensorRunner:
         binding = Binding(plan, device, storages, self._outputs, self._written)
         self._gpu = device.index if device.type == "cuda" else -1
         with torch.cuda.device(self._gpu):
-            self._launch = Launch(binding, debug=False, tune=devices.may_tune())
+            self._launch = Launch(binding, debug=False, tune=devices.may_vary(), recover=recover)
 
     def __call__(self, given: Sequence[Any], names: Sequence[str]) -> list[torch.Tensor]:
         # The launch allocates its outputs on the current GPU.

@@ -7,7 +7,10 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
+
+from cg_mlir._torch.inspection import walk
 
 _KINDS = ("cpu", "cuda")
 _Switch = tuple[Callable[[], Any], Callable[[Any], Any]]
@@ -30,28 +33,42 @@ _SWITCHES: list[_Switch] = [
 ]
 
 
+def has_tangents() -> bool:
+    """Whether forward-mode differentiation is on, so that any tensor may carry a tangent."""
+    return forward_ad._current_level >= 0
+
+
+def get_flags() -> tuple[object, ...]:
+    """Settings that may change between calls of one graph, since Dynamo does not guard them. Every
+    call reads them, so this skips the wrappers in `torch.backends`."""
+    return (
+        torch._C._get_cudnn_enabled(),
+        torch._C._get_flash_sdp_enabled(),
+        torch._C._get_mem_efficient_sdp_enabled(),
+        torch._C._get_cudnn_sdp_enabled(),
+        torch._C._get_math_sdp_enabled(),
+        # Dynamo does guard this one, but only for a forward pass.
+        torch._C._get_deterministic_algorithms(),
+        forward_ad._current_level,
+    )
+
+
 def describe_settings() -> tuple[object, ...]:
     """What decides, outside a graph, which ops PyTorch dispatches for it."""
-    cuda = torch.backends.cuda
     return (
-        [get() for get, _ in (*_SWITCHES, _DETERMINISM)],
+        [get() for get, _ in _SWITCHES],
+        get_flags(),
         torch.is_inference_mode_enabled(),
         torch.get_default_dtype(),
-        torch.backends.cudnn.enabled,
         torch._C._get_mkldnn_enabled(),
         torch.backends.opt_einsum.enabled,
-        cuda.flash_sdp_enabled(),
-        cuda.mem_efficient_sdp_enabled(),
-        cuda.cudnn_sdp_enabled(),
-        cuda.math_sdp_enabled(),
-        cuda.fp16_bf16_reduction_math_sdp_allowed(),
+        torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed(),
         torch._C._get_sdp_priority_order(),
     )
 
 
 def switches_determinism(module: fx.GraphModule) -> bool:
-    graphs = (each.graph for each in module.modules() if isinstance(each, fx.GraphModule))
-    return any(node.target is _DETERMINISM[1] for graph in graphs for node in graph.nodes)
+    return any(node.target is _DETERMINISM[1] for node in walk(module))
 
 
 def copy_thread_modes(gpu: int | None) -> contextlib.AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """cg's own operators. Most exist only in traces, and so have no kernels."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,6 +74,45 @@ philox = _define(
     lambda key, _number, shape, dtype: key.new_empty(shape, dtype=dtype),
 )
 """Floats that are uniform in [0, 1), or 63 random bits."""
+
+
+def draw_key(device: torch.device) -> Tensor:
+    """One ATen call, so that seeds, generator states, threads and captures work as in eager."""
+    return torch.randint(-(2**63), 2**63 - 1, (2,), dtype=torch.int64, device=device)
+
+
+def _philox(key: Tensor, number: int, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """The bits of lib/Import/Aten/Random.cpp, so that either pass may repeat the other's masks."""
+
+    def split(x: Tensor) -> tuple[Tensor, Tensor]:
+        return x & 0xFFFFFFFF, (x >> 32) & 0xFFFFFFFF
+
+    positions = torch.arange(math.prod(shape), device=key.device).view(tuple(shape))
+    (k0, k1), (c0, c1), (c2, c3) = split(key[0]), split(positions), split(key[1] + number)
+    for _ in range(10):
+        first, second = split(c0 * 0xD2511F53), split(c2 * 0xCD9E8D57)
+        c0, c1, c2, c3 = second[1] ^ c1 ^ k0, second[0], first[1] ^ c3 ^ k1, first[0]
+        k0, k1 = (k0 + 0x9E3779B9) & 0xFFFFFFFF, (k1 + 0xBB67AE85) & 0xFFFFFFFF
+    kept = 1 - round(math.log2(torch.finfo(dtype).eps)) if dtype.is_floating_point else 63
+    bits: Tensor = (((c1 << 32) | c0) >> (64 - kept)) & (2**kept - 1)
+    return (bits.double() * 2.0**-kept).to(dtype) if dtype.is_floating_point else bits
+
+
+add_kernel(random_key, draw_key)
+add_kernel(philox, _philox)
+
+checked = _define(
+    "checked(Tensor x, Tensor holds, str message) -> Tensor", lambda x, *_: torch.empty_like(x)
+)
+"""`x`, and a failed check with that message wherever `holds` is false."""
+
+
+def _check_in_pytorch(x: Tensor, holds: Tensor, message: str) -> Tensor:
+    torch._assert_async(holds.all(), message)
+    return x.clone()
+
+
+add_kernel(checked, _check_in_pytorch)
 
 
 def _fake_normalize(x: Tensor, *_rest: Any) -> tuple[Tensor, Tensor, Tensor]:

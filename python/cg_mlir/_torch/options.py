@@ -23,6 +23,8 @@ class Options:
     """Handing an op back to PyTorch is an error."""
     debug: bool = False
     """Run node by node, and name the one that fails."""
+    recover: bool = False
+    """On a GPU, a failed check leaves the process usable, and is raised by a later call."""
     tune: bool = True
     """Time the algorithms of large library calls, unless PyTorch is set to be deterministic."""
     max_variants: int = 64
@@ -37,6 +39,7 @@ class Options:
         kinds: dict[str, Any] = {
             "strict": int,
             "debug": int,
+            "recover": int,
             "tune": int,
             "max_variants": int,
             "dump": str | os.PathLike,

@@ -7,16 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch._ops import OpOverload
+
 from cg_mlir import _cache
 from cg_mlir._compiler import compile_to_bytes, get_target
 from cg_mlir._stats import counters
 from cg_mlir._torch import devices
 from cg_mlir._torch.fallbacks import announce
 from cg_mlir._torch.numbers import DTYPES
+from cg_mlir._torch.ops import draw_key
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.record import Op, Stage, Storage, StreamOp, Write, refs_in
 from cg_mlir._torch.results import Results
-from cg_mlir._torch.steps import Binding, Fallback, Launch, Slots, allocate, draw_key, resolve
+from cg_mlir._torch.steps import Binding, Fallback, Launch, Slots, allocate, resolve
 from cg_mlir._torch.translation import Precision, RefusedError, Translation, storages_in
 
 Step = Callable[[Slots], None]
@@ -30,6 +33,8 @@ class PlannedStage:
     numbers: list[int]
     """The arguments that are live Python numbers, and that the stage uses."""
     written: set[int]
+    has_effects: bool
+    """Whether running it changes anything that the caller can see."""
     ask: Callable[[Slots], tuple[Any, ...]] | None
     gather: Results
     switches: list[Callable[[], Any]]
@@ -44,8 +49,27 @@ def find_written_slots(stage: Stage) -> set[int]:
     # A later stage may write any argument, when it is too late to group them.
     if stage.question:
         return set(range(stage.first_slot))
+    return _find_compiled_writes(stage)
+
+
+def _find_compiled_writes(stage: Stage) -> set[int]:
     parts = (part for op in stage.ops if isinstance(op, Op) and not op.refusal for part in op.parts)
     return {part.target.storage.slot for part in parts if isinstance(part, Write)}
+
+
+def _is_pure(op: Op) -> bool:
+    function = op.function
+    return (
+        isinstance(function, OpOverload)
+        and function.namespace == "aten"
+        and not function._schema.is_mutable
+    )
+
+
+def _has_effects(stage: Stage, argument_count: int) -> bool:
+    in_pytorch = [op for op in (*stage.ops, stage.question) if isinstance(op, Op) and op.refusal]
+    writes_argument = any(slot < argument_count for slot in _find_compiled_writes(stage))
+    return writes_argument or not all(map(_is_pure, in_pytorch))
 
 
 def _release(released: list[int], slots: Slots) -> None:
@@ -85,7 +109,7 @@ def _compile(translation: Translation, options: Options, is_last_stage: bool) ->
         plan = _get_plan(source, translation.text, target, bool(options.dump))
     inputs, outputs = translation.inputs, translation.outputs
     binding = Binding(plan, translation.device, inputs + outputs, outputs, translation.written)
-    return [Launch(binding, options.debug, options.tune and devices.may_tune())]
+    return [Launch(binding, options.debug, options.tune and devices.may_vary(), options.recover)]
 
 
 def _announce_fallback(op: Op, options: Options) -> None:
@@ -164,4 +188,5 @@ def plan_stage(
     steps = _plan_steps(stage, options, precision)
     if options.observer:
         options.observer.note_stage(stage)
-    return PlannedStage(steps, padding, numbers, written, ask, gather, stage.switches)
+    has_effects = _has_effects(stage, len(arguments))
+    return PlannedStage(steps, padding, numbers, written, has_effects, ask, gather, stage.switches)

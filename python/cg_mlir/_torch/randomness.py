@@ -5,11 +5,12 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._decomp import decomposition_table
 from torch.utils.checkpoint import CheckpointPolicy
 
 from cg_mlir._torch import ops
@@ -23,13 +24,21 @@ _numbers: ContextVar[Iterator[int]] = ContextVar("numbers")
 
 
 @contextlib.contextmanager
-def counting_draws() -> Iterator[None]:
+def counting_draws(first: int = 0) -> Iterator[None]:
     """For one trace. Unused draws count too, since only some ways to trace drop them."""
-    token = _numbers.set(itertools.count())
+    token = _numbers.set(itertools.count(first))
     try:
         yield
     finally:
         _numbers.reset(token)
+
+
+def find_free_number(module: fx.GraphModule) -> int:
+    """The first that no draw in the graph has, from an earlier trace by AOTAutograd."""
+    find = partial(module.graph.find_nodes, op="call_function")
+    taken: list[Any] = [node.args[0] for node in find(target=ops.draw)]
+    taken += [node.args[1] for node in find(target=ops.philox)]
+    return int(max(taken, default=-1)) + 1
 
 
 def draw(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -134,6 +143,8 @@ def _making(sample: Callable[..., Any], default: torch.dtype | None = None) -> C
 
 
 def _normal_around(mean: Any, std: Any = 1.0, generator: Any = None) -> Any:
+    if isinstance(std, Tensor) and generator is None:
+        std = ops.checked(std, std >= 0, "normal expects all elements of std >= 0")
     return _filling(_normal)(mean + std, mean, std, generator=generator)
 
 
@@ -145,12 +156,45 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
 
 
 def _bernoulli(like: Tensor, p: Any = 0.5) -> Tensor:
+    if isinstance(p, Tensor):
+        p = ops.checked(p, (p >= 0) & (p <= 1), "bernoulli expects all elements of p in [0, 1]")
     # The mask does not depend on the dtype, which autocast and PyTorch's paths vary.
     return _uniform(like, torch.float32) < p  # type: ignore[no-any-return]
 
 
 def _unit(like: Tensor) -> Tensor:
     return _uniform(like, like.dtype)
+
+
+def _random_slopes(
+    x: Tensor, noise: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False,
+    generator: Any = None,
+) -> Any:  # fmt: skip
+    if not training or generator is not None:
+        return NotImplemented
+    slopes = _between(x, lower, upper).where(x <= 0, 1)
+    return x * slopes, aten.copy(noise, slopes)
+
+
+def _random_slopes_into(x: Tensor, noise: Tensor, *settings: Any, **options: Any) -> Any:
+    """`F.rrelu` without gradients must draw what it draws with them."""
+    results = _random_slopes(x, noise, *settings, **options)
+    if results is NotImplemented:
+        return results
+    noise.copy_(results[1])
+    return results[0]
+
+
+def _random_slopes_in_place(x: Tensor, *settings: Any, **options: Any) -> Any:
+    result = _random_slopes_into(x, *settings, **options)
+    return result if result is NotImplemented else x.copy_(result)
+
+
+def _from_default_generator(decomposition: Callable[..., Any]) -> Callable[..., Any]:
+    def sample(*args: Any, generator: Any = None, **kwargs: Any) -> Any:
+        return decomposition(*args, **kwargs) if generator is None else NotImplemented
+
+    return sample
 
 
 def _each(
@@ -160,6 +204,13 @@ def _each(
 
 
 RANDOM_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    **{
+        each: _from_default_generator(decomposition_table[each])
+        for each in (aten.cauchy.default, aten.geometric.default, aten.log_normal.default)
+    },
+    aten.rrelu_with_noise_functional.default: _random_slopes,
+    aten.rrelu_with_noise.default: _random_slopes_into,
+    aten.rrelu_with_noise_.default: _random_slopes_in_place,
     aten.rand.default: _making(_unit),
     aten.randn.default: _making(_normal),
     **_each([aten.randint.default, aten.randint.low], _making(_integers, torch.int64)),

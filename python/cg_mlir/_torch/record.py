@@ -10,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from cg_mlir._torch.fallbacks import Source
+from cg_mlir._torch.libraries import CudnnUse
 
 
 class Layout(NamedTuple):
@@ -130,6 +131,7 @@ class Op:
     """Dynamo's number for a side stream."""
     autocast: dict[str, torch.dtype]
     is_ordered: bool
+    cudnn: CudnnUse
     parts: list[Part] = field(default_factory=list)
     refusal: str = ""
     """Why it runs in PyTorch, if it does."""
@@ -185,10 +187,17 @@ class Stage:
     question: list[Ref] | Op | None = None
     """Numbers to read, or an op whose results depend on data."""
     outputs: list[Any] = field(default_factory=list)
-    """An `Output`, a number, a constant, or for a tensor that is returned again, a `Repeat`."""
+    """Each is an `Output`, a `Passed`, a number, a constant, or a `Repeat` of an earlier one."""
     switches: list[Callable[[], Any]] = field(default_factory=list)
     """They leave PyTorch's modes as the graph does."""
 
 
 class Repeat(NamedTuple):
     position: int
+
+
+@dataclass(frozen=True)
+class Passed:
+    """An argument that the graph only hands on, such as the ragged size of a jagged tensor."""
+
+    slot: int

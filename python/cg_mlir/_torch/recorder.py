@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import (
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import TreeSpec, tree_leaves, tree_map_only, tree_unflatten
 
-from cg_mlir._torch import ops, rewrites
+from cg_mlir._torch import libraries, ops, rewrites, strides
 from cg_mlir._torch.attention import FORWARD_PASSES
 from cg_mlir._torch.decompositions import DECOMPOSITIONS
 from cg_mlir._torch.expansion import (
@@ -159,9 +159,11 @@ class Recorder(TorchDispatchMode):
         """A trace that reads an argument is void. It goes on, to find all such in one pass."""
         try:
             yield
-        finally:
-            if self._wanted:
-                raise StaticArguments(self._wanted)
+        except Exception:
+            if not self._wanted:
+                raise
+        if self._wanted:
+            raise StaticArguments(self._wanted)
 
     def _begin(self, function: Any) -> tuple[Op, Expander]:
         expander = Expander(self.storages, self._numbers, self.keys)
@@ -175,6 +177,7 @@ class Recorder(TorchDispatchMode):
             self.stream,
             self.autocast,
             is_ordered,
+            libraries.get_cudnn_use(),
             expander.parts,
         ), expander
 
@@ -241,7 +244,7 @@ class Recorder(TorchDispatchMode):
         # What a fake kernel assumes of sizes that it makes up does not outlast them.
         assumptions = self._numbers.shape_env.num_deferred_runtime_asserts
         try:
-            result = function(*args, **kwargs)
+            result = strides.correct(function, args, function(*args, **kwargs))
             depends_on_data = any(map(has_symbolic_layout, tensors_in(result))) or bool(
                 symbols_in(result)
             )

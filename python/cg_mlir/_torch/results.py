@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from cg_mlir._torch.record import Output, Ref, Repeat
+from cg_mlir._torch.record import Output, Passed, Ref, Repeat
 from cg_mlir._torch.steps import Slots, get_items, resolve, view
 
 
@@ -39,8 +39,8 @@ class Results:
                 places.append(slot_count)
             elif type(output) is Repeat:
                 places.append(places[output.position])
-            elif type(output) is Output and output.slot is not None and not output.requires_grad:
-                places.append(output.slot)
+            elif (slot := _find_finished_slot(output)) is not None:
+                places.append(slot)
             else:
                 make = _make_tensor if type(output) is Output else _make_other
                 self._makers.append(partial(make, output))
@@ -54,3 +54,10 @@ class Results:
         if self._makers:
             slots += [make(slots) for make in self._makers]
         return list(self._get(slots))
+
+
+def _find_finished_slot(output: Any) -> int | None:
+    """The slot whose value is returned as it is, if there is one."""
+    if type(output) is Passed or (type(output) is Output and not output.requires_grad):
+        return output.slot
+    return None

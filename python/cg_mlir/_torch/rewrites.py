@@ -1,7 +1,7 @@
 """Ops restated as others that PyTorch has: functional forms, and sizes that depend on data."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -165,7 +165,19 @@ def _cudnn_batch_norm(x: Tensor, weight: Tensor, *rest: Any) -> Any:
     )
 
 
+def _scatter_into_copy(function: OpOverload, x: Tensor, *rest: Any, **options: Any) -> Any:
+    """The fake kernels keep the strides of an expanded tensor, such as the gradient of a sum."""
+    is_expanded = any(
+        size > 1 and step == 0 for size, step in zip(x.shape, x.stride(), strict=True)
+    )
+    return function(x.clone(), *rest, **options) if is_expanded else NotImplemented
+
+
 REWRITES: dict[OpOverload, Callable[..., Any]] = {
+    **{
+        each.default: partial(_scatter_into_copy, each.default)
+        for each in (aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter)
+    },
     aten.native_batch_norm.default: _batch_norm,
     aten.cudnn_batch_norm.default: _cudnn_batch_norm,
     aten.index.Tensor: _index,

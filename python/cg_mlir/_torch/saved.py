@@ -2,6 +2,7 @@
 
 They go into one slab of bytes, since allocating, saving and checking hundreds of tensors would keep
 the GPU waiting. That also frees their layout: cuDNN's activations stay with channels last.
+A graph that is called under hooks on saved tensors has no slab.
 """
 
 import operator
@@ -19,6 +20,9 @@ from cg_mlir._torch.translation import get_precision_settings
 
 aten = torch.ops.aten
 
+SAVED_AS = "cg_saved_as"
+"""A saved node's metadata: the name of the backward graph's argument, unless it is its own."""
+
 _ALIGNMENT = 256
 
 
@@ -27,6 +31,13 @@ class _Saved(NamedTuple):
 
     node: fx.Node
     views: list[fx.Node]
+
+
+def get_storage(node: object) -> int | None:
+    """Equal for the nodes that alias each other. None for one that is no strided tensor."""
+    tensor = node.meta.get("val") if isinstance(node, fx.Node) else None
+    is_strided = isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
+    return tensor.untyped_storage()._cdata if is_strided else None  # type: ignore[union-attr]
 
 
 def _is_view(node: fx.Node) -> bool:
@@ -71,19 +82,13 @@ def _fits_a_slab(node: fx.Node) -> bool:
 def _find_private(results: list[Any], output_count: int) -> dict[fx.Node, list[_Saved]]:
     """Autograd must see that a tensor is saved if the caller holds it, and so may change it."""
     graph = next(node.graph for node in results if isinstance(node, fx.Node))
-    held = [*results[:output_count], *graph.find_nodes(op="placeholder")]
-    tensors = (node.meta.get("val") for node in held if isinstance(node, fx.Node))
-    visible = {
-        each.untyped_storage()._cdata
-        for each in tensors
-        if isinstance(each, torch.Tensor) and each.layout == torch.strided
-    }
+    visible = set(map(get_storage, [*results[:output_count], *graph.find_nodes(op="placeholder")]))
     private: dict[fx.Node, list[_Saved]] = defaultdict(list)
     for node in results[output_count:]:
         base, views = _split_views(node)
         if (
             _fits_a_slab(base)
-            and base.meta["val"].untyped_storage()._cdata not in visible
+            and get_storage(base) not in visible
             and not node.meta.get("saved_tensor_with_no_vc_check")
         ):
             private[base].append(_Saved(node, views))
@@ -126,13 +131,14 @@ def pack_saved_tensors(
     private = {
         base: saved for base, saved in private.items() if base.meta["val"].device == largest.device
     }
-    placeholders = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
     packed = [each.node for saved in private.values() for each in saved]
+    by_name = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
+    placeholders = {node: by_name[node.meta.get(SAVED_AS, node.name)] for node in packed}
     channels_last = _find_channels_last_shapes(forward.graph)
 
     with forward.graph.inserting_before(_get_first_op(forward.graph)):
         slab = forward.graph.call_function(ops.slab)
-    with backward.graph.inserting_before(placeholders[packed[0].name]):
+    with backward.graph.inserting_before(placeholders[packed[0]]):
         given = backward.graph.placeholder("slab")
     size, first_op = 0, _get_first_op(backward.graph)
     for base, saved in private.items():
@@ -149,8 +155,8 @@ def pack_saved_tensors(
                 copies = {base: taken}
                 for view in views:
                     copies[view] = backward.graph.node_copy(view, copies.__getitem__)
-                placeholders[node.name].replace_all_uses_with(copies[node])
-                backward.graph.erase_node(placeholders[node.name])
+                placeholders[node].replace_all_uses_with(copies[node])
+                backward.graph.erase_node(placeholders[node])
 
     slab.args = size, largest.device
     slab.meta["val"] = given.meta["val"] = largest.new_empty(size, dtype=torch.uint8)

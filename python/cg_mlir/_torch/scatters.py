@@ -48,6 +48,12 @@ def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
     return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate)
 
 
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
+    """Unlike `index_copy`, which PyTorch decomposes it into, it counts negative indices back."""
+    index = index.where(index >= 0, index + (x.shape[dim] if x.dim() else 1))
+    return torch._refs.index_fill(x, dim, index, value)
+
+
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Any:
     if source.numel() == 0:
         return NotImplemented
@@ -93,6 +99,7 @@ SCATTERS: dict[Any, Callable[..., Any]] = {
     aten.index_reduce.default: _index_reduce,
     aten.take.default: lambda x, index: x.flatten()[index.flatten()],
     aten.put.default: _put,
+    **dict.fromkeys([aten.index_fill.int_Scalar, aten.index_fill.int_Tensor], _index_fill),
     aten.masked_scatter.default: _masked_scatter,
     aten.histc.default: _histc,
     aten.repeat_interleave.Tensor: _repeat_interleave,

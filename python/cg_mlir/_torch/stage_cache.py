@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 import torch
@@ -10,13 +11,14 @@ from torch._ops import OpOverload, OpOverloadPacket
 
 from cg_mlir import _cache
 from cg_mlir._stats import counters
-from cg_mlir._torch import modes, streams
-from cg_mlir._torch.fallbacks import find_caller, find_source
+from cg_mlir._torch import libraries, modes, streams
+from cg_mlir._torch.fallbacks import Source, find_caller, find_source
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.planner import PlannedStage
 from cg_mlir._torch.steps import Fallback, Launch
 
-_KNOWN_MODULES = ("torch", "_operator", "math", "builtins", "cg_mlir")
+_KNOWN_MODULES = ("torch", "_operator", "math", "builtins")
+_DEEPEST_WRAPPING = 3
 _KNOWN_NAMESPACES = ("aten.", "prims.", "cg_mlir.")
 # The text of a graph tells these in full.
 _LITERALS = (
@@ -25,21 +27,39 @@ _LITERALS = (
 )  # fmt: skip
 
 
-def _is_known(node: fx.Node) -> bool:
-    """Whether the versions of PyTorch and cg fix what the node does. Users' code may change."""
+def _identify(function: Any, depth: int = 0) -> object:
+    """What tells a function from all others, or None unless the versions of PyTorch and cg fix what
+    it does. One of PyTorch's decorators may wrap the user's code, and take its name."""
+    if type(function) in _LITERALS:
+        return repr(function)
+    if isinstance(function, OpOverload | OpOverloadPacket):
+        return str(function) if str(function).startswith(_KNOWN_NAMESPACES) else None
+    if isinstance(function, BuiltinFunctionType | MethodDescriptorType | WrapperDescriptorType):
+        module = str(getattr(function, "__objclass__", function).__module__)
+        return (module, function.__name__) if module.partition(".")[0] in _KNOWN_MODULES else None
+    if type(function) is not FunctionType or depth > _DEEPEST_WRAPPING:
+        return None
+    source = Source(function.__code__.co_filename, function.__code__.co_firstlineno)
+    captured = [
+        *(cell.cell_contents for cell in function.__closure__ or ()),
+        *(function.__defaults__ or ()),
+        *(function.__kwdefaults__ or {}).values(),
+    ]
+    parts = [_identify(each, depth + 1) for each in captured]
+    return (source, *parts) if not source.is_users and None not in parts else None
+
+
+def _describe(node: fx.Node) -> object:
+    """None unless the graph's text and this tell all that the node does."""
     leaves: list[Any] = []
     fx.node.map_aggregate((node.args, node.kwargs), leaves.append)
     if not all(type(leaf) in _LITERALS for leaf in leaves):
-        return False
-    if isinstance(node.target, OpOverload | OpOverloadPacket):
-        return str(node.target).startswith(_KNOWN_NAMESPACES)
+        return None
     if node.op == "call_method":
-        return hasattr(torch._C.TensorBase, str(node.target)) or node.target in ("split", "norm")
+        return _identify(getattr(torch.Tensor, str(node.target), object()))
     if node.op == "call_function":
-        # A wrapper may copy the module's name, but not its globals.
-        scope = getattr(node.target, "__globals__", {"__name__": node.target.__module__})
-        return str(scope.get("__name__")).partition(".")[0] in _KNOWN_MODULES
-    return node.op in ("placeholder", "output")
+        return _identify(node.target)
+    return node.op if node.op in ("placeholder", "output") else None
 
 
 def find_entry(
@@ -47,7 +67,8 @@ def find_entry(
 ) -> bytes | None:
     """The key for a graph's first stage, unless no key could cover what it depends on."""
     nodes = module.graph.nodes
-    if options.dump or options.observer or not all(map(_is_known, nodes)):
+    targets = list(map(_describe, nodes))
+    if options.dump or options.observer or None in targets:
         return None
     tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
     # Failed checks name these lines, and a node without one takes that of an earlier node.
@@ -60,13 +81,15 @@ def find_entry(
     return _cache.make_key(
         "stage",
         module.code,
+        targets,
+        libraries.describe(module),
         sources,
         first_call or find_caller(),
         [node.meta.get(streams.SIDE_STREAM) for node in nodes],
         [type(each) for each in arguments],
         [each.requires_grad for each in tensors],
         [torch.cuda.get_device_capability(gpu) for gpu in gpus],
-        (options.debug, options.tune),
+        (options.strict, options.debug, options.recover, options.tune),
         variant,
         (torch.__version__, torch.version.git_version),
         modes.describe_settings(),

@@ -52,11 +52,6 @@ def allocate(layout: Layout, device: torch.device) -> torch.Tensor:
     return torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=device)
 
 
-def draw_key(device: torch.device) -> torch.Tensor:
-    """One ATen call, so that seeds, generator states, threads and captures work as in eager."""
-    return torch.randint(-(2**63), 2**63 - 1, (2,), dtype=torch.int64, device=device)
-
-
 def _get_allocator(layout: Layout, device: torch.device) -> Callable[[], torch.Tensor]:
     # Inductor's function takes a third of the time, but knows only the current device.
     if device.type == "cuda" and device.index == torch.cuda.current_device():
@@ -81,13 +76,15 @@ class Binding:
 
 
 class Launch:
-    def __init__(self, binding: Binding, debug: bool, tune: bool) -> None:
-        self._binding, self._settings, device = binding, (debug, tune), binding.device
+    def __init__(self, binding: Binding, debug: bool, tune: bool, recover: bool) -> None:
+        self._binding, self._settings, device = binding, (debug, tune, recover), binding.device
         plan = Plan.from_bytes(binding.plan) if isinstance(binding.plan, bytes) else binding.plan
         self._program = program = Program(plan, devices.open_device(device), debug)
         weakref.finalize(self, devices.retire, program).atexit = False
         if tune:
             program.tune()
+        if not (recover or debug):
+            program.enable_assertions()
         self._gpu = device.index if device.type == "cuda" else None
         places = b"".join(
             struct.pack("qq", each.slot, each.slab_offset or 0) for each in binding.storages

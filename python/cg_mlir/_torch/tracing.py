@@ -1,7 +1,6 @@
 """Runs an FX graph on fake tensors of concrete sizes, and gives the stage that it records."""
 
 import itertools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,13 +12,22 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
 from cg_mlir._compiler import showing_progress
-from cg_mlir._torch import background, modes, streams
+from cg_mlir._torch import background, libraries, modes, ops, streams
 from cg_mlir._torch.control import trace_control
+from cg_mlir._torch.expansion import tensors_in
 from cg_mlir._torch.fallbacks import UntraceableError, find_source
-from cg_mlir._torch.numbers import DTYPES, SYMBOLIC, LiveNumbers, substitute, symbols_in
-from cg_mlir._torch.randomness import counting_draws
-from cg_mlir._torch.record import Output, Repeat, Stage, StreamOp, refs_in
+from cg_mlir._torch.numbers import (
+    DTYPES,
+    SYMBOLIC,
+    LiveNumbers,
+    get_kind,
+    is_arithmetic,
+    symbols_in,
+)
+from cg_mlir._torch.randomness import counting_draws, draw, find_free_number
+from cg_mlir._torch.record import Output, Passed, Repeat, Stage, StreamOp, refs_in
 from cg_mlir._torch.recorder import Recorder, StageEnd
+from cg_mlir._torch.repairs import inline_region
 from cg_mlir._torch.storages import Storages
 
 # Without gradients these just call their first argument, on the arguments from this position.
@@ -27,7 +35,6 @@ _WRAPPERS = {
     "wrap": 1,
     "tag_activation_checkpoint": 1,
     "wrap_activation_checkpoint": 1,
-    "invoke_subgraph": 2,
 }
 _CONTROLS = ("cond", "while_loop")
 
@@ -41,18 +48,12 @@ class _Interpreter(fx.Interpreter):
         values: dict[Any, Any],
         show: Callable[[str], None] | None = None,
     ) -> None:
+        """Only the outermost graph shows its progress."""
         super().__init__(module)
         self.extra_traceback = False
         self._recorder, self._numbers, self._values = recorder, numbers, values
         self._show, self._counter = show, itertools.count(1)
-
-    def get_attr(self, target: Any, args: Any, kwargs: Any) -> Any:
-        value = super().get_attr(target, args, kwargs)
-        return (
-            torch.ops.aten.lift_fresh_copy.default(value)
-            if isinstance(value, torch.Tensor)
-            else value
-        )
+        self._is_body = show is None
 
     def _run_graph(self, module: fx.GraphModule, *arguments: Any) -> Any:
         return _Interpreter(module, self._recorder, self._numbers, self._values).run(*arguments)
@@ -64,9 +65,14 @@ class _Interpreter(fx.Interpreter):
             return self._run_graph(args[0], *args[_WRAPPERS[target.name()] :])
         if isinstance(target, HigherOrderOperator) and target.name() in _CONTROLS and not kwargs:
             return trace_control(self._recorder, self._run_graph, target, args)
-        if target is operator.pow and isinstance(args[0], torch.SymFloat):
-            # `**` assumes a base that is not negative, and checking that would need its value.
-            return args[0].__float_pow__(torch.sym_float(args[1]))
+        if target is inline_region:
+            return self._run_graph(args[0], *args[2:])
+        if target is ops.draw and self._is_body:
+            # AOTAutograd may have given two uses of a body the same numbers.
+            return draw(*args[1:])
+        is_on_numbers = all(isinstance(each, (int, float, *SYMBOLIC)) for each in args)
+        if is_on_numbers and not kwargs and is_arithmetic(target) and symbols_in(args):
+            return self._numbers.apply(target, args)
         return target(*args, **kwargs)
 
     def run_node(self, node: fx.Node) -> Any:
@@ -86,7 +92,7 @@ class _Interpreter(fx.Interpreter):
     def _run_with_values_as_needed(self, node: fx.Node) -> Any:
         symbols = self._substitute_inputs(node)
         recorder, numbers = self._recorder, self._numbers
-        ops, op_count, holder_count = recorder.ops, len(recorder.ops), len(numbers.holders)
+        recorded, op_count, holder_count = recorder.ops, len(recorder.ops), len(numbers.holders)
         assumptions = numbers.shape_env.num_deferred_runtime_asserts
         try:
             result = super().run_node(node)
@@ -98,7 +104,7 @@ class _Interpreter(fx.Interpreter):
             if not symbols and len(numbers.holders) == holder_count:
                 raise
         # Whatever fails with a live number, or assumes something of it, runs again with its value.
-        del recorder.ops[op_count if recorder.ops is ops else 0 :]
+        del recorder.ops[op_count if recorder.ops is recorded else 0 :]
         if symbols:
             self._values.update(recorder.read_symbols(symbols))
             self._substitute_inputs(node)
@@ -115,9 +121,9 @@ class _Interpreter(fx.Interpreter):
         for each in node.all_input_nodes:
             if symbols_in(self.env[each]):
                 self.env[each] = tree_map_only(
-                    SYMBOLIC, lambda number: substitute(number, self._values), self.env[each]
+                    SYMBOLIC, lambda x: self._numbers.evaluate(x, self._values), self.env[each]
                 )
-        return symbols_in([self.env[each] for each in node.all_input_nodes])
+        return self._numbers.find_sources([self.env[each] for each in node.all_input_nodes])
 
     def _leave_contexts(self, stop: fx.Node) -> None:
         """Runs the later nodes that only switch a mode, such as autocast, so that none stays on."""
@@ -168,17 +174,27 @@ def trace(
     overlaps: list[tuple[int, int, int]],
     static: dict[int, Any],
     answers: Sequence[Any],
+    must_compile: bool,
 ) -> Stage:
     """The stage that follows those that ended with `answers`. Numbers not in `static` stay live."""
+    if modes.has_tangents():
+        raise UntraceableError("forward-mode differentiation is on")
     shape_env = ShapeEnv()
     mode = FakeTensorMode(shape_env=shape_env, static_shapes=True, allow_fallback_kernels=False)
     storages, numbers = Storages(len(arguments)), LiveNumbers(shape_env)
     recorder = Recorder(storages, numbers, arguments, static, answers)
-    with modes.isolated(module) as switches, counting_draws(), recorder.finding_static_arguments():
+    with (
+        modes.isolated(module) as switches,
+        libraries.choosing(module, must_compile),
+        counting_draws(find_free_number(module)),
+        recorder.finding_static_arguments(),
+    ):
         live = {
             number
             for number, each in enumerate(arguments)
-            if type(each) in (int, float) and number not in static
+            if not isinstance(each, torch.Tensor)
+            and get_kind(each) in (int, float)
+            and number not in static
         }
         held = [
             torch.tensor(each, dtype=DTYPES[type(each)]) if number in live else each
@@ -190,6 +206,10 @@ def trace(
             numbers.add(each, number) if number in live else each
             for number, each in enumerate(fakes)
         ]
+        inputs = [
+            Passed(number) if isinstance(given, torch.SymInt) else each
+            for number, (given, each) in enumerate(zip(arguments, inputs, strict=True))
+        ]
         try:
             with mode, shape_env.ignore_fresh_unbacked_symbols():
                 with recorder, showing_progress() as show:
@@ -199,6 +219,8 @@ def trace(
                 outputs = _describe_outputs(results, fakes, recorder)
             if any(storages.ref(fake) != ref for fake, ref in layouts):
                 raise UntraceableError("it changes the sizes, strides or storage of an argument")
+            if any(each.grad_fn is not None for each in tensors_in((fakes, results))):
+                raise UntraceableError("it records gradients in a way that Dynamo does not show")
         except StageEnd as end:
             return recorder.end_stage(end.kept, question=end.question)
         except UntraceableError as error:

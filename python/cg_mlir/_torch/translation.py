@@ -14,6 +14,7 @@ from cg_mlir._errors import CompileError
 from cg_mlir._files import PathLike
 from cg_mlir._torch.importer import Importer
 from cg_mlir._torch.record import Call, Control, Op, Storage, StreamOp
+from cg_mlir._torch.syntax import ELEMENT_TYPES
 
 Ops = Sequence[Op | StreamOp]
 
@@ -76,6 +77,8 @@ class Translation:
         settings = ["aten.cpu"]
         if self.device.type == "cuda":
             settings = list(itertools.compress(_SETTINGS, precision))
+        if (dtype := torch.get_default_dtype()) != torch.float32:
+            settings.append(f"aten.default_dtype = {ELEMENT_TYPES[dtype]}")
         self.text, self.inputs, self.outputs = importer.finish(kept, settings)
         self.written = [storage for storage in self.inputs if storage in importer.written]
         self._owners = importer.owners

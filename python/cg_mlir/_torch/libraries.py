@@ -1,0 +1,59 @@
+"""What PyTorch's flags let cuDNN run, and who runs it otherwise."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
+
+import torch
+from torch import fx
+
+RESTRICTS_ATTENTION = "cg_restricts_attention"
+"""In a module's metadata: it comes from a graph with `sdpa_kernel`, which AOTAutograd drops."""
+IS_TRAINING = "cg_is_training"
+"""In a module's metadata: it is a forward or a backward pass."""
+
+
+class _Trace(NamedTuple):
+    must_compile: bool
+    restricts_attention: bool
+    is_training: bool
+
+
+_trace: ContextVar[_Trace] = ContextVar("trace")
+
+
+class CudnnUse(NamedTuple):
+    convolution: bool
+    attention: bool
+
+
+def get_cudnn_use() -> CudnnUse:
+    is_enabled = torch._C._get_cudnn_enabled()
+    return CudnnUse(
+        is_enabled,
+        is_enabled and torch._C._get_cudnn_sdp_enabled() and not _trace.get().restricts_attention,
+    )
+
+
+def prefers_pytorch() -> bool:
+    """Whether to hand PyTorch an op that cg could generate, but only slowly or with much memory."""
+    return not _trace.get().must_compile
+
+
+def is_training() -> bool:
+    return _trace.get().is_training
+
+
+def describe(module: fx.GraphModule) -> tuple[bool, bool]:
+    return RESTRICTS_ATTENTION in module.meta, IS_TRAINING in module.meta
+
+
+@contextlib.contextmanager
+def choosing(module: fx.GraphModule, must_compile: bool) -> Iterator[None]:
+    """For one trace."""
+    token = _trace.set(_Trace(must_compile, *describe(module)))
+    try:
+        yield
+    finally:
+        _trace.reset(token)

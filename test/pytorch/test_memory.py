@@ -1,0 +1,67 @@
+"""Scratch memory comes from PyTorch's allocator, and goes back to it when it is idle."""
+
+import gc
+
+import pytest
+import torch
+
+from eager import strict
+
+pytestmark = pytest.mark.usefixtures("cuda")
+
+
+def square(x):
+    return (x @ x.t()).sum()
+
+
+def measure_allocated():
+    gc.collect()
+    return torch.cuda.memory_allocated()
+
+
+def test_a_large_pool_is_held_only_during_the_call():
+    compiled, x = strict(square), torch.ones(8192, 8, device="cuda")
+    before = measure_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    assert compiled(x).item() == 8 * 8192**2
+    assert torch.cuda.max_memory_allocated() - before >= 4 * 8192**2
+    assert measure_allocated() <= before
+
+
+def test_queued_calls_are_safe_from_what_reuses_their_pool():
+    compiled = strict(lambda x: (x @ x.t()).softmax(0).sum())
+    x, results = torch.ones(4096, 8, device="cuda"), []
+    for _ in range(20):
+        results.append(compiled(x))
+        torch.full((4096, 4096), torch.nan, device="cuda")
+    assert torch.stack(results).tolist() == [4096] * 20
+
+
+def test_variants_share_a_small_pool_until_they_are_released():
+    compiled, x = strict(square), torch.ones(2000, 8, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        compiled(x)
+        held = measure_allocated()
+        for rows in range(1990, 1995):
+            compiled(x[:rows])
+        assert measure_allocated() == held
+    del compiled
+    torch.compiler.reset()
+    assert measure_allocated() <= held - 4 * 2000**2
+
+
+def test_finished_streams_keep_little():
+    compiled, x = strict(square), torch.ones(2000, 8, device="cuda")
+    before = measure_allocated()
+    torch.cuda.synchronize()
+    for _ in range(24):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            assert compiled(x).item() == 8 * 2000**2
+    assert measure_allocated() - before <= 32 << 20
+
+
+def test_running_out_of_memory_is_pytorchs_error():
+    compiled = torch.compile(square, backend="cg", dynamic=False)
+    with pytest.raises(torch.OutOfMemoryError):
+        compiled(torch.ones(300_000, 8, device="cuda"))
+    assert compiled(torch.ones(30, 8, device="cuda")).item() == 7200
