@@ -83,18 +83,21 @@ class Halved(torch.autograd.Function):
         return gradient * ctx.saved_tensors[0].cos() / 2
 
 
-def transposing():
-    """Hooks that keep the values, and change the layout and the dtype of what is held."""
-    return saved_tensors_hooks(
-        lambda x: (x.dtype, x.double().permute(*reversed(range(x.dim()))).contiguous()),
-        lambda held: held[1].permute(*reversed(range(held[1].dim()))).to(held[0]),
-    )
+def repacking():
+    """Hooks that keep the values, and change the dtype of what is held and its strides. The last
+    stride stays 1, without which eager's own attention gives wrong gradients on the CPU."""
+
+    def unpack(held):
+        dtype, x = held
+        return torch.cat([x, x], -1).to(dtype)[..., x.shape[-1] :] if x.dim() else x.to(dtype)
+
+    return saved_tensors_hooks(lambda x: (x.dtype, x.double().contiguous()), unpack)
 
 
 SETTINGS = {
     "none": contextlib.nullcontext,
     "offloading": save_on_cpu,
-    "transposing": transposing,
+    "repacking": repacking,
     "no_grad": torch.no_grad,
     "deterministic": deterministic,
     "no_cudnn": lambda: torch.backends.cudnn.flags(enabled=False),

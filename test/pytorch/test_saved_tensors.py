@@ -69,15 +69,24 @@ def test_hooks_may_convert_what_is_saved(is_warm, device):
 
 @pytest.mark.parametrize("is_reentrant", [False, True])
 def test_a_checkpoint_sees_several_lengths_before_one_backward(is_reentrant, device):
-    def function(x):
-        return (x @ x.mT).softmax(1).square().sum()
+    def function(x, scale):
+        return (x @ x.mT * scale).softmax(1)[[0, -1]].square().sum()
 
     compiled = torch.compile(function, backend="cg")
     inputs = [torch.randn(rows, 8, device=device, requires_grad=True) for rows in (3, 5, 7, 5, 5)]
     for _ in range(3):
-        sum(checkpoint(compiled, x, use_reentrant=is_reentrant) for x in inputs).backward()
-    want = torch.autograd.grad(3 * sum(map(function, inputs)), inputs)
+        losses = [checkpoint(compiled, x, 1 / len(x), use_reentrant=is_reentrant) for x in inputs]
+        sum(losses).backward()
+    want = torch.autograd.grad(3 * sum(function(x, 1 / len(x)) for x in inputs), inputs)
     torch.testing.assert_close([x.grad for x in inputs], want, rtol=1e-4, atol=1e-4)
+
+
+def test_hooks_may_transpose_what_is_saved(device):
+    def transpose(x):
+        return x.permute([*reversed(range(x.dim()))])
+
+    hooks = torch.autograd.graph.saved_tensors_hooks(lambda x: transpose(x).contiguous(), transpose)
+    compare(Block(), strict, device, lambda: hooks)
 
 
 def test_activations_can_be_offloaded(device):

@@ -189,6 +189,10 @@ def compile_with_autograd(
         return lambda *arguments: run_in_pytorch(module, arguments)
 
     _guard_settings()
+    if _has_hooks():
+        # A checkpoint must repeat a call in the graph that first ran it. Dynamo would prefer its
+        # newest graph that fits, which saves other tensors, unless it tries the oldest first.
+        torch._C._dynamo.eval_frame._set_lru_cache(False)  # type: ignore[attr-defined]
     if modes.has_tangents():
         return give_up("forward-mode differentiation is on")
     mutates = False

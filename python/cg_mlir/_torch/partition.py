@@ -70,8 +70,8 @@ def _save_copies(forward: fx.GraphModule, storages: set[int], output_count: int)
 
 
 def _save_as_eager_does(joint: fx.GraphModule) -> None:
-    """A checkpoint may repeat a call in another variant of the graph, and pairs their saved tensors
-    by position. So what is saved must not depend on sizes, as the cheapest choice does."""
+    """Hooks are written for what eager saves. The cheapest choice may be something else, such as a
+    ReLU's mask in place of its result."""
     for node in joint.graph.nodes:
         is_tensor = isinstance(node.meta.get("val"), torch.Tensor)
         is_forward = node.op == "call_function" and not _is_backward(node)
