@@ -120,20 +120,19 @@ def test_in_deterministic_mode_every_call_gives_the_same_bits(device):
             assert [count_launches(normalize, compiled, x) for _ in range(3)] == [1, 1, 1]
 
 
-def test_a_child_forked_during_a_compilation_can_compile(monkeypatch):
-    script = """if True:
+def test_a_child_forked_during_a_compilation_runs_compiled_functions(device):
+    script = f"""if True:
         import os, signal, torch
         torch.set_num_threads(1)
         compiled = torch.compile(lambda x: (x @ x.t()).softmax(1), backend="cg", dynamic=True)
         for _ in range(2):
-            compiled(torch.ones(5, 3))
+            compiled(torch.ones(5, 3, device="{device}"))
         if os.fork() == 0:
             signal.alarm(100)
             print(torch.compile(lambda x: x + 1, backend="cg")(torch.ones(1)).item(), flush=True)
             os._exit(0)
         os.wait()
     """
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert execute(sys.executable, "-c", script) == "2.0\n"
 
 

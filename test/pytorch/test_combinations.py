@@ -84,8 +84,7 @@ class Halved(torch.autograd.Function):
 
 
 def repacking():
-    """Hooks that keep the values, and change the dtype of what is held and its strides. The last
-    stride stays 1, without which eager's own attention gives wrong gradients on the CPU."""
+    """Hooks that keep the values, and change the dtype of what is held and its strides."""
 
     def unpack(held):
         dtype, x = held
@@ -235,9 +234,11 @@ def test_random_combination(seed, device):
     rng = random.Random(seed)
     while True:
         program = draw_program(rng)
+        # Some of eager's gradients go wrong on other strides than they saved, so it gets no hooks.
+        calls = [x._replace(setting=x.setting.replace("repacking", "none")) for x in program.calls]
         # Eager refuses a program that overwrites what it has saved, and then another is drawn.
         with contextlib.suppress(RuntimeError):
-            want = observe(program, device, lambda module: module)
+            want = observe(program._replace(calls=calls), device, lambda module: module)
             break
     print(program.source, program._replace(lines=[]), sep="\n")
     with (

@@ -161,6 +161,20 @@ def test_long_attention_stores_no_scores(head_size, dtype, setting, trains, cuda
     assert_near(*results, 0.01)
 
 
+@pytest.mark.parametrize(("head_size", "dtype"), [(256, torch.bfloat16), (64, torch.float32)])
+@pytest.mark.filterwarnings("ignore::cg_mlir.FallbackWarning")
+def test_long_attention_keeps_pytorchs_dropout_masks(head_size, dtype, cuda):
+    def function(q, k, v):
+        return F.scaled_dot_product_attention(q * 0.5, k, v, dropout_p=0.5).tanh()
+
+    inputs = [each.to(dtype) for each in make_halves(*[(1, 8, 2048, head_size)] * 3)]
+    results = []
+    for each in (torch.compile(function, backend="cg"), function):
+        torch.manual_seed(0)
+        results.append(differentiate(each, inputs))
+    assert_near(*results, 0.01)
+
+
 def test_long_attention_stays_in_the_graph_under_strict(cuda):
     inputs = make_halves(*[(1, 8, 2048, 256)] * 3)
     with counting() as gained:

@@ -99,6 +99,8 @@ def test_tf32_flags(routine, cuda, monkeypatch):
         "matmul": (torch.mm, torch.backends.cuda.matmul, [(256, 256)] * 2),
         "convolution": (F.conv2d, torch.backends.cudnn, [(4, 64, 16, 16), (64, 64, 3, 3)]),
     }[routine]
+    # Importing OpInfo forbids setting the flags.
+    monkeypatch.setattr(torch.backends, "flags_frozen", lambda: False)
     a, b = (torch.randn(shape, device=cuda) for shape in shapes)
     compiled, exact = strict(lambda a, b: function(a, b)), function(a.double(), b.double())
     with counting() as count:

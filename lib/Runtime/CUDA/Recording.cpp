@@ -60,11 +60,15 @@ struct RecordingStream {
     CG_CUDA(cuDevResourceGenerateDesc, &description, &multiprocessors, 1);
     CUgreenCtx context = nullptr;
     // Not every way to share a GPU allows green contexts.
-    if (getDriver().cuGreenCtxCreate(&context, description, device, CU_GREEN_CTX_DEFAULT_STREAM) ==
-        CUDA_SUCCESS)
-      CG_CUDA(cuGreenCtxStreamCreate, &stream, context, CU_STREAM_NON_BLOCKING, 0);
-    else
+    if (getDriver().cuGreenCtxCreate(&context, description, device, CU_GREEN_CTX_DEFAULT_STREAM) !=
+        CUDA_SUCCESS) {
       CG_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+      return;
+    }
+    // Some of cuDNN's engines make the stream's context current, which needs this conversion first.
+    CUcontext converted = nullptr;
+    CG_CUDA(cuCtxFromGreenCtx, &converted, context);
+    CG_CUDA(cuGreenCtxStreamCreate, &stream, context, CU_STREAM_NON_BLOCKING, 0);
   }
 
   static RecordingStream &get(int ordinal) {

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 
+import torch
 from torch._dynamo.convert_frame import compile_lock
 
 from cg_mlir._stats import counters
@@ -84,9 +85,17 @@ def wait() -> None:
         _worker.join()
 
 
+def _start_child() -> None:
+    compile_lock.release()
+    # Dynamo reads CUDA's random state whenever it compiles, which raises in a child of a process
+    # that has used CUDA. A loader's worker that calls a compiled function on CPU tensors is one.
+    if torch.cuda._is_in_bad_fork() and torch.cuda.is_available():
+        torch.compiler.set_stance("eager_on_recompile")
+
+
 # A forked child has no other threads, so a compilation in one of them would never end there.
 os.register_at_fork(
     before=compile_lock.acquire,
     after_in_parent=compile_lock.release,
-    after_in_child=compile_lock.release,
+    after_in_child=_start_child,
 )

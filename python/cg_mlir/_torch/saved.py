@@ -13,6 +13,7 @@ import torch
 from torch import fx
 
 from cg_mlir._torch import ops
+from cg_mlir._torch.attention import FORWARD_PASSES
 from cg_mlir._torch.expansion import has_symbolic_layout, may_lower
 from cg_mlir._torch.record import Layout
 from cg_mlir._torch.syntax import ELEMENT_TYPES
@@ -63,7 +64,9 @@ def _is_compiled(node: fx.Node) -> bool:
     """What PyTorch computes would have to be copied, and may differ from its fake version."""
     if node.target is operator.getitem:
         return _is_compiled(node.all_input_nodes[0])
-    return isinstance(node.target, torch._ops.OpOverload) and may_lower(node.target)
+    # An attention kernel that is still in the graph is one that cg's two passes did not replace.
+    is_ours = isinstance(node.target, torch._ops.OpOverload) and node.target not in FORWARD_PASSES
+    return is_ours and may_lower(node.target)  # type: ignore[arg-type]
 
 
 def _fits_a_slab(node: fx.Node) -> bool:
