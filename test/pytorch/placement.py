@@ -34,7 +34,7 @@ def counter(x, step):
 
 
 def python_float(x, temperature):
-    return (x / (temperature + 1)).softmax(-1)
+    return (x / temperature).softmax(-1)
 
 
 def index_list(logits):

@@ -28,7 +28,7 @@ namespace cg::runtime {
   X(cuStreamEndCapture) X(cuStreamGetCaptureInfo) X(cuStreamGetId) X(cuStreamIsCapturing)          \
   X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamUpdateCaptureDependencies)                     \
   X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate) X(cuDeviceGetDevResource)             \
-  X(cuDevResourceGenerateDesc) X(cuCtxFromGreenCtx) X(cuGreenCtxCreate) X(cuGreenCtxStreamCreate)                       \
+  X(cuDevResourceGenerateDesc) X(cuCtxFromGreenCtx) X(cuCtxGetCurrent) X(cuGreenCtxCreate) X(cuGreenCtxStreamCreate)                       \
   X(cuGraphNodeSetParams)
 // clang-format on
 

@@ -48,8 +48,8 @@ namespace {
 /// Where the library calls of one GPU are recorded. It lasts as long as the process.
 ///
 /// Synchronizing a context is an error while one of its streams is being captured, whichever
-/// threads do the two. This stream belongs to a green context, which the primary one's
-/// synchronization does not count, and which shares its memory and its code.
+/// threads do the two. This stream belongs to a green context, which shares the primary one's
+/// memory and code, and whose captures the primary one's synchronization leaves alone.
 struct RecordingStream {
   explicit RecordingStream(int ordinal) {
     CUdevice device = 0;
@@ -58,17 +58,16 @@ struct RecordingStream {
     CG_CUDA(cuDeviceGetDevResource, device, &multiprocessors, CU_DEV_RESOURCE_TYPE_SM);
     CUdevResourceDesc description = nullptr;
     CG_CUDA(cuDevResourceGenerateDesc, &description, &multiprocessors, 1);
-    CUgreenCtx context = nullptr;
+    CUgreenCtx green = nullptr;
     // Not every way to share a GPU allows green contexts.
-    if (getDriver().cuGreenCtxCreate(&context, description, device, CU_GREEN_CTX_DEFAULT_STREAM) !=
+    if (getDriver().cuGreenCtxCreate(&green, description, device, CU_GREEN_CTX_DEFAULT_STREAM) !=
         CUDA_SUCCESS) {
       CG_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+      CG_CUDA(cuCtxGetCurrent, &context);
       return;
     }
-    // Some of cuDNN's engines make the stream's context current, which needs this conversion first.
-    CUcontext converted = nullptr;
-    CG_CUDA(cuCtxFromGreenCtx, &converted, context);
-    CG_CUDA(cuGreenCtxStreamCreate, &stream, context, CU_STREAM_NON_BLOCKING, 0);
+    CG_CUDA(cuCtxFromGreenCtx, &context, green);
+    CG_CUDA(cuGreenCtxStreamCreate, &stream, green, CU_STREAM_NON_BLOCKING, 0);
   }
 
   static RecordingStream &get(int ordinal) {
@@ -80,6 +79,7 @@ struct RecordingStream {
 
   std::mutex mutex;
   CUstream stream = nullptr;
+  CUcontext context = nullptr;
 };
 
 /// Nodes would run in the context that they were recorded in.
@@ -109,7 +109,7 @@ void moveKernels(CUgraph graph, CUcontext context) {
 
 Recording CudaDevice::record(library::Call &call, const std::vector<void *> &operands,
                              void *workspace) {
-  auto &[mutex, stream] = RecordingStream::get(ordinal);
+  auto &[mutex, stream, streamContext] = RecordingStream::get(ordinal);
   std::scoped_lock lock(mutex);
   // After a kernel of ours, the recording shows whether the library's first one may start early.
   CUfunction probe = getFillKernel();
@@ -125,6 +125,8 @@ Recording CudaDevice::record(library::Call &call, const std::vector<void *> &ope
     size_t count = 0;
     CG_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &last, nullptr, &count);
     probeNode = status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? *last : nullptr;
+    // Some of cuDNN's engines fail unless the stream's context is the current one.
+    ContextScope scope(streamContext);
     call.enqueue(stream, operands, workspace);
   } catch (const std::exception &) {
     failure = std::current_exception();

@@ -16,10 +16,11 @@ constexpr unsigned short scratchPattern = 0x2c55;
 constexpr float clearWin = 0.97F;
 /// Smaller calls take about as long as a launch, whichever algorithm they use.
 constexpr double fewestMultiplications = 5e8;
-/// No further algorithm of a call is tried after this long, or after one that is this many times
-/// slower than the best: the library ranks its last resorts last, and one run may take seconds.
+/// No further algorithm of a call is tried after this long.
 constexpr std::chrono::seconds timeLimit{1};
-constexpr float hopelessFactor = 8;
+/// Nor after one that is both slow and far behind the best. The library ranks its last resorts
+/// last, and one run of those may take seconds.
+constexpr float hopelessMilliseconds = 50, hopelessFactor = 8;
 
 /// A stream, and memory for the operands of a call.
 class TestBench {
@@ -117,16 +118,16 @@ double countMultiplications(const plan::LibraryT &node) {
 }
 
 size_t findFastest(TestBench &bench, library::Call &call, size_t workspaceBytes) {
-  auto deadline = std::chrono::steady_clock::now() + timeLimit;
   size_t best = 0;
   float shortest = bench.measure(call) * clearWin;
+  auto deadline = std::chrono::steady_clock::now() + timeLimit;
   for (size_t rank = 1; rank < library::maxAlgorithms &&
                         std::chrono::steady_clock::now() < deadline && call.select(rank);
        ++rank) {
     if (call.getWorkspaceBytes() > workspaceBytes)
       continue;
     float time = bench.measure(call);
-    if (time > hopelessFactor * shortest)
+    if (time > std::max(hopelessMilliseconds, hopelessFactor * shortest))
       break;
     if (time < shortest) {
       shortest = time;
