@@ -114,7 +114,7 @@ def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
             if gradient.is_neg() or gradient.is_conj() or gradient._is_zerotensor():
                 given = (*given[:position], gradient.clone(), *given[position + 1 :])
             elif not (is_plain(gradient) and torch._C._has_storage(gradient)):
-                reason = "its gradients are batched, sparse or of a subclass"
+                reason = "its gradients are batched or of a subclass"
                 announce("this whole backward pass", reason, find_caller(), options)
                 return run_in_pytorch(part, given)
         return executor(*given)
