@@ -150,7 +150,7 @@ void CudaModule::tune() {
     if (countMultiplications(node) < fewestMultiplications)
       continue;
     library::Call &call = *calls.at(&node);
-    std::string key = std::string("fastest algorithm ") + model.data() + " " +
+    std::string key = std::string("rank of the fastest algorithm ") + model.data() + " " +
                       checkLibrary(node.routine.AsMatmul() ? CG_CUBLAS : CG_CUDNN) + "\n" +
                       signature;
     if (std::optional<std::string> rank = cache::load(key); rank && call.select(std::stoul(*rank)))

@@ -54,6 +54,12 @@ Tensor withLayout(Tensor tensor, const std::vector<size_t> &order) {
   return tensor;
 }
 
+struct Graph : fe::graph::Graph {
+  bool usesTensorCores(int64_t index) const {
+    return std::ranges::count(plans.numeric_notes[index], fe::NumericalNote_t::TENSOR_CORE) > 0;
+  }
+};
+
 class CudnnCall : public Call {
 public:
   explicit CudnnCall(const Problem &problem) : Call(problem), shared(getHandle(problem.device)) {
@@ -90,6 +96,19 @@ public:
     graph.deselect_workspace_greater_than(static_cast<int64_t>(maxWorkspaceBytes));
     check(graph.check_support());
     check(graph.build_plans());
+    ranking.resize(graph.get_execution_plan_count());
+    std::iota(ranking.begin(), ranking.end(), 0);
+  }
+
+  /// For some dilated convolutions, cuDNN ranks first an engine that is hundreds of times slower.
+  void preferTensorCores() {
+    if (!select(0) || graph.usesTensorCores(usable[0]))
+      return;
+    std::ranges::sort(ranking, {},
+                      [&](int64_t i) { return std::pair(!graph.usesTensorCores(i), i); });
+    usable.clear();
+    tried = 0;
+    select(0);
   }
 
   size_t getWorkspaceBytes() const override { return graph.get_workspace_size(); }
@@ -97,8 +116,8 @@ public:
   bool select(size_t rank) override {
     std::scoped_lock lock(shared.mutex);
     // Building a plan also selects it. The excluded ones do not build.
-    while (usable.size() <= rank && tried < graph.get_execution_plan_count())
-      if (int64_t index = tried++; graph.build_plan_at_index(index).is_good())
+    while (usable.size() <= rank && tried < ranking.size())
+      if (int64_t index = ranking[tried++]; graph.build_plan_at_index(index).is_good())
         usable.push_back(index);
     return rank < usable.size() && graph.build_plan_at_index(usable[rank]).is_good();
   }
@@ -113,7 +132,7 @@ public:
     check(std::move(status));
   }
 
-  fe::graph::Graph graph;
+  Graph graph;
 
 private:
   void describe(fe::graph::Tensor_attributes &attributes, const Tensor &tensor) {
@@ -138,9 +157,9 @@ private:
   }
 
   Handle &shared;
-  /// The indices of the plans that build, among the first `tried`.
-  std::vector<int64_t> usable;
-  int64_t tried = 0;
+  /// The indices of all plans, best first, and of those that build among the first `tried`.
+  std::vector<int64_t> ranking, usable;
+  size_t tried = 0;
   static constexpr int64_t offsetId = 100;
   int64_t operandCount = 0, seedOperand = -1;
 };
@@ -187,6 +206,10 @@ Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
   for (const Tensor &tensor : operands)
     elements += std::reduce(tensor.shape.begin(), tensor.shape.end(), size_t(1), std::multiplies());
   call->build(excluded, std::max(alwaysAllowedBytes, allowedBytesPerElement * elements));
+  const Tensor &filter = operands[settings.gradient == Gradient::Filter ? 2 : 1];
+  constexpr int64_t channelsOfATile = 16;
+  if (std::min(filter.shape[0], filter.shape[1]) >= channelsOfATile)
+    call->preferTensorCores();
   return call.release();
 }
 
