@@ -42,5 +42,6 @@ include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 
 add_subdirectory(include/cg)
 add_subdirectory(lib)
+add_subdirectory(python/bridge)
 add_subdirectory(tools)
 include(tools/cmake/Package.cmake)

@@ -1,12 +1,11 @@
 add_subdirectory(Runtime)
-add_subdirectory(Target)
-add_subdirectory(Torch)
+add_subdirectory(Target/Cpp)
 
 # One shared library holds the compiler and its LLVM. The tools are thin wrappers around it.
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS
-     Support/*.cpp Dialect/*.cpp Analysis/*.cpp Import/*.cpp Transforms/*.cpp Codegen/*.cpp
+     Support/*.cpp Dialect/*.cpp Analysis/*.cpp Builders/*.cpp Import/*.cpp Transforms/*.cpp Codegen/*.cpp
      Target/*.cpp Driver/*.cpp)
-list(FILTER compiler_sources EXCLUDE REGEX /lib/Target/Project/)
+list(FILTER compiler_sources EXCLUDE REGEX /lib/Target/Cpp/Project/)
 add_library(cg_compiler SHARED ${compiler_sources})
 add_dependencies(cg_compiler cg_tablegen cg_schema)
 # The wheel must load where libstdc++ and glibc are older than those that LLVM was built for.
@@ -16,7 +15,7 @@ target_link_libraries(cg_compiler PRIVATE cg_arc4random cg_llvm -static-libstdc+
 target_link_options(cg_compiler PRIVATE LINKER:--no-undefined LINKER:--build-id=sha1)
 target_compile_options(cg_compiler PRIVATE -fno-exceptions "SHELL:-Xclang -fno-pch-timestamp")
 target_precompile_headers(cg_compiler PRIVATE Precompiled.h)
-set_source_files_properties(Codegen/Ptx.cpp PROPERTIES
+set_source_files_properties(Codegen/Backends/Ptx.cpp PROPERTIES
                             COMPILE_OPTIONS --embed-dir=${CG_NVVM_ROOT}/nvvm/libdevice)
 install(TARGETS cg_compiler LIBRARY DESTINATION lib)
 

@@ -1,5 +1,5 @@
 # The core links neither LLVM nor any CUDA library. It loads the driver and its plugins on demand.
-file(GLOB core_sources CONFIGURE_DEPENDS *.cpp CUDA/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS Core/*.cpp CUDA/*.cpp)
 add_library(cg_runtime SHARED ${core_sources})
 target_include_directories(cg_runtime SYSTEM PRIVATE ${CG_CUDA_ROOT}/include)
 target_link_libraries(cg_runtime PRIVATE z ${CMAKE_DL_LIBS})
@@ -52,8 +52,8 @@ foreach(sanitizer IN ITEMS address thread)
   endforeach()
 endforeach()
 
-add_executable(cg_fuzz_plan EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/test/programs/fuzz_plan.cpp Plan.cpp
-               Validate.cpp)
+add_executable(cg_fuzz_plan EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/test/programs/fuzz_plan.cpp Core/Plan.cpp
+               Core/Validate.cpp)
 add_dependencies(cg_fuzz_plan cg_schema)
 set_target_properties(cg_fuzz_plan PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sanitized
                       OUTPUT_NAME fuzz_plan LINK_OPTIONS -fuse-ld=lld)

@@ -42,7 +42,7 @@ __version__ = version("cg-mlir")
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     """Tells whether this call would be one graph, and if not, why. It changes none of the caller's
     tensors, objects or generators, and needs no GPU."""
-    from cg_mlir._torch.explain import explain
+    from cg_mlir._torch.tools.explain import explain
 
     return explain(function, args, kwargs)
 
@@ -57,7 +57,7 @@ def export(
 ) -> None:
     """Writes a plan for this call, with its weights. `chip` is the oldest GPU that is to run it, or
     "host" for none. By default it is that of the tensors, and for CPU tensors "sm_80"."""
-    from cg_mlir._torch.export import export
+    from cg_mlir._torch.tools.export import export
 
     export(function, args, kwargs or {}, path, chip)
 
@@ -71,5 +71,5 @@ def load(path: PathLike, *, recover: bool = False) -> LoadedPlan:
 def synchronize() -> None:
     """Waits for every GPU that cg has used, and raises `CheckFailedError` if a check has failed."""
     # Importing it would import PyTorch, and unless it is imported there is nothing to wait for.
-    if devices := sys.modules.get("cg_mlir._torch.devices"):
+    if devices := sys.modules.get("cg_mlir._torch.run.devices"):
         devices.synchronize()

@@ -38,7 +38,7 @@ def _check_torch() -> str:
             f"it is missing ({error}), and the back end needs 2.11 or newer"
         ) from None
     importlib.import_module("cg_mlir._torch")
-    importlib.import_module("cg_mlir._torch.devices").bind_to_torch()
+    importlib.import_module("cg_mlir._torch.run.devices").bind_to_torch()
     return f"{torch.__version__}, for CUDA {torch.version.cuda}"
 
 

@@ -81,7 +81,7 @@ class LoadedPlan:
 
                 self._runners[place] = ArrayRunner(self._plan, *self._dtypes)
             elif place not in self._runners:
-                from cg_mlir._torch.loaded import TensorRunner
+                from cg_mlir._torch.run.loaded import TensorRunner
 
                 self._runners[place] = TensorRunner(self._plan, place, *self._dtypes, self._recover)
             return self._runners[place]

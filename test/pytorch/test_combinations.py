@@ -16,7 +16,7 @@ from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-from cg_mlir._torch import background
+from cg_mlir._torch.run import background
 from eager import counting, deterministic
 from support import list_seeds
 

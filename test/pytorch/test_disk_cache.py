@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import cg_mlir
-from cg_mlir._torch import executor
+from cg_mlir._torch.run import executor
 from eager import check, counting, default_dtype, strict
 from support import execute
 

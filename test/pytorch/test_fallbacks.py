@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import cg_mlir
-from cg_mlir._torch import executor
+from cg_mlir._torch.run import executor
 from eager import check, counting, strict
 
 

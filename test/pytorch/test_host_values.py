@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cg_mlir._torch import executor
+from cg_mlir._torch.run import executor
 from eager import check, counting, strict
 from placement import CASES
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from cg_mlir._runtime import Device
-from cg_mlir._torch import devices
+from cg_mlir._torch.run import devices
 from eager import check, duplicate, strict
 from support import list_seeds
 

@@ -57,7 +57,7 @@ def measure(name: str) -> dict[str, float]:
     row = {system: statistics.median(each) for system, each in times.items()}
     row["difference"] = row["cg"] - row["Dynamo alone"]
     spent: list[float] = []
-    with mock.patch("cg_mlir._torch.executor.Executor.__call__", time_cg(spent)):
+    with mock.patch("cg_mlir._torch.run.executor.Executor.__call__", time_cg(spent)):
         for _ in range(4):
             measure_host(steps["cg"], batches)
     return row | {"inside cg": statistics.median(spent) * 1e6}

@@ -52,7 +52,7 @@ def call_once(name: str, system: str, folder: Path) -> FirstCall:
     spent: list[float] = []
     start = time.perf_counter()
     if system == "cg":
-        mock.patch("cg_mlir._torch.executor.Executor.__call__", time_cg(spent)).start()
+        mock.patch("cg_mlir._torch.run.executor.Executor.__call__", time_cg(spent)).start()
         spent.append(time.perf_counter() - start)
     make_step(workload, system)(*inputs)
     torch.cuda.synchronize()

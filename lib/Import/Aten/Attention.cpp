@@ -1,8 +1,8 @@
 // Attention.
 
-#include "../Decompositions.h"
 #include "Call.h"
 #include "cg/Analysis/Libraries.h"
+#include "cg/Builders/Decompositions.h"
 
 #include <cmath>
 

@@ -3,8 +3,8 @@
 #ifndef CG_LIB_IMPORT_ATEN_CALL_H
 #define CG_LIB_IMPORT_ATEN_CALL_H
 
-#include "../Scalar.h"
 #include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Scalar.h"
 #include "cg/Dialect/Aten/AtenOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 

@@ -1,7 +1,7 @@
 // Matrix products and convolutions.
 
-#include "../Decompositions.h"
 #include "Call.h"
+#include "cg/Builders/Decompositions.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Traits.h"
 

@@ -1,7 +1,7 @@
 // Operators that order elements.
 
-#include "../Sort.h"
 #include "Call.h"
+#include "cg/Builders/Sort.h"
 
 using namespace mlir;
 

@@ -3,7 +3,7 @@
 #ifndef CG_LIB_IMPORT_ATEN_SPECIAL_H
 #define CG_LIB_IMPORT_ATEN_SPECIAL_H
 
-#include "../Scalar.h"
+#include "cg/Builders/Scalar.h"
 
 namespace cg::aten {
 

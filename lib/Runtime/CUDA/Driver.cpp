@@ -1,5 +1,5 @@
 #include "Driver.h"
-#include "../Error.h"
+#include "../Core/Error.h"
 
 #include <cstdio>
 #include <dlfcn.h>

@@ -1,6 +1,6 @@
 // Runs plans on the CPU, one node at a time.
 
-#include "../Device.h"
+#include "../Core/Device.h"
 #include "Image.h"
 #include "Routines.h"
 

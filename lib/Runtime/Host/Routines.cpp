@@ -1,5 +1,5 @@
 #include "Routines.h"
-#include "../Attention.h"
+#include "../Core/Attention.h"
 
 #include <Eigen/Core>
 

@@ -3,7 +3,7 @@
 #ifndef CG_LIB_RUNTIME_HOST_ROUTINES_H
 #define CG_LIB_RUNTIME_HOST_ROUTINES_H
 
-#include "../Plan.h"
+#include "../Core/Plan.h"
 
 namespace cg::runtime {
 

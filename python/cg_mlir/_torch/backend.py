@@ -7,12 +7,13 @@ import torch
 from torch import fx
 from torch._subclasses import FakeTensorMode
 
-from cg_mlir._torch import devices, inspection, repairs
-from cg_mlir._torch.executor import Executor, run_in_pytorch
 from cg_mlir._torch.fallbacks import UntraceableError, announce, forget_announcements
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.storages import require_plain
-from cg_mlir._torch.streams import extract_streams
+from cg_mlir._torch.run import devices
+from cg_mlir._torch.run.executor import Executor, run_in_pytorch
+from cg_mlir._torch.trace import inspection, repairs
+from cg_mlir._torch.trace.storages import require_plain
+from cg_mlir._torch.trace.streams import extract_streams
 
 # Without a GPU, PyTorch points a global at a thread-local of the first thread that traces, and
 # crashes once that thread has ended. The thread that calls `torch.compile` outlives its workers.
@@ -46,7 +47,7 @@ def compile_graph(
         return lambda *arguments: run_in_pytorch(module, arguments)
     if with_autograd:
         # AOTAutograd takes half a second to import, which inference need not wait for.
-        from cg_mlir._torch.autograd import compile_with_autograd
+        from cg_mlir._torch.training.autograd import compile_with_autograd
 
         return boundary.wrap(compile_with_autograd(plain, examples, options))
     return boundary.wrap(Executor(plain, options, run_in_pytorch))

@@ -1,0 +1,17 @@
+// Library calls, restated as ops for which cg generates the kernels.
+
+#ifndef CG_BUILDERS_DECOMPOSITIONS_H
+#define CG_BUILDERS_DECOMPOSITIONS_H
+
+#include "cg/Dialect/CG/CGOps.h"
+
+namespace cg {
+
+mlir::Value decompose(mlir::ImplicitLocOpBuilder &b, MatmulOp op);
+mlir::Value decompose(mlir::ImplicitLocOpBuilder &b, ConvolutionOp op);
+/// Two matmuls around a softmax, which store every score.
+mlir::Value decompose(mlir::ImplicitLocOpBuilder &b, AttentionOp op);
+
+} // namespace cg
+
+#endif

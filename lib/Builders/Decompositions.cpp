@@ -1,0 +1,102 @@
+#include "cg/Builders/Decompositions.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Analysis/Products.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <cmath>
+
+using namespace mlir;
+using Kind = arith::AtomicRMWKind;
+
+namespace cg {
+
+Value decompose(ImplicitLocOpBuilder &b, MatmulOp op) {
+  return finishProduct(b, op, sumMatrixProducts(b, op.getLhs(), op.getRhs()));
+}
+
+Value decompose(ImplicitLocOpBuilder &b, ConvolutionOp op) {
+  ConvolutionAttr routine = op.getRoutine();
+  ArrayRef<int64_t> filter = getShape(op.getFilter());
+  SmallVector<int64_t> padding{0, 0}, shape(getShape(op));
+  llvm::append_range(padding, routine.getPadding().asArrayRef());
+  llvm::append_range(shape, filter.drop_front());
+  ArrayRef<AffineExpr> output = b.getMultiDimIdentityMap(shape.size()).getResults();
+  ArrayRef<AffineExpr> tap = output.drop_front(filter.size());
+  Index inputIndex{output[0],
+                   output[1].floorDiv(filter[0] / routine.getGroups()) * filter[1] + tap[0]};
+  for (int64_t i : llvm::seq(routine.getStrides().size()))
+    inputIndex.push_back(output[i + 2] * routine.getStrides()[i] +
+                         tap[i + 1] * routine.getDilations()[i]);
+  Index filterIndex{output[1]};
+  llvm::append_range(filterIndex, tap);
+  Value padded = createPad(b, b.getLoc(), op.getInput(), padding, padding,
+                           b.getZeroAttr(getElementTypeOrSelf(op.getInput())));
+  Value windows = createView(b, b.getLoc(), padded, shape, inputIndex);
+  Value weights = createView(b, b.getLoc(), op.getFilter(), shape, filterIndex);
+  return createFloatCast(b, b.getLoc(), sumProducts(b, windows, weights, op.getType().getRank()),
+                         op.getType().getElementType());
+}
+
+/// Softmax along the last dimension, which gives zeros for a row of -inf.
+static Value createSoftmax(ImplicitLocOpBuilder &b, Value scores) {
+  Location loc = b.getLoc();
+  RankedTensorType type = getTensorType(scores);
+  auto overRow = [&](Kind kind, Value terms) {
+    int64_t last = type.getRank() - 1;
+    return createBroadcast(b, loc, createReduce(b, loc, kind, terms, last), type.getShape(), last);
+  };
+  Value largest = overRow(Kind::maximumf, scores);
+  Value weights =
+      createElementwise(b, loc, type, {scores, largest}, [&](OpBuilder &n, ValueRange in) {
+        return math::ExpOp::create(n, loc, arith::SubFOp::create(n, loc, in[0], in[1]));
+      });
+  auto normalize = [&](OpBuilder &nested, ValueRange in) {
+    ImplicitLocOpBuilder n(loc, nested);
+    Value lowest = arith::ConstantOp::create(n, n.getFloatAttr(type.getElementType(), -INFINITY));
+    Value zero = arith::ConstantOp::create(n, n.getZeroAttr(type.getElementType()));
+    Value isHidden = arith::CmpFOp::create(n, arith::CmpFPredicate::OEQ, in[2], lowest);
+    return arith::SelectOp::create(n, isHidden, zero, arith::DivFOp::create(n, in[0], in[1]));
+  };
+  return createElementwise(b, loc, type, {weights, overRow(Kind::addf, weights), largest},
+                           normalize);
+}
+
+Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
+  Location loc = b.getLoc();
+  ArrayRef<int64_t> query = getShape(op.getQuery()), value = getShape(op.getValue());
+  Type element = op.getType().getElementType(), wide = getAccumulatorType(element);
+  // Heads that share keys are stacked as rows, so keys and values are not repeated.
+  int64_t batch = value[0] * value[1], rows = query[1] / value[1] * query[2], keys = value[2];
+  auto multiply = [&](Value lhs, Value rhs, Type result) {
+    return MatmulOp::create(b, RankedTensorType::get({batch, rows, getShape(rhs)[2]}, result),
+                            createReshape(b, loc, lhs, {batch, rows, getShape(rhs)[1]}), rhs,
+                            /*bias=*/Value(), MatmulAttr::get(b.getContext(), /*tf32=*/false));
+  };
+  ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(3).getResults();
+  Value transposed = createView(b, loc, createReshape(b, loc, op.getKey(), {batch, keys, query[3]}),
+                                {batch, query[3], keys}, {i[0], i[2], i[1]});
+  auto type = RankedTensorType::get({query[0], query[1], query[2], keys}, wide);
+  SmallVector<Value> inputs{
+      createReshape(b, loc, multiply(op.getQuery(), transposed, wide), type.getShape())};
+  if (op.getBias())
+    inputs.push_back(createFloatCast(b, loc, op.getBias(), wide));
+  Value scores = createElementwise(b, loc, type, inputs, [&](OpBuilder &nested, ValueRange in) {
+    ImplicitLocOpBuilder n(loc, nested);
+    auto constant = [&](double x) { return arith::ConstantOp::create(n, n.getFloatAttr(wide, x)); };
+    Value score =
+        arith::MulFOp::create(n, in[0], constant(op.getRoutine().getScale().getValueAsDouble()));
+    if (op.getBias())
+      score = arith::AddFOp::create(n, score, in[1]);
+    if (!op.getRoutine().getCausal())
+      return score;
+    Value row = linalg::IndexOp::create(n, 2), column = linalg::IndexOp::create(n, 3);
+    Value isVisible = arith::CmpIOp::create(n, arith::CmpIPredicate::sle, column, row);
+    return arith::SelectOp::create(n, isVisible, score, constant(-INFINITY)).getResult();
+  });
+  Value probabilities = createFloatCast(b, loc, createSoftmax(b, scores), element);
+  Value mixed = multiply(probabilities,
+                         createReshape(b, loc, op.getValue(), {batch, keys, value[3]}), element);
+  return createReshape(b, loc, mixed, getShape(op));
+}
+
+} // namespace cg

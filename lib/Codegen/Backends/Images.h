@@ -1,0 +1,36 @@
+// Compiles one kernel, as NVVM in LLVM IR, for each target.
+
+#ifndef CG_LIB_CODEGEN_BACKENDS_IMAGES_H
+#define CG_LIB_CODEGEN_BACKENDS_IMAGES_H
+
+#include "llvm/IR/Module.h"
+#include "llvm/Passes/OptimizationLevel.h"
+#include "llvm/Support/Error.h"
+#include "llvm/Target/TargetMachine.h"
+
+namespace cg {
+
+/// 90 for "sm_90" and "sm_90a", and 0 for what is not the name of a chip.
+unsigned getArchitecture(llvm::StringRef chip);
+/// `chip` if LLVM knows it, and otherwise the nearest older one, whose PTX the driver compiles for
+/// it. Empty for a chip before sm_80, and for what is not the name of one.
+std::string findTarget(llvm::StringRef chip);
+
+llvm::Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef kernel,
+                                         llvm::StringRef chip);
+
+/// An object that follows HostKernel.h. Pointer parameter `i` may be used for `bytes[i]` bytes.
+llvm::Expected<std::string> compileToHostObject(llvm::Module &module, llvm::StringRef kernel,
+                                                llvm::ArrayRef<int64_t> bytes);
+
+std::unique_ptr<llvm::TargetMachine>
+createTargetMachine(llvm::StringRef triple, llvm::StringRef cpu, llvm::StringRef features,
+                    llvm::CodeGenOptLevel level,
+                    std::optional<llvm::CodeModel::Model> model = std::nullopt);
+llvm::Expected<std::string> optimizeAndEmit(llvm::Module &module, llvm::TargetMachine &machine,
+                                            llvm::OptimizationLevel level,
+                                            llvm::CodeGenFileType type);
+
+} // namespace cg
+
+#endif

@@ -1,0 +1,208 @@
+#include "../Emitters/Emitters.h"
+#include "cg/Analysis/CommandGraph.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/IRMapping.h"
+
+#include <map>
+#include <set>
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_BATCHLAUNCHES
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// Fewer large launches do as well on parallel branches.
+constexpr size_t fewestUpdates = 4;
+/// A kernel of this many blocks takes no longer than a launch.
+constexpr int64_t maxSmallBlocks = 512;
+/// Their pointers fill the 4 KiB of parameters that every driver takes.
+constexpr size_t maxArguments = 500;
+
+struct Member {
+  LaunchOp launch;
+  gpu::GPUFuncOp function;
+  int64_t firstBlock = 0;
+  unsigned firstArgument = 0;
+};
+
+/// These kernels have no barriers, so threads beyond their block size may skip them.
+bool isBatchable(gpu::GPUFuncOp function) {
+  auto emitter = function ? function->getAttrOfType<StringAttr>(emitterAttrName) : nullptr;
+  return emitter && (emitter == "loop" || emitter == "scatter") &&
+         !function->hasAttr(earlyAttrName);
+}
+
+Value isBelow(ImplicitLocOpBuilder &b, Value id, int64_t limit) {
+  return arith::CmpIOp::create(b, arith::CmpIPredicate::ult, id,
+                               arith::ConstantIndexOp::create(b, limit));
+}
+
+/// A binary search for the member that the block belongs to.
+void emitDispatch(ImplicitLocOpBuilder &b, gpu::GPUFuncOp batch, ArrayRef<Member> members) {
+  OpBuilder::InsertionGuard guard(b);
+  Value block = gpu::BlockIdOp::create(b, gpu::Dimension::x);
+  if (size_t half = members.size() / 2; half > 0) {
+    auto branch =
+        scf::IfOp::create(b, isBelow(b, block, members[half].firstBlock), /*withElseRegion=*/true);
+    b.setInsertionPointToStart(branch.thenBlock());
+    emitDispatch(b, batch, members.take_front(half));
+    b.setInsertionPointToStart(branch.elseBlock());
+    return emitDispatch(b, batch, members.drop_front(half));
+  }
+  Member member = members.front();
+  Value thread = gpu::ThreadIdOp::create(b, gpu::Dimension::x);
+  auto branch = scf::IfOp::create(b, isBelow(b, thread, member.launch.getBlock()->front()),
+                                  /*withElseRegion=*/false);
+  b.setInsertionPointToStart(branch.thenBlock());
+  IRMapping mapping;
+  mapping.map(member.function.getArguments(),
+              batch.getArguments().drop_front(member.firstArgument));
+  for (Operation &op : member.function.front().without_terminator()) {
+    if (isa<gpu::BlockIdOp>(op))
+      mapping.map(
+          op.getResult(0),
+          arith::SubIOp::create(b, block, arith::ConstantIndexOp::create(b, member.firstBlock))
+              .getResult());
+    else
+      b.clone(op, mapping);
+  }
+}
+
+class Batcher {
+public:
+  /// Commands at one depth of the graph do not depend on each other, so merging them makes no
+  /// cycle. Small ones merge only if they wait for the same commands, which keeps branches apart.
+  void run(CaptureOp capture) {
+    Block &block = *capture.getBody();
+    DenseMap<Value, std::pair<int, int>> depthsAndNumbers;
+    std::map<int, SmallVector<Member>> updates;
+    std::map<std::set<int>, SmallVector<Member>> siblings;
+    for (auto [number, command] : llvm::enumerate(block.getOps<CommandOpInterface>())) {
+      int depth = 0;
+      std::set<int> predecessors;
+      for (Value token : command.getAfter()) {
+        depth = std::max(depth, depthsAndNumbers.lookup(token).first + 1);
+        predecessors.insert(depthsAndNumbers.lookup(token).second);
+      }
+      depthsAndNumbers[command.getToken()] = {depth, number};
+      auto launch = dyn_cast<LaunchOp>(*command);
+      auto function =
+          launch && !launch.getStream()
+              ? symbols.lookupNearestSymbolFrom<gpu::GPUFuncOp>(launch, launch.getKernel())
+              : nullptr;
+      if (!isBatchable(function))
+        continue;
+      if (llvm::is_contained(launch.getAccesses(), static_cast<int32_t>(Access::ReadWrite)))
+        updates[depth].push_back({launch, function});
+      if (launch.getGrid()->front() <= maxSmallBlocks && !function->hasAttr(apartAttrName))
+        siblings[predecessors].push_back({launch, function});
+    }
+    for (auto &[depth, level] : updates)
+      mergeAll(level, fewestUpdates);
+    for (auto &[predecessors, level] : siblings)
+      mergeAll(level, 2);
+    if (merged.empty())
+      return;
+    for (Operation *launch : std::exchange(merged, {}))
+      launch->erase();
+    sortByDependencies(block);
+    CommandGraph graph(capture);
+    graph.setEdges(graph.getAncestors());
+  }
+
+private:
+  void mergeAll(ArrayRef<Member> candidates, size_t fewest) {
+    auto members = llvm::filter_to_vector(
+        candidates, [&](const Member &member) { return !merged.contains(member.launch); });
+    for (MutableArrayRef<Member> rest = members; rest.size() >= fewest;) {
+      size_t count = 0, arguments = 0;
+      int64_t blocks = 0;
+      for (Member &member : rest) {
+        arguments += member.launch.getBuffers().size();
+        blocks += member.launch.getGrid()->front();
+        count += count == 0 || (arguments <= maxArguments && blocks <= INT32_MAX) ? 1 : 0;
+      }
+      merge(rest.take_front(count));
+      rest = rest.drop_front(count);
+    }
+  }
+
+  gpu::GPUFuncOp createKernel(MutableArrayRef<Member> members, int64_t threads) {
+    SmallVector<Type> types;
+    SmallVector<DictionaryAttr> attributes;
+    for (Member &member : members) {
+      llvm::append_range(types, member.function.getArgumentTypes());
+      member.function.getAllArgAttrs(attributes);
+    }
+    gpu::GPUFuncOp last = members.back().function;
+    ImplicitLocOpBuilder b(last.getLoc(), last.getContext());
+    auto batch = gpu::GPUFuncOp::create(b, ("batched_" + last.getName()).str(),
+                                        b.getFunctionType(types, {}));
+    batch->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
+    batch->setAttr(emitterAttrName, b.getStringAttr("batch"));
+    batch.setAllArgAttrs(attributes);
+    batch.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
+    symbols.getSymbolTable(last->getParentOp()).insert(batch);
+    b.setInsertionPointToEnd(&batch.front());
+    emitDispatch(b, batch, members);
+    gpu::ReturnOp::create(b);
+    return batch;
+  }
+
+  void merge(MutableArrayRef<Member> members) {
+    std::vector<Operation *> functions;
+    SmallVector<Value> buffers;
+    SmallVector<int32_t> accesses;
+    SetVector<Value> after;
+    int64_t blocks = 0, threads = 0;
+    LaunchOp first = members.front().launch;
+    for (Member &member : members) {
+      member.firstBlock = std::exchange(blocks, blocks + member.launch.getGrid()->front());
+      member.firstArgument = buffers.size();
+      threads = std::max(threads, member.launch.getBlock()->front());
+      functions.push_back(member.function);
+      llvm::append_range(buffers, member.launch.getBuffers());
+      llvm::append_range(accesses, member.launch.getAccesses());
+      after.insert_range(member.launch.getAfter());
+    }
+    gpu::GPUFuncOp &batch = batches[functions];
+    if (!batch)
+      batch = createKernel(members, threads);
+
+    auto locations =
+        llvm::map_to_vector(members, [](Member &each) { return each.launch.getLoc(); });
+    ImplicitLocOpBuilder b(FusedLoc::get(first.getContext(), locations), first);
+    auto name =
+        SymbolRefAttr::get(first.getKernel().getRootReference(), FlatSymbolRefAttr::get(batch));
+    Value token = LaunchOp::create(b, Value(), after.getArrayRef(), name,
+                                   b.getDenseI64ArrayAttr(blocks), b.getDenseI64ArrayAttr(threads),
+                                   buffers, b.getDenseI32ArrayAttr(accesses), /*early=*/nullptr);
+    for (Member &member : members) {
+      member.launch.replaceAllUsesWith(token);
+      merged.insert(member.launch);
+    }
+  }
+
+  SymbolTableCollection symbols;
+  /// The layers of a model repeat their batches.
+  std::map<std::vector<Operation *>, gpu::GPUFuncOp> batches;
+  DenseSet<Operation *> merged;
+};
+
+struct BatchLaunches : impl::BatchLaunchesBase<BatchLaunches> {
+  void runOnOperation() override {
+    Batcher batcher;
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      for (CaptureOp capture : function.getOps<CaptureOp>())
+        batcher.run(capture);
+  }
+};
+
+} // namespace
+} // namespace cg

@@ -1,0 +1,141 @@
+#include "../Backends/Images.h"
+#include "cg/Analysis/CommandGraph.h"
+#include "cg/Passes.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+#include <set>
+
+using namespace mlir;
+
+namespace cg {
+#define GEN_PASS_DEF_OVERLAPLAUNCHES
+#include "cg/Passes.h.inc"
+
+namespace {
+
+/// What a thread holds across the wait takes registers.
+constexpr int64_t maxEarlyBytes = 320;
+
+struct Uses {
+  SmallVector<LaunchOp> launches;
+  /// The arguments that some launch writes, or may have to wait for.
+  llvm::SmallDenseSet<size_t> late;
+};
+
+/// LLVM's intrinsics for these do not promise to keep memory accesses on their side.
+Operation *createControl(OpBuilder &builder, Location loc, StringRef action) {
+  return LLVM::InlineAsmOp::create(builder, loc, TypeRange(), ValueRange(),
+                                   ("griddepcontrol." + action + ";").str(), "~{memory}",
+                                   /*has_side_effects=*/true, /*is_align_stack=*/false,
+                                   LLVM::TailCallKind::None, nullptr, nullptr);
+}
+
+int64_t getBytes(Value value) {
+  auto vector = dyn_cast<VectorType>(value.getType());
+  return std::max<int64_t>(
+      (vector ? vector.getNumElements() : 1) * getElementBytes(getElementTypeOrSelf(value)), 4);
+}
+
+void moveBefore(Operation *op, Operation *wait) {
+  if (!op || op->isBeforeInBlock(wait))
+    return;
+  for (Value operand : op->getOperands())
+    moveBefore(operand.getDefiningOp(), wait);
+  op->moveBefore(wait);
+}
+
+/// Makes `function` wait, after the loads that need not. Gives the arguments that those read.
+SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
+  Block &body = function.front();
+  DenseSet<Operation *> independent;
+  SmallVector<Operation *> early;
+  std::set<int64_t> arguments;
+  int64_t bytes = 0;
+  for (Operation &op : body) {
+    // A check guards the loads that follow it.
+    if (op.walk([](cf::AssertOp) { return WalkResult::interrupt(); }).wasInterrupted())
+      break;
+    if (op.getNumRegions() > 0 || op.getNumResults() != 1 ||
+        !llvm::all_of(op.getOperands(), [&](Value operand) {
+          return isa<BlockArgument>(operand) || independent.contains(operand.getDefiningOp());
+        }))
+      continue;
+    if (isa<memref::LoadOp, vector::LoadOp>(op)) {
+      auto buffer = dyn_cast<BlockArgument>(op.getOperand(0));
+      if (!buffer || buffer.getArgNumber() >= function.getNumArguments() ||
+          uses.late.contains(buffer.getArgNumber()) ||
+          bytes + getBytes(op.getResult(0)) > maxEarlyBytes)
+        continue;
+      bytes += getBytes(op.getResult(0));
+      arguments.insert(buffer.getArgNumber());
+      early.push_back(&op);
+    } else if (!isMemoryEffectFree(&op) || isa<gpu::ShuffleOp>(op)) {
+      continue;
+    }
+    independent.insert(&op);
+  }
+
+  auto builder = OpBuilder::atBlockBegin(&body);
+  createControl(builder, function.getLoc(), "launch_dependents");
+  Operation *wait = createControl(builder, function.getLoc(), "wait");
+  for (Operation *op : early)
+    moveBefore(op, wait);
+  // Loads that nothing can alias are free to cross the wait, in either direction.
+  for (unsigned number : llvm::seq(function.getNumArguments()))
+    function.removeArgAttr(number, LLVM::LLVMDialect::getNoAliasAttrName());
+  return {arguments.begin(), arguments.end()};
+}
+
+using Kernels = llvm::MapVector<gpu::GPUFuncOp, Uses>;
+
+/// Marks the launches of generated kernels as early, and notes which arguments they must wait for.
+void collect(CaptureOp capture, SymbolTableCollection &symbols, Kernels &kernels) {
+  DenseMap<OpOperand *, std::pair<gpu::GPUFuncOp, size_t>> arguments;
+  for (LaunchOp launch : capture.getOps<LaunchOp>()) {
+    auto function = symbols.lookupNearestSymbolFrom<gpu::GPUFuncOp>(launch, launch.getKernel());
+    if (!function || !function->hasAttr(emitterAttrName) || function->hasAttr(earlyAttrName))
+      continue;
+    kernels[function].launches.push_back(launch);
+    launch.setEarly(ArrayRef<int64_t>());
+    for (auto [number, use] : llvm::enumerate(launch.getBufferUses())) {
+      arguments[use.operand] = {function, number};
+      if (use.access != Access::Read)
+        kernels[function].late.insert(number);
+    }
+  }
+  CommandGraph graph(capture);
+  SmallVector<llvm::BitVector> ended = graph.getEndedAtStart();
+  graph.forEachConflict([&](const Conflict &conflict) {
+    auto [function, number] = arguments.lookup(conflict.secondUse.operand);
+    if (function && !ended[conflict.second][conflict.first])
+      kernels[function].late.insert(number);
+  });
+}
+
+struct OverlapLaunches : impl::OverlapLaunchesBase<OverlapLaunches> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (getArchitecture(chip) < 90)
+      return;
+    SymbolTableCollection symbols;
+    Kernels kernels;
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      for (CaptureOp capture : function.getOps<CaptureOp>())
+        collect(capture, symbols, kernels);
+    for (auto &[function, uses] : kernels) {
+      auto early = DenseI64ArrayAttr::get(&getContext(), insertWait(function, uses));
+      function->setAttr(earlyAttrName, early);
+      for (LaunchOp launch : uses.launches)
+        launch.setEarlyAttr(early);
+    }
+  }
+};
+
+} // namespace
+} // namespace cg

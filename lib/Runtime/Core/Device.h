@@ -1,0 +1,153 @@
+// What the core asks of a device.
+
+#ifndef CG_LIB_RUNTIME_CORE_DEVICE_H
+#define CG_LIB_RUNTIME_CORE_DEVICE_H
+
+#include "Plan.h"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <optional>
+
+namespace cg::runtime {
+
+struct Counters {
+  std::atomic<uint64_t> launches, instantiations, patches;
+};
+
+/// All the nodes of a graph, or one alone, whose edges are then ignored.
+using Nodes = std::span<const std::unique_ptr<plan::NodeT>>;
+
+/// One graph of a plan, ready to launch on one stream. One thread at a time uses it.
+class GraphInstance {
+public:
+  virtual ~GraphInstance() = default;
+  virtual void launch(Bases bases, cg_stream stream) = 0;
+  /// Adds the nodes to the graph that `stream` is captured into.
+  virtual void addToCapture(Bases /*bases*/, cg_stream /*stream*/) {}
+};
+
+/// The kernels of a plan on a device, with the status words of their checks.
+class Module {
+public:
+  explicit Module(const plan::PlanT &table)
+      : table(table), firstWords(getFirstWords(table)), wordCount(firstWords.back()) {}
+  virtual ~Module() = default;
+
+  virtual std::unique_ptr<GraphInstance> instantiate(Nodes nodes) = 0;
+
+  /// Selects the fastest algorithm for each large library call.
+  virtual void tune() {}
+
+  /// The plan's pool, and whatever the device needs after it.
+  virtual size_t getScratchBytes() const { return table.device_pool_size; }
+  /// See `cg_program_enable_assertions`.
+  virtual void enableAssertions() {}
+
+  bool hasChecks() const { return wordCount > 0; }
+
+  bool hasFailedCheck() const {
+    return std::any_of(words, words + wordCount,
+                       [](uint32_t &word) { return std::atomic_ref(word).load(); });
+  }
+
+  /// Throws for the first check that has failed. Clears them all, unless a queued assertion has
+  /// yet to see them.
+  void reportFailedCheck() {
+    if (!hasFailedCheck())
+      return;
+    const std::string *first = nullptr;
+    uint32_t *word = words;
+    for (const auto &kernel : table.kernels)
+      for (const std::string &message : kernel->checks) {
+        std::atomic_ref status(*word++);
+        if ((asserts ? status.load() : status.exchange(0)) != 0 && !first)
+          first = &message;
+      }
+    if (first)
+      throw Error(CG_CHECK_FAILED, *first);
+  }
+
+  /// The last argument of a kernel that has checks.
+  uint32_t *getStatusWords(uint32_t kernel) const { return words + firstWords[kernel]; }
+
+  std::span<uint32_t> getWatchedWords(const plan::ConditionalT &loop) const {
+    auto [begin, end] = plan::getWatchedWords(firstWords, loop);
+    return {words + begin, end - begin};
+  }
+
+  const plan::PlanT &table;
+  const std::vector<size_t> firstWords;
+  Counters counters{};
+  /// Whether a failed check ends in a device-side assertion.
+  bool asserts = false;
+
+protected:
+  /// Zeroed memory for `wordCount` words, which both the device and the host can reach.
+  uint32_t *words = nullptr;
+  const size_t wordCount;
+};
+
+class Device {
+public:
+  virtual ~Device() = default;
+
+  /// Loads the kernels that the graphs in `space` launch.
+  virtual std::unique_ptr<Module> load(const plan::PlanT &table, plan::Space space) = 0;
+
+  /// Memory aligned to 256 bytes.
+  virtual void *allocate(size_t size, cg_stream stream) = 0;
+  virtual void release(void *memory) = 0;
+  virtual void upload(void *target, const void *source, size_t size, cg_stream stream) = 0;
+  virtual void readBack(void *target, const void *source, size_t size, cg_stream stream) = 0;
+  virtual void synchronize(cg_stream stream) = 0;
+  virtual void synchronizeAll() = 0;
+  /// Whether the device may read and write this host memory while the host runs on.
+  virtual bool isPinned(const void * /*memory*/) { return false; }
+  /// After a failure that none of the caller's work can have caused: throws if the GPU has faulted.
+  virtual void reportEarlierFault() {}
+  /// A number that no other stream has or will have, or none if `stream` is being captured.
+  virtual std::optional<uint64_t> identify(cg_stream stream) = 0;
+  /// Keeps `owner`, and gives `size` bytes, for the graph that `stream` is captured into. The
+  /// memory must be held until the nodes that use it are added.
+  virtual std::shared_ptr<void>
+  joinCapture(cg_stream /*stream*/, const std::shared_ptr<void> & /*owner*/, size_t /*size*/) {
+    return nullptr;
+  }
+
+  std::string chip;
+  /// Whether device memory is host memory.
+  bool isHost = false;
+  /// Whether scratch memory and outputs are to be poisoned before each call.
+  bool poisons = false;
+};
+
+/// Memory of a device, released with its owner.
+struct Release {
+  Device *device;
+  void operator()(std::byte *memory) const {
+    runOrWarn([&] { device->release(memory); });
+  }
+};
+using Allocation = std::unique_ptr<std::byte, Release>;
+
+inline Allocation allocate(Device &device, size_t size, cg_stream stream) {
+  return {size == 0 ? nullptr : static_cast<std::byte *>(device.allocate(size, stream)), {&device}};
+}
+
+/// Describes the copy that cg would use. Throws if there is none, or it is too old.
+std::string checkLibrary(cg_library library);
+
+/// Lets go of what callers' graphs kept until they were destroyed.
+void releaseRetired();
+
+std::unique_ptr<Device> openCudaDevice(int ordinal, const cg_allocator *allocator);
+
+/// The host device is a library of its own, since it holds part of LLVM.
+extern "C" CG_API Device *cgOpenHostDevice(bool checking, uint64_t seed);
+
+} // namespace cg::runtime
+
+#endif

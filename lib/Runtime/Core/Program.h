@@ -1,0 +1,90 @@
+// Runs the steps of a plan on a device.
+
+#ifndef CG_LIB_RUNTIME_CORE_PROGRAM_H
+#define CG_LIB_RUNTIME_CORE_PROGRAM_H
+
+#include "Arenas.h"
+
+#include <set>
+
+namespace cg::runtime {
+
+/// One for each binding.
+using Addresses = std::span<void *const>;
+
+std::unique_ptr<Device> openHostDevice(bool checking, uint64_t seed);
+
+/// A device, and what its programs share.
+class Context {
+public:
+  explicit Context(std::unique_ptr<Device> device) : device(std::move(device)) {}
+
+  /// While a module is watched, `reportFailedCheck` covers it. A failure outlasts the module.
+  void watch(Module &module);
+  void forget(Module &module);
+  void reportFailedCheck();
+
+  const std::unique_ptr<Device> device;
+  Arenas arenas{*device};
+
+private:
+  std::mutex mutex;
+  std::set<Module *> watched;
+  std::exception_ptr unreported;
+};
+
+class Program : public std::enable_shared_from_this<Program> {
+public:
+  Program(std::shared_ptr<Plan> plan, std::shared_ptr<Context> context);
+  ~Program();
+
+  void launch(Addresses addresses, cg_stream stream);
+  void wait(cg_stream stream);
+  void tune();
+  void enableAssertions();
+  const cg_plan_info &getInfo() const { return plan->info; }
+  const Counters &getCounters() const { return module->counters; }
+
+  std::atomic<bool> debugs = false;
+
+private:
+  /// What calls on one stream need for themselves.
+  struct StreamState {
+    /// One for each step; null unless the step is a graph.
+    std::vector<std::unique_ptr<GraphInstance>> graphs;
+    Allocation hostPool;
+    uint64_t lastUse = 0;
+  };
+
+  std::shared_ptr<StreamState> getState(uint64_t stream);
+  void requireNoLaunch(const char *action) const;
+  void awaitPinnedBindings(Addresses addresses, cg_stream stream);
+  void poison(Bases bases) const;
+  /// Sets `hasWaited` before the host waits for the call's own work.
+  void queue(Addresses addresses, cg_stream stream, bool &hasWaited);
+  void runSteps(StreamState &state, Bases bases, cg_stream stream, bool &hasWaited);
+  void addToCapture(Addresses addresses, cg_stream stream);
+  std::vector<std::byte *> locate(std::byte *pool, std::byte *hostPool, Addresses addresses) const;
+  void runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream);
+
+  std::shared_ptr<Plan> plan;
+  std::shared_ptr<Context> context;
+  Device &device;
+  /// Runs host graphs, if there are any.
+  std::unique_ptr<Device> host;
+  std::unique_ptr<Module> module, hostModule;
+  Allocation constants;
+  /// The bindings that the host reads or writes while a call is queued.
+  std::vector<size_t> hostBindings;
+  std::mutex mutex;
+  std::map<uint64_t, std::shared_ptr<StreamState>> states;
+  uint64_t clock = 0;
+};
+
+/// Together, these throw unless tensors can stand for the bindings of a plan.
+void checkTypes(const cg_plan_info &info, std::span<const cg_tensor> tensors);
+void checkAddresses(const cg_plan_info &info, Addresses addresses);
+
+} // namespace cg::runtime
+
+#endif

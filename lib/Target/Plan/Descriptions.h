@@ -1,0 +1,21 @@
+// Types and attributes, in the plan's terms.
+
+#ifndef CG_LIB_TARGET_PLAN_DESCRIPTIONS_H
+#define CG_LIB_TARGET_PLAN_DESCRIPTIONS_H
+
+#include "cg/Dialect/CG/CGOps.h"
+#include "cg/Runtime/PlanTable.h"
+
+namespace cg {
+
+std::optional<plan::ElementType> getElementType(mlir::Type type);
+std::unique_ptr<plan::TensorTypeT> describeType(mlir::Value buffer);
+/// Null unless the two parts of each number lie together.
+std::unique_ptr<plan::TensorTypeT> describeComplexType(mlir::Value pairs);
+std::unique_ptr<plan::Extent> describeExtent(llvm::ArrayRef<int64_t> sizes);
+plan::Space getSpace(mlir::Value buffer);
+plan::RoutineUnion describeRoutine(RoutineAttr routine);
+
+} // namespace cg
+
+#endif

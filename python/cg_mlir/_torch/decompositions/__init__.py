@@ -1,0 +1,1 @@
+"""Restates the ops that the compiler lacks as ones that it has."""

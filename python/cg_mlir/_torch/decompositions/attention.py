@@ -1,0 +1,227 @@
+"""Attention in training: PyTorch's kernels and their gradients, restated as cg's two passes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from cg_mlir._errors import UnsupportedError
+from cg_mlir._torch import ops
+from cg_mlir._torch.decompositions.randomness import draw
+from cg_mlir._torch.decompositions.rewrites import by_name
+from cg_mlir._torch.trace import libraries
+
+aten = torch.ops.aten
+
+_FLASH = aten._scaled_dot_product_flash_attention.default
+_EFFICIENT = aten._scaled_dot_product_efficient_attention.default
+_CUDNN = aten._scaled_dot_product_cudnn_attention.default
+_ON_CPU = aten._scaled_dot_product_flash_attention_for_cpu.default
+
+
+_ALWAYS_GENERATED_SCORES = 2**24
+# A backward pass must take its forward's way, whatever the flags are by then: each way draws other
+# masks. The forward tells it by the shape of an empty tensor, in place of its generator's offset.
+_CUDNN_OFFSET, _GENERATED_OFFSET = (0, 1), (0, 2)
+
+
+def _fits_cudnn(given: dict[str, Any], has_backward: bool) -> bool:
+    q, v, scale = given["query"], given["value"], given["scale"]
+    return (
+        q.dtype in (torch.float16, torch.bfloat16)
+        and all(size % 8 == 0 and size <= 128 for size in (q.shape[3], v.shape[3]))
+        and min(q.shape[2], v.shape[2]) > 1
+        and (scale is None or scale > 0)
+        # cuDNN's backward pass adds with atomics.
+        and not (has_backward and torch.are_deterministic_algorithms_enabled())
+        and (libraries.get_cudnn_use().attention or not q.is_cuda)
+    )
+
+
+def _is_too_large(given: dict[str, Any]) -> bool:
+    """Whether the scores of the generated form would outweigh the inputs."""
+    q, k, v = given["query"], given["key"], given["value"]
+    scores = q.shape[0] * q.shape[1] * q.shape[2] * k.shape[2]
+    return bool(scores > _ALWAYS_GENERATED_SCORES and scores > q.numel() + k.numel() + v.numel())
+
+
+def is_left_to_pytorch(given: dict[str, Any], has_backward: bool) -> bool:
+    """For the arguments of one of PyTorch's forward kernels."""
+    return (
+        libraries.prefers_pytorch()
+        and not _fits_cudnn(given, has_backward)
+        and _is_too_large(given)
+    )
+
+
+def _get_inputs(given: dict[str, Any], seed: Tensor | None) -> tuple[Any, ...]:
+    q, k, v, dropout = given["query"], given["key"], given["value"], given["dropout_p"]
+    bias = given.get("attn_bias", given.get("attn_mask"))
+    scale = float(q.shape[3] ** -0.5 if given["scale"] is None else given["scale"])
+    bias = None if bias is None else bias.expand(*q.shape[:3], k.shape[2])
+    return q, k, v, bias, seed if dropout > 0 else None, dropout, scale, given["is_causal"]
+
+
+def _is_ours(given: dict[str, Any]) -> bool:
+    # Without a bias, a kernel aligns its causal mask at the last key.
+    has_bias = "attn_bias" in given or "attn_mask" in given
+    is_aligned = (
+        has_bias or not given["is_causal"] or given["query"].shape[2] == given["key"].shape[2]
+    )
+    # The CPU's kernel has no dropout, and so passes no seed on.
+    has_seed = "attn_mask" not in given or given["dropout_p"] == 0
+    return is_aligned and has_seed and given["dropout_p"] < 1 and not given.get("return_debug_mask")
+
+
+def _forward(function: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    given = by_name(function, args, kwargs)
+    if not _is_ours(given) or is_left_to_pytorch(given, has_backward=True):
+        return NotImplemented
+    q, uses_cudnn = given["query"], _fits_cudnn(given, has_backward=True)
+    seed = draw([4], torch.int64, q.device) if given["dropout_p"] > 0 else q.new_empty(0)
+    inputs = _get_inputs(given, seed)
+    result, sums = (ops.attention if uses_cudnn else ops.generated_attention)(*inputs)
+    offset = seed.new_empty(_CUDNN_OFFSET if uses_cudnn else _GENERATED_OFFSET)
+    # Callers may rely on the kernel's strides.
+    if function is not _EFFICIENT and q.stride(1) > q.stride(2):
+        result = result.contiguous()
+    if function is _EFFICIENT:
+        return result, sums.squeeze(3), seed, offset
+    if function is _ON_CPU:
+        return result, sums.squeeze(3)
+    spare = [seed.new_empty(0) for _ in range(3)]
+    sums = sums if function is _CUDNN else sums.squeeze(3)
+    return result, sums, *spare[:2], q.shape[2], given["key"].shape[2], seed, offset, spare[2]
+
+
+def _choose_backward(given: dict[str, Any]) -> Any:
+    """None if the forward pass was PyTorch's."""
+    if "philox_offset" in given:
+        by_shape: dict[tuple[int, ...], Any] = {
+            _CUDNN_OFFSET: ops.attention_backward,
+            _GENERATED_OFFSET: ops.generated_attention_backward,
+        }
+        return by_shape.get(tuple(map(int, given["philox_offset"].shape)))
+    # The CPU's kernel has no dropout, and no flags.
+    if not _is_ours(given) or is_left_to_pytorch(given, has_backward=True):
+        return None
+    uses_cudnn = _fits_cudnn(given, has_backward=True)
+    return ops.attention_backward if uses_cudnn else ops.generated_attention_backward
+
+
+def _backward(function: OpOverload, *args: Any, **kwargs: Any) -> Any:
+    given = by_name(function, args, kwargs)
+    if (attend := _choose_backward(given)) is None:
+        return NotImplemented
+    inputs = _get_inputs(given, given.get("philox_seed"))
+    q, _, _, bias = inputs[:4]
+    of_bias = bias is not None and given.get("grad_input_mask", [False])[-1]
+    gradients = attend(
+        *inputs, given["out"], given["logsumexp"].reshape(*q.shape[:3], 1), args[0], of_bias
+    )
+    return (*gradients, None)[: len(function._schema.returns)]
+
+
+def _get_scores(q: Tensor, k: Tensor, bias: Tensor | None, scale: float, causal: bool) -> Tensor:
+    scores = q @ k.mT * scale
+    scores = scores if bias is None else scores + bias
+    return (
+        scores.where(
+            torch.ones(scores.shape[2:], dtype=torch.bool, device=q.device).tril(), -torch.inf
+        )
+        if causal
+        else scores
+    )
+
+
+def _get_factors(weights: Tensor, seed: Tensor | None, dropout: float) -> Any:
+    if seed is None:
+        return 1
+    return (ops.philox(seed[:2], 0, weights.shape, torch.float32) >= dropout).to(weights.dtype) / (
+        1 - dropout
+    )
+
+
+def _widen(q: Tensor, *others: Tensor) -> list[Tensor]:
+    """In f32 at least, and with a head for each of the query's."""
+    dtype = torch.promote_types(q.dtype, torch.float32)
+    return [x.repeat_interleave(q.shape[1] // x.shape[1], 1).to(dtype) for x in (q, *others)]
+
+
+def _generate(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Any,
+    seed: Any,
+    dropout: float,
+    scale: float,
+    causal: bool,
+) -> Any:
+    q, k, v = _widen(q, k, v)
+    scores = _get_scores(q, k, bias, scale, causal)
+    # A query that sees no key gives zeros.
+    largest = scores.amax(3, keepdim=True).nan_to_num(torch.nan, torch.inf, 0)
+    weights = (scores - largest).exp()
+    totals = weights.sum(3, keepdim=True)
+    totals = totals.where(totals != 0, 1)
+    return (weights / totals * _get_factors(weights, seed, dropout)) @ v, largest + totals.log()
+
+
+def _generate_backward(
+    q: Tensor, key: Tensor, value: Tensor, bias: Any, seed: Any, dropout: float, scale: float,
+    causal: bool, _result: Tensor, sums: Tensor, gradient: Tensor, of_bias: bool,
+) -> list[Tensor]:  # fmt: skip
+    q, k, v, gradient = _widen(q, key, value, gradient)
+    weights = (_get_scores(q, k, bias, scale, causal) - sums).exp()
+    kept = weights * _get_factors(weights, seed, dropout)
+    of_scores = gradient @ v.mT * kept
+    of_scores = of_scores - weights * of_scores.sum(3, keepdim=True)
+    of_key, of_value = (
+        x.unflatten(1, (key.shape[1], -1)).sum(2)
+        for x in (of_scores.mT @ q * scale, kept.mT @ gradient)
+    )
+    return [of_scores @ k * scale, of_key, of_value, *[of_scores] * of_bias]
+
+
+FORWARD_PASSES: dict[Any, Callable[..., Any]] = {
+    each: partial(_forward, each) for each in (_FLASH, _EFFICIENT, _CUDNN, _ON_CPU)
+}
+BACKWARD_PASSES: dict[Any, Callable[..., Any]] = {
+    each: partial(_backward, each)
+    for each in (
+        getattr(aten, f"{forward.overloadpacket.__name__}_backward").default
+        for forward in FORWARD_PASSES
+    )
+}
+GENERATED_PASSES: dict[Any, Callable[..., Any]] = {
+    ops.generated_attention: _generate,
+    ops.generated_attention_backward: _generate_backward,
+}
+
+
+def _as_kernel(compute: Callable[..., Any], allocate: Callable[..., Any], *arguments: Any) -> Any:
+    """The rest of the graph relies on the layouts that tracing saw."""
+    results = allocate(*arguments)
+    for result, value in zip(results, compute(*arguments), strict=True):
+        result.copy_(value)
+    return results
+
+
+def _without_dropout(kernel: Callable[..., Any], *arguments: Any) -> Any:
+    _q, _k, _v, _bias, seed, *_rest = arguments
+    if seed is not None:
+        raise UnsupportedError("PyTorch cannot repeat the dropout masks of cg's cuDNN attention")
+    return kernel(*arguments)
+
+
+for _cudnn, _generated, _allocate in (
+    (ops.attention, ops.generated_attention, ops.fake_attention),
+    (ops.attention_backward, ops.generated_attention_backward, ops.fake_attention_backward),
+):
+    _kernel = partial(_as_kernel, GENERATED_PASSES[_generated], _allocate)
+    ops.add_kernel(_generated, _kernel)
+    ops.add_kernel(_cudnn, partial(_without_dropout, _kernel))

@@ -1,0 +1,1 @@
+"""Writes recorded ops as MLIR."""

@@ -1,0 +1,116 @@
+"""A run of ops as a file of IR, and what it means when the compiler rejects that file."""
+
+import hashlib
+import itertools
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from cg_mlir._compiler import find_aten_refusals, leave_reproducer
+from cg_mlir._errors import CompileError
+from cg_mlir._files import PathLike
+from cg_mlir._torch.emit.importer import Importer
+from cg_mlir._torch.emit.syntax import ELEMENT_TYPES
+from cg_mlir._torch.trace.record import Call, Control, Op, Storage, StreamOp
+
+Ops = Sequence[Op | StreamOp]
+
+_SETTINGS = ("aten.matmul_tf32", "aten.convolution_tf32", "aten.convolution_ordered")
+Precision = tuple[bool, bool, bool]
+"""Which of `_SETTINGS` hold."""
+
+
+def get_precision_settings() -> Precision:
+    precision = torch._C._get_fp32_precision_getter
+    return (
+        precision("cuda", "matmul") == "tf32",
+        precision("cuda", "conv") == "tf32",
+        torch._C._get_cudnn_deterministic(),
+    )
+
+
+def storages_in(ops: Ops) -> set[Storage]:
+    return {storage for op in ops if isinstance(op, Op) for storage in op.storages}
+
+
+class RefusedError(Exception):
+    """These ops cannot be compiled after all. Each has been given its reason."""
+
+    def __init__(self, ops: list[Op]) -> None:
+        self.ops = ops
+
+
+def _refuse_host_controls(ops: list[Op], device: torch.device) -> None:
+    refused = [
+        op
+        for op in ops
+        for part in op.parts
+        if isinstance(part, Control) and part.condition.storage.device != device
+    ]
+    for op in refused:
+        op.refusal = "all its tensors are on the CPU, in a graph that uses a GPU"
+    if refused:
+        raise RefusedError(refused)
+
+
+class Translation:
+    def __init__(
+        self,
+        ops: Ops,
+        existing: Collection[int],
+        kept: Collection[Storage],
+        precision: Precision,
+        first: Sequence[Storage] = (),
+    ) -> None:
+        """The function takes the storages in `first` whether it uses them or not."""
+        self.ops = [op for op in ops if isinstance(op, Op)]
+        places = (each.device for each in (*first, *storages_in(ops)))
+        self.device = next((each for each in places if each.type == "cuda"), torch.device("cpu"))
+        _refuse_host_controls(self.ops, self.device)
+        importer = Importer(self.device, existing, first)
+        uses_streams = any(isinstance(op, StreamOp) or op.stream is not None for op in ops)
+        for op in ops:
+            importer.add(op, uses_streams)
+        settings = ["aten.cpu"]
+        if self.device.type == "cuda":
+            settings = list(itertools.compress(_SETTINGS, precision))
+        if (dtype := torch.get_default_dtype()) != torch.float32:
+            settings.append(f"aten.default_dtype = {ELEMENT_TYPES[dtype]}")
+        self.text, self.inputs, self.outputs = importer.finish(kept, settings)
+        self.written = [storage for storage in self.inputs if storage in importer.written]
+        self._owners = importer.owners
+
+    @property
+    def has_effects(self) -> bool:
+        parts = (part for op in self.ops for part in op.walk_parts())
+        has_checks = any(isinstance(part, Call) and not part.results for part in parts)
+        return bool(self.outputs or self.written or has_checks)
+
+    @contextmanager
+    def compiling(self, options: str, dump: PathLike | None = None) -> Iterator[Path]:
+        """Gives the file, for a block that compiles it with these options of the pipeline."""
+        with tempfile.TemporaryDirectory(prefix="cg-") as scratch:
+            folder = Path(dump or scratch)
+            folder.mkdir(parents=True, exist_ok=True)
+            source = folder / f"{hashlib.sha256(self.text.encode()).hexdigest()[:12]}.mlir"
+            source.write_text(self.text)
+            try:
+                yield source
+            except CompileError as error:
+                self._raise_refusals(source)
+                command = leave_reproducer(source, options)
+                raise CompileError(f"{error}\nnote: to reproduce this, run {command}") from None
+
+    def _raise_refusals(self, source: Path) -> None:
+        refused = []
+        for call, reason in find_aten_refusals(source).items():
+            owner = self._owners[call]
+            if owner is None or owner.function is None:
+                return
+            owner.refusal = owner.refusal or reason
+            refused.append(owner)
+        if refused:
+            raise RefusedError(refused) from None

@@ -1,0 +1,100 @@
+"""Calls a saved plan on PyTorch's tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from cg_mlir._bindings import Role, get_bindings
+from cg_mlir._errors import Error
+from cg_mlir._runtime import Plan
+from cg_mlir._torch import _bridge
+from cg_mlir._torch.ops import draw_key
+from cg_mlir._torch.run import devices
+from cg_mlir._torch.run.steps import Binding, Launch, allocate
+from cg_mlir._torch.trace.record import Layout, Storage
+
+
+def _fits(tensor: Any, storage: Storage, name: str) -> bool:
+    """Whether the plan can use the tensor where it lies. Raises if no copy would do either."""
+    layout = storage.layout
+    if not isinstance(tensor, torch.Tensor):
+        raise Error(f"{name} is a {type(tensor).__name__}, and the plan needs a tensor")
+    for what, given, wanted in (
+        ("device", tensor.device, storage.device),
+        ("dtype", tensor.dtype, layout.dtype),
+        ("layout", tensor.layout, torch.strided),
+        ("shape", tuple(tensor.shape), layout.shape),
+    ):
+        if given != wanted:
+            raise Error(f"{name} has {what} {given}, and the plan needs {wanted}")
+    return (
+        tensor.stride() == layout.strides
+        and tensor.data_ptr() % storage.alignment == 0
+        and not (tensor.is_neg() or tensor.is_conj())
+    )
+
+
+class TensorRunner:
+    def __init__(
+        self,
+        plan: Plan,
+        device: torch.device,
+        input_dtypes: list[str],
+        output_dtypes: list[str],
+        recover: bool,
+    ) -> None:
+        if device.type not in ("cpu", "cuda"):
+            raise Error(f"a plan runs on CPU or CUDA tensors, and these are on {device}")
+        devices.bind_to_torch()
+        bindings = get_bindings(plan)
+        count = sum(each.role != Role.OUTPUT for each in bindings)
+        dtypes = {
+            False: iter(input_dtypes + ["int64"] * (count - len(input_dtypes))),
+            True: iter(output_dtypes),
+        }
+        slots = {False: iter(range(count)), True: iter(range(count, len(bindings)))}
+        storages = []
+        for each in bindings:
+            is_output = each.role == Role.OUTPUT
+            layout = Layout(getattr(torch, next(dtypes[is_output])), each.shape, each.strides)
+            place = torch.device("cpu") if each.on_host else device
+            storages.append(Storage(next(slots[is_output]), place, layout, layout, each.alignment))
+        inputs = [each for each in storages if each.slot < count]
+        self._inputs, self._keys = inputs[: len(input_dtypes)], inputs[len(input_dtypes) :]
+        self._outputs = [each for each in storages if each.slot >= count]
+        self._written = [
+            x for x, y in zip(storages, bindings, strict=True) if y.role == Role.MUTATED
+        ]
+        binding = Binding(plan, device, storages, self._outputs, self._written)
+        self._gpu = device.index if device.type == "cuda" else -1
+        with torch.cuda.device(self._gpu):
+            self._launch = Launch(binding, debug=False, tune=devices.may_vary(), recover=recover)
+
+    def __call__(self, given: Sequence[Any], names: Sequence[str]) -> list[torch.Tensor]:
+        # The launch allocates its outputs on the current GPU.
+        if self._gpu not in (-1, devices.get_current_gpu()):
+            with torch.cuda.device(self._gpu):
+                return self(given, names)
+        devices.raise_failed_check()
+        misfits = [x for x in self._inputs if not _fits(given[x.slot], x, names[x.slot])]
+        slots: list[Any] = [
+            *given,
+            *(draw_key(key.device) for key in self._keys),
+            *[None] * len(self._outputs),
+        ]
+        if self._written:
+            self._refuse_overlaps(given, names)
+        for each in misfits:
+            slots[each.slot] = allocate(each.layout, each.device).copy_(given[each.slot].detach())
+        self._launch(slots)
+        for each in misfits:
+            if each in self._written:
+                given[each.slot].detach().copy_(slots[each.slot])
+        return slots[len(slots) - len(self._outputs) :]
+
+    def _refuse_overlaps(self, given: Sequence[Any], names: Sequence[str]) -> None:
+        written = bytes(each in self._written for each in self._inputs)
+        if overlaps := _bridge.find_overlaps(tuple(given), written):
+            listed = " and ".join(names[number] for number, _, _ in overlaps)
+            raise Error(f"{listed} overlap, and the plan writes one of them")

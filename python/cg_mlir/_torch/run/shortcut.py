@@ -1,0 +1,46 @@
+"""The common call, in one pass over its tensors: one launch, of the variant that ran last."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from cg_mlir._torch.run.planner import PlannedStage
+from cg_mlir._torch.run.steps import Launch, get_items
+
+
+@dataclass(frozen=True, slots=True)
+class Shortcut:
+    launch: Launch
+    written: bytes
+    description: bytes
+    settings: object
+    padding: list[None]
+    get_results: Callable[[Sequence[Any]], Sequence[Any]]
+
+    @classmethod
+    def of(
+        cls, stage: PlannedStage, count: int, written: bytes, description: bytes, settings: object
+    ) -> Self | None:
+        """For a stage that needs nothing but a launch on its `count` arguments."""
+        launch, places = (
+            stage.steps[0] if len(stage.steps) == 1 else None,
+            stage.gather.plain_places,
+        )
+        if (
+            not isinstance(launch, Launch)
+            or not launch.is_direct
+            or stage.numbers
+            or stage.switches
+            or places is None
+            or any(place < count for place in places)
+        ):
+            return None
+        get_results = get_items([place - count for place in places])
+        return cls(launch, written, description, settings, [*stage.padding, None], get_results)
+
+    def __call__(self, arguments: tuple[Any, ...]) -> list[Any] | None:
+        """None if these arguments need another variant."""
+        rest = self.padding.copy()
+        if self.launch.try_directly(arguments, self.written, self.description, rest):
+            return list(self.get_results(rest))
+        return None

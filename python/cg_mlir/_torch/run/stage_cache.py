@@ -1,0 +1,111 @@
+"""Keeps planned stages on disk, so that a later process need not trace their graphs again."""
+
+import pickle
+from collections.abc import Sequence
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, WrapperDescriptorType
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload, OpOverloadPacket
+
+from cg_mlir import _cache
+from cg_mlir._stats import counters
+from cg_mlir._torch.fallbacks import Source, find_caller, find_source
+from cg_mlir._torch.options import Options
+from cg_mlir._torch.run.planner import PlannedStage
+from cg_mlir._torch.run.steps import Fallback, Launch
+from cg_mlir._torch.trace import libraries, modes, streams
+
+_KNOWN_MODULES = ("torch", "_operator", "math", "builtins")
+_DEEPEST_WRAPPING = 3
+_KNOWN_NAMESPACES = ("aten.", "prims.", "cg_mlir.")
+# The text of a graph tells these in full.
+_LITERALS = (
+    fx.Node, type(None), type(...), bool, int, float, str,
+    torch.dtype, torch.device, torch.layout, torch.memory_format,
+)  # fmt: skip
+
+
+def _identify(function: Any, depth: int = 0) -> object:
+    """What tells a function from all others, or None unless the versions of PyTorch and cg fix what
+    it does. One of PyTorch's decorators may wrap the user's code, and take its name."""
+    if type(function) in _LITERALS:
+        return repr(function)
+    if isinstance(function, OpOverload | OpOverloadPacket):
+        return str(function) if str(function).startswith(_KNOWN_NAMESPACES) else None
+    if isinstance(function, BuiltinFunctionType | MethodDescriptorType | WrapperDescriptorType):
+        module = str(getattr(function, "__objclass__", function).__module__)
+        return (module, function.__name__) if module.partition(".")[0] in _KNOWN_MODULES else None
+    if type(function) is not FunctionType or depth > _DEEPEST_WRAPPING:
+        return None
+    source = Source(function.__code__.co_filename, function.__code__.co_firstlineno)
+    captured = [
+        *(cell.cell_contents for cell in function.__closure__ or ()),
+        *(function.__defaults__ or ()),
+        *(function.__kwdefaults__ or {}).values(),
+    ]
+    parts = [_identify(each, depth + 1) for each in captured]
+    return (source, *parts) if not source.is_users and None not in parts else None
+
+
+def _describe(node: fx.Node) -> object:
+    """None unless the graph's text and this tell all that the node does."""
+    leaves: list[Any] = []
+    fx.node.map_aggregate((node.args, node.kwargs), leaves.append)
+    if not all(type(leaf) in _LITERALS for leaf in leaves):
+        return None
+    if node.op == "call_method":
+        return _identify(getattr(torch.Tensor, str(node.target), object()))
+    if node.op == "call_function":
+        return _identify(node.target)
+    return node.op if node.op in ("placeholder", "output") else None
+
+
+def find_entry(
+    module: fx.GraphModule, arguments: Sequence[Any], options: Options, *variant: object
+) -> bytes | None:
+    """The key for a graph's first stage, unless no key could cover what it depends on."""
+    nodes = module.graph.nodes
+    targets = list(map(_describe, nodes))
+    if options.dump or options.observer or None in targets:
+        return None
+    tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+    # Failed checks name these lines, and a node without one takes that of an earlier node.
+    sources = [find_source(node) for node in nodes]
+    first_call = next(
+        (each for each, node in zip(sources, nodes, strict=True) if node.op.startswith("call")),
+        None,
+    )
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    return _cache.make_key(
+        "stage",
+        module.code,
+        targets,
+        libraries.describe(module),
+        sources,
+        first_call or find_caller(),
+        [node.meta.get(streams.SIDE_STREAM) for node in nodes],
+        [type(each) for each in arguments],
+        [each.requires_grad for each in tensors],
+        [torch.cuda.get_device_capability(gpu) for gpu in gpus],
+        (options.strict, options.debug, options.recover, options.tune),
+        variant,
+        (torch.__version__, torch.version.git_version),
+        modes.describe_settings(),
+    )
+
+
+def load(entry: bytes) -> PlannedStage | None:
+    data = _cache.load(entry)
+    if data is None:
+        return None
+    stage: PlannedStage = pickle.loads(data)
+    counters.cache_hits += sum(isinstance(step, Launch) for step in stage.steps)
+    return stage
+
+
+def store(entry: bytes, stage: PlannedStage) -> None:
+    """Leaves out a stage that hands anything to PyTorch, since planning it gives the warnings."""
+    if not (stage.ask or stage.switches or any(isinstance(each, Fallback) for each in stage.steps)):
+        _cache.store(entry, pickle.dumps(stage))

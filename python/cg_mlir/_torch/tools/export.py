@@ -1,0 +1,183 @@
+"""Compiles one call to a plan that holds its weights."""
+
+import copy
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils._pytree import tree_map
+
+from cg_mlir import _signature
+from cg_mlir._compiler import run_compiler
+from cg_mlir._files import PathLike, replacing, resolve_target
+from cg_mlir._torch import _bridge
+from cg_mlir._torch.emit.syntax import ELEMENT_TYPES
+from cg_mlir._torch.emit.translation import RefusedError, Translation, get_precision_settings
+from cg_mlir._torch.fallbacks import KEEP_SIZES_FIXED, UntraceableError
+from cg_mlir._torch.run import devices
+from cg_mlir._torch.run.planner import find_written_slots
+from cg_mlir._torch.run.steps import view
+from cg_mlir._torch.tools import portability
+from cg_mlir._torch.tools.capture import Capture, capture_call, refuse
+from cg_mlir._torch.trace import inspection, repairs
+from cg_mlir._torch.trace.lifting import lift
+from cg_mlir._torch.trace.record import Layout, Op, Stage
+from cg_mlir._torch.trace.recorder import StaticArguments
+from cg_mlir._torch.trace.storages import is_plain
+from cg_mlir._torch.trace.streams import extract_streams
+from cg_mlir._torch.trace.tracing import trace
+
+_HOST = "host"
+_OLDEST_CHIP = "sm_80"
+_NEEDS_VALUE = f"a size depends on data. {KEEP_SIZES_FIXED}"
+
+
+def _check_tensor(tensor: torch.Tensor, place: str) -> None:
+    if not is_plain(tensor) or tensor.layout != torch.strided or tensor.dtype not in ELEMENT_TYPES:
+        reason = f"it is a {type(tensor).__name__} of {tensor.dtype}, in layout {tensor.layout}"
+        raise refuse(None, place, f"{reason}. A plan holds plain, strided tensors of real numbers.")
+
+
+def _describe(value: Any, place: str) -> tuple[_signature.Tree, list[torch.Tensor]]:
+    tensors = []
+
+    def note(leaf: Any, place: str) -> str | None:
+        if not isinstance(leaf, torch.Tensor):
+            return None
+        _check_tensor(leaf, place)
+        tensors.append(leaf)
+        return str(leaf.dtype).removeprefix("torch.")
+
+    return _signature.describe(value, place, note), tensors
+
+
+def _separate(value: Any) -> Any:
+    """With a dense copy of each tensor, so that the plan assumes nothing of their overlaps."""
+
+    def copy_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return leaf.detach().clone()
+        if isinstance(leaf, Mapping) or dataclasses.is_dataclass(type(leaf)):
+            leaf = copy.copy(leaf)
+            items = leaf if isinstance(leaf, Mapping) else vars(leaf)
+            items.update(_separate(dict(items)))  # type: ignore[union-attr]
+        elif isinstance(leaf, tuple | list):
+            leaf = type(leaf)(map(_separate, leaf))
+        return leaf
+
+    return tree_map(copy_leaf, value)
+
+
+def _extend(capture: Capture, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> list[Any]:
+    """Makes the graph return a copy of each output, and then each input. Gives its arguments."""
+    graph, arguments = capture.module.graph, list(capture.arguments)
+    placeholders = graph.find_nodes(op="placeholder")
+    nodes = {id(each): node for each, node in zip(arguments, placeholders, strict=True)}
+    nodes |= {key: node for key, (_, node) in capture.nodes.items()}
+    for tensor in (*inputs, *outputs):
+        if id(tensor) not in nodes:
+            with graph.inserting_before(next(x for x in graph.nodes if x.op != "placeholder")):
+                nodes[id(tensor)] = graph.placeholder(f"unused_{len(arguments)}")
+            arguments.append(tensor)
+    with graph.inserting_before(end := graph.output_node()):
+        copies = [graph.call_method("clone", (nodes[id(each)],)) for each in outputs]
+    end.args = ((*copies, *(nodes[id(each)] for each in inputs)),)
+    return arguments
+
+
+def _trace(module: fx.GraphModule, arguments: list[Any]) -> Stage:
+    for each in arguments:
+        if not isinstance(each, torch.Tensor) or each.device.type not in ("cpu", "cuda"):
+            raise refuse(None, "this function", "it uses what is no CPU or CUDA tensor")
+        _check_tensor(each, "a weight")
+        if inspection.addresses_storages(module) and (
+            each.storage_offset() or not Layout.of(each).is_dense
+        ):
+            raise refuse(None, "this function", "it uses `as_strided`, and a weight is a view")
+    try:
+        plain, _ = extract_streams(module, keeps_branches=True)
+        stage = trace(plain, arguments, [], {}, [], must_compile=True)
+    except StaticArguments:
+        raise refuse(None, "this function", _NEEDS_VALUE) from None
+    except UntraceableError as error:
+        raise refuse(error.source, "this function", str(error)) from None
+    if stage.question:
+        raise refuse(stage.source, "this function", _NEEDS_VALUE)
+    written = find_written_slots(stage)
+    if _bridge.find_overlaps(tuple(arguments), bytes(n in written for n in range(len(arguments)))):
+        raise refuse(None, "this function", "it writes a weight that overlaps another")
+    if refused := [op for op in stage.ops if isinstance(op, Op) and op.refusal]:
+        raise RefusedError(refused)
+    return stage
+
+
+def _get_options(chip: str | None, device: torch.device, capture: Capture) -> str:
+    if chip == _HOST:
+        return "ptx=false"
+    if device.type == "cuda":
+        return f"chip={chip or devices.open_device(device).chip}"
+    for source, reason in (
+        *portability.find_outer_differences(),
+        *portability.find_differences(capture.module, capture.traced),
+    ):
+        advice = f"Export with CUDA tensors, or with chip={_HOST!r} for a plan without GPU code."
+        raise refuse(source, "for a GPU from CPU tensors", f"{reason}. {advice}")
+    return f"chip={chip or _OLDEST_CHIP}"
+
+
+def _write_plan(
+    capture: Capture,
+    inputs: list[torch.Tensor],
+    outputs: list[torch.Tensor],
+    signature: str,
+    chip: str | None,
+    path: PathLike,
+) -> None:
+    arguments = _extend(capture, inputs, outputs)
+    repairs.apply(capture.module)
+    module, supply = lift(capture.module)
+    arguments += supply(*arguments) if supply else ()
+    stage = _trace(module, arguments)
+    storages = [each.ref.storage for each in stage.outputs]
+    bound = storages[len(outputs) :] + stage.keys
+    # Weights are copied into the plan, and a loaded plan copies inputs that lie otherwise.
+    for storage in (*bound, *(each for op in stage.ops for each in getattr(op, "storages", ()))):
+        storage.alignment = 16
+    existing = {*range(len(arguments)), *(key.slot for key in stage.keys)}
+    kept = set(storages[: len(outputs)])
+    translation = Translation(stage.ops, existing, kept, get_precision_settings(), bound)
+    options = _get_options(chip, translation.device, capture)
+    weights = {
+        number: view(arguments[each.slot].detach(), each.layout).cpu()
+        for number, each in enumerate(translation.inputs)
+        if number >= len(bound)
+    }
+    addresses = {number: each.data_ptr() for number, each in weights.items()}
+    with translation.compiling(options) as source, replacing(path) as output:
+        run_compiler(source, options, output, signature=signature, weights=addresses)
+
+
+@torch.no_grad()
+def export(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], path: PathLike, chip: str | None
+) -> None:
+    resolve_target(path)
+    if chip not in (None, _HOST) and not (isinstance(chip, str) and chip.isidentifier()):
+        raise ValueError(f"{chip!r} is not a chip; give one such as 'sm_90', or {_HOST!r}")
+    devices.bind_to_torch()
+    args = _separate((args,) if isinstance(args, torch.Tensor) else tuple(args))
+    kwargs = _separate(dict(kwargs))
+    (args_tree, inputs), (kwargs_tree, named) = _describe(args, "args"), _describe(kwargs, "kwargs")
+    capture, result = capture_call(function, args, kwargs)
+    if list(map(id, _describe((args, kwargs), "args")[1])) != list(map(id, inputs + named)):
+        raise refuse(None, "this function", "it changes a list or dict among its arguments")
+    result_tree, outputs = _describe(result, "result")
+    signature = json.dumps({"args": args_tree, "kwargs": kwargs_tree, "result": result_tree})
+    try:
+        _write_plan(capture, inputs + named, outputs, signature, chip, path)
+    except RefusedError as error:
+        op = error.ops[0]
+        raise refuse(op.source, op.function, f"{op.refusal}. A plan cannot call PyTorch.") from None

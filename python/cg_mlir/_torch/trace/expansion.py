@@ -1,0 +1,250 @@
+"""Restates an op as calls that the compiler lowers, through PyTorch's decompositions."""
+
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from cg_mlir._compiler import aten_signatures
+from cg_mlir._torch import ops
+from cg_mlir._torch.decompositions.attention import (
+    BACKWARD_PASSES,
+    FORWARD_PASSES,
+    is_left_to_pytorch,
+)
+from cg_mlir._torch.decompositions.randomness import Keys
+from cg_mlir._torch.decompositions.rewrites import (
+    REWRITES,
+    by_name,
+    functional_form,
+    written_arguments,
+)
+from cg_mlir._torch.decompositions.table import DECOMPOSITIONS
+from cg_mlir._torch.emit.syntax import ELEMENT_TYPES
+from cg_mlir._torch.trace import libraries
+from cg_mlir._torch.trace.numbers import SYMBOLIC, LiveNumbers, NeedsValueError, symbols_in
+from cg_mlir._torch.trace.record import Call, Constant, Layout, Part, Ref, Storage, Write
+from cg_mlir._torch.trace.storages import Storages
+
+aten = torch.ops.aten
+
+LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
+# Some decompositions take one dimension at a time, and others would never end.
+_MAX_RECURSION = 6
+_COMPUTE_IN_OUT_DTYPE = (aten.sum, aten.nansum, aten.prod, aten.mean, aten.cumsum, aten.cumprod)
+# Fake tensors have checked these.
+_ASSERTIONS = (
+    "_assert_scalar",
+    "_assert_tensor_metadata",
+    "sym_constrain_range",
+    "sym_constrain_range_for_size",
+)
+
+
+class LacksError(Exception):
+    """cg cannot compile the op, for the reason given."""
+
+
+def tensors_in(tree: object) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def has_symbolic_layout(tensor: torch.Tensor) -> bool:
+    return bool(tensor._has_symbolic_sizes_strides) or not isinstance(tensor.storage_offset(), int)
+
+
+def is_composite(function: Any) -> bool:
+    """Autograd decomposes these before a mode sees them, but inference mode skips it."""
+    return isinstance(function, OpOverload) and function._can_decompose()
+
+
+def only_describes(function: Any, result: object, storages: Storages) -> bool:
+    """Whether an op that has run gave only views or metadata, and changed no data."""
+    if not isinstance(function, OpOverload) or function.namespace not in ("aten", "prim", "prims"):
+        return False
+    if torch.Tag.inplace_view in function.tags or function.overloadpacket.__name__ in _ASSERTIONS:
+        return True
+    has_result = result is not None and not written_arguments(function)
+    return has_result and all(storages.find(tensor) for tensor in tensors_in(result))
+
+
+def _get_callee(function: OpOverload) -> str:
+    return str(function).removeprefix("aten.").removesuffix(".default").replace("cg_mlir", "cg")
+
+
+def may_lower(function: OpOverload) -> bool:
+    """False if the op is sure to run in PyTorch."""
+    return (
+        _get_callee(function) in aten_signatures()
+        or function in DECOMPOSITIONS
+        or function in REWRITES
+        or function.namespace == "cg_mlir"
+        or is_composite(function)
+    )
+
+
+def _refuse_slow_forms(function: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Without cuDNN, PyTorch's own kernels for these are far better than what cg generates."""
+    if function in (aten.convolution.default, aten.convolution_backward.default):
+        is_off = args[0].is_cuda and not libraries.get_cudnn_use().convolution
+        if is_off and libraries.prefers_pytorch():
+            raise LacksError("`torch.backends.cudnn.enabled` is off")
+    elif function in FORWARD_PASSES or function in BACKWARD_PASSES:
+        # Here one of PyTorch's kernels has a backward pass only if AOTAutograd left both to it.
+        has_backward = function in BACKWARD_PASSES or libraries.is_training()
+        given = by_name(function, args, kwargs)
+        if is_left_to_pytorch(given, has_backward or given["dropout_p"] > 0):
+            raise LacksError("cuDNN may not run it, and cg's own form would store every score")
+
+
+class Expander(TorchDispatchMode):
+    """Collects the parts of one op. As a mode, it receives the ops of a decomposition."""
+
+    def __init__(self, storages: Storages, numbers: LiveNumbers, keys: Keys) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._storages, self._numbers, self._keys = storages, numbers, keys
+        self._open: list[OpOverload] = []
+        self.parts: list[Part] = []
+
+    def __torch_dispatch__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function in LIFTS and not isinstance(args[0], torch._subclasses.FakeTensor):
+            return self.lift(args[0])
+        if function.namespace != "prim" and is_composite(function):
+            with self:
+                return function.decompose(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if torch.Tag.data_dependent_output in function.tags or any(
+            map(has_symbolic_layout, tensors_in(result))
+        ):
+            raise LacksError("its decomposition depends on data")
+        if not only_describes(function, result, self._storages):
+            self.expand(function, args, kwargs, result)
+        return result
+
+    def lift(self, data: torch.Tensor) -> torch.Tensor:
+        fake = torch.empty(data.shape, dtype=data.dtype, device=data.device)
+        self.parts.append(Constant(self._storages.add(fake), data))
+        return fake
+
+    def expand(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+    ) -> None:
+        """Adds the parts that give `result`, which the op gave on fake tensors."""
+        for tensor in tensors_in(result):
+            if not self._storages.find(tensor):
+                self._storages.add(tensor)
+        if not isinstance(function, OpOverload) or function.namespace not in (
+            "aten",
+            "prims",
+            "cg_mlir",
+        ):
+            raise LacksError("it is not one of PyTorch's own kernels")
+        # The later results of attention describe a generator. The compiler refuses any use of them.
+        for tensor in tensors_in(
+            (args, kwargs, result[0] if function in FORWARD_PASSES else result)
+        ):
+            if tensor.dtype not in ELEMENT_TYPES or tensor.device.type not in ("cpu", "cuda"):
+                raise LacksError(f"cg has no {tensor.dtype} on {tensor.device.type}")
+            stored = self._storages.ref(tensor).storage.layout.dtype
+            if stored not in ELEMENT_TYPES or stored.itemsize != tensor.dtype.itemsize:
+                raise LacksError(f"it reads {stored} memory as {tensor.dtype}")
+        if kwargs.get("pin_memory"):
+            raise LacksError("it allocates pinned memory")
+
+        _refuse_slow_forms(function, args, kwargs)
+
+        callee = _get_callee(function)
+        written = written_arguments(function)
+        if kwargs.get("generator") is not None:
+            raise LacksError("it draws from a generator of its own")
+        if callee in aten_signatures():
+            self._call(callee, list(by_name(function, args, kwargs).values()), result)
+        elif function is ops.draw:
+            key = self._keys.get(result.device)
+            with self:
+                key = self._keys.vary(key)
+            self._call("cg.philox", [key, args[0]], result)
+        elif function is ops.put:
+            self.parts.append(Write(self._get_piece(*args), self._storages.ref(args[3])))
+        elif function is ops.take:
+            self.parts.append(
+                Write(
+                    self._storages.ref(result), self._get_piece(args[0], args[1], args[2], result)
+                )
+            )
+        elif written and (functional := functional_form(function)):
+            targets = [kwargs[name] for name in written if name in kwargs] or args[0]
+            # The functional form may lack the defaults.
+            given = list(by_name(function, args, kwargs).values())
+            count = sum(not each.kwarg_only for each in function._schema.arguments)
+            options = {name: value for name, value in kwargs.items() if name not in written}
+            if "out" in written and function.overloadpacket in _COMPUTE_IN_OUT_DTYPE:
+                options["dtype"] = options.get("dtype") or kwargs["out"].dtype
+            with self:
+                values = functional(*given[:count], **options)
+            self._write(targets, values)
+        elif function in DECOMPOSITIONS and self._open.count(function) < _MAX_RECURSION:
+            self._open.append(function)
+            with self:
+                values = DECOMPOSITIONS[function](*args, **kwargs)
+            self._open.pop()
+            if values is NotImplemented:
+                raise LacksError("PyTorch does not decompose it for these arguments")
+            self._write(result, values)
+        else:
+            raise LacksError(
+                f"cg has no lowering for {function}" if self._open else "cg has no lowering for it"
+            )
+
+    def _get_piece(
+        self, slab: torch.Tensor, offset: int, strides: list[int], like: torch.Tensor
+    ) -> Ref:
+        whole = self._storages.ref(slab)
+        if (
+            whole.layout != whole.storage.held
+            or not whole.layout.is_dense
+            or whole.storage.alignment < 16
+        ):
+            raise LacksError("a hook gave its saved tensors another layout")
+        layout = Layout(like.dtype, tuple(like.shape), tuple(strides))
+        return Ref(
+            Storage(whole.storage.slot, slab.device, layout, layout, slab_offset=offset), layout
+        )
+
+    def _write(self, targets: object, values: object) -> None:
+        for target, value in zip(tree_leaves(targets), tree_leaves(values), strict=True):
+            if target is value or not isinstance(target, torch.Tensor):
+                continue
+            if target.numel() == 0:
+                self.parts.append(Call("zeros", [], [self._storages.ref(target)]))
+                continue
+            if not isinstance(value, torch.Tensor) or value.numel() != target.numel():
+                raise LacksError("its decomposition gives other sizes")
+            with self:
+                value = value.reshape(target.shape)
+            self.parts.append(Write(self._storages.ref(target), self._storages.ref(value)))
+
+    def _call(self, callee: str, arguments: list[Any], result: object) -> None:
+        for letter, argument in zip(aten_signatures()[callee].rstrip("*"), arguments, strict=False):
+            if letter not in "oc_" and symbols_in(argument):
+                raise NeedsValueError
+        if any(isinstance(leaf, complex) for leaf in tree_leaves(arguments)):
+            raise LacksError("cg has no complex numbers")
+        self.parts.append(Call(callee, self.refer(arguments), self.refer(tensors_in(result))))
+
+    def refer(self, tree: Any) -> Any:
+        """`tree`, with a `Ref` for each tensor and live number."""
+
+        def to_ref(leaf: Any) -> Ref:
+            if isinstance(leaf, torch.Tensor):
+                return self._storages.ref(leaf)
+            with self:
+                holder = self._storages.ref(self._numbers.compute(leaf))
+            return Ref(holder.storage, holder.layout, is_number=True)
+
+        return tree_map_only((torch.Tensor, *SYMBOLIC), to_ref, tree)

@@ -1,0 +1,203 @@
+"""A traced program. Every tensor is a view of a storage, so aliasing and mutation are explicit."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from cg_mlir._torch.fallbacks import Source
+from cg_mlir._torch.trace.libraries import CudnnUse
+
+
+class Layout(NamedTuple):
+    """Strides and the offset count elements."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> Self:
+        return cls(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+
+    @classmethod
+    def flat(cls, dtype: torch.dtype, size: int) -> Self:
+        return cls(dtype, (size,), (1,))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> int:
+        """The elements from the first to the last."""
+        steps = zip(self.shape, self.strides, strict=True)
+        return self.size and 1 + sum((size - 1) * stride for size, stride in steps)
+
+    @property
+    def is_dense(self) -> bool:
+        expected = 1
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size > 1 and stride != expected:
+                return self.size == 0
+            expected *= size
+        return True
+
+
+@dataclass(eq=False)
+class Storage:
+    slot: int
+    """Where a call keeps the tensor that starts at this memory. Arguments take the first slots."""
+    device: torch.device
+    layout: Layout
+    """A dense tensor that covers it, which is the form that plans bind."""
+    held: Layout
+    """The tensor in the slot."""
+    alignment: int = 16
+    slab_offset: int | None = None
+    """For a piece of a slab, where it starts, in bytes. The slot is then the slab's."""
+
+    @property
+    def is_misaligned(self) -> bool:
+        """Not even its elements are aligned, as with weights that are mapped from some files."""
+        return self.alignment < self.layout.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Stands for a tensor, or for a Python number that a host tensor of rank 0 holds."""
+
+    storage: Storage
+    layout: Layout
+    is_number: bool = False
+
+
+def refs_in(tree: object) -> Iterator[Ref]:
+    return (leaf for leaf in tree_leaves(tree) if isinstance(leaf, Ref))
+
+
+class Call(NamedTuple):
+    """A functional op that the compiler lowers."""
+
+    callee: str
+    arguments: list[Any]
+    results: list[Ref]
+
+
+class Write(NamedTuple):
+    target: Ref
+    source: Ref
+
+
+class Constant(NamedTuple):
+    target: Ref
+    data: torch.Tensor
+
+
+class Control(NamedTuple):
+    """A loop if it has one body, and otherwise a branch."""
+
+    condition: Ref
+    bodies: list[list["Op"]]
+    carried: list[Storage]
+    """All that the bodies write and that outlasts them."""
+
+
+Part = Call | Write | Constant | Control
+
+
+def get_targets(part: Part) -> set[Storage]:
+    if isinstance(part, Control):
+        return set(part.carried)
+    return {ref.storage for ref in (part.results if isinstance(part, Call) else [part.target])}
+
+
+@dataclass(eq=False)
+class Op:
+    """An op as PyTorch would run it, and the same in the compiler's terms."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    results: list[Ref | None]
+    """For each leaf of the result. None for one that is not a tensor in a new storage."""
+    source: Source
+    stream: int | None
+    """Dynamo's number for a side stream."""
+    autocast: dict[str, torch.dtype]
+    is_ordered: bool
+    cudnn: CudnnUse
+    parts: list[Part] = field(default_factory=list)
+    refusal: str = ""
+    """Why it runs in PyTorch, if it does."""
+
+    def walk_parts(self) -> Iterator[Part]:
+        """Those in bodies too."""
+        for part in self.parts:
+            yield part
+            for body in part.bodies if isinstance(part, Control) else ():
+                for op in body:
+                    yield from op.walk_parts()
+
+    @cached_property
+    def storages(self) -> set[Storage]:
+        """All that it uses, whichever way it runs."""
+        used = self.args, self.kwargs, self.results, list(self.walk_parts())
+        return {ref.storage for ref in refs_in(used)}
+
+
+class StreamOp(NamedTuple):
+    """`stream` waits for the stream or event `other`, or records that event."""
+
+    kind: str
+    stream: int | None
+    other: object
+
+
+class Output(NamedTuple):
+    """A tensor that the graph returns."""
+
+    ref: Ref
+    slot: int | None
+    """Where this very tensor is kept, unless it is a new view."""
+    requires_grad: bool
+
+
+@dataclass
+class Stage:
+    """The ops up to the end of the graph, or up to a value that the trace needs to go on."""
+
+    ops: list[Op | StreamOp]
+    first_slot: int
+    slot_count: int
+    """Storages in the slots from `first_slot` up to this are made in the stage."""
+    keys: list[Storage]
+    """Random keys, which are drawn first."""
+    slabs: list[Storage]
+    """These are allocated first."""
+    kept: set[Storage]
+    """The storages that are needed afterwards."""
+    source: Source
+    """Where it ends."""
+    question: list[Ref] | Op | None = None
+    """Numbers to read, or an op whose results depend on data."""
+    outputs: list[Any] = field(default_factory=list)
+    """Each is an `Output`, a `Passed`, a number, a constant, or a `Repeat` of an earlier one."""
+    switches: list[Callable[[], Any]] = field(default_factory=list)
+    """They leave PyTorch's modes as the graph does."""
+
+
+class Repeat(NamedTuple):
+    position: int
+
+
+@dataclass(frozen=True)
+class Passed:
+    """An argument that the graph only hands on, such as the ragged size of a jagged tensor."""
+
+    slot: int

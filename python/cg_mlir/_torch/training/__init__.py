@@ -1,0 +1,1 @@
+"""Takes graphs that need gradients through AOTAutograd."""

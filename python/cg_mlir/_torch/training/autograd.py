@@ -1,0 +1,254 @@
+"""Graphs that need gradients or hold tensor subclasses. AOTAutograd reduces them to plain ones."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import fx
+from torch._decomp import get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import RestartAnalysis, SkipFrame
+from torch._dynamo.guards import install_guard
+from torch._dynamo.source import GlobalStateSource
+from torch._guards import TracingContext
+from torch.fx.experimental.proxy_tensor import is_sym_node
+
+from cg_mlir._torch import _bridge
+from cg_mlir._torch.decompositions.attention import BACKWARD_PASSES, FORWARD_PASSES
+from cg_mlir._torch.decompositions.gradients import POOLING_WITHOUT_INPUTS
+from cg_mlir._torch.decompositions.randomness import RANDOM_DECOMPOSITIONS, counting_draws
+from cg_mlir._torch.fallbacks import announce, describe_failure, find_caller
+from cg_mlir._torch.options import Options
+from cg_mlir._torch.run.executor import Executor, run_in_pytorch
+from cg_mlir._torch.run.steps import get_items
+from cg_mlir._torch.trace import inspection, libraries, modes
+from cg_mlir._torch.trace.storages import is_plain
+from cg_mlir._torch.training.partition import partition
+
+aten = torch.ops.aten
+
+# In pieces, these let the partition choose what to save and what to compute again.
+_SPLIT_OPS = """
+    _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data
+    _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _batch_norm_with_update_functional _safe_softmax _softmax
+    _softmax_backward_data batch_norm_backward cudnn_batch_norm cudnn_batch_norm_backward
+    elu_backward gelu_backward hardswish_backward hardtanh_backward leaky_relu_backward
+    native_batch_norm native_batch_norm_backward native_dropout_backward native_group_norm
+    native_group_norm_backward native_layer_norm native_layer_norm_backward nll_loss_backward
+    nll_loss_forward sigmoid_backward silu silu_backward tanh_backward threshold_backward
+    detach
+"""
+_JOINT_DECOMPOSITIONS = {
+    **get_decompositions([getattr(aten, name) for name in _SPLIT_OPS.split()]),
+    **RANDOM_DECOMPOSITIONS,
+    **POOLING_WITHOUT_INPUTS,
+    **FORWARD_PASSES,
+    **BACKWARD_PASSES,
+    # Lacking a fake kernel, this would be run on zeros, and their one unique value compiled in.
+    aten._unique.default: lambda *args, **kwargs: aten._unique2(*args, **kwargs)[:2],
+}
+
+
+_CHOICE, _IN_PYTORCH = "cg_choice", -1
+_Pass = Callable[..., Any]
+
+
+def _partition(*args: Any, **kwargs: Any) -> Any:
+    forward, backward = partition(*args, **kwargs)
+    _save_choice(forward, backward)
+    forward.meta[libraries.IS_TRAINING] = backward.meta[libraries.IS_TRAINING] = True
+    return forward, backward
+
+
+def _save_choice(forward: fx.GraphModule, backward: fx.GraphModule) -> None:
+    """Adds a saved number, which tells a backward pass whether PyTorch stood in for its forward."""
+    sizes = [node for node in forward.graph.nodes if isinstance(node.meta.get("val"), torch.SymInt)]
+    if not sizes:
+        return
+    # Saved numbers come last in one graph and first in the other. Any size holds the place.
+    output = forward.graph.output_node()
+    output.args = ((*output.args[0], sizes[0]),)  # type: ignore[misc]
+    first = next(
+        node for node in backward.graph.nodes if node.op != "placeholder" or not is_sym_node(node)
+    )
+    with backward.graph.inserting_before(first):
+        choice = backward.graph.placeholder(_CHOICE)
+    choice.meta["val"] = sizes[0].meta["val"]
+    forward.meta[_CHOICE] = True
+    backward.meta[_CHOICE] = backward.graph.find_nodes(op="placeholder").index(choice)
+    forward.recompile()
+    backward.recompile()
+
+
+def _make_forward(part: fx.GraphModule, options: Options) -> _Pass:
+    if _CHOICE not in part.meta:
+        return Executor(part, options, None)
+    executor = Executor(
+        part, options, lambda module, given: (*run_in_pytorch(module, given)[:-1], _IN_PYTORCH)
+    )
+
+    def run(*arguments: Any) -> Any:
+        *results, choice = executor(*arguments)
+        return *results, choice if choice == _IN_PYTORCH else 0
+
+    return run
+
+
+def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
+    executor, place = Executor(part, options, None), part.meta.get(_CHOICE)
+    if options.observer:
+        options.observer.note_backward(executor, part)
+    names = (node.name for node in part.graph.find_nodes(op="placeholder"))
+    gradients = [position for position, name in enumerate(names) if name.startswith("tangents")]
+
+    def run(*given: Any) -> Any:
+        if place is not None and given[place] == _IN_PYTORCH:
+            return run_in_pytorch(part, given)
+        # Dynamo guards the kinds of a forward pass's tensors, and nothing guards these.
+        for position in gradients:
+            gradient = given[position]
+            if not isinstance(gradient, torch.Tensor):
+                continue
+            if gradient.is_neg() or gradient.is_conj() or gradient._is_zerotensor():
+                given = (*given[:position], gradient.clone(), *given[position + 1 :])
+            elif not (is_plain(gradient) and torch._C._has_storage(gradient)):
+                reason = "its gradients are batched or of a subclass"
+                announce("this whole backward pass", reason, find_caller(), options)
+                return run_in_pytorch(part, given)
+        return executor(*given)
+
+    return run
+
+
+def _make_inference(part: fx.GraphModule, options: Options) -> _Pass:
+    return Executor(part, options, run_in_pytorch)
+
+
+def _replace_views(part: fx.GraphModule) -> None:
+    """These were valid for the strides of AOTAutograd's trace, and a hook may give other ones."""
+    for view in (aten.view.default, aten._unsafe_view.default):
+        for node in part.graph.find_nodes(op="call_function", target=view):
+            node.target = aten.reshape.default
+    part.recompile()
+
+
+def _has_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def _guard_settings() -> None:
+    """Has Dynamo compile again when something changes that AOTAutograd's graphs depend on."""
+    expected = _has_hooks(), modes.get_flags()
+
+    def add_check(builder: Any, guard: Any) -> None:
+        builder.guard_manager.root.add_lambda_guard(
+            lambda _: (_has_hooks(), modes.get_flags()) == expected,
+            ["cg: saved-tensor hooks, cuDNN, attention kernels and forward mode are as they were"],
+            guard.user_stack,
+        )
+
+    install_guard(GlobalStateSource().make_guard(add_check))
+
+
+@contextlib.contextmanager
+def _tracing(module: fx.GraphModule, options: Options) -> Iterator[None]:
+    # oneDNN's LSTM returns the workspace that its gradient needs only with gradients enabled, which
+    # they are not in a forward pass. Without oneDNN, an LSTM is decomposed.
+    has_lstm = any(isinstance(each, torch.nn.LSTM) for each in module.modules()) or any(
+        "lstm" in str(node.target) for node in inspection.walk(module) if node.op == "call_function"
+    )
+    with (
+        torch.backends.mkldnn.flags(enabled=False) if has_lstm else contextlib.nullcontext(),
+        # Eager runs each gradient in the dtype of its forward op, not under the forward's autocast.
+        torch._functorch.config.patch(backward_pass_autocast="off"),
+        libraries.choosing(module, options.strict),
+        counting_draws(),
+    ):
+        yield
+
+
+def _find_plain(examples: Sequence[Any]) -> list[int]:
+    return [
+        number
+        for number, each in enumerate(examples)
+        if is_plain(each) and each.layout == torch.strided
+    ]
+
+
+def _overlap(tensors: Sequence[Any]) -> bool:
+    return bool(_bridge.find_overlaps(tuple(tensors), b"\1" * len(tensors)))
+
+
+def compile_with_autograd(
+    module: fx.GraphModule, examples: Sequence[Any], options: Options
+) -> Callable[..., Any]:
+    def give_up(reason: str) -> _Pass:
+        announce("this whole graph", reason, find_caller(), options)
+        return lambda *arguments: run_in_pytorch(module, arguments)
+
+    _guard_settings()
+    if _has_hooks():
+        # A checkpoint must repeat a call in the graph that first ran it. Dynamo would prefer its
+        # newest graph that fits, which saves other tensors, unless it tries the oldest first.
+        torch._C._dynamo.eval_frame._set_lru_cache(False)  # type: ignore[attr-defined]
+    if modes.has_tangents():
+        return give_up("forward-mode differentiation is on")
+    mutates = False
+    restricts_attention = any(
+        node.target is torch.nn.attention._sdpa_kernel for node in inspection.walk(module)
+    )
+
+    def compile_part(
+        make: Callable[..., _Pass], part: fx.GraphModule, _examples: Sequence[Any]
+    ) -> Callable[..., Any]:
+        nonlocal mutates
+        context = TracingContext.try_get()
+        if context and context.fw_metadata:
+            mutates |= any(each.mutates_data for each in context.fw_metadata.input_info)
+            # Donated buffers would forbid a later `retain_graph`, and cg overwrites none.
+            context.fw_metadata.bw_donated_idxs = []
+        if restricts_attention:
+            part.meta[libraries.RESTRICTS_ATTENTION] = True
+        _replace_views(part)
+        executor = make(part, options)
+
+        def run(arguments: list[Any]) -> Any:
+            # Autocast has already acted on these ops.
+            with torch._C._DisableAutocast():
+                return executor(*arguments)
+
+        run._boxed_call = True  # type: ignore[attr-defined]
+        return run
+
+    try:
+        with _tracing(module, options):
+            compiled = aot_autograd(
+                fw_compiler=partial(compile_part, _make_forward),
+                bw_compiler=partial(compile_part, _make_backward),
+                inference_compiler=partial(compile_part, _make_inference),
+                partition_fn=partial(_partition, examples, _has_hooks()),
+                decompositions=_JOINT_DECOMPOSITIONS,
+                keep_inference_input_mutations=True,
+            )(module, examples)
+    except (RestartAnalysis, SkipFrame):
+        raise
+    except Exception as error:
+        return give_up(describe_failure(error, options))
+    if not mutates:
+        return compiled
+    # Dynamo guards the type and layout of each argument.
+    get_plain = get_items(_find_plain(examples))
+    held = [*module.parameters(), *module.buffers()]
+    held = list(get_items(_find_plain(held))(held))
+    assumes_overlap = _overlap([*get_plain(examples), *held])
+
+    def guarded(*arguments: Any) -> Any:
+        # AOTAutograd bakes in how arguments overlap, and does not check it.
+        if not assumes_overlap and not _overlap([*get_plain(arguments), *held]):
+            return compiled(*arguments)
+        return give_up("it needs gradients, and mutates arguments that overlap")(*arguments)
+
+    return guarded
