@@ -106,7 +106,7 @@ def test_failure_in_the_background_is_announced_by_the_next_call(monkeypatch):
         raise CompileError("out of luck")
 
     compiled, x = dynamic(normalize), torch.randn(5, 3)
-    monkeypatch.setattr(executor, "plan_stage", fail)
+    monkeypatch.setattr(executor, "plan_segment", fail)
     assert [count_launches(normalize, compiled, x) for _ in range(2)] == [0, 0]
     with pytest.warns(FallbackWarning, match="failed with CompileError: out of luck"):
         assert count_launches(normalize, compiled, x) == 0

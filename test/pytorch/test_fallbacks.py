@@ -147,7 +147,7 @@ def test_inductors_modes_are_accepted(mode):
 
 
 @pytest.mark.parametrize("needs_gradients", [False, True])
-@pytest.mark.parametrize("step", ["trace", "plan_stage"])
+@pytest.mark.parametrize("step", ["trace", "plan_segment"])
 @torch.enable_grad()
 def test_a_failure_inside_cg_names_itself(step, needs_gradients, device, monkeypatch):
     def fail(*_, **__):

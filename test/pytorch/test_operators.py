@@ -296,7 +296,7 @@ def test_pooling(device):
     check(function, torch.randn(2, 3, 8, 9, device=device))
 
 
-def test_products(device):
+def test_matmuls(device):
     def function(a, b, bias):
         poisoned = torch.addmm(bias / 0, a[0], b, beta=0, alpha=2)
         return (
@@ -311,7 +311,7 @@ def test_products(device):
     check(function, *(torch.randn(shape, device=device) for shape in [(3, 4, 5), (5, 6), (6,)]))
 
 
-def test_integer_products():
+def test_integer_matmuls():
     check(torch.mm, torch.randint(-9, 9, (4, 5)), torch.randint(-9, 9, (5, 6)))
 
 
@@ -425,17 +425,15 @@ def test_each_attention_kernel_of_pytorch(kernel, cuda):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"), [(2, 1, 3), (5, 7, 3), (64, 32, 48), (257, 259, 261)]
+    ("rows", "k", "columns"), [(2, 1, 3), (5, 7, 3), (64, 32, 48), (257, 259, 261)]
 )
-def test_a_half_product_takes_its_bias_before_rounding(rows, depth, columns, dtype, device):
+def test_a_half_matmul_takes_its_bias_before_rounding(rows, k, columns, dtype, device):
     def function(x, w, bias):
         y = F.linear(x, w, bias[1:])
         return y, y.t() @ x, y @ w
 
     # Integers keep the sums exact, and only the bias brings them back into range.
-    x, w = (
-        torch.randint(-1, 2, (size, depth), device=device).to(dtype) for size in (rows, columns)
-    )
+    x, w = (torch.randint(-1, 2, (size, k), device=device).to(dtype) for size in (rows, columns))
     x[:, 0], w[:, 0], bias = 64, 64, torch.full((columns + 1,), -4096, device=device, dtype=dtype)
     y, *rest = strict(function)(x, w, bias)
     exact = F.linear(x.double(), w.double(), bias[1:].double())

@@ -92,7 +92,7 @@ MUTATIONS = {
     "whole": lambda a, b: a.add_(b).sum(),
     "reads_others": lambda a, b: a.copy_(a.t() + b),
     "normalizes": lambda a, b: a.sub_(a.mean(0)),
-    "product": lambda a, b: a.copy_(a @ b),
+    "matmul": lambda a, b: a.copy_(a @ b),
     "slice": lambda a, b: a[1:4, ::2].mul_(b[0, :3]),
     "shift": lambda a, b: a[1:].copy_(a[:-1] + 1),
     "fill": lambda a, b: (a.fill_(2), b[3].zero_()),

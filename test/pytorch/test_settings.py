@@ -93,12 +93,12 @@ def test_deterministic_algorithms(device):
     assert_close(got, (total, last), rtol=0, atol=0, check_device=False)
 
 
-@pytest.mark.parametrize("routine", ["matmul", "convolution"])
-def test_tf32_flags(routine, cuda, monkeypatch):
+@pytest.mark.parametrize("op", ["matmul", "convolution"])
+def test_tf32_flags(op, cuda, monkeypatch):
     function, flags, shapes = {
         "matmul": (torch.mm, torch.backends.cuda.matmul, [(256, 256)] * 2),
         "convolution": (F.conv2d, torch.backends.cudnn, [(4, 64, 16, 16), (64, 64, 3, 3)]),
-    }[routine]
+    }[op]
     # Importing OpInfo forbids setting the flags.
     monkeypatch.setattr(torch.backends, "flags_frozen", lambda: False)
     a, b = (torch.randn(shape, device=cuda) for shape in shapes)

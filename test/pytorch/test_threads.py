@@ -15,13 +15,13 @@ from eager import counting, strict_for_threads
 from support import execute
 
 
-def scaled_product(x, scale):
+def scaled_matmul(x, scale):
     return (x @ x).sum(0) * scale
 
 
 def fresh_function():
     """Dynamo keeps compiled code as long as its code object lives."""
-    return strict_for_threads(types.FunctionType(scaled_product.__code__.replace(), globals()))
+    return strict_for_threads(types.FunctionType(scaled_matmul.__code__.replace(), globals()))
 
 
 def measure_memory(device):

@@ -24,8 +24,10 @@ def _define(schema: str, fake: Any, *tags: torch.Tag) -> Any:
 
 def fake_attention(q: Tensor, _k: Tensor, v: Tensor, *_settings: Any) -> tuple[Tensor, Tensor]:
     batch, heads, rows, _ = q.shape
-    sums = q.new_empty(batch, heads, rows, 1, dtype=torch.promote_types(q.dtype, torch.float32))
-    return q.new_empty(batch, rows, heads, v.shape[3]).transpose(1, 2), sums
+    logsumexp = q.new_empty(
+        batch, heads, rows, 1, dtype=torch.promote_types(q.dtype, torch.float32)
+    )
+    return q.new_empty(batch, rows, heads, v.shape[3]).transpose(1, 2), logsumexp
 
 
 def fake_attention_backward(q: Tensor, k: Tensor, v: Tensor, bias: Any, *rest: Any) -> list[Tensor]:
@@ -197,7 +199,7 @@ attention, generated_attention = (
 )
 attention_backward, generated_attention_backward = (
     _define(
-        f"{name}({_ATTENTION}, Tensor result, Tensor sums, Tensor gradient, bool of_bias) "
+        f"{name}({_ATTENTION}, Tensor result, Tensor logsumexp, Tensor gradient, bool of_bias) "
         "-> Tensor[]",
         fake_attention_backward,
     )

@@ -13,8 +13,8 @@ class Observer(Protocol):
     def note_fallback(self, subject: str, reason: str, source: Any) -> None: ...
     def note_plan(self, translation: Any, source: Path) -> None: ...
     def note_backward(self, executor: Callable[..., Any], part: Any) -> None: ...
-    def note_stage(self, stage: Any) -> None:
-        """Must raise for a last stage, whose launches are not made."""
+    def note_segment(self, segment: Any) -> None:
+        """Must raise for a last segment, whose launches are not made."""
 
 
 @dataclasses.dataclass(frozen=True)

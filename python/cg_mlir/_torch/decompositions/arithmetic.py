@@ -15,7 +15,7 @@ def _widen(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def _add_products(x: Tensor, left: Tensor, right: Tensor, **scales: Any) -> Tensor:
+def _addbmm(x: Tensor, left: Tensor, right: Tensor, **scales: Any) -> Tensor:
     return torch.addmm(x, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **scales)
 
 
@@ -31,7 +31,7 @@ def _trilinear(
     return torch.einsum(*operands, kept)
 
 
-def _measure(differences: Tensor, order: float) -> Any:
+def _norm(differences: Tensor, order: float) -> Any:
     return (
         torch.linalg.vector_norm(differences, order, -1)
         if differences.numel()
@@ -41,10 +41,10 @@ def _measure(differences: Tensor, order: float) -> Any:
 
 def _pairwise_distances(x: Tensor, order: float = 2) -> Any:
     first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
-    return _measure(x[first] - x[second], order)
+    return _norm(x[first] - x[second], order)
 
 
-def _log_cumulative_sum(x: Tensor, dim: int) -> Tensor:
+def _logcumsumexp(x: Tensor, dim: int) -> Tensor:
     # Each round would lose as much as the one rounding of the result does.
     sums, reach = x.double().reshape(x.shape or (1,)).movedim(dim, -1), 1
     while reach < sums.shape[-1]:
@@ -53,7 +53,7 @@ def _log_cumulative_sum(x: Tensor, dim: int) -> Tensor:
     return sums.movedim(-1, dim)
 
 
-def _split_exponent(x: Tensor) -> tuple[Tensor, Tensor]:
+def _frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     wide = x.double()
     # This scales subnormal numbers into the normal range.
     is_small = wide.abs() < 1
@@ -73,7 +73,7 @@ def _next_after(x: Tensor, goal: Tensor) -> Tensor:
     return goal.where(x == goal, stepped).where(~(x.isnan() | goal.isnan()), torch.nan)
 
 
-def _spaced_powers(start: Any, end: Any, *rest: Any, dtype: Any = None, **where: Any) -> Any:
+def _logspace(start: Any, end: Any, *rest: Any, dtype: Any = None, **where: Any) -> Any:
     if dtype is None or not is_integer_dtype(dtype):
         return torch._refs.logspace(start, end, *rest, dtype=dtype, **where)
     start, end = (x.to(dtype) if isinstance(x, Tensor) else torch.sym_int(x) for x in (start, end))
@@ -84,17 +84,17 @@ def _spaced_powers(start: Any, end: Any, *rest: Any, dtype: Any = None, **where:
 
 
 ARITHMETIC: dict[Any, Callable[..., Any]] = {
-    aten.addbmm.default: _add_products,
+    aten.addbmm.default: _addbmm,
     aten._trilinear.default: _trilinear,
-    aten._cdist_forward.default: lambda a, b, order, _mode: _measure(
+    aten._cdist_forward.default: lambda a, b, order, _mode: _norm(
         a.unsqueeze(-2) - b.unsqueeze(-3), order
     ),
     aten._pdist_forward.default: _pairwise_distances,
-    aten.logcumsumexp.default: _log_cumulative_sum,
-    aten.frexp.Tensor: _split_exponent,
+    aten.logcumsumexp.default: _logcumsumexp,
+    aten.frexp.Tensor: _frexp,
     aten.nextafter.default: _next_after,
     **{
-        getattr(aten.logspace, overload): _spaced_powers
+        getattr(aten.logspace, overload): _logspace
         for overload in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
     },
 }

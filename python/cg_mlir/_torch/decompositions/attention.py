@@ -83,18 +83,18 @@ def _forward(function: OpOverload, *args: Any, **kwargs: Any) -> Any:
     q, uses_cudnn = given["query"], _fits_cudnn(given, has_backward=True)
     seed = draw([4], torch.int64, q.device) if given["dropout_p"] > 0 else q.new_empty(0)
     inputs = _get_inputs(given, seed)
-    result, sums = (ops.attention if uses_cudnn else ops.generated_attention)(*inputs)
+    result, logsumexp = (ops.attention if uses_cudnn else ops.generated_attention)(*inputs)
     offset = seed.new_empty(_CUDNN_OFFSET if uses_cudnn else _GENERATED_OFFSET)
     # Callers may rely on the kernel's strides.
     if function is not _EFFICIENT and q.stride(1) > q.stride(2):
         result = result.contiguous()
     if function is _EFFICIENT:
-        return result, sums.squeeze(3), seed, offset
+        return result, logsumexp.squeeze(3), seed, offset
     if function is _ON_CPU:
-        return result, sums.squeeze(3)
+        return result, logsumexp.squeeze(3)
     spare = [seed.new_empty(0) for _ in range(3)]
-    sums = sums if function is _CUDNN else sums.squeeze(3)
-    return result, sums, *spare[:2], q.shape[2], given["key"].shape[2], seed, offset, spare[2]
+    logsumexp = logsumexp if function is _CUDNN else logsumexp.squeeze(3)
+    return result, logsumexp, *spare[:2], q.shape[2], given["key"].shape[2], seed, offset, spare[2]
 
 
 def _choose_backward(given: dict[str, Any]) -> Any:
@@ -173,10 +173,10 @@ def _generate(
 
 def _generate_backward(
     q: Tensor, key: Tensor, value: Tensor, bias: Any, seed: Any, dropout: float, scale: float,
-    causal: bool, _result: Tensor, sums: Tensor, gradient: Tensor, of_bias: bool,
+    causal: bool, _result: Tensor, logsumexp: Tensor, gradient: Tensor, of_bias: bool,
 ) -> list[Tensor]:  # fmt: skip
     q, k, v, gradient = _widen(q, key, value, gradient)
-    weights = (_get_scores(q, k, bias, scale, causal) - sums).exp()
+    weights = (_get_scores(q, k, bias, scale, causal) - logsumexp).exp()
     kept = weights * _get_factors(weights, seed, dropout)
     of_scores = gradient @ v.mT * kept
     of_scores = of_scores - weights * of_scores.sum(3, keepdim=True)

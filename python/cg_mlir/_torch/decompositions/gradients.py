@@ -24,7 +24,7 @@ def _per_dimension(values: Sizes, count: int) -> list[int]:
     return list(values) * (count // len(values))
 
 
-def _of_filter_by_matmul(
+def _filter_gradient_by_matmul(
     gradient: Tensor,
     x: Tensor,
     shape: Sizes,
@@ -66,7 +66,7 @@ def _convolution_gradient(
             gradient, other, shape, stride, padding, dilation, groups, of_filter
         )
     if of_filter:
-        return _of_filter_by_matmul(gradient, other, shape, stride, padding, dilation, groups)
+        return _filter_gradient_by_matmul(gradient, other, shape, stride, padding, dilation, groups)
     sides = zip(shape[2:], other.shape[2:], stride, padding, dilation, strict=True)
     unused = [
         (size + 2 * pad - gap * (taps - 1) - 1) % step for size, taps, step, pad, gap in sides

@@ -51,7 +51,7 @@ class Keys:
     def __init__(self, storages: Storages) -> None:
         self._storages = storages
         self._fakes: dict[torch.device, Tensor] = {}
-        self._trips: list[Tensor] = []
+        self._iterations: list[Tensor] = []
         self.made: list[Storage] = []
 
     def get(self, device: torch.device) -> Tensor:
@@ -61,18 +61,18 @@ class Keys:
         return self._fakes[device]
 
     @contextlib.contextmanager
-    def varying_with(self, trip: Tensor) -> Iterator[None]:
-        """In the body of a loop, which must draw other numbers on each trip."""
-        self._trips.append(trip)
+    def varying_with(self, iteration: Tensor) -> Iterator[None]:
+        """In the body of a loop, which must draw other numbers on each iteration."""
+        self._iterations.append(iteration)
         try:
             yield
         finally:
-            self._trips.pop()
+            self._iterations.pop()
 
     def vary(self, key: Tensor) -> Tensor:
-        for trip in self._trips:
+        for iteration in self._iterations:
             # Any odd factor keeps keys distinct, and a large one keeps nested loops apart.
-            key = key * 0x2545F4914F6CDD1D + trip
+            key = key * 0x2545F4914F6CDD1D + iteration
         return key
 
 
@@ -166,7 +166,7 @@ def _unit(like: Tensor) -> Tensor:
     return _uniform(like, like.dtype)
 
 
-def _random_slopes(
+def _rrelu(
     x: Tensor, noise: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False,
     generator: Any = None,
 ) -> Any:  # fmt: skip
@@ -176,17 +176,17 @@ def _random_slopes(
     return x * slopes, aten.copy(noise, slopes)
 
 
-def _random_slopes_into(x: Tensor, noise: Tensor, *settings: Any, **options: Any) -> Any:
+def _rrelu_writing_noise(x: Tensor, noise: Tensor, *settings: Any, **options: Any) -> Any:
     """`F.rrelu` without gradients must draw what it draws with them."""
-    results = _random_slopes(x, noise, *settings, **options)
+    results = _rrelu(x, noise, *settings, **options)
     if results is NotImplemented:
         return results
     noise.copy_(results[1])
     return results[0]
 
 
-def _random_slopes_in_place(x: Tensor, *settings: Any, **options: Any) -> Any:
-    result = _random_slopes_into(x, *settings, **options)
+def _rrelu_in_place(x: Tensor, *settings: Any, **options: Any) -> Any:
+    result = _rrelu_writing_noise(x, *settings, **options)
     return result if result is NotImplemented else x.copy_(result)
 
 
@@ -208,9 +208,9 @@ RANDOM_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
         each: _from_default_generator(decomposition_table[each])
         for each in (aten.cauchy.default, aten.geometric.default, aten.log_normal.default)
     },
-    aten.rrelu_with_noise_functional.default: _random_slopes,
-    aten.rrelu_with_noise.default: _random_slopes_into,
-    aten.rrelu_with_noise_.default: _random_slopes_in_place,
+    aten.rrelu_with_noise_functional.default: _rrelu,
+    aten.rrelu_with_noise.default: _rrelu_writing_noise,
+    aten.rrelu_with_noise_.default: _rrelu_in_place,
     aten.rand.default: _making(_unit),
     aten.randn.default: _making(_normal),
     **_each([aten.randint.default, aten.randint.low], _making(_integers, torch.int64)),

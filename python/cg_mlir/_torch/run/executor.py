@@ -17,13 +17,13 @@ from cg_mlir._torch import _bridge
 from cg_mlir._torch.emit.translation import Precision, get_precision_settings
 from cg_mlir._torch.fallbacks import UntraceableError, announce, describe_failure, find_caller
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.run import background, devices, stage_cache
-from cg_mlir._torch.run.planner import PlannedStage, find_written_slots, plan_stage
-from cg_mlir._torch.run.shortcut import Shortcut
+from cg_mlir._torch.run import background, devices, segment_cache
+from cg_mlir._torch.run.fast_path import FastPath
+from cg_mlir._torch.run.planner import PlannedSegment, find_written_slots, plan_segment
 from cg_mlir._torch.trace import inspection, modes
 from cg_mlir._torch.trace.lifting import lift
 from cg_mlir._torch.trace.numbers import DTYPES, get_kind, get_value
-from cg_mlir._torch.trace.record import Op, Stage
+from cg_mlir._torch.trace.record import Op, Segment
 from cg_mlir._torch.trace.recorder import StaticArguments
 from cg_mlir._torch.trace.tracing import trace
 
@@ -45,7 +45,7 @@ class _Needs:
 
 @dataclass(frozen=True)
 class _Request:
-    """What a call has for the stage that it lacks."""
+    """What a call has for the segment that it lacks."""
 
     key: tuple[Any, ...]
     arguments: tuple[Any, ...]
@@ -54,16 +54,16 @@ class _Request:
     precision: Precision
     answers: list[Any]
     has_effects: bool
-    """Whether its earlier stages have changed anything, so that it cannot start again."""
+    """Whether its earlier segments have changed anything, so that it cannot start again."""
 
 
-def _may_run_in_pytorch(stage: Stage) -> bool:
-    """PyTorch would draw other random numbers, and a later stage might hold some."""
-    refused = (op.function for op in stage.ops if isinstance(op, Op) and op.refusal)
+def _may_run_in_pytorch(segment: Segment) -> bool:
+    """PyTorch would draw other random numbers, and a later segment might hold some."""
+    refused = (op.function for op in segment.ops if isinstance(op, Op) and op.refusal)
     is_random = any(
         torch.Tag.nondeterministic_seeded in getattr(each, "tags", ()) for each in refused
     )
-    return not (stage.keys or stage.question or is_random)
+    return not (segment.keys or segment.question or is_random)
 
 
 def _snapshot(argument: Any) -> Any:
@@ -88,9 +88,9 @@ class Executor:
         written = b"\1" * 2 * count if self._whole_storages else b""
         static, self._live = inspection.split_numbers(module)
         self._needs = _Needs(tuple(static), written)
-        self._stages: dict[tuple[Any, ...], PlannedStage | None] = {}
-        self._last_stage: PlannedStage | None = None
-        self._shortcut: Shortcut | None = None
+        self._segments: dict[tuple[Any, ...], PlannedSegment | None] = {}
+        self._last_segment: PlannedSegment | None = None
+        self._fast_path: FastPath | None = None
         self._clock = itertools.count(1)
         defers = (
             not options.strict
@@ -106,8 +106,12 @@ class Executor:
         if self._supply:
             given += self._supply(*given)
         settings = get_precision_settings(), modes.get_flags(), devices.get_current_gpu()
-        shortcut = self._shortcut
-        if shortcut and shortcut.settings == settings and (results := shortcut(given)) is not None:
+        fast_path = self._fast_path
+        if (
+            fast_path
+            and fast_path.settings == settings
+            and (results := fast_path(given)) is not None
+        ):
             return results
         return self._run(given, settings)
 
@@ -135,58 +139,58 @@ class Executor:
         answers: list[Any] = []
         has_effects = False
         while True:
-            stage = self._stages.get(key)
-            if stage:
-                stage.last_use = next(self._clock)
+            segment = self._segments.get(key)
+            if segment:
+                segment.last_use = next(self._clock)
             else:
                 request = _Request(
                     key, arguments, needs, static or {}, settings[0], answers, has_effects
                 )
                 sightings, stand_in = self._sightings, self._stand_in
-                may_defer = key not in self._stages and not answers and devices.may_vary()
+                may_defer = key not in self._segments and not answers and devices.may_vary()
                 if sightings and stand_in and may_defer and sightings.may_wait(key):
-                    if sightings.is_due(key, len(self._stages) < self._options.max_variants):
+                    if sightings.is_due(key, len(self._segments) < self._options.max_variants):
                         background.start_if_idle(partial(self._prepare_job, request, sightings))
                     return stand_in(self._module, given)
-                stage = self._get_or_compile(request)
+                segment = self._get_or_compile(request)
                 if not answers and (self._needs is not needs or self._sightings is not sightings):
                     return self._run(given, settings)
-            if stage is None:
+            if segment is None:
                 return run_in_pytorch(self._module, given)
-            slots += stage.padding
-            for number in stage.numbers:
+            slots += segment.padding
+            for number in segment.numbers:
                 slots[number] = torch.scalar_tensor(
                     given[number], dtype=DTYPES[type(given[number])], device="cpu"
                 )
-            for step in stage.steps:
+            for step in segment.steps:
                 step(slots)
-            if stage.ask is None:
+            if segment.ask is None:
                 break
-            answers.append(stage.ask(slots))
-            has_effects |= stage.has_effects
+            answers.append(segment.ask(slots))
+            has_effects |= segment.has_effects
             key = (*key, repr(answers[-1]))
-        if stage is not self._last_stage:
+        if segment is not self._last_segment:
             is_plain = not (answers or static or self._live or self._whole_storages)
-            self._last_stage = stage
-            self._shortcut = (
-                Shortcut.of(stage, len(given), needs.written, key[0], settings)
+            self._last_segment = segment
+            self._fast_path = (
+                FastPath.of(segment, len(given), needs.written, key[0], settings)
                 if is_plain
                 else None
             )
-        results = stage.gather(slots)
-        for switch in stage.switches:
+        results = segment.gather(slots)
+        for switch in segment.switches:
             switch()
         return results
 
-    def _get_or_compile(self, request: _Request) -> PlannedStage | None:
+    def _get_or_compile(self, request: _Request) -> PlannedSegment | None:
         # Tracing changes state that threads share, with Dynamo too.
         with compile_lock:
-            if request.key not in self._stages:
+            if request.key not in self._segments:
                 compiled = self._compile_or_give_up(request)
                 if compiled is not NotImplemented:
                     self._make_room(len(request.answers))
-                    self._stages[request.key] = compiled
-            return self._stages.get(request.key)
+                    self._segments[request.key] = compiled
+            return self._segments.get(request.key)
 
     def _compile_or_give_up(self, request: _Request) -> Any:
         """As `_compile`, or None if PyTorch must run the graph."""
@@ -204,10 +208,10 @@ class Executor:
         return None
 
     def _make_room(self, depth: int) -> None:
-        stages = self._stages.copy()
-        if len(stages) >= self._options.max_variants + depth:
-            self._stages.pop(
-                min(stages, key=lambda each: getattr(stages[each], "last_use", 0)), None
+        segments = self._segments.copy()
+        if len(segments) >= self._options.max_variants + depth:
+            self._segments.pop(
+                min(segments, key=lambda each: getattr(segments[each], "last_use", 0)), None
             )
 
     def _prepare_job(
@@ -234,7 +238,7 @@ class Executor:
                 if compiled is NotImplemented:
                     return
                 if describe() == expected:
-                    self._stages[request.key] = compiled
+                    self._segments[request.key] = compiled
                     return
             # The next such call compiles for itself, and so raises where its caller sees it.
             sightings.give_up(request.key)
@@ -242,7 +246,7 @@ class Executor:
         return compile_aside
 
     def _compile(self, request: _Request, options: Options) -> Any:
-        """A stage, or `NotImplemented` if the call must start again: its key says too little, or
+        """A segment, or `NotImplemented` if the call must start again: its key says too little, or
         PyTorch may stand in."""
         arguments, needs, answers = request.arguments, request.needs, request.answers
         if self._needs is not needs and not answers:
@@ -251,11 +255,11 @@ class Executor:
         entry = (
             None
             if answers
-            else stage_cache.find_entry(self._module, arguments, options, request.key, needs)
+            else segment_cache.find_entry(self._module, arguments, options, request.key, needs)
         )
         settings = modes.describe_settings()
         try:
-            stage = (entry and stage_cache.load(entry)) or trace(
+            segment = (entry and segment_cache.load(entry)) or trace(
                 self._module, arguments, overlaps, request.static, answers, options.strict
             )
         except StaticArguments as more:
@@ -263,23 +267,25 @@ class Executor:
             return NotImplemented
         if not answers:
             self._widen_written(
-                stage.written if isinstance(stage, PlannedStage) else find_written_slots(stage),
+                segment.written
+                if isinstance(segment, PlannedSegment)
+                else find_written_slots(segment),
                 len(arguments),
             )
             if _bridge.find_overlaps(arguments, self._needs.written) != overlaps:
                 return NotImplemented
-        if isinstance(stage, Stage):
+        if isinstance(segment, Segment):
             if self._stand_in and not self._sightings and devices.may_vary():
-                if _may_run_in_pytorch(stage):
+                if _may_run_in_pytorch(segment):
                     self._sightings = background.Sightings()
                     return NotImplemented
                 self._stand_in = None
-            stage = plan_stage(stage, arguments, options, request.precision)
+            segment = plan_segment(segment, arguments, options, request.precision)
             # Another thread may have changed a setting meanwhile.
             if entry and modes.describe_settings() == settings:
-                stage_cache.store(entry, stage)
-        stage.last_use = next(self._clock)
-        return stage
+                segment_cache.store(entry, segment)
+        segment.last_use = next(self._clock)
+        return segment
 
     def _widen_written(self, slots: set[int], count: int) -> None:
         needs = self._needs

@@ -1,4 +1,4 @@
-"""Compiles a stage: one plan for each run of ops between those that PyTorch must run."""
+"""Compiles a segment: one plan for each run of ops between those that PyTorch must run."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -20,18 +20,18 @@ from cg_mlir._torch.run import devices
 from cg_mlir._torch.run.results import Results
 from cg_mlir._torch.run.steps import Binding, Fallback, Launch, Slots, allocate, resolve
 from cg_mlir._torch.trace.numbers import DTYPES
-from cg_mlir._torch.trace.record import Op, Stage, Storage, StreamOp, Write, refs_in
+from cg_mlir._torch.trace.record import Op, Segment, Storage, StreamOp, Write, refs_in
 
 Step = Callable[[Slots], None]
 
 
 @dataclass
-class PlannedStage:
+class PlannedSegment:
     steps: list[Step]
     padding: list[None]
-    """The slots that the stage adds."""
+    """The slots that the segment adds."""
     numbers: list[int]
-    """The arguments that are live Python numbers, and that the stage uses."""
+    """The arguments that are live Python numbers, and that the segment uses."""
     written: set[int]
     has_effects: bool
     """Whether running it changes anything that the caller can see."""
@@ -45,15 +45,17 @@ def _falls_back(op: Op | StreamOp) -> bool:
     return isinstance(op, Op) and bool(op.refusal)
 
 
-def find_written_slots(stage: Stage) -> set[int]:
-    # A later stage may write any argument, when it is too late to group them.
-    if stage.question:
-        return set(range(stage.first_slot))
-    return _find_compiled_writes(stage)
+def find_written_slots(segment: Segment) -> set[int]:
+    # A later segment may write any argument, when it is too late to group them.
+    if segment.question:
+        return set(range(segment.first_slot))
+    return _find_compiled_writes(segment)
 
 
-def _find_compiled_writes(stage: Stage) -> set[int]:
-    parts = (part for op in stage.ops if isinstance(op, Op) and not op.refusal for part in op.parts)
+def _find_compiled_writes(segment: Segment) -> set[int]:
+    parts = (
+        part for op in segment.ops if isinstance(op, Op) and not op.refusal for part in op.parts
+    )
     return {part.target.storage.slot for part in parts if isinstance(part, Write)}
 
 
@@ -66,9 +68,11 @@ def _is_pure(op: Op) -> bool:
     )
 
 
-def _has_effects(stage: Stage, argument_count: int) -> bool:
-    in_pytorch = [op for op in (*stage.ops, stage.question) if isinstance(op, Op) and op.refusal]
-    writes_argument = any(slot < argument_count for slot in _find_compiled_writes(stage))
+def _has_effects(segment: Segment, argument_count: int) -> bool:
+    in_pytorch = [
+        op for op in (*segment.ops, segment.question) if isinstance(op, Op) and op.refusal
+    ]
+    writes_argument = any(slot < argument_count for slot in _find_compiled_writes(segment))
     return writes_argument or not all(map(_is_pure, in_pytorch))
 
 
@@ -97,14 +101,14 @@ def _get_plan(source: Path, text: str, target: str, dumps: bool) -> bytes:
     return plan
 
 
-def _compile(translation: Translation, options: Options, is_last_stage: bool) -> list[Step]:
+def _compile(translation: Translation, options: Options, is_last_segment: bool) -> list[Step]:
     if not translation.has_effects:
         return []
     target = get_target(devices.open_device(translation.device).chip)
     with translation.compiling(target, options.dump) as source:
         if options.observer:
             options.observer.note_plan(translation, source)
-            if is_last_stage:
+            if is_last_segment:
                 return []
         plan = _get_plan(source, translation.text, target, bool(options.dump))
     inputs, outputs = translation.inputs, translation.outputs
@@ -117,31 +121,31 @@ def _announce_fallback(op: Op, options: Options) -> None:
     announce(str(op.function), op.refusal, op.source, options, device)
 
 
-def _plan_steps(stage: Stage, options: Options, precision: Precision) -> list[Step]:
-    # A stage that cannot compile under `strict` fails before any work is spent on it.
-    for op in stage.ops:
+def _plan_steps(segment: Segment, options: Options, precision: Precision) -> list[Step]:
+    # A segment that cannot compile under `strict` fails before any work is spent on it.
+    for op in segment.ops:
         if isinstance(op, Op) and op.refusal:
             _announce_fallback(op, options)
-    runs = [list(run) for _, run in itertools.groupby(stage.ops, _falls_back)]
-    existing = {*range(stage.first_slot), *(each.slot for each in stage.keys + stage.slabs)}
+    runs = [list(run) for _, run in itertools.groupby(segment.ops, _falls_back)]
+    existing = {*range(segment.first_slot), *(each.slot for each in segment.keys + segment.slabs)}
     last_uses = {
-        storage: number for number, op in enumerate(stage.ops) for storage in storages_in([op])
+        storage: number for number, op in enumerate(segment.ops) for storage in storages_in([op])
     }
-    bound = storages_in([op for op in stage.ops if not _falls_back(op)])
-    bound |= stage.kept if stage.question else set()
-    steps: list[Step] = [partial(_draw, key) for key in stage.keys]
-    steps += [partial(_allocate, slab) for slab in stage.slabs]
+    bound = storages_in([op for op in segment.ops if not _falls_back(op)])
+    bound |= segment.kept if segment.question else set()
+    steps: list[Step] = [partial(_draw, key) for key in segment.keys]
+    steps += [partial(_allocate, slab) for slab in segment.slabs]
     done = 0
     while runs:
         run = runs.pop(0)
         used = storages_in(run)
-        kept = stage.kept | {storage for storage in used if last_uses[storage] >= done + len(run)}
+        kept = segment.kept | {storage for storage in used if last_uses[storage] >= done + len(run)}
         if _falls_back(run[0]):
             steps += [Fallback(op, bound) for op in run if isinstance(op, Op)]
         else:
             try:
                 translation = Translation(run, existing, kept, precision)
-                steps += _compile(translation, options, is_last_stage=not stage.question)
+                steps += _compile(translation, options, is_last_segment=not segment.question)
             except RefusedError as error:
                 for op in error.ops:
                     _announce_fallback(op, options)
@@ -156,7 +160,7 @@ def _plan_steps(stage: Stage, options: Options, precision: Precision) -> list[St
                     [
                         each.slot
                         for each in used - kept
-                        if each.slot >= stage.first_slot and each.slab_offset is None
+                        if each.slot >= segment.first_slot and each.slab_offset is None
                     ],
                 )
             )
@@ -167,26 +171,28 @@ def _resolve_all(refs: Sequence[Any], slots: Slots) -> tuple[Any, ...]:
     return tuple(resolve(ref, slots) for ref in refs)
 
 
-def plan_stage(
-    stage: Stage, arguments: Sequence[Any], options: Options, precision: Precision
-) -> PlannedStage:
-    question, written = stage.question, find_written_slots(stage)
+def plan_segment(
+    segment: Segment, arguments: Sequence[Any], options: Options, precision: Precision
+) -> PlannedSegment:
+    question, written = segment.question, find_written_slots(segment)
     ask: Callable[[Slots], tuple[Any, ...]] | None = None
     if isinstance(question, Op):
         _announce_fallback(question, options)
         ask = Fallback(question, ()).answer
     elif question:
         ask = partial(_resolve_all, question)
-    used = storages_in(stage.ops) | {ref.storage for ref in refs_in((question, stage.outputs))}
+    used = storages_in(segment.ops) | {ref.storage for ref in refs_in((question, segment.outputs))}
     numbers = [
         each.slot
         for each in used
         if each.slot < len(arguments) and type(arguments[each.slot]) in DTYPES
     ]
-    padding = [None] * (stage.slot_count - stage.first_slot)
-    gather = Results(stage.outputs, stage.slot_count)
-    steps = _plan_steps(stage, options, precision)
+    padding = [None] * (segment.slot_count - segment.first_slot)
+    gather = Results(segment.outputs, segment.slot_count)
+    steps = _plan_steps(segment, options, precision)
     if options.observer:
-        options.observer.note_stage(stage)
-    has_effects = _has_effects(stage, len(arguments))
-    return PlannedStage(steps, padding, numbers, written, has_effects, ask, gather, stage.switches)
+        options.observer.note_segment(segment)
+    has_effects = _has_effects(segment, len(arguments))
+    return PlannedSegment(
+        steps, padding, numbers, written, has_effects, ask, gather, segment.switches
+    )

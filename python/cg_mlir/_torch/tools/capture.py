@@ -13,7 +13,7 @@ from torch._guards import TracingContext
 
 from cg_mlir._errors import UnsupportedError
 from cg_mlir._torch.fallbacks import Source, find_caller, find_source
-from cg_mlir._torch.tools.rehearsal import rehearsing, unwrap
+from cg_mlir._torch.tools.dry_run import dry_run, unwrap
 from cg_mlir._torch.trace.expansion import has_symbolic_layout
 from cg_mlir._torch.trace.record import Layout
 
@@ -87,7 +87,7 @@ def capture_call(
 ) -> tuple[Capture, Any]:
     """Also gives the result, in which tensors that the graph computes are only stood for."""
     capture, function = Capture(), unwrap(function)
-    with rehearsing(function, copies_tensors=False):
+    with dry_run(function, copies_tensors=False):
         compiled = torch.compile(function, backend=capture, fullgraph=True, dynamic=False)
         try:
             result = compiled(*args, **kwargs)

@@ -21,16 +21,16 @@ from cg_mlir._torch.run import devices
 from cg_mlir._torch.run.steps import allocate
 from cg_mlir._torch.tools import portability
 from cg_mlir._torch.tools.breaks import collecting_breaks
-from cg_mlir._torch.tools.rehearsal import rehearsing, unwrap
+from cg_mlir._torch.tools.dry_run import dry_run, unwrap
 from cg_mlir._torch.trace.expansion import has_symbolic_layout
-from cg_mlir._torch.trace.record import Constant, Layout, Op, Stage
+from cg_mlir._torch.trace.record import Constant, Layout, Op, Segment
 
 _ASSUMED_CHIP = "sm_90"
 _KEEP_ON_DEVICE = "Keep the value on the device, with `torch.where` or `torch.cond`."
 
 
 class _Studied(BaseException):
-    """A graph's last stage is planned. Nothing needs its launches."""
+    """A graph's last segment is planned. Nothing needs its launches."""
 
 
 class _Explainer:
@@ -116,14 +116,14 @@ class _Explainer:
                 what = "a device value is read back to the host"
                 report.splits.append(Note(node.source, what, _KEEP_ON_DEVICE))
 
-    def note_stage(self, stage: Stage) -> None:
-        if not stage.question:
+    def note_segment(self, segment: Segment) -> None:
+        if not segment.question:
             raise _Studied
-        if not isinstance(stage.question, Op):
+        if not isinstance(segment.question, Op):
             what = (
                 "what follows is compiled for each value of a size or number that depends on data"
             )
-            self._report.splits.append(Note(str(stage.source), what, KEEP_SIZES_FIXED))
+            self._report.splits.append(Note(str(segment.source), what, KEEP_SIZES_FIXED))
 
 
 def explain(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Report:
@@ -132,7 +132,7 @@ def explain(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Re
     explainer, counted = _Explainer(report), dataclasses.asdict(counters)
     try:
         with (
-            rehearsing((function, args, kwargs), copies_tensors=True),
+            dry_run((function, args, kwargs), copies_tensors=True),
             collecting_breaks(report.splits, find_caller()),
         ):
             torch.compile(function, backend=explainer, dynamic=False)(*args, **kwargs)

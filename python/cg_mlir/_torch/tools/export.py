@@ -24,7 +24,7 @@ from cg_mlir._torch.tools import portability
 from cg_mlir._torch.tools.capture import Capture, capture_call, refuse
 from cg_mlir._torch.trace import inspection, repairs
 from cg_mlir._torch.trace.lifting import lift
-from cg_mlir._torch.trace.record import Layout, Op, Stage
+from cg_mlir._torch.trace.record import Layout, Op, Segment
 from cg_mlir._torch.trace.recorder import StaticArguments
 from cg_mlir._torch.trace.storages import is_plain
 from cg_mlir._torch.trace.streams import extract_streams
@@ -88,7 +88,7 @@ def _extend(capture: Capture, inputs: list[torch.Tensor], outputs: list[torch.Te
     return arguments
 
 
-def _trace(module: fx.GraphModule, arguments: list[Any]) -> Stage:
+def _trace(module: fx.GraphModule, arguments: list[Any]) -> Segment:
     for each in arguments:
         if not isinstance(each, torch.Tensor) or each.device.type not in ("cpu", "cuda"):
             raise refuse(None, "this function", "it uses what is no CPU or CUDA tensor")
@@ -99,19 +99,19 @@ def _trace(module: fx.GraphModule, arguments: list[Any]) -> Stage:
             raise refuse(None, "this function", "it uses `as_strided`, and a weight is a view")
     try:
         plain, _ = extract_streams(module, keeps_branches=True)
-        stage = trace(plain, arguments, [], {}, [], must_compile=True)
+        segment = trace(plain, arguments, [], {}, [], must_compile=True)
     except StaticArguments:
         raise refuse(None, "this function", _NEEDS_VALUE) from None
     except UntraceableError as error:
         raise refuse(error.source, "this function", str(error)) from None
-    if stage.question:
-        raise refuse(stage.source, "this function", _NEEDS_VALUE)
-    written = find_written_slots(stage)
+    if segment.question:
+        raise refuse(segment.source, "this function", _NEEDS_VALUE)
+    written = find_written_slots(segment)
     if _bridge.find_overlaps(tuple(arguments), bytes(n in written for n in range(len(arguments)))):
         raise refuse(None, "this function", "it writes a weight that overlaps another")
-    if refused := [op for op in stage.ops if isinstance(op, Op) and op.refusal]:
+    if refused := [op for op in segment.ops if isinstance(op, Op) and op.refusal]:
         raise RefusedError(refused)
-    return stage
+    return segment
 
 
 def _get_options(chip: str | None, device: torch.device, capture: Capture) -> str:
@@ -140,15 +140,15 @@ def _write_plan(
     repairs.apply(capture.module)
     module, supply = lift(capture.module)
     arguments += supply(*arguments) if supply else ()
-    stage = _trace(module, arguments)
-    storages = [each.ref.storage for each in stage.outputs]
-    bound = storages[len(outputs) :] + stage.keys
+    segment = _trace(module, arguments)
+    storages = [each.ref.storage for each in segment.outputs]
+    bound = storages[len(outputs) :] + segment.keys
     # Weights are copied into the plan, and a loaded plan copies inputs that lie otherwise.
-    for storage in (*bound, *(each for op in stage.ops for each in getattr(op, "storages", ()))):
+    for storage in (*bound, *(each for op in segment.ops for each in getattr(op, "storages", ()))):
         storage.alignment = 16
-    existing = {*range(len(arguments)), *(key.slot for key in stage.keys)}
+    existing = {*range(len(arguments)), *(key.slot for key in segment.keys)}
     kept = set(storages[: len(outputs)])
-    translation = Translation(stage.ops, existing, kept, get_precision_settings(), bound)
+    translation = Translation(segment.ops, existing, kept, get_precision_settings(), bound)
     options = _get_options(chip, translation.device, capture)
     weights = {
         number: view(arguments[each.slot].detach(), each.layout).cpu()

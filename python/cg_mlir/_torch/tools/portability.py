@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from cg_mlir._torch.fallbacks import Source, find_caller, find_source
-from cg_mlir._torch.tools.rehearsal import is_users
+from cg_mlir._torch.tools.dry_run import is_users
 from cg_mlir._torch.trace import modes
 
 _AUTOCAST = "it uses autocast, which acts differently on a GPU, and is off without one"

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cg_mlir._torch.trace.expansion import LacksError
+from cg_mlir._torch.trace.expansion import NotCompilableError
 from cg_mlir._torch.trace.record import Control, Op, Part, Storage, get_targets, refs_in
 from cg_mlir._torch.trace.recorder import Recorder
 
@@ -41,11 +41,13 @@ class _ControlTracer:
         for part in (part for op in ops for part in op.parts):
             targets = get_targets(part)
             if any(each.slot < first_slot and each not in allowed for each in targets):
-                raise LacksError("its body changes a tensor from outside")
+                raise NotCompilableError("its body changes a tensor from outside")
             if {ref.storage for ref in refs_in(part)} - targets <= constants:
                 constants |= targets - allowed
             if any(each.device != self._device for each in targets - constants):
-                raise LacksError("its body computes on the CPU; keep all its tensors on the GPU")
+                raise NotCompilableError(
+                    "its body computes on the CPU; keep all its tensors on the GPU"
+                )
         bodies.append(ops)
 
     def _get_storages(self, tensors: Sequence[Tensor]) -> list[Storage]:
@@ -53,7 +55,7 @@ class _ControlTracer:
 
     def _decide(self, condition: Any) -> Tensor:
         if not isinstance(condition, Tensor):
-            raise LacksError("its condition is no tensor")
+            raise NotCompilableError("its condition is no tensor")
         return condition.reshape(()).to(self._device, torch.bool, copy=True)
 
     def _add(self, condition: Tensor, bodies: list[list[Op]], carried: Sequence[Tensor]) -> None:
@@ -79,14 +81,14 @@ class _ControlTracer:
         with self._outside():
             state = [each.clone() for each in first]
             condition = self._decide(self._run(test, *state, *constants))
-            trip = condition.new_zeros((), dtype=torch.int64)
-        carried, bodies = [condition, trip, *state], list[list[Op]]()
-        with self._body(carried, bodies) as ops, self._recorder.keys.varying_with(trip):
+            iteration = condition.new_zeros((), dtype=torch.int64)
+        carried, bodies = [condition, iteration, *state], list[list[Op]]()
+        with self._body(carried, bodies) as ops, self._recorder.keys.varying_with(iteration):
             # A new value may be a view of another old one.
             _assign(state, [each.clone() for each in self._run(step, *state, *constants)])
             condition.copy_(self._decide(self._run(test, *state, *constants)))
-            if any(self._get_storages([trip])[0] in op.storages for op in ops):
-                trip.add_(1)
+            if any(self._get_storages([iteration])[0] in op.storages for op in ops):
+                iteration.add_(1)
         self._add(condition, bodies, carried)
         with self._outside():
             _assign(results, state)
@@ -101,7 +103,7 @@ def _assign(targets: Sequence[Tensor], values: Sequence[Tensor]) -> None:
 def _require_compiled(ops: Sequence[Op]) -> None:
     for op in ops:
         if op.refusal:
-            raise LacksError(f"it holds {op.function} at {op.source}, and {op.refusal}")
+            raise NotCompilableError(f"it holds {op.function} at {op.source}, and {op.refusal}")
 
 
 def trace_control(recorder: Recorder, run: RunGraph, function: Any, args: Sequence[Any]) -> Any:
@@ -120,6 +122,6 @@ def trace_control(recorder: Recorder, run: RunGraph, function: Any, args: Sequen
         try:
             op.parts = getattr(_ControlTracer(recorder, run, op), function.name())(given, *args)
             op.refusal = ""
-        except LacksError as error:
+        except NotCompilableError as error:
             op.refusal = str(error)
     return results

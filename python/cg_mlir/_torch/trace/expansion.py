@@ -43,7 +43,7 @@ _ASSERTIONS = (
 )
 
 
-class LacksError(Exception):
+class NotCompilableError(Exception):
     """cg cannot compile the op, for the reason given."""
 
 
@@ -90,13 +90,15 @@ def _refuse_slow_forms(function: OpOverload, args: tuple[Any, ...], kwargs: dict
     if function in (aten.convolution.default, aten.convolution_backward.default):
         is_off = args[0].is_cuda and not libraries.get_cudnn_use().convolution
         if is_off and libraries.prefers_pytorch():
-            raise LacksError("`torch.backends.cudnn.enabled` is off")
+            raise NotCompilableError("`torch.backends.cudnn.enabled` is off")
     elif function in FORWARD_PASSES or function in BACKWARD_PASSES:
         # Here one of PyTorch's kernels has a backward pass only if AOTAutograd left both to it.
         has_backward = function in BACKWARD_PASSES or libraries.is_training()
         given = by_name(function, args, kwargs)
         if is_left_to_pytorch(given, has_backward or given["dropout_p"] > 0):
-            raise LacksError("cuDNN may not run it, and cg's own form would store every score")
+            raise NotCompilableError(
+                "cuDNN may not run it, and cg's own form would store every score"
+            )
 
 
 class Expander(TorchDispatchMode):
@@ -121,7 +123,7 @@ class Expander(TorchDispatchMode):
         if torch.Tag.data_dependent_output in function.tags or any(
             map(has_symbolic_layout, tensors_in(result))
         ):
-            raise LacksError("its decomposition depends on data")
+            raise NotCompilableError("its decomposition depends on data")
         if not only_describes(function, result, self._storages):
             self.expand(function, args, kwargs, result)
         return result
@@ -143,25 +145,25 @@ class Expander(TorchDispatchMode):
             "prims",
             "cg_mlir",
         ):
-            raise LacksError("it is not one of PyTorch's own kernels")
+            raise NotCompilableError("it is not one of PyTorch's own kernels")
         # The later results of attention describe a generator. The compiler refuses any use of them.
         for tensor in tensors_in(
             (args, kwargs, result[0] if function in FORWARD_PASSES else result)
         ):
             if tensor.dtype not in ELEMENT_TYPES or tensor.device.type not in ("cpu", "cuda"):
-                raise LacksError(f"cg has no {tensor.dtype} on {tensor.device.type}")
+                raise NotCompilableError(f"cg has no {tensor.dtype} on {tensor.device.type}")
             stored = self._storages.ref(tensor).storage.layout.dtype
             if stored not in ELEMENT_TYPES or stored.itemsize != tensor.dtype.itemsize:
-                raise LacksError(f"it reads {stored} memory as {tensor.dtype}")
+                raise NotCompilableError(f"it reads {stored} memory as {tensor.dtype}")
         if kwargs.get("pin_memory"):
-            raise LacksError("it allocates pinned memory")
+            raise NotCompilableError("it allocates pinned memory")
 
         _refuse_slow_forms(function, args, kwargs)
 
         callee = _get_callee(function)
         written = written_arguments(function)
         if kwargs.get("generator") is not None:
-            raise LacksError("it draws from a generator of its own")
+            raise NotCompilableError("it draws from a generator of its own")
         if callee in aten_signatures():
             self._call(callee, list(by_name(function, args, kwargs).values()), result)
         elif function is ops.draw:
@@ -194,10 +196,10 @@ class Expander(TorchDispatchMode):
                 values = DECOMPOSITIONS[function](*args, **kwargs)
             self._open.pop()
             if values is NotImplemented:
-                raise LacksError("PyTorch does not decompose it for these arguments")
+                raise NotCompilableError("PyTorch does not decompose it for these arguments")
             self._write(result, values)
         else:
-            raise LacksError(
+            raise NotCompilableError(
                 f"cg has no lowering for {function}" if self._open else "cg has no lowering for it"
             )
 
@@ -210,7 +212,7 @@ class Expander(TorchDispatchMode):
             or not whole.layout.is_dense
             or whole.storage.alignment < 16
         ):
-            raise LacksError("a hook gave its saved tensors another layout")
+            raise NotCompilableError("a hook gave its saved tensors another layout")
         layout = Layout(like.dtype, tuple(like.shape), tuple(strides))
         return Ref(
             Storage(whole.storage.slot, slab.device, layout, layout, slab_offset=offset), layout
@@ -224,7 +226,7 @@ class Expander(TorchDispatchMode):
                 self.parts.append(Call("zeros", [], [self._storages.ref(target)]))
                 continue
             if not isinstance(value, torch.Tensor) or value.numel() != target.numel():
-                raise LacksError("its decomposition gives other sizes")
+                raise NotCompilableError("its decomposition gives other sizes")
             with self:
                 value = value.reshape(target.shape)
             self.parts.append(Write(self._storages.ref(target), self._storages.ref(value)))
@@ -234,7 +236,7 @@ class Expander(TorchDispatchMode):
             if letter not in "oc_" and symbols_in(argument):
                 raise NeedsValueError
         if any(isinstance(leaf, complex) for leaf in tree_leaves(arguments)):
-            raise LacksError("cg has no complex numbers")
+            raise NotCompilableError("cg has no complex numbers")
         self.parts.append(Call(callee, self.refer(arguments), self.refer(tensors_in(result))))
 
     def refer(self, tree: Any) -> Any:

@@ -169,13 +169,13 @@ class Output(NamedTuple):
 
 
 @dataclass
-class Stage:
+class Segment:
     """The ops up to the end of the graph, or up to a value that the trace needs to go on."""
 
     ops: list[Op | StreamOp]
     first_slot: int
     slot_count: int
-    """Storages in the slots from `first_slot` up to this are made in the stage."""
+    """Storages in the slots from `first_slot` up to this are made in the segment."""
     keys: list[Storage]
     """Random keys, which are drawn first."""
     slabs: list[Storage]

@@ -24,20 +24,20 @@ from cg_mlir._torch.trace import libraries, strides
 from cg_mlir._torch.trace.expansion import (
     LIFTS,
     Expander,
-    LacksError,
+    NotCompilableError,
     has_symbolic_layout,
     is_composite,
     only_describes,
     tensors_in,
 )
 from cg_mlir._torch.trace.numbers import DTYPES, LiveNumbers, NeedsValueError, get_value, symbols_in
-from cg_mlir._torch.trace.record import Call, Op, Ref, Stage, Storage, StreamOp, Write, refs_in
+from cg_mlir._torch.trace.record import Call, Op, Ref, Segment, Storage, StreamOp, Write, refs_in
 from cg_mlir._torch.trace.storages import Storages
 
 aten = torch.ops.aten
 
 
-class StageEnd(BaseException):
+class SegmentEnd(BaseException):
     """The trace needs something that only running the ops so far can tell."""
 
     def __init__(self, question: list[Ref] | Op, kept: set[Storage]) -> None:
@@ -62,7 +62,7 @@ class Recorder(TorchDispatchMode):
         static: dict[int, Any],
         answers: Sequence[Any],
     ) -> None:
-        """`static` has the values of some arguments, and `answers` how earlier stages ended."""
+        """`static` has the values of some arguments, and `answers` how earlier segments ended."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.storages, self._numbers, self._static = storages, numbers, static
         self._arguments, self._answers = arguments, list(answers)
@@ -74,7 +74,7 @@ class Recorder(TorchDispatchMode):
         self._slabs: list[Storage] = []
         self.keys = Keys(storages)
         self.ops: list[Op | StreamOp] = []
-        self._is_first_stage = True
+        self._is_first_segment = True
         self._is_nested = False
         # Those of the FX node at hand.
         self.reads_items = False
@@ -119,7 +119,7 @@ class Recorder(TorchDispatchMode):
 
     @contextmanager
     def nesting(self) -> Iterator[list[Op]]:
-        """Gives the ops that are recorded meanwhile, which are not the stage's own."""
+        """Gives the ops that are recorded meanwhile, which are not the segment's own."""
         outer = self.ops, self._is_nested, self.source
         ops: list[Any] = []
         self.ops, self._is_nested = ops, True
@@ -130,14 +130,14 @@ class Recorder(TorchDispatchMode):
 
     def _ask(self, question: list[Ref] | Op) -> Any:
         if self._is_nested:
-            raise LacksError("its body needs a value on the host")
+            raise NotCompilableError("its body needs a value on the host")
         if not self._answers:
-            raise StageEnd(question, self.storages.alive())
-        self.ops, self.first_slot, self._is_first_stage = [], self.storages.slot_count, False
+            raise SegmentEnd(question, self.storages.alive())
+        self.ops, self.first_slot, self._is_first_segment = [], self.storages.slot_count, False
         return self._answers.pop(0)
 
     def read(self, holders: list[torch.Tensor]) -> tuple[Any, ...]:
-        """The values of host tensors, which ends a stage."""
+        """The values of host tensors, which ends a segment."""
         refs = map(self.storages.ref, holders)
         return tuple(self._ask([Ref(ref.storage, ref.layout, is_number=True) for ref in refs]))
 
@@ -146,7 +146,7 @@ class Recorder(TorchDispatchMode):
 
     def read_symbols(self, symbols: set[Any]) -> dict[Any, Any]:
         numbers = {x: n for x, n in self._numbers.arguments.items() if x in symbols}
-        if numbers and self._is_first_stage:
+        if numbers and self._is_first_segment:
             self._wanted.update(numbers.values())
             if numbers.keys() == symbols:
                 with _disable_current_modes():
@@ -183,10 +183,10 @@ class Recorder(TorchDispatchMode):
             expander.parts,
         ), expander
 
-    def end_stage(self, kept: set[Storage], **ending: Any) -> Stage:
+    def end_segment(self, kept: set[Storage], **ending: Any) -> Segment:
         keys = [key for key in self.keys.made if key.slot >= self.first_slot]
         slabs = [slab for slab in self._slabs if slab.slot >= self.first_slot]
-        return Stage(
+        return Segment(
             self.ops,
             self.first_slot,
             self.storages.slot_count,
@@ -281,7 +281,7 @@ class Recorder(TorchDispatchMode):
         try:
             self._check_devices(tensors_in((args, kwargs, result)))
             expander.expand(function, args, kwargs, result)
-        except LacksError as error:
+        except NotCompilableError as error:
             op.refusal = str(error)
         except Exception as error:
             if symbols_in((args, kwargs)):
@@ -297,7 +297,7 @@ class Recorder(TorchDispatchMode):
         for device in (tensor.device for tensor in tensors if tensor.is_cuda):
             self._gpu = self._gpu or device
             if device != self._gpu:
-                raise LacksError(f"it uses {device}, and the graph runs on {self._gpu}")
+                raise NotCompilableError(f"it uses {device}, and the graph runs on {self._gpu}")
 
     def _notice_growth(self, tensor: torch.Tensor) -> bool:
         """`resize_` and `out=` may give an empty tensor memory, which is then a new storage."""

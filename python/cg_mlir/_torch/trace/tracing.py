@@ -1,4 +1,4 @@
-"""Runs an FX graph on fake tensors of concrete sizes, and gives the stage that it records."""
+"""Runs an FX graph on fake tensors of concrete sizes, and gives the segment that it records."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -27,8 +27,8 @@ from cg_mlir._torch.trace.numbers import (
     is_arithmetic,
     symbols_in,
 )
-from cg_mlir._torch.trace.record import Output, Passed, Repeat, Stage, StreamOp, refs_in
-from cg_mlir._torch.trace.recorder import Recorder, StageEnd
+from cg_mlir._torch.trace.record import Output, Passed, Repeat, Segment, StreamOp, refs_in
+from cg_mlir._torch.trace.recorder import Recorder, SegmentEnd
 from cg_mlir._torch.trace.repairs import inline_region
 from cg_mlir._torch.trace.storages import Storages
 
@@ -177,8 +177,8 @@ def trace(
     static: dict[int, Any],
     answers: Sequence[Any],
     must_compile: bool,
-) -> Stage:
-    """The stage that follows those that ended with `answers`. Numbers not in `static` stay live."""
+) -> Segment:
+    """The segment that follows those that ended with `answers`. Numbers not in `static` stay live."""
     if modes.has_tangents():
         raise UntraceableError("forward-mode differentiation is on")
     shape_env = ShapeEnv()
@@ -223,8 +223,8 @@ def trace(
                 raise UntraceableError("it changes the sizes, strides or storage of an argument")
             if any(each.grad_fn is not None for each in tensors_in((fakes, results))):
                 raise UntraceableError("it records gradients in a way that Dynamo does not show")
-        except StageEnd as end:
-            return recorder.end_stage(end.kept, question=end.question)
+        except SegmentEnd as end:
+            return recorder.end_segment(end.kept, question=end.question)
         except UntraceableError as error:
             error.source = recorder.source
             raise
@@ -235,4 +235,4 @@ def trace(
                 "an op reads a tensor's memory itself", recorder.source
             ) from None
         kept = {ref.storage for ref in refs_in(outputs)}
-        return recorder.end_stage(kept, outputs=outputs, switches=switches)
+        return recorder.end_segment(kept, outputs=outputs, switches=switches)

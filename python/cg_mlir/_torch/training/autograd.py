@@ -30,7 +30,7 @@ from cg_mlir._torch.training.partition import partition
 aten = torch.ops.aten
 
 # In pieces, these let the partition choose what to save and what to compute again.
-_SPLIT_OPS = """
+_DECOMPOSED_OPS = """
     _fused_rms_norm _fused_rms_norm_backward _log_softmax _log_softmax_backward_data
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _batch_norm_with_update_functional _safe_softmax _softmax
@@ -42,7 +42,7 @@ _SPLIT_OPS = """
     detach
 """
 _JOINT_DECOMPOSITIONS = {
-    **get_decompositions([getattr(aten, name) for name in _SPLIT_OPS.split()]),
+    **get_decompositions([getattr(aten, name) for name in _DECOMPOSED_OPS.split()]),
     **RANDOM_DECOMPOSITIONS,
     **POOLING_WITHOUT_INPUTS,
     **FORWARD_PASSES,

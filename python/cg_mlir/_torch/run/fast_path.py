@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from cg_mlir._torch.run.planner import PlannedStage
+from cg_mlir._torch.run.planner import PlannedSegment
 from cg_mlir._torch.run.steps import Launch, get_items
 
 
 @dataclass(frozen=True, slots=True)
-class Shortcut:
+class FastPath:
     launch: Launch
     written: bytes
     description: bytes
@@ -19,24 +19,29 @@ class Shortcut:
 
     @classmethod
     def of(
-        cls, stage: PlannedStage, count: int, written: bytes, description: bytes, settings: object
+        cls,
+        segment: PlannedSegment,
+        count: int,
+        written: bytes,
+        description: bytes,
+        settings: object,
     ) -> Self | None:
-        """For a stage that needs nothing but a launch on its `count` arguments."""
+        """For a segment that needs nothing but a launch on its `count` arguments."""
         launch, places = (
-            stage.steps[0] if len(stage.steps) == 1 else None,
-            stage.gather.plain_places,
+            segment.steps[0] if len(segment.steps) == 1 else None,
+            segment.gather.plain_places,
         )
         if (
             not isinstance(launch, Launch)
             or not launch.is_direct
-            or stage.numbers
-            or stage.switches
+            or segment.numbers
+            or segment.switches
             or places is None
             or any(place < count for place in places)
         ):
             return None
         get_results = get_items([place - count for place in places])
-        return cls(launch, written, description, settings, [*stage.padding, None], get_results)
+        return cls(launch, written, description, settings, [*segment.padding, None], get_results)
 
     def __call__(self, arguments: tuple[Any, ...]) -> list[Any] | None:
         """None if these arguments need another variant."""

@@ -1,4 +1,4 @@
-"""Products and convolutions that generated kernels compute, with what fuses around them."""
+"""Matmuls and convolutions that generated kernels compute, with what fuses around them."""
 
 import itertools
 import os
@@ -15,6 +15,8 @@ from support import CG_OPT, execute
 
 HALVES = [torch.float16, torch.bfloat16]
 FLOATS = [torch.float32, *HALVES]
+GEMV = "product"
+"""The name of the emitter for matmuls with few rows."""
 
 
 @pytest.fixture
@@ -49,21 +51,19 @@ def normal(dtype, *shapes):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"),
+    ("rows", "k", "columns"),
     [(1, 64, 96), (1, 1000, 37), (3, 17, 130), (8, 100, 24), (2, 40, 2), (1, 9000, 600)],
 )
-def test_skinny_product(compare, dtype, is_transposed, rows, depth, columns):
-    x, weight, bias = normal(dtype, (rows, depth), (columns, depth), (columns,))
+def test_skinny_matmul(compare, dtype, is_transposed, rows, k, columns):
+    x, weight, bias = normal(dtype, (rows, k), (columns, k), (columns,))
     weight = weight.t().contiguous().t() if is_transposed else weight
-    assert compare(lambda *each: F.linear(*each).relu(), x, weight, bias) == ["product"]
+    assert compare(lambda *each: F.linear(*each).relu(), x, weight, bias) == [GEMV]
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_few_columns_and_batches(compare, dtype):
     matrix, vector, lhs, rhs = normal(dtype, (70, 48), (48, 2), (5, 3, 32), (5, 32, 21))
-    assert (
-        compare(lambda a, v, b, c: (a @ v, b @ c), matrix, vector, lhs, rhs).count("product") == 2
-    )
+    assert compare(lambda a, v, b, c: (a @ v, b @ c), matrix, vector, lhs, rhs).count(GEMV) == 2
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -75,7 +75,7 @@ def test_a_gated_block_of_one_token_is_two_kernels(compare, dtype, norm, width):
         return x + F.linear(F.silu(F.linear(h, gate)) * F.linear(h, up), down)
 
     inputs = normal(dtype, (1, width), (width,), (200, width), (200, width), (width, 200))
-    assert compare(block, *inputs) == ["product"] * 2
+    assert compare(block, *inputs) == [GEMV] * 2
 
 
 def test_a_norm_that_is_also_returned(compare):
@@ -83,12 +83,12 @@ def test_a_norm_that_is_also_returned(compare):
         h = F.layer_norm(x, [64])
         return h, F.linear(h, weight)
 
-    assert compare(block, *normal(torch.float32, (1, 64), (80, 64))) == ["row", "product"]
+    assert compare(block, *normal(torch.float32, (1, 64), (80, 64))) == ["row", GEMV]
 
 
 def test_weights_are_cast_as_they_are_read(compare):
     x, weight = *normal(torch.bfloat16, (1, 64)), torch.randn(64, 96).bfloat16().float()
-    assert compare(lambda x, weight: x @ weight.to(x.dtype), x, weight) == ["product"]
+    assert compare(lambda x, weight: x @ weight.to(x.dtype), x, weight) == [GEMV]
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -99,7 +99,7 @@ def test_the_gates_of_a_cell_share_one_kernel(compare, dtype):
         return o.sigmoid() * memory.tanh(), memory
 
     inputs = normal(dtype, (3, 40), (3, 40), (3, 40), (160, 40), (160, 40))
-    assert compare(cell, *inputs) == ["product"]
+    assert compare(cell, *inputs) == [GEMV]
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -109,25 +109,25 @@ def test_decoding_with_grouped_heads(compare, dtype):
 
     inputs = normal(dtype, (2, 8, 1, 32), (2, 2, 77, 32), (2, 2, 77, 32))
     kernels = compare(attend, *inputs, torch.rand(2, 1, 1, 77) < 0.7)
-    assert kernels.count("product") == 2
+    assert kernels.count(GEMV) == 2
     assert "attention" not in kernels
 
 
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"),
+    ("rows", "k", "columns"),
     [(9, 8, 8), (16, 32, 16), (77, 200, 40), (130, 72, 264), (20, 4104, 16), (700, 16, 48)],
 )
-def test_product_on_tensor_cores(compare, dtype, rows, depth, columns):
+def test_matmul_on_tensor_cores(compare, dtype, rows, k, columns):
     def layer(x, weight, bias, residual):
         return F.gelu(F.linear(x, weight, bias)) + residual
 
-    inputs = normal(dtype, (rows, depth), (columns, depth), (columns,), (rows, columns))
+    inputs = normal(dtype, (rows, k), (columns, k), (columns,), (rows, columns))
     assert compare(layer, *inputs) == ["tile"]
 
 
 @pytest.mark.parametrize("dtype", HALVES)
-def test_sibling_and_batched_products_on_tensor_cores(compare, dtype):
+def test_sibling_and_batched_matmuls_on_tensor_cores(compare, dtype):
     def project(x, *weights):
         return [F.linear(x, weight) for weight in weights]
 
@@ -135,12 +135,10 @@ def test_sibling_and_batched_products_on_tensor_cores(compare, dtype):
     assert compare(lambda q, k: q @ k.mT, *normal(dtype, (3, 20, 24), (3, 40, 24))) == ["tile"]
 
 
-@pytest.mark.parametrize(("rows", "depth"), [(1, 72), (20, 72)])
-def test_an_infinity_stays_in_its_row(device, rows, depth):
-    """Threads past the end of the depth load its last elements again."""
-    x, weight = (
-        each.abs().to(device) + 1 for each in normal(torch.float16, (rows, depth), (16, depth))
-    )
+@pytest.mark.parametrize(("rows", "k"), [(1, 72), (20, 72)])
+def test_an_infinity_stays_in_its_row(device, rows, k):
+    """Threads past the end of the K dimension load its last elements again."""
+    x, weight = (each.abs().to(device) + 1 for each in normal(torch.float16, (rows, k), (16, k)))
     x[0, -1] = torch.inf
     result = strict(lambda x, weight: F.linear(x, weight))(x, weight)
     assert result[0].isposinf().all()
@@ -181,7 +179,7 @@ def test_a_residual_block_is_a_kernel_for_each_convolution(compare):
 
 
 @pytest.mark.parametrize("transposes", [(0, 0), (0, 1), (1, 0), (1, 1)])
-def test_odd_sizes_of_a_large_product_are_padded(compare, transposes):
+def test_odd_sizes_of_a_large_matmul_are_padded(compare, transposes):
     lhs, rhs = normal(torch.bfloat16, (259, 257), (257, 261))
     lhs, rhs = (
         x.t().contiguous().t() if t else x for x, t in zip((lhs, rhs), transposes, strict=True)
@@ -203,7 +201,7 @@ def test_statistics_of_a_batch_are_exact_far_from_zero(compare, layout):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CG_TEST_SEEDS", "16"))))
 def test_random_blocks(device, seed):
-    """Products of any size and layout, among the ops that fuse with them."""
+    """Matmuls of any size and layout, among the ops that fuse with them."""
     draw = random.Random(seed)
     dtype = draw.choice(FLOATS)
     rows = draw.choice([1, 1, 1, 2, 5, 8, 9, 33])
@@ -240,9 +238,9 @@ def test_random_blocks(device, seed):
         return [*results, x, state]
 
     inputs = normal(dtype, (rows, widths[0]), (rows, widths[-1]))
-    for depth, columns in itertools.pairwise(widths):
-        for weight in normal(dtype, (depth, columns), (depth, columns)):
-            weight = weight / depth**0.5
+    for k, columns in itertools.pairwise(widths):
+        for weight in normal(dtype, (k, columns), (k, columns)):
+            weight = weight / k**0.5
             inputs.append(weight.t().contiguous().t() if draw.random() < 0.6 else weight)
     exact = block(*(each.double() for each in inputs))
     eager = block(*duplicate(inputs))

@@ -167,7 +167,7 @@ def _own_traces() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def rehearsing(root: object, copies_tensors: bool) -> Iterator[None]:
+def dry_run(root: object, copies_tensors: bool) -> Iterator[None]:
     """Afterwards the generators, and all that can be reached from `root`, are as they were."""
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     with _own_traces(), torch.random.fork_rng(gpus), contextlib.ExitStack() as undo:

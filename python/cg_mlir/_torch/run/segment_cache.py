@@ -1,4 +1,4 @@
-"""Keeps planned stages on disk, so that a later process need not trace their graphs again."""
+"""Keeps planned segments on disk, so that a later process need not trace their graphs again."""
 
 import pickle
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from cg_mlir import _cache
 from cg_mlir._stats import counters
 from cg_mlir._torch.fallbacks import Source, find_caller, find_source
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.run.planner import PlannedStage
+from cg_mlir._torch.run.planner import PlannedSegment
 from cg_mlir._torch.run.steps import Fallback, Launch
 from cg_mlir._torch.trace import libraries, modes, streams
 
@@ -65,7 +65,7 @@ def _describe(node: fx.Node) -> object:
 def find_entry(
     module: fx.GraphModule, arguments: Sequence[Any], options: Options, *variant: object
 ) -> bytes | None:
-    """The key for a graph's first stage, unless no key could cover what it depends on."""
+    """The key for a graph's first segment, unless no key could cover what it depends on."""
     nodes = module.graph.nodes
     targets = list(map(_describe, nodes))
     if options.dump or options.observer or None in targets:
@@ -79,7 +79,7 @@ def find_entry(
     )
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     return _cache.make_key(
-        "stage",
+        "segment",
         module.code,
         targets,
         libraries.describe(module),
@@ -96,16 +96,18 @@ def find_entry(
     )
 
 
-def load(entry: bytes) -> PlannedStage | None:
+def load(entry: bytes) -> PlannedSegment | None:
     data = _cache.load(entry)
     if data is None:
         return None
-    stage: PlannedStage = pickle.loads(data)
-    counters.cache_hits += sum(isinstance(step, Launch) for step in stage.steps)
-    return stage
+    segment: PlannedSegment = pickle.loads(data)
+    counters.cache_hits += sum(isinstance(step, Launch) for step in segment.steps)
+    return segment
 
 
-def store(entry: bytes, stage: PlannedStage) -> None:
-    """Leaves out a stage that hands anything to PyTorch, since planning it gives the warnings."""
-    if not (stage.ask or stage.switches or any(isinstance(each, Fallback) for each in stage.steps)):
-        _cache.store(entry, pickle.dumps(stage))
+def store(entry: bytes, segment: PlannedSegment) -> None:
+    """Leaves out a segment that hands anything to PyTorch, since planning it gives the warnings."""
+    if not (
+        segment.ask or segment.switches or any(isinstance(each, Fallback) for each in segment.steps)
+    ):
+        _cache.store(entry, pickle.dumps(segment))
