@@ -1,5 +1,6 @@
-// Reduces across memory. Lanes and adjacent threads take adjacent results, so that loads coalesce,
-// and the threads that share a result combine through shared memory.
+// The emitter for reductions along a strided dimension. Vector lanes and adjacent threads take
+// adjacent results, so that loads coalesce. The threads that share a result combine their partial
+// results with a tree reduction in shared memory.
 
 #include "Emitters.h"
 #include "ScalarOps.h"
@@ -17,12 +18,13 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   ImplicitLocOpBuilder &b = kernel.b;
   IndexEmitter &indices = kernel.indices;
 
-  // Results are adjacent in the input only along their innermost dimension.
+  // A vector must stay within the result's innermost dimension, since only along that are the
+  // inputs of neighbouring results adjacent in memory.
   int64_t adjacent = 1;
   for (int64_t dimension : getDimensionOrder(getStrides(shape.op)))
     if (getShape(shape.op)[dimension] > 1)
       adjacent = getShape(shape.op)[dimension];
-  // The caps keep a buffer for every accumulator type within shared memory.
+  // Each accumulator type gets a buffer in shared memory. Cap the width so that all of them fit.
   int64_t width =
       std::min<int64_t>(std::gcd(kernel.chooseWidth(shape.rows * shape.columns), adjacent), 8);
   for (ReduceOp op : kernel.kernel.getOps<ReduceOp>())
@@ -30,10 +32,12 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
       width = std::min<int64_t>(width, 4);
   int64_t vectors = shape.rows / width;
 
-  // `across` threads take different results, and `down` threads share each.
+  // A block is `across` by `down` threads. The former take different results, and the latter split
+  // the reduction of each result.
   int64_t across =
       std::min(ceilToPowerOfTwo(vectors), vectors * 8 >= saturatingThreads / 2 ? warpSize : 8);
-  // Few long sums, as in the second step of a split, need more threads each.
+  // With few results and a long reduction, as in the second kernel of a split reduction, give more
+  // of the block's threads to each result.
   if (vectors <= blockThreads && shape.columns > blockThreads / 2)
     across = std::min<int64_t>(across, 2);
   int64_t down = shape.columns <= maxUnroll
@@ -56,6 +60,7 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
       return value;
     Type type = getElementTypeOrSelf(value);
     Value &buffer = buffers[type];
+    // A buffer that an earlier reduction used may still have readers, so wait for them.
     if (buffer)
       gpu::BarrierOp::create(b);
     else

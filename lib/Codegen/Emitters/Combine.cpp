@@ -1,4 +1,4 @@
-// Combines the values of threads, through warp shuffles and shared memory.
+// Reductions across the threads of a block, with warp shuffles and shared memory.
 
 #include "Emitters.h"
 #include "ScalarOps.h"
@@ -8,7 +8,7 @@ using Kind = arith::AtomicRMWKind;
 
 namespace cg {
 
-/// Shuffles move 32 bits.
+/// The shuffle instruction moves 32 bits, so narrower values are extended and wider ones are split.
 Value shuffle(ImplicitLocOpBuilder &b, Value value, int64_t mask) {
   Type type = value.getType(), word = b.getI32Type();
   unsigned bits = type.getIntOrFloatBitWidth();
@@ -41,6 +41,7 @@ Value combineInBlock(KernelBuilder &kernel, Value value, Kind kind, int64_t thre
   value = combineInWarp(b, value, kind, std::min(threads, warpSize));
   if (threads <= warpSize)
     return value;
+  // Each warp publishes its total in shared memory, and every thread combines those of its group.
   Type type = value.getType();
   int64_t warps = threads / warpSize, bytes = getElementBytes(type);
   Value totals = kernel.addShared(getStorageType(type), kernel.threads / warpSize);

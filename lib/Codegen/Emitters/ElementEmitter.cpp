@@ -18,8 +18,8 @@ using namespace mlir;
 
 namespace cg {
 
-/// One evaluation of a generic's body. Index arithmetic stays symbolic for as long as it can, so
-/// that a gather along an outer dimension still loads whole vectors.
+/// Emits the body of a `linalg.generic` at one loop index. Index arithmetic stays an affine
+/// expression where it can, so that a gather along an outer dimension still loads whole vectors.
 class ElementEmitter::Body {
 public:
   Body(ElementEmitter &emitter, linalg::GenericOp op, Index loops, ValueRange accumulators)
@@ -30,7 +30,7 @@ public:
       values[argument] = value;
   }
 
-  /// Gives the operands of the block's terminator.
+  /// Emits the ops of `block`, and returns the values that its terminator yields.
   SmallVector<Value> emit(Block &block) {
     for (Operation &scalar : block.without_terminator()) {
       b.setLoc(scalar.getLoc());
@@ -47,7 +47,7 @@ public:
   }
 
 private:
-  /// A branch or a loop, for one lane.
+  /// Clones an `scf` branch or loop. Its operands are scalars: `emitGeneric` has split the lanes.
   void emitControl(Operation &control) {
     OperationState state(b.getLoc(), control.getName(), get(control.getOperands()),
                          llvm::map_to_vector(control.getResultTypes(), getComputeType));
@@ -124,7 +124,8 @@ private:
 };
 
 ClampedIndex ElementEmitter::bindChecked(Value index, int64_t size, const Twine &dimension) {
-  // An overflowing cast gives poison, which LLVM may assume to pass the check.
+  // An index from an overflowing cast is poison, and LLVM may assume that poison passes the bounds
+  // check. Freezing it makes the check apply to the value that is used.
   Value value = LLVM::FreezeOp::create(b, index);
   Value limit = createInteger(b, value.getType(), size);
   Value fits = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value, limit);
@@ -152,7 +153,8 @@ Value ElementEmitter::emitStored(Value tensor, ArrayRef<AffineExpr> index) {
 }
 
 void ElementEmitter::supply(Value tensor, ArrayRef<AffineExpr> index, Value element) {
-  // Users in this kernel must see what users in other kernels will load.
+  // A result of the kernel is rounded to its storage type, so that its users in this kernel see the
+  // same value as the kernels that load it.
   if (llvm::any_of(tensor.getUsers(), llvm::IsaPred<YieldOp>))
     element = roundAsStored(b, element, getElementTypeOrSelf(tensor));
   known.insert({tensor, indices.flatten(index, getShape(tensor))}, element);
@@ -202,7 +204,7 @@ Value ElementEmitter::widenFor(ArrayRef<AffineExpr> index, Value value) {
 
 Value ElementEmitter::emitGeneric(OpResult result, ArrayRef<AffineExpr> index) {
   auto op = cast<linalg::GenericOp>(result.getOwner());
-  // Lanes may take different branches.
+  // Vector lanes may take different branches, so a body with control flow is emitted lane by lane.
   if (llvm::any_of(*op.getBody(), [](Operation &scalar) { return scalar.getNumRegions() > 0; }) &&
       llvm::any_of(index, [&](AffineExpr expr) { return indices.varies(expr); }))
     return emitByLane([&] { return emitGeneric(result, index); });
@@ -258,7 +260,8 @@ Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> in
   SmallVector<AffineExpr> &margins = *covered;
   if (margins.empty())
     return emitPieces(pieces.take_front(), index, asStored);
-  // Dividing keeps the sign, and drops the lane where vectors do not straddle the edge.
+  // Floor division by the vector width keeps a margin's sign. It also removes the lane variable if
+  // no vector straddles the piece's edge, and then one branch serves the whole vector.
   for (AffineExpr &margin : margins)
     if (indices.varies(margin))
       margin = indices.simplify(margin.floorDiv(indices.getWidth()));

@@ -9,9 +9,9 @@
 
 namespace cg {
 
-/// An element is computed by recursion on the ops behind it, and remembered by its position. That
-/// alone is right for every fusion. An emitter makes it fast by choosing the elements of each
-/// thread, and by supplying those that threads compute together.
+/// Computes an element by recursing through the ops that produce it, and memoizes it by tensor and
+/// position. This alone gives correct code for every fusion. An emitter makes the code fast: it
+/// chooses each thread's elements, and supplies those that threads compute cooperatively.
 class ElementEmitter {
   using Known = llvm::ScopedHashTable<std::pair<mlir::Value, mlir::AffineExpr>, mlir::Value>;
 
@@ -21,24 +21,30 @@ public:
                  mlir::ValueRange parameters)
       : b(builder), indices(indices), kernel(kernel), parameters(parameters) {}
 
-  /// What is emitted while a scope lives is forgotten after it, as a nested block requires.
+  /// Elements emitted during a scope's lifetime leave the memo table when it ends. Open one for
+  /// each nested block, whose values do not dominate the code after it.
   struct Scope : Known::ScopeTy {
     explicit Scope(ElementEmitter &emitter) : Known::ScopeTy(emitter.known) {}
   };
 
+  /// Returns `tensor[index]` in its compute type.
   mlir::Value emit(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
-  /// The element in its type in memory, without a round trip through f32 where it is only moved.
+  /// Returns `tensor[index]` in its storage type. A half value that is only moved skips the round
+  /// trip through f32.
   mlir::Value emitStored(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
+  /// Records `element` as the value of `tensor[index]`, for later calls of `emit` to return.
   void supply(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value element);
-  /// Loads now what `tensor[index]` is sure to read, so that those loads are in flight together.
+  /// Emits now the loads that `tensor[index]` needs unconditionally, so that their latency overlaps
+  /// with the code that follows.
   void preload(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
   void store(unsigned result, llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value element);
 
-  /// A variable for an index that depends on data, which is checked to be in `[0, size)`. One that
-  /// fails becomes 0.
+  /// Binds a data-dependent index to a variable, and emits a check that it is in `[0, size)`. An
+  /// index that fails the check is replaced by 0, so that the access stays in bounds.
   ClampedIndex bindChecked(mlir::Value index, int64_t size, const llvm::Twine &dimension);
 
-  /// Accesses to a flat buffer, as wide as the addresses of the lanes allow.
+  /// Access a flat buffer: with one vector instruction if the lanes' addresses are consecutive, and
+  /// otherwise lane by lane.
   mlir::Value load(mlir::Value buffer, int64_t alignment, mlir::AffineExpr address);
   void store(mlir::Value buffer, int64_t alignment, mlir::AffineExpr address, mlir::Value stored);
 
@@ -46,14 +52,15 @@ private:
   class Body;
 
   mlir::Value compute(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
-  /// Gives the element as it is stored.
+  /// Loads an element of a kernel argument, in its storage type.
   mlir::Value emitArgument(mlir::BlockArgument argument, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitGeneric(mlir::OpResult result, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitSerialReduction(ReduceOp op, llvm::ArrayRef<mlir::AffineExpr> index);
+  /// Emits an element of a concatenation or insertion, branching on which piece covers `index`.
   mlir::Value emitPieces(llvm::ArrayRef<Piece> pieces, llvm::ArrayRef<mlir::AffineExpr> index,
                          bool asStored);
   mlir::Value emitByLane(llvm::function_ref<mlir::Value()> emitLane);
-  /// `value`, as a vector if `index` varies.
+  /// Broadcasts `value` to a vector if `index` differs between lanes.
   mlir::Value widenFor(llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value value);
 
   mlir::ImplicitLocOpBuilder &b;

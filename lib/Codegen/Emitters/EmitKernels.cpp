@@ -17,7 +17,8 @@ namespace cg {
 
 namespace {
 
-/// Every buffer is passed flat, so that addresses are plain affine expressions.
+/// Declares the `gpu.func` for `kernel`. Device buffers become one-dimensional memrefs, so that an
+/// address is one affine expression. Host buffers become scalars that are passed by value.
 gpu::GPUFuncOp declareFunction(OpBuilder &builder, KernelOp kernel) {
   SmallVector<Type> types;
   for (MemRefType buffer : kernel.getBufferTypes()) {
@@ -32,7 +33,8 @@ gpu::GPUFuncOp declareFunction(OpBuilder &builder, KernelOp kernel) {
   function->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), builder.getUnitAttr());
   if (llvm::any_of(kernel.getOps<RelayoutOp>(), [](RelayoutOp op) { return op.getApart(); }))
     function->setAttr(apartAttrName, builder.getUnitAttr());
-  // The race check keeps what a command writes apart from its other arguments.
+  // `noalias` is sound: the race check proves that a buffer which a command writes overlaps none of
+  // its other arguments.
   for (auto [number, type] : llvm::enumerate(types))
     if (isa<MemRefType>(type))
       function.setArgAttr(number, LLVM::LLVMDialect::getNoAliasAttrName(), builder.getUnitAttr());
@@ -51,7 +53,9 @@ LogicalResult checkEmittable(KernelOp kernel) {
   return success();
 }
 
-/// The most demanding op picks the emitter.
+/// Chooses an emitter and runs it. The op that most constrains the mapping to threads decides: a
+/// scatter, then a matmul, then a reduction. The element emitter computes any other reduction in
+/// the kernel with a serial loop.
 LogicalResult emitBody(KernelBuilder &builder) {
   KernelOp kernel = builder.kernel;
   auto allSizesIn = [&](ArrayRef<int64_t> sizes) {

@@ -1,4 +1,5 @@
-// The ways to spread a fusion over threads.
+// The emitters. Each maps one kind of fusion onto a grid: it decides which elements each thread
+// computes, and how threads cooperate. `ElementEmitter` generates the code for those elements.
 
 #ifndef CG_LIB_CODEGEN_EMITTERS_EMITTERS_H
 #define CG_LIB_CODEGEN_EMITTERS_EMITTERS_H
@@ -8,57 +9,62 @@
 
 namespace cg {
 
-/// On a `gpu.func` that ends work which the program put on a stream of its own.
+/// Marks a `gpu.func` that ends work which the program put on a side stream. Such a kernel is not
+/// batched with its siblings, so that it stays a branch of the graph.
 inline constexpr llvm::StringLiteral apartAttrName = "cg.apart";
 
-/// For results of one size.
+/// Emits an elementwise kernel. All results must have the same number of elements.
 void emitLoopKernel(KernelBuilder &kernel);
-/// Like the loop emitter, for inputs that run across the results. Declines if none does.
+/// Emits an elementwise kernel that transposes some inputs through shared memory. Returns false and
+/// emits nothing if no input is transposed relative to the results, or the tensors are too small.
 bool tryEmitTransposeKernel(KernelBuilder &kernel);
 
-/// For a scatter into an argument, which is the only result.
+/// Emits a scatter that updates an argument in place. It must be the kernel's only result.
 void emitScatterKernel(KernelBuilder &kernel, ScatterOp op);
 
-/// For results that have an element for each element, or for each row, of a reduction.
+/// Emit a reduction kernel, for a reduced dimension that is contiguous in memory (row) or strided
+/// (column). Each result has as many elements as the reduction's source, or as its result.
 void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape);
 void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape);
 
-/// For results that have an element for each sum of `products`, which have one shape.
+/// Emits matmuls of one shape with few rows (GEMV), and their epilogue. Each result of the kernel
+/// has as many elements as one matmul's result.
 void emitProductKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> products);
 
-/// The same, on tensor cores, for products that have `getHalfFactors`.
+/// Emits half-precision matmuls of one shape on tensor cores, and their epilogue. `getHalfFactors`
+/// must accept each of them.
 void emitTileKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> products);
 
-/// The value of the thread whose number differs from ours by `mask`, within a warp.
+/// A butterfly shuffle: returns `value` from the thread of this warp whose id is ours XOR `mask`.
 mlir::Value shuffle(mlir::ImplicitLocOpBuilder &b, mlir::Value value, int64_t mask);
-/// Gives each of `threads` adjacent threads the combination of all their values. They are whole
-/// warps, or a power of two.
+/// An all-reduce of `value` within each group of `threads` adjacent threads. `threads` must be a
+/// multiple of the warp size, or a power of two.
 mlir::Value combineInBlock(KernelBuilder &kernel, mlir::Value value,
                            mlir::arith::AtomicRMWKind kind, int64_t threads);
 
 /// How the threads of a reduction kernel share its rows.
 struct RowSharing {
-  /// This thread's row, or rows if the lanes run across them.
+  /// The row that this thread reduces. In a column kernel, each vector lane has a row of its own.
   ClampedIndex row;
-  /// This thread's number among the `threads` that share the row.
+  /// This thread's index among the `threads` that share the row.
   mlir::AffineExpr slot;
   int64_t threads;
-  /// The columns of one access, and the variable that runs over them.
+  /// The number of columns in one vector access, and the variable that ranges over its lanes.
   int64_t width;
   mlir::AffineExpr lane;
-  /// The accesses of a thread in each trip of its loop. If one trip covers the row, there is no
-  /// loop, and the row stays in registers from one reduction to the next.
+  /// The vector accesses that a thread makes in one iteration of its loop. If one iteration covers
+  /// the row, no loop is emitted, and the row stays in registers from one reduction to the next.
   int64_t unroll;
-  /// Gives every thread of a row the combination of all their partial results.
+  /// An all-reduce of the partial results of the threads that share a row.
   llvm::function_ref<mlir::Value(mlir::Value partial, mlir::arith::AtomicRMWKind)> combine;
 };
 
-/// Emits all reductions of that shape, in as few passes over the row as they allow; then the
-/// results.
+/// Emits all the kernel's reductions of `shape`, in as few passes over the row as their
+/// dependencies allow, and then computes and stores the kernel's results.
 void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape,
                          const RowSharing &sharing);
 
-/// Emits one reduction, for the ops that follow to use.
+/// Emits only the reduction `shape.op`, and supplies its result to the element emitter.
 void emitReduction(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing);
 
 } // namespace cg

@@ -100,7 +100,8 @@ Value IndexEmitter::emitAtom(AffineExpr atom) {
   }
   if (isa<AffineDimExpr>(atom))
     return inActiveLane(bindings.at(atom));
-  // Unsigned division is cheapest, so a dividend that may be negative is first raised.
+  // Unsigned division is cheaper than floor division. A dividend that may be negative is first made
+  // non-negative by adding a multiple of the divisor, and the quotient is corrected afterwards.
   auto division = cast<AffineBinaryOpExpr>(atom);
   int64_t divisor = cast<AffineConstantExpr>(division.getRHS()).getValue();
   int64_t raise =
@@ -150,7 +151,7 @@ Value IndexEmitter::emit(AffineExpr expr, unsigned bits) {
 }
 
 Value IndexEmitter::emitOffset(AffineExpr expr) {
-  // A constant added last becomes part of the load or store instruction.
+  // Add the constant term last, so that LLVM folds it into the immediate offset of the access.
   int64_t constant = getLinearForm(expr).constant;
   Value offset =
       b.createOrFold<arith::IndexCastOp>(b.getIndexType(), emitNarrowest(expr - constant));

@@ -8,40 +8,43 @@
 
 namespace cg {
 
-/// An index forced into range, and whether it was already; `isValid` is null if it always is.
+/// An index clamped to its range, so that a load through it is always safe. `isValid` tells whether
+/// it was in range before clamping, and is null if that is known at compile time.
 struct ClampedIndex {
   mlir::AffineExpr expr;
   mlir::Value isValid;
 };
 
-/// A thread works on several elements at once, its lanes. A value is a scalar if it is the same in
-/// all lanes, and a vector otherwise. Arithmetic is 32 bits wide wherever the ranges allow.
+/// Emits affine index expressions as integer arithmetic, in 32 bits wherever their ranges allow. A
+/// thread computes several elements at once, one in each vector *lane* (not to be confused with the
+/// lanes of a warp). A value that is the same in all lanes is a scalar, and any other is a vector.
 class IndexEmitter : public IndexSpace {
 public:
   explicit IndexEmitter(mlir::ImplicitLocOpBuilder &builder)
       : IndexSpace(builder.getContext()), b(builder) {}
 
-  /// Gives the code that follows `count` lanes, and returns the variable that runs over them.
+  /// Sets the vector width of the code that follows, and returns a variable for the lane index.
   mlir::AffineExpr beginLanes(int64_t count);
-  /// Goes back to lanes that were begun earlier.
+  /// Restores the lane variable and the width of an earlier `beginLanes`.
   void resumeLanes(mlir::AffineExpr variable, int64_t count);
   int64_t getWidth() const { return activeLane ? 1 : width; }
   /// Emits `body` once for each lane, as scalar code.
   void forEachLane(llvm::function_ref<void()> body);
-  /// Within `forEachLane`, the current lane of a vector. Otherwise the value itself.
+  /// Within `forEachLane`, extracts the current lane of a vector. Otherwise returns `value`.
   mlir::Value inActiveLane(mlir::Value value);
   mlir::Value broadcast(mlir::Value value);
 
-  /// A variable for an integer that is known to be in `[0, size)`.
+  /// Returns an affine variable that stands for `value`, which must be in `[0, size)`.
   mlir::AffineExpr bind(mlir::Value value, int64_t size);
   ClampedIndex clamp(mlir::AffineExpr expr, int64_t size);
 
+  /// Whether `expr` may differ between lanes.
   bool varies(mlir::AffineExpr expr) const;
-  /// The value of `expr` in lane 0, if each further lane adds one to it.
+  /// The value of `expr` in lane 0 if the lanes have consecutive values, and otherwise null.
   mlir::AffineExpr getConsecutiveBase(mlir::AffineExpr expr);
 
   mlir::Value emit(mlir::AffineExpr expr, unsigned bits);
-  /// For an `expr` that does not vary.
+  /// Emits `expr`, which must be the same in all lanes, as the `index` operand of a load or store.
   mlir::Value emitOffset(mlir::AffineExpr expr);
   mlir::Value emitIsNonNegative(mlir::AffineExpr expr);
 
@@ -64,7 +67,7 @@ private:
 
 /// `element`, or a vector of it if `like` is a vector.
 mlir::Type getTypeLike(mlir::Value like, mlir::Type element);
-/// A scalar or a splat vector.
+/// Creates a constant of `type`, as a splat if that is a vector type.
 mlir::Value createConstant(mlir::ImplicitLocOpBuilder &b, mlir::Type type, mlir::TypedAttr value);
 mlir::Value createInteger(mlir::ImplicitLocOpBuilder &b, mlir::Type type, int64_t value);
 

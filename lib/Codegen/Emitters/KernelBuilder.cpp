@@ -18,6 +18,7 @@ int64_t KernelBuilder::chooseWidth(int64_t size) {
   int64_t narrowest = 8, widest = 1;
   for (MemRefType type : kernel.getBufferTypes()) {
     int64_t bytes = getElementBytes(type.getElementType());
+    // Small buffers, such as a broadcast bias, add too little traffic to matter.
     if (type.getNumElements() * 2 >= size) {
       narrowest = std::min(narrowest, bytes);
       widest = std::max(widest, bytes);
@@ -25,7 +26,8 @@ int64_t KernelBuilder::chooseWidth(int64_t size) {
   }
   if (narrowest > widest)
     return 4;
-  // A thread that takes more than 32 bytes of one tensor spreads the accesses of its warp too far.
+  // Take at most 32 bytes of the widest type: beyond that, adjacent threads access addresses too
+  // far apart to coalesce well.
   return std::min(vectorBytes / narrowest, 2 * vectorBytes / widest);
 }
 

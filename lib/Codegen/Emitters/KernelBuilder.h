@@ -1,4 +1,4 @@
-// The gpu.func under construction, and what every emitter does with it.
+// Holds the gpu.func under construction, and the steps that all emitters share.
 
 #ifndef CG_LIB_CODEGEN_EMITTERS_KERNELBUILDER_H
 #define CG_LIB_CODEGEN_EMITTERS_KERNELBUILDER_H
@@ -9,13 +9,14 @@
 namespace cg {
 
 inline constexpr int64_t warpSize = 32;
-/// About the number of threads that fill a large GPU.
+/// Roughly the number of threads that it takes to saturate a large GPU.
 inline constexpr int64_t saturatingThreads = 1 << 17;
 
 inline int64_t ceilDiv(int64_t a, int64_t b) { return llvm::divideCeilSigned(a, b); }
 inline int64_t ceilToPowerOfTwo(int64_t a) { return static_cast<int64_t>(llvm::PowerOf2Ceil(a)); }
 
-/// An element that is computed, and waits to be stored.
+/// A computed element of a result. Emitters put off stores, so that all of a thread's loads are
+/// issued before the first of them.
 struct PendingStore {
   unsigned result;
   Index index;
@@ -29,20 +30,22 @@ public:
   mlir::ValueRange getResults() { return kernel.getBody()->getTerminator()->getOperands(); }
   Strides getResultStrides(unsigned result);
 
-  /// The lanes that give 16-byte accesses to the narrowest tensor with `size` elements or so.
+  /// The vector width that gives 16-byte accesses to the narrowest element type, among the buffers
+  /// that have at least half of `size` elements.
   int64_t chooseWidth(int64_t size);
 
-  /// Fixes the launch, and binds `block` and `thread`.
+  /// Sets the one-dimensional grid and block sizes, and binds `block` and `thread` to their ids.
   void beginGrid(llvm::StringRef emitter, int64_t blocks, int64_t threads);
-  /// A flat buffer in shared memory, aligned to `vectorBytes`.
+  /// Allocates a one-dimensional buffer in shared memory, aligned to `vectorBytes`.
   mlir::Value addShared(mlir::Type element, int64_t size);
 
   /// Computes each result that has `size` elements, at a row-major `position`.
   llvm::SmallVector<PendingStore> computeResults(int64_t size, mlir::AffineExpr position);
-  /// The row-major position of the element that the first result stores `offset`-th.
+  /// The row-major position of the element that comes `offset`-th in the first result's memory.
+  /// Threads that take consecutive offsets make coalesced stores, whatever the result's layout.
   mlir::AffineExpr getPositionInStoreOrder(mlir::AffineExpr offset);
   void storeIf(llvm::ArrayRef<mlir::Value> conditions, llvm::ArrayRef<PendingStore> stores);
-  /// Emits `body` under all the conditions that are not null.
+  /// Emits `body`, guarded by the conjunction of `conditions`. A null condition counts as true.
   void emitIf(llvm::ArrayRef<mlir::Value> conditions, llvm::function_ref<void()> body);
 
   KernelOp kernel;

@@ -1,4 +1,5 @@
-// Each thread computes a few vectors of consecutive results.
+// The emitter for elementwise kernels. Each thread computes one or two vectors of results that are
+// consecutive in memory. A scalar tail covers the elements that do not fill a vector.
 
 #include "Emitters.h"
 
@@ -10,7 +11,7 @@ void emitLoopKernel(KernelBuilder &kernel) {
   IndexEmitter &indices = kernel.indices;
   int64_t size = getNumElements(kernel.getResults().front());
   int64_t width = std::min<int64_t>(kernel.chooseWidth(size), llvm::bit_floor<uint64_t>(size));
-  // A kernel that leaves the GPU mostly idle ends sooner if each thread does less.
+  // A small kernel cannot fill the GPU, so narrower vectors on more threads finish sooner.
   while (width > 2 && size / width < saturatingThreads / 4)
     width /= 2;
   int64_t vectors = size / width, leftover = size % width;

@@ -1,6 +1,7 @@
-// A product with few rows, which is bound by reading its matrix once. Each thread sums part of the
-// depth for all rows and a few columns. Norms of the rows come first, repeated in each block, and
-// whatever follows the sums comes last, one thread to an element.
+// The emitter for GEMV, and for matmuls with so few rows that reading the weight matrix bounds
+// their time. The matrix is read once: threads split K (the depth), and each accumulates all rows
+// of a few columns. As a prologue, each block repeats the small reductions that normalize the
+// input, such as an RMS norm. The epilogue gives each result element to one thread.
 
 #include "Emitters.h"
 #include "cg/Analysis/Products.h"
@@ -12,18 +13,20 @@ using namespace mlir;
 namespace cg {
 namespace {
 
-/// About one for each multiprocessor of a large GPU.
+/// The smallest grid to aim for: about one block for each multiprocessor of a large GPU.
 constexpr int64_t fewestBlocks = 128;
 constexpr int64_t maxThreads = 512;
-/// These bound a thread's registers: the vectors of matrices that it has in flight, and its sums.
+/// Limits on a thread's use of registers: its vector loads in flight, and its accumulators.
 constexpr int64_t wantedLoads = 8, maxLoads = 16, maxSums = 64;
 
-/// A block has `groups` of `sharers` threads. The threads of a group share `columns` columns.
+/// A block has `groups` groups of `sharers` threads. Each group computes `columns` columns of the
+/// result, and its threads split K.
 struct Tiling {
-  /// Whether lanes and adjacent threads run along the depth, and not along the columns.
+  /// Whether vector lanes and adjacent threads run along K, which suits a matrix that is contiguous
+  /// in K. Otherwise they run along the columns.
   bool isAlongDepth;
   int64_t width, columns, sharers, groups;
-  /// The accesses along the depth in one trip of a thread's loop.
+  /// The steps along K in one iteration of a thread's loop.
   int64_t unroll;
 };
 
@@ -39,7 +42,8 @@ Tiling tileAlongDepth(const ProductSizes &sizes, int64_t width) {
                 sharers,
                 std::max<int64_t>(4 * warpSize / sharers, 1),
                 std::clamp<int64_t>(wantedLoads / sizes.products, 1, steps)};
-  // More columns share the loads of the rows, as long as the GPU stays full.
+  // A thread with more columns reuses each load of the input rows more often. Add columns while the
+  // registers allow it and the grid still fills the GPU.
   for (int64_t more = 2; more * tiling.unroll * sizes.products <= wantedLoads &&
                          more * sizes.rows * sizes.products <= maxSums / 2 &&
                          sizes.countTiles(sizes.rows, more * tiling.groups) >= fewestBlocks;
@@ -52,7 +56,8 @@ Tiling tileAlongColumns(const ProductSizes &sizes, int64_t width) {
   width = std::gcd(width, sizes.columns);
   while (width > 1 && width * sizes.rows * sizes.products > maxSums / 2)
     width /= 2;
-  // Two vectors fill a sector of memory.
+  // Use fewer groups to get more blocks, but at least two: two adjacent vectors fill a 32-byte
+  // memory sector.
   int64_t groups = 8;
   while (groups > 2 && sizes.countTiles(sizes.rows, groups * width) < fewestBlocks)
     groups /= 2;
@@ -91,7 +96,7 @@ public:
                                  : kernel.thread.floorDiv(tiling.groups);
     findColumns();
 
-    // The first trip is outside the loop, so that its loads can go before the norms.
+    // Peel the first iteration, so that its loads are in flight while the norms are computed.
     int64_t steps = ceilDiv(getDepthVectors(), tiling.sharers);
     SmallVector<ClampedIndex> first = getDepths(indices.getConstant(0), tiling.unroll);
     for (ClampedIndex depth : first)
@@ -124,17 +129,17 @@ private:
   };
 
   int64_t getDepthVectors() const { return sizes.depth / (tiling.isAlongDepth ? tiling.width : 1); }
-  /// The warps that hold parts of one sum.
+  /// The number of warps that hold a partial sum of one result element.
   int64_t countParts() const {
     return ceilDiv(tiling.isAlongDepth ? tiling.sharers : kernel.threads, warpSize);
   }
 
-  /// The row-major position in the results.
+  /// The row-major position of a result element in this block's batch entry.
   AffineExpr getPosition(AffineExpr row, AffineExpr column) {
     return getProductPosition(indices, products.front(), batch, row, column);
   }
 
-  /// Groups past the end repeat the last columns, and store nothing.
+  /// Sets this thread's columns. A group past the last column is clamped to it, and stores nothing.
   void findColumns() {
     AffineExpr own = firstColumn + group * tiling.columns;
     if (!tiling.isAlongDepth)
@@ -168,7 +173,7 @@ private:
     });
   }
 
-  /// In the order of a thread's sums.
+  /// Visits the terms that this thread adds at one index along K, in the order of its accumulators.
   void forEachTerm(AffineExpr depth, function_ref<void(Value, const Index &)> visit) {
     for (ReduceOp op : products)
       for (int64_t row : llvm::seq(sizes.rows))
@@ -226,8 +231,10 @@ private:
         (part * tiling.groups + owner) * (sizes.products * sizes.rows * tiling.columns) + slot);
   }
 
-  /// Adds the sums within each warp, and gives the shared memory that then holds them. Partners
-  /// swap halves of their sums, so that each round moves half as many as the one before.
+  /// Reduces the accumulators within each warp, and returns the shared memory that holds each
+  /// warp's partial sums. This is a reduce-scatter: in each round a thread sends half of its
+  /// accumulators to its partner and keeps the rest, so a round needs half as many shuffles as the
+  /// one before.
   Value shareSums(SmallVector<Value> sums) {
     Value shared =
         kernel.addShared(b.getF32Type(), countParts() * tiling.groups * std::ssize(sums));
@@ -237,6 +244,7 @@ private:
     for (int64_t mask = highest; mask >= (tiling.isAlongDepth ? 1 : tiling.groups); mask /= 2) {
       AffineExpr bit = indices.simplify(kernel.thread.floorDiv(mask) % 2);
       Value isLow = indices.emitIsNonNegative(-bit);
+      // An odd count cannot be halved. Both partners get every sum, and the lower one stores them.
       if (sums.size() % 2 != 0) {
         for (Value &sum : sums)
           sum = add(sum, shuffle(b, sum, mask));
@@ -290,7 +298,7 @@ private:
   SmallVector<ReduceOp> norms;
   Tiling tiling{};
   AffineExpr lane, batch, firstColumn, group, sharer;
-  /// Those of this thread: one for each access.
+  /// This thread's columns, one for each access. An expression that uses `lane` is a whole vector.
   SmallVector<AffineExpr> columns;
 };
 

@@ -1,4 +1,6 @@
-// What row and column kernels share: the passes over a row.
+// The part of a reduction kernel that the row and column emitters share. A pass reads a row once,
+// and computes every reduction whose inputs are ready. A softmax takes two, and then stores its
+// results.
 
 #include "Emitters.h"
 #include "ScalarOps.h"
@@ -9,7 +11,8 @@ using namespace mlir;
 namespace cg {
 namespace {
 
-/// The reductions of that shape, grouped so that each group needs only those before it.
+/// Groups the kernel's reductions of `shape` into passes, each of which depends only on earlier
+/// ones.
 SmallVector<SmallVector<ReduceOp>> groupIntoPasses(KernelOp kernel, const ReductionShape &shape) {
   SmallVector<SmallVector<ReduceOp>> passes;
   DenseMap<Value, size_t> passesNeeded;
@@ -91,7 +94,8 @@ public:
   }
 
 private:
-  /// Threads past the end repeat the last columns, so that no load needs a branch.
+  /// This thread's columns in one iteration. Those past the end of the row are clamped to the last
+  /// vector, so that no load needs a branch; `reduce` replaces their terms by the identity.
   SmallVector<ClampedIndex> getColumns(AffineExpr trip, int64_t steps) {
     return llvm::map_to_vector(llvm::seq(steps), [&](int64_t step) {
       ClampedIndex vector =
@@ -131,7 +135,8 @@ private:
   const ReductionShape &shape;
   const RowSharing &sharing;
   int64_t vectors;
-  /// The loop takes only whole trips, so that it needs no clamping. The rest follows it.
+  /// The loop runs only full iterations, which need no clamping. `lastTrip` has the remaining
+  /// columns.
   int64_t loopedTrips;
   SmallVector<ClampedIndex> lastTrip;
 };

@@ -1,4 +1,5 @@
-// Reduces contiguous rows. Adjacent threads share a row, and combine through warp shuffles.
+// The emitter for reductions along the contiguous dimension. Adjacent threads share a row, and
+// combine their partial results with warp shuffles.
 
 #include "Emitters.h"
 
@@ -10,7 +11,8 @@ using Kind = arith::AtomicRMWKind;
 namespace cg {
 namespace {
 
-/// The most elements of a row that one thread holds in registers, and the most threads that do so.
+/// Limits for keeping a row in registers: the elements in each thread, and the threads in each row.
+/// A longer row is read again for each pass.
 constexpr int64_t maxHeldElements = 64;
 constexpr int64_t maxHoldingThreads = 512;
 /// Rows this short, such as pooling windows, get one thread each.
@@ -22,7 +24,8 @@ void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   int64_t width = std::gcd(kernel.chooseWidth(shape.rows * shape.columns), shape.columns);
   int64_t vectors = shape.columns / width;
 
-  // Few threads to a row mean many loads in flight and few shuffles; but the GPU must be full.
+  // With fewer threads in a row, each has more loads in flight and needs fewer shuffles. So start
+  // low, and add threads only until a row has eight and the GPU is full.
   int64_t threads = ceilToPowerOfTwo(ceilDiv(vectors, std::max<int64_t>(16 / width, 4)));
   while (threads < vectors && (threads < 8 || shape.rows * threads < saturatingThreads))
     threads *= 2;
@@ -30,6 +33,7 @@ void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   if (width == 1 && shape.columns <= maxSerialColumns)
     threads = 1;
   int64_t unroll = ceilDiv(vectors, threads);
+  // The row does not fit in registers, so a block of the largest size loops over it.
   if (unroll * width > maxHeldElements || unroll > 32) {
     threads = 1024;
     unroll = std::max<int64_t>(16 / width, 4);

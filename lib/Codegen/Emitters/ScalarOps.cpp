@@ -71,7 +71,8 @@ Value emitCheck(ImplicitLocOpBuilder &b, Value condition, const Twine &message) 
   if (isa<VectorType>(condition.getType()))
     condition = vector::ReductionOp::create(b, vector::CombiningKind::AND, condition);
   auto assertion = cf::AssertOp::create(b, condition, b.getStringAttr(message));
-  // A loop that goes on with stand-in values might never end.
+  // After a failed check the thread continues with placeholder values, except in a while loop,
+  // which might then never end.
   if (!assertion->getParentOfType<scf::WhileOp>())
     assertion->setDiscardableAttr(continuesAttrName, b.getUnitAttr());
   return condition;
@@ -112,7 +113,8 @@ static Value emitIntegerPower(ImplicitLocOpBuilder &b, Value base, Value exponen
   return arith::SelectOp::create(b, vanishes, createInteger(b, type, 0), power);
 }
 
-/// Makes an integer division defined for all operands. A CPU traps on either case.
+/// Replaces the divisor by 1 in the two cases where integer division is undefined and a CPU traps:
+/// division by zero, which also fails a check, and the most negative value divided by -1.
 static void guardDivision(ImplicitLocOpBuilder &b, Operation *op, MutableArrayRef<Value> operands) {
   using enum arith::CmpIPredicate;
   Value isDivisor = compare(b, ne, operands[1], 0), one = createOne(b, operands[1].getType());
@@ -126,7 +128,8 @@ static void guardDivision(ImplicitLocOpBuilder &b, Operation *op, MutableArrayRe
   operands[1] = arith::SelectOp::create(b, overflows, one, operands[1]);
 }
 
-/// Whether a quotient goes only into smooth functions, which forgive a product with the reciprocal.
+/// Whether a division by a constant may become a multiplication by its reciprocal. That can change
+/// the last bit, so it is allowed only if the quotient feeds just `erf` or `tanh`, as in a GELU.
 static bool toleratesReciprocal(arith::DivFOp op, Value divisor) {
   APFloat value(0.0);
   return matchPattern(divisor, m_ConstantFloat(&value)) && value.isNormal() &&
@@ -151,6 +154,8 @@ static Value emitSpecial(ImplicitLocOpBuilder &b, SpecialOp op, ValueRange opera
   return LLVM::CallOp::create(b, *function, operands).getResult();
 }
 
+/// Whether `op` can tell an unrounded f32 from the half value that it stands for, so that its
+/// operands must be rounded first.
 static bool seesRounding(Operation *op) {
   return isa<arith::CmpFOp, arith::ExtFOp, arith::FPToSIOp, arith::FPToUIOp, arith::RemFOp,
              math::FloorOp, math::CeilOp, math::RoundOp, math::RoundEvenOp, math::TruncOp,
@@ -172,7 +177,8 @@ Value emitScalarOp(ImplicitLocOpBuilder &b, Operation *op, SmallVector<Value> op
     return roundAsStored(b, convertFloat(b, x, carried), element);
   if (isa<arith::IndexCastOp, arith::IndexCastUIOp>(op))
     return convertInteger(b, x, carried, isa<arith::IndexCastOp>(op));
-  // torch-mlir converts to uint8 as to a signed type, and counts on the value to wrap.
+  // torch-mlir writes a cast to uint8 as `fptosi` to i8, and expects values over 127 to wrap. They
+  // would be poison, so convert to i32 and truncate.
   if (isa<arith::FPToSIOp>(op) && element.isInteger(8))
     return convertInteger(b, arith::FPToSIOp::create(b, getTypeLike(x, b.getI32Type()), x), element,
                           /*isSigned=*/true);

@@ -1,7 +1,7 @@
 // The arithmetic of kernels, on scalars and vectors alike.
 //
-// Half values are carried in f32. They are rounded where the program casts or stores them, and
-// before ops that a last-place error would change outright, such as comparisons.
+// Half values are computed in f32. They are rounded where the program casts or stores them, and
+// before discontinuous ops such as comparisons, whose result the extra bits could change.
 
 #ifndef CG_LIB_CODEGEN_EMITTERS_SCALAROPS_H
 #define CG_LIB_CODEGEN_EMITTERS_SCALAROPS_H
@@ -10,17 +10,18 @@
 
 namespace cg {
 
-/// The type in which kernels carry an element.
+/// The type in which kernels compute on an element: f32 for half types, and i64 for `index`.
 mlir::Type getComputeType(mlir::Type element);
 
+/// Convert between an element's compute type and its type in memory, where a boolean is a byte.
 mlir::Value fromStorage(mlir::ImplicitLocOpBuilder &b, mlir::Value stored, mlir::Type element);
 mlir::Value toStorage(mlir::ImplicitLocOpBuilder &b, mlir::Value carried, mlir::Type element);
-/// The value as a load would give it after a store.
+/// Rounds a value as storing it and loading it again would.
 mlir::Value roundAsStored(mlir::ImplicitLocOpBuilder &b, mlir::Value carried, mlir::Type element);
 mlir::Value emitConstant(mlir::ImplicitLocOpBuilder &b, mlir::TypedAttr value);
 
-/// Fails the call with `message` unless `condition` holds in every lane, and gives whether it does.
-/// The thread goes on either way, so what follows must be safe.
+/// Emits a check that fails the call with `message` unless `condition` holds in every lane, and
+/// returns whether it held. The thread continues either way, so the code after it must be safe.
 mlir::Value emitCheck(mlir::ImplicitLocOpBuilder &b, mlir::Value condition,
                       const llvm::Twine &message);
 

@@ -1,4 +1,6 @@
-// Each thread stores one vector of a scatter's values, or in order all that may collide.
+// The emitter for scatters, which update their target in place. Each thread stores one vector of
+// values, or combines one value with an atomic. If the order matters or no atomic fits, one thread
+// applies in sequence all the values that may hit the same element.
 
 #include "Emitters.h"
 #include "ScalarOps.h"
@@ -11,7 +13,8 @@ using namespace mlir;
 
 namespace cg {
 
-/// None for products, and for narrow integers, whose atomics would touch the bytes beside them.
+/// The atomic for the scatter's combiner, if there is one. Multiplication has none. Types narrower
+/// than 32 bits use only floating-point addition, since other atomics would touch adjacent bytes.
 static std::optional<LLVM::AtomicBinOp> getAtomic(ScatterOp op) {
   using enum arith::AtomicRMWKind;
   using Atomic = LLVM::AtomicBinOp;
@@ -28,7 +31,8 @@ static std::optional<LLVM::AtomicBinOp> getAtomic(ScatterOp op) {
   return std::nullopt;
 }
 
-/// `memref.atomic_rmw` would order other accesses too, which costs two fences.
+/// Emits a relaxed LLVM atomic. `memref.atomic_rmw` would also order other accesses, which costs
+/// two fences.
 static void combineAtomically(KernelBuilder &kernel, LLVM::AtomicBinOp atomic, Value buffer,
                               AffineExpr address, Value term) {
   ImplicitLocOpBuilder &b = kernel.b;
@@ -77,8 +81,9 @@ void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
   Type element = op.getType().getElementType();
   bool isSerial = op.getOrdered() || (op.getCombiner() && !getAtomic(op));
 
-  // Threads run along the target's memory, with the dimensions that only indices tell apart
-  // outside.
+  // Order the dimensions by their stride in the target, so that stores coalesce. Along a dimension
+  // that the map does not use, only the indices separate the values, and they may collide. Such
+  // dimensions go outermost, or into the serial loop.
   IndexSpace space(op.getContext());
   Index variables =
       space.addVariables(llvm::to_vector(llvm::concat<const int64_t>(shape, op.getLimits())));

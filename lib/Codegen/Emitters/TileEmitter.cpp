@@ -1,6 +1,7 @@
-// A small product on tensor cores. A block takes one tile of the result, and its warps split the
-// depth. Each thread loads its fragments straight from memory, a vector at a time: the order along
-// the depth does not matter, as long as both factors use the same.
+// The emitter for small half-precision matmuls on tensor cores. A block computes one tile of the
+// result, with split-K across its warps. Each thread loads its `mma` fragments straight from global
+// memory, as whole vectors. That permutes K relative to the instruction's layout, which is harmless
+// because both operands are permuted alike.
 
 #include "Emitters.h"
 #include "ScalarOps.h"
@@ -13,8 +14,8 @@ using namespace mlir;
 namespace cg {
 namespace {
 
-/// The half values in a vector, the rows or columns that a warp loads at once, and the sums that a
-/// thread holds of one 16 by 8 multiplication.
+/// The half values in a 16-byte vector; the rows or columns that a warp loads at once; and the
+/// accumulators that each thread holds for one 16 by 8 `mma`.
 constexpr int64_t vectorDepth = 8, fragmentSide = 8, fragmentSums = 4;
 
 class TileEmitter {
@@ -71,10 +72,11 @@ private:
     });
   }
 
-  /// For each product, for each 16 rows and 8 columns, this thread's four sums.
+  /// Emits the loop over K. Returns this thread's accumulators: four for each matmul and each 16 by
+  /// 8 part of the tile.
   SmallVector<Value> accumulateAll() {
     lane = indices.beginLanes(vectorDepth);
-    // Tiles past the edge repeat the last row or column, and store nothing.
+    // Rows and columns past the edge of the matrix are clamped to the last one, and are not stored.
     for (int64_t offset = 0; offset < tile.rows; offset += fragmentSide)
       rows.push_back(indices.clamp(firstRow + offset + inFragment, sizes.rows).expr);
     for (int64_t offset = 0; offset < tile.columns; offset += fragmentSide)
@@ -84,7 +86,8 @@ private:
                             arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
     int64_t roundDepth = Tile::stepDepth * tile.warps;
     int64_t trips = std::max<int64_t>(sizes.depth / (roundDepth * tile.unroll), 1);
-    // The first trip is outside the loop, so that its weights can be loaded early.
+    // Peel the first iteration, so that programmatic dependent launch can load its weights before
+    // the kernel waits for its predecessors.
     sums = accumulate(indices.getConstant(0), tile.unroll, sums);
     if (trips > 1)
       sums = indices.emitLoop(trips - 1, sums, [&](AffineExpr trip, ValueRange carried) {
@@ -95,7 +98,8 @@ private:
     return rest > 0 ? accumulate(indices.getConstant(trips), rest, sums) : sums;
   }
 
-  /// Four words, which hold a vector of one factor.
+  /// Loads eight consecutive values along K of one operand, as four 32-bit words. Past the end of K
+  /// they are zeros, which add nothing.
   Value loadFragment(ReduceOp op, Value factor, AffineExpr row, AffineExpr column,
                      ClampedIndex vector) {
     Index index =
@@ -142,7 +146,7 @@ private:
     return sums;
   }
 
-  /// `mma.sync.m16n8k16`, on two words of each fragment from `first`.
+  /// Emits one `mma.sync.m16n8k16` into `sums`, on words `first` and `first + 1` of each fragment.
   void multiply(Type element, Value upper, Value lower, Value column, int64_t first,
                 MutableArrayRef<Value> sums) {
     SmallVector<Value> operands;
@@ -168,7 +172,8 @@ private:
                             column);
   }
 
-  /// Gives the shared memory that then holds the sums of each warp.
+  /// Stores each warp's partial sums in shared memory for the split-K reduction, and returns that
+  /// buffer.
   Value share(ArrayRef<Value> sums) {
     Value shared = kernel.addShared(b.getF32Type(), tile.warps * sizes.products * tile.rows *
                                                         (tile.columns + Tile::rowPadding));

@@ -1,4 +1,5 @@
-// Stages tiles of transposed inputs in shared memory, so that loads and stores both coalesce.
+// The emitter for elementwise kernels with transposed inputs. A block copies a tile of each such
+// input through shared memory, so that both the loads and the stores coalesce.
 
 #include "Emitters.h"
 #include "ScalarOps.h"
@@ -13,18 +14,20 @@ namespace {
 
 constexpr int64_t threads = 256;
 constexpr int64_t sharedBytes = 44 << 10;
-/// With a shorter side, a tile would be mostly empty.
+/// The smallest extent worth tiling: along a shorter axis, most of a tile would be empty.
 constexpr int64_t shortestSide = 8;
 constexpr int64_t fewestElements = 4096;
 
-/// The results, in store order, as `[outer, across, along]`: results are contiguous in `along`,
-/// and the transposed inputs in `across`.
+/// A view of the results, in memory order, as `[outer, across, along]`. The results are contiguous
+/// in `along`, and the transposed inputs in `across`.
 struct Axes {
   int64_t across, along;
   bool operator==(const Axes &) const = default;
 };
 
-/// The axes in which an input at `address` is transposed, as a function of the store `offset`.
+/// Finds the axes in which an input is transposed, if it is. `address` is the input's address as a
+/// function of the results' memory `offset`. A transpose shows as a term `offset floordiv along`,
+/// possibly `mod across`, with coefficient 1.
 std::optional<Axes> findAxes(IndexSpace &space, AffineExpr address, AffineExpr offset,
                              int64_t size) {
   for (auto [atom, coefficient] : space.getLinearForm(address).terms) {
@@ -44,7 +47,7 @@ std::optional<Axes> findAxes(IndexSpace &space, AffineExpr address, AffineExpr o
   return std::nullopt;
 }
 
-/// A read whose index is a function of the store offset.
+/// A read that goes through a tile in shared memory. `index` is a function of the results' offset.
 struct StagedRead {
   Value tensor;
   Index index;
@@ -95,7 +98,7 @@ public:
   }
 
 private:
-  /// A place in the tile, and the store offset that it stands for.
+  /// A position in the tile, and the offset in the results that it corresponds to.
   struct Spot {
     AffineExpr across, along, offset;
     SmallVector<Value, 2> isValid;
@@ -103,7 +106,7 @@ private:
 
   static int64_t getBytes(Value tensor) { return getElementBytes(getElementTypeOrSelf(tensor)); }
 
-  /// One extra word in each line of the tile spreads its columns over the banks.
+  /// Pads each line of the tile by at least 32 bits, to spread a column over the memory banks.
   int64_t getPitch(const StagedRead &read) const {
     return side + ceilDiv(4, getBytes(read.tensor));
   }
@@ -140,7 +143,8 @@ private:
     side = isLarge && bytes <= 4 ? 64 : 32;
   }
 
-  /// Spreads the tile over the threads, with lanes and then threads running along one axis.
+  /// Visits this thread's vectors of the tile. Vector lanes, and then adjacent threads, run along
+  /// the axis that is contiguous in the results if `lanesRunAlong`, and otherwise in the inputs.
   void forEachVector(bool lanesRunAlong, function_ref<void(const Spot &)> visit) {
     ElementEmitter::Scope scope(kernel.elements);
     int64_t fastSize = lanesRunAlong ? axes.along : axes.across;
