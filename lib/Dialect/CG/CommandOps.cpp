@@ -12,7 +12,8 @@ void cg::getCommandEffects(CommandOpInterface command,
     if (use.writes())
       effects.emplace_back(MemoryEffects::Write::get(), use.operand);
   }
-  // A command that writes nothing may still fail a check, or order the commands around it.
+  // Every command has a side effect, so that none is erased as dead: one that writes no buffer may
+  // still fail a check, or carry a dependency between other commands.
   effects.emplace_back(MemoryEffects::Write::get());
 }
 
@@ -82,7 +83,8 @@ LogicalResult LaunchOp::verify() {
   return verifyWrites(*this);
 }
 
-/// Whether a `gpu.func` parameter takes this buffer. A flat parameter takes any layout.
+/// Whether the buffer can be passed for a `gpu.func` parameter of this type. A one-dimensional
+/// parameter accepts any layout that spans the same number of bytes.
 static bool isPassableAs(BufferUse use, Type parameter) {
   MemRefType buffer = use.getType();
   if (use.access == Access::Value)

@@ -32,7 +32,8 @@ static LogicalResult rejectBody(Operation *op, FunctionOpInterface body, const T
   return error;
 }
 
-/// The first `carried` arguments may be updated.
+/// Checks a body of `cg.if` or `cg.while`. Only its first `carried` arguments, which are the
+/// loop-carried ones, may be updated.
 static LogicalResult verifyOnTensors(Operation *op, FunctionOpInterface body, TypeRange results,
                                      unsigned carried) {
   if (TypeRange(body.getArgumentTypes()) != op->getOperandTypes() ||

@@ -32,7 +32,7 @@ static constexpr CaptureObstacle allocation{"allocates memory",
 CaptureObstacle AllocOp::getObstacle() { return allocation; }
 CaptureObstacle PoolOp::getObstacle() { return allocation; }
 
-/// Scratch memory is reused by the next call, so only commands and transfers may see it.
+/// The next call reuses scratch memory, so only commands and transfers may use it or its slices.
 static LogicalResult verifyNoEscape(Value scratch) {
   for (SmallVector<Value> pending{scratch}; !pending.empty();) {
     Value buffer = pending.pop_back_val();

@@ -45,6 +45,8 @@ static LogicalResult verifyGraph(RegionOpInterface region) {
                  token.getParentBlock() == op.getBlock();
         }))
       report(op, {"waits for a token from outside it", "drop it, since regions run in order"});
+    // A command uses only memory of its region's side. The exceptions are launch parameters and the
+    // sources of staged copies, which are host buffers that are read when the graph is launched.
     auto copy = dyn_cast<CopyOp>(op);
     if (!command || llvm::all_of(command.getBufferUses(), [&](BufferUse use) {
           bool isSnapshot =

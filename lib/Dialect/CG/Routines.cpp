@@ -1,4 +1,4 @@
-// The shapes and element types that each routine accepts, on tensors and on buffers alike.
+// The shapes and element types that each library call accepts, on tensors and on buffers alike.
 
 #include "cg/Dialect/CG/CGOps.h"
 

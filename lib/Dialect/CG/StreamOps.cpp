@@ -31,7 +31,9 @@ LogicalResult cg::verifyStreams(CaptureOp capture) {
   if (capture.getBody()->getNumArguments() == 0)
     return success();
 
-  // Each stream and event has a vector clock: the latest op of each stream that precedes it.
+  // Each stream and event has a vector clock, which maps every stream to its latest op that is
+  // known to happen before. A fork is joined if its last op is in the final clock of the region's
+  // stream.
   using Clock = DenseMap<Value, Operation *>;
   DenseMap<Value, Clock> clocks;
   auto merge = [&](Value source, Value target) {

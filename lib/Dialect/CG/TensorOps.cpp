@@ -90,7 +90,8 @@ LogicalResult UpdateOp::verify() {
   return success();
 }
 
-/// Whether `index` may replace a view's map: it is small, and its bounds are still evident.
+/// Whether the composition of two views' maps may replace them. The expressions must stay small,
+/// and interval analysis must still prove them in bounds, or the verifier would reject the view.
 static bool isTractable(IndexSpace &space, ArrayRef<AffineExpr> index, ArrayRef<int64_t> shape) {
   constexpr int maxNodes = 200;
   int nodes = 0;
@@ -203,6 +204,7 @@ LogicalResult AnyRoutineOp::verify() {
   return verifyRoutine(*this);
 }
 
+/// Turns a batch of matmuls that share one right-hand matrix into one matmul with more rows.
 LogicalResult MatmulOp::canonicalize(MatmulOp op, PatternRewriter &rewriter) {
   ArrayRef<int64_t> lhs = getShape(op.getLhs()), rhs = getShape(op.getRhs());
   auto broadcast = op.getRhs().getDefiningOp<ViewOp>();

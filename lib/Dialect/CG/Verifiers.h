@@ -14,6 +14,7 @@ mlir::LogicalResult verifyByteCopy(mlir::Operation *op, mlir::MemRefType source,
 /// Checks that `buffer` is neither part of a constant nor laid out with overlapping elements.
 mlir::LogicalResult verifyWritable(mlir::Operation *op, mlir::Value buffer);
 
+/// Applies `verifyWritable` to each buffer that `command` writes.
 mlir::LogicalResult verifyWrites(CommandOpInterface command);
 
 /// The first op that may write through `buffer`, or through anything derived from it.

@@ -43,7 +43,8 @@ static RankedTensorType getTensorType(Value tensor) {
   return cast<RankedTensorType>(tensor.getType());
 }
 
-/// Each result is like its output, and the region takes `arguments` and gives one `result`.
+/// Checks that each result has the element type and a shape compatible with its `outs` operand, and
+/// that the region takes `arguments` and yields one value of type `result`.
 static LogicalResult verifyBody(Operation *op, ValueRange outputs, TypeRange arguments,
                                 Type result) {
   auto isLike = [](Type a, Type b) {

@@ -42,7 +42,7 @@ Type TorchDialect::parseType(DialectAsmParser &parser) const {
   return parser.getChecked<RankedTensorType>(start, shape, element, Attribute());
 }
 
-/// `: types -> types`, `: type to type` or `: (types) -> types`, where any part may be missing.
+/// Parses `: types -> types`, `: type to type` or `: (types) -> types`. Any part may be missing.
 static ParseResult parseSignature(OpAsmParser &parser, OperationState &state, Operands &operands) {
   SmallVector<Type> types;
   if (parser.parseOptionalAttrDict(state.attributes) || parser.parseOptionalColonTypeList(types))

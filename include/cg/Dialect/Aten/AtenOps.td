@@ -7,10 +7,10 @@ def Aten_Dialect : Dialect {
   let cppNamespace = "::cg::aten";
   let summary = "Functional calls of PyTorch's operators, on tensors of known sizes";
   let description = [{
-    A function may carry PyTorch's settings as unit attributes: `aten.cpu` if all its tensors are
-    on the CPU, `aten.matmul_tf32`, `aten.convolution_tf32` and `aten.convolution_ordered`.
-    `aten.default_dtype` gives that type, unless it is f32. The function's arguments and results are
-    signless, and `view.dtype` converts them to and from `ui8`.
+    A function records PyTorch's settings in unit attributes: `aten.cpu` if all its tensors are on
+    the CPU, `aten.matmul_tf32`, `aten.convolution_tf32` and `aten.convolution_ordered`.
+    `aten.default_dtype` holds PyTorch's default dtype, unless that is f32. The function's integer
+    arguments and results are signless, and calls of `view.dtype` convert them to and from `ui8`.
   }];
   let dependentDialects = ["::cg::CGDialect"];
   let useDefaultAttributePrinterParser = 1;
@@ -26,15 +26,15 @@ def Aten_OperandAttr : AttrDef<Aten_Dialect, "Operand"> {
 def Aten_CallOp : Op<Aten_Dialect, "call", [AttrSizedOperandSegments]> {
   let summary = "Call an overload of an operator";
   let description = [{
-    All arguments are given, in the order of the operator's schema. One is a tensor, `none`, a
-    number, a string, a type, a list, or `scalar %t`: a Python number that a tensor of rank 0
-    holds. The result types are those that PyTorch infers. A `host` call runs on the CPU of a
-    program that has a GPU. An `ordered` one must give the same bits on every run, and no part of a
-    `no_cudnn` one may go to cuDNN.
+    Every argument of the operator's schema is given, in order. An argument is a tensor, `none`, a
+    number, a string, a type, a list, or `scalar %t`, which is a Python number held in a tensor of
+    rank 0. The result types are those that PyTorch infers. A `host` call runs on the CPU although
+    the program uses a GPU. An `ordered` call must be deterministic. No part of a `no_cudnn` call
+    may run in cuDNN.
 
-    Tensors have no strides here, so two callees are not PyTorch's. `strided.read` and
-    `strided.write` are `as_strided` and `as_strided_scatter`, with the strides of their first
-    argument as a last one.
+    Two callees are cg's own, because tensors have no strides at this level. `strided.read` and
+    `strided.write` act as `as_strided` and `as_strided_scatter`, and take the strides of their
+    first argument as an extra, last argument.
 
     ```mlir
     %y = aten.call "add.Tensor"(%x, scalar %t, 1) : (tensor<4xf32>, tensor<f64>) -> tensor<4xf32>

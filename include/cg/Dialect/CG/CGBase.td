@@ -15,9 +15,10 @@ def CG_Dialect : Dialect {
   let cppNamespace = "::cg";
   let summary = "Tensor programs as CUDA graphs";
   let description = [{
-    The dialect has two levels. On tensors it adds to `linalg` what that cannot say: transfers,
-    library routines, layouts, capture regions and fusions. On buffers it describes a graph:
-    pools, slices, commands, and their order by tokens or by streams and events.
+    The dialect has two levels. On tensors it adds what `linalg` cannot express: transfers between
+    host and device, library calls, layouts, capture regions and fusions. On buffers it describes a
+    CUDA graph: pools of memory, slices of them, and commands that are ordered by tokens, or by
+    streams and events.
 
     Arguments and results of a function take these attributes:
 
@@ -27,9 +28,9 @@ def CG_Dialect : Dialect {
     | `cg.strides = array<i64: ...>` | The tensor's strides in elements. Row-major if absent. |
     | `cg.alignment = N` | The argument's address is a multiple of N bytes. 16 if absent. |
     | `cg.output` | The buffer argument is a result, which the caller allocates. |
-    | `cg.state = dense<...>` | The argument is no caller's. It starts with this value, and lasts from call to call. |
-    | `cg.complex` | The last dimension holds the two parts of what is a complex number to the caller. |
-    | `cg.unsigned` | The `i8` elements are unsigned to the caller. |
+    | `cg.state = dense<...>` | The program owns the argument, and callers do not pass it. It starts with this value, and persists between calls. |
+    | `cg.complex` | The caller sees complex numbers. The last dimension holds their real and imaginary parts. |
+    | `cg.unsigned` | The caller sees the `i8` elements as unsigned. |
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
   let useDefaultAttributePrinterParser = 1;
@@ -82,7 +83,7 @@ class CG_RoutineAttr<string name, string keyword>
 }
 
 def CG_MatmulAttr : CG_RoutineAttr<"Matmul", "matmul"> {
-  let summary = "A batched matrix product, through cuBLASLt";
+  let summary = "A batched matmul, through cuBLASLt";
   let description = [{
     `[B, M, K] x [B, K, N] -> [B, M, N]`. Half types accumulate in f32, and may give an f32
     result. `tf32` allows f32 inputs to be rounded to TensorFloat-32. A half result may take a bias
@@ -96,7 +97,7 @@ def CG_ConvolutionAttr : CG_RoutineAttr<"Convolution", "convolution"> {
   let summary = "A convolution as PyTorch defines it, through cuDNN";
   let description = [{
     `[N, C, ...] x [K, C / groups, ...] -> [N, K, ...]`, with two or three spatial dimensions.
-    `padding` adds zeros on both sides.
+    `padding` adds zeros on both sides. `tf32` allows f32 inputs to be rounded to TensorFloat-32.
   }];
   let parameters = (ins "::mlir::DenseI64ArrayAttr":$strides, "::mlir::DenseI64ArrayAttr":$padding,
                         "::mlir::DenseI64ArrayAttr":$dilations,
@@ -109,8 +110,8 @@ def CG_AttentionAttr : CG_RoutineAttr<"Attention", "attention"> {
   let summary = "Scaled dot-product attention, through cuDNN";
   let description = [{
     `softmax(scale * Q K^T + bias) V` for Q `[B, H, S, D]`, K `[B, G, T, D]`, V `[B, G, T, E]` and
-    an optional bias `[B, H, S, T]`. `G` divides `H`. With `causal`, query `s` sees keys `0..s`.
-    A query that sees no key gives zeros.
+    an optional bias `[B, H, S, T]`. `G` divides `H`, as in grouped-query attention. With `causal`,
+    query `s` attends to keys 0 to `s`. A query whose keys are all masked gives zeros.
   }];
   let parameters = (ins "::mlir::FloatAttr":$scale,
                         DefaultValuedParameter<"bool", "false">:$causal);
@@ -120,9 +121,10 @@ def CG_AttentionAttr : CG_RoutineAttr<"Attention", "attention"> {
 def CG_ConvolutionGradientAttr : CG_RoutineAttr<"ConvolutionGradient", "convolution_gradient"> {
   let summary = "A gradient of a convolution, through cuDNN";
   let description = [{
-    From the gradient of the result and the filter, that of the input. With `filter`, from the
-    gradient of the result and the input, that of the filter. With `unordered`, partial sums may be
-    added in an order that differs from run to run.
+    Computes the gradient of the input (dgrad) from the result's gradient and the filter. With
+    `filter`, it computes the gradient of the filter (wgrad) from the result's gradient and the
+    input. `unordered` allows nondeterministic algorithms, which add partial sums in an order that
+    differs from run to run.
   }];
   let parameters = (ins "ConvolutionAttr":$convolution,
                         DefaultValuedParameter<"bool", "false">:$filter,
@@ -133,10 +135,11 @@ def CG_ConvolutionGradientAttr : CG_RoutineAttr<"ConvolutionGradient", "convolut
 def CG_AttentionPassAttr : CG_RoutineAttr<"AttentionPass", "attention_pass"> {
   let summary = "The forward or backward pass of attention in training, through cuDNN";
   let description = [{
-    The inputs are those of `#cg.attention` and, with `dropout`, a seed: `[1, 1, 1, 4]` i64, of
-    which elements 0 and 2 count. The forward pass also gives the log of each row's sum of weights,
-    `[B, H, S, 1]` f32. The backward pass takes both results too, and the gradient of the first. It
-    gives the gradients of Q, K, V and optionally the bias.
+    The forward pass takes the inputs of `#cg.attention`. If `dropout` is not zero it also takes a
+    `[1, 1, 1, 4]` i64 tensor, with the random seed in element 0 and the offset in element 2. It
+    gives the attention's output, and the log-sum-exp of each row of scores as `[B, H, S, 1]` f32.
+    The backward pass takes the same inputs, then both of those results, then the output's gradient.
+    It gives the gradients of Q, K, V and optionally the bias.
   }];
   let parameters = (ins "AttentionAttr":$attention, "::mlir::FloatAttr":$dropout,
                         DefaultValuedParameter<"bool", "false">:$backward);

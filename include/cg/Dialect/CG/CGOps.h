@@ -27,22 +27,25 @@ inline constexpr llvm::StringLiteral outputAttrName = "cg.output";
 inline constexpr llvm::StringLiteral stateAttrName = "cg.state";
 inline constexpr llvm::StringLiteral complexAttrName = "cg.complex";
 inline constexpr llvm::StringLiteral unsignedAttrName = "cg.unsigned";
-/// On a `cg.matmul`: it must not become part of an attention, which cuDNN would run.
+/// On a `cg.matmul`: keeps it from being raised into a `cg.attention`, which cuDNN would run.
 inline constexpr llvm::StringLiteral noCudnnAttrName = "cg.no_cudnn";
 /// On a `gpu.func`: the messages of its checks, in the order of their status words.
 inline constexpr llvm::StringLiteral checksAttrName = "cg.checks";
-/// On a `cf.assert`: the code after it is safe even if it fails.
+/// On a `cf.assert`: the code after it is safe even if it fails, so the thread need not end.
 inline constexpr llvm::StringLiteral continuesAttrName = "cg.continues";
-/// On a generated `gpu.func`: what made it. Its body is one block, and its buffers are flat.
+/// On a generated `gpu.func`: the name of its emitter. Later passes rely on such a function having
+/// one block and one-dimensional buffers.
 inline constexpr llvm::StringLiteral emitterAttrName = "cg.emitter";
-/// On a `gpu.func` that waits for its predecessors: the arguments that it reads before.
+/// On a `gpu.func` that uses programmatic dependent launch: the arguments that it reads before it
+/// waits for its predecessors to finish.
 inline constexpr llvm::StringLiteral earlyAttrName = "cg.early";
 
-/// The widest access that a kernel makes, and the default alignment of arguments.
+/// The bytes of a kernel's widest load or store, and the default alignment of arguments.
 inline constexpr int64_t vectorBytes = 16;
 /// The alignment of pools, of planned slices and of constants.
 inline constexpr int64_t poolAlignment = 256;
 
+/// A buffer operand of a command, and how the command accesses it.
 struct BufferUse {
   mlir::OpOperand *operand;
   Access access;
@@ -54,8 +57,9 @@ struct BufferUse {
   bool writes() const { return access == Access::Write || access == Access::ReadWrite; }
 };
 
+/// Why an op cannot be in a capture region, as two parts of a diagnostic.
 struct CaptureObstacle {
-  /// Completes "capture region ...".
+  /// What the op does, worded to follow "capture region ", as in "allocates memory".
   llvm::StringRef action;
   llvm::StringRef remedy;
 };
@@ -68,7 +72,7 @@ Strides getStrides(mlir::MemRefType type);
 /// The bytes from a buffer's first element to the end of its last.
 int64_t getSpanBytes(mlir::MemRefType type);
 
-/// The bits that a fill repeats in place of `value`, if CUDA can fill with it.
+/// The pattern of at most 32 bits that a memset node repeats to write `value`, if there is one.
 std::optional<llvm::APInt> getFillPattern(mlir::TypedAttr value);
 
 /// Builds the view `result[i...] = source[index(i...)]`, folded where possible.

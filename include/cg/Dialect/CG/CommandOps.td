@@ -1,4 +1,4 @@
-// The nodes of a graph.
+// Commands: the ops that become the nodes of a CUDA graph.
 
 #ifndef CG_DIALECT_CG_COMMANDOPS_TD
 #define CG_DIALECT_CG_COMMANDOPS_TD
@@ -42,9 +42,9 @@ def CG_LaunchOp : CG_CommandOp<"launch",
     or `value` for a host buffer of one element that is passed by value. The marks are checked
     against the body of a `gpu.func`.
 
-    An `early` launch may start as soon as the kernels that it comes after have started. It reads
-    only the listed arguments until it has waited for them to end. Its kernel must have the same
-    list, as `--cg-overlap-launches` arranges.
+    `early` asks for programmatic dependent launch: the kernel may start as soon as the kernels that
+    it depends on have started. Until it has waited for them to finish, it reads only the listed
+    arguments. The kernel must declare the same list, which `--cg-overlap-launches` arranges.
 
     ```mlir
     %t1 = cg.launch after(%t0) @kernels::@scale grid [4] block [64]
@@ -57,8 +57,9 @@ def CG_CopyOp : CG_CommandOp<"copy", (ins CG_Buffer:$source, CG_Buffer:$target, 
     "(`staged` $staged^)? $source `to` $target attr-dict `:` type($source) `to` type($target)"> {
   let summary = "Copy a dense buffer to another of the same layout";
   let description = [{
-    A `staged` copy has a host buffer as its source. Each launch first saves that in pinned memory
-    of its own, so the host may change the buffer as soon as the launch returns.
+    A `staged` copy has a host buffer as its source. Each launch of the graph first copies that
+    buffer to a pinned staging buffer of its own, so the host may change the source as soon as the
+    launch returns.
 
     ```mlir
     %t = cg.copy %a to %b : memref<4xf32> to memref<4xf32>
@@ -70,8 +71,8 @@ def CG_FillOp : CG_CommandOp<"fill", (ins TypedAttrInterface:$value, CG_Buffer:$
     "$value `into` $target attr-dict `:` type($target)"> {
   let summary = "Set every element of a dense buffer";
   let description = [{
-    CUDA fills with patterns of up to four bytes, so the two halves of a 64-bit value must be
-    equal, as they are in zero.
+    This becomes a memset node. CUDA's memset repeats a pattern of up to four bytes, so the two
+    halves of a 64-bit value must be equal, as they are in zero.
 
     ```mlir
     %t = cg.fill 1.0 : f32 into %a : memref<4xf32>
@@ -87,8 +88,8 @@ def CG_LibraryOp : CG_CommandOp<"library",
     }]> {
   let summary = "Call cuBLASLt or cuDNN";
   let description = [{
-    The library picks an algorithm that fits in the workspace. The host device has plain versions
-    of the routines.
+    The attribute says which library call to make. The library picks an algorithm that fits in the
+    workspace. The host device runs a reference implementation instead.
 
     ```mlir
     %t = cg.library #cg.matmul<> ins(%a, %b : memref<1x4x8xf32>, memref<1x8x2xf32>)

@@ -1,5 +1,5 @@
-// Branches and loops on device values. Their bodies are functions, which every pass compiles as it
-// does any other.
+// Branches and loops on device values. Their bodies are functions instead of regions, so that every
+// pass compiles them like any other function.
 
 #ifndef CG_DIALECT_CG_CONTROLOPS_TD
 #define CG_DIALECT_CG_CONTROLOPS_TD
@@ -17,8 +17,8 @@ class CG_ControlOp<string mnemonic> : CG_Op<mnemonic, ControlTraits> {
 def CG_IfOp : CG_ControlOp<"if"> {
   let summary = "Call one of two functions";
   let description = [{
-    The first input is the condition, which picks the first function if it is true. Both take all
-    the inputs, and update none. The results are row-major.
+    The first input is the condition. If it is true the first function is called, and otherwise the
+    second. Both take all the inputs, and must not update any. The results are row-major.
 
     ```mlir
     %y = cg.if [@then, @else] (%c, %x) : (tensor<i1>, tensor<4xf32>) -> tensor<4xf32>
@@ -29,8 +29,9 @@ def CG_IfOp : CG_ControlOp<"if"> {
 def CG_WhileOp : CG_ControlOp<"while"> {
   let summary = "Call a function for as long as a condition holds";
   let description = [{
-    The loop carries one input for each result, from the first, which is the condition. The function
-    takes all the inputs, and gives the carried ones their next values with `cg.update`.
+    The leading inputs, one for each result, are loop-carried, and the first of them is the
+    condition. The function takes all the inputs, and sets the next values of the loop-carried ones
+    with `cg.update`. The results are their final values.
 
     ```mlir
     %done, %y = cg.while [@step] (%c, %x, %w)
@@ -45,11 +46,12 @@ def CG_ConditionalOp : CG_CommandOp<"conditional",
       (`while` $loops^):(`if`)? $bodies custom<BufferList>($buffers, type($buffers), $accesses)
       (`workspace` `(` $workspace^ `:` type($workspace) `)`)? attr-dict
     }], ControlTraits> {
-  let summary = "A conditional node, which the device decides by itself";
+  let summary = "A branch or a loop that runs on the device, as a CUDA conditional node";
   let description = [{
-    The first buffer holds the condition. `if` runs one of two functions, and `while` runs one until
-    the condition is false. A function takes the buffers, and holds at most one `cg.capture`, with no
-    host values. Its pool lies in the workspace, which `--cg-plan-pools` provides.
+    The first buffer holds the condition. `if` runs one of two functions, and `while` runs one
+    function until the condition is false. Each function takes the buffers as its arguments, holds
+    at most one `cg.capture`, and uses no host values. Its pool is placed in the workspace, which
+    `--cg-plan-pools` provides.
 
     ```mlir
     %t = cg.conditional while [@step] (read_write %c : memref<i1>, read_write %x : memref<4xf32>)

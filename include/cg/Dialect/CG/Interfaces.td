@@ -18,13 +18,14 @@ def CG_Access : I32Enum<"Access", "how a command uses a buffer", [
 def CG_CommandOpInterface : OpInterface<"CommandOpInterface"> {
   let cppNamespace = "::cg";
   let description = [{
-    One node of a graph. A command declares every buffer that it touches, waits for tokens and
-    gives a token. Until streams are lowered, it may also sit on a stream.
+    One node of a CUDA graph. A command declares every buffer that it accesses, waits for the tokens
+    of the commands that it depends on, and gives a token of its own. Until
+    `--cg-streams-to-dependencies` has run, it may also be ordered by a stream.
   }];
   let methods = [
-    InterfaceMethod<"The buffers touched, in argument order.",
+    InterfaceMethod<"The buffers that the command accesses, in argument order.",
                     "::llvm::SmallVector<::cg::BufferUse>", "getBufferUses">,
-    InterfaceMethod<"The tokens waited for.", "::mlir::OperandRange", "getAfter">,
+    InterfaceMethod<"The tokens that the command waits for.", "::mlir::OperandRange", "getAfter">,
     InterfaceMethod<"", "::mlir::MutableOperandRange", "getAfterMutable">,
     InterfaceMethod<"The stream, or null.", "::mlir::Value", "getStream">,
     InterfaceMethod<"", "::mlir::MutableOperandRange", "getStreamMutable">,
@@ -50,13 +51,14 @@ def CG_UncapturableOpInterface : OpInterface<"UncapturableOpInterface"> {
   let cppNamespace = "::cg";
   let description = "An op that a CUDA graph cannot hold, and that runs between graphs.";
   let methods = [
-    InterfaceMethod<"Why not, and what to do.", "::cg::CaptureObstacle", "getObstacle">
+    InterfaceMethod<"Why a graph cannot hold the op, and how to avoid that.",
+                    "::cg::CaptureObstacle", "getObstacle">
   ];
 }
 
 def CG_RoutineAttrInterface : AttrInterface<"RoutineAttr"> {
   let cppNamespace = "::cg";
-  let description = "Names a library routine and holds its settings.";
+  let description = "Names a cuBLASLt or cuDNN operation, and holds its settings.";
   let methods = [
     InterfaceMethod<"Checks the types of the inputs and of the results.",
                     "::llvm::LogicalResult", "verifyTypes",
@@ -68,7 +70,7 @@ def CG_RoutineAttrInterface : AttrInterface<"RoutineAttr"> {
 
 def CG_RoutineOpInterface : OpInterface<"RoutineOpInterface"> {
   let cppNamespace = "::cg";
-  let description = "A tensor op that a library routine may compute.";
+  let description = "A tensor op that may become a library call.";
   let methods = [InterfaceMethod<"", "::cg::RoutineAttr", "getRoutine">];
 }
 

@@ -9,10 +9,10 @@ include "mlir/IR/SymbolInterfaces.td"
 def CG_KernelOp : CG_Op<"kernel", [IsolatedFromAbove, SingleBlock, Symbol]> {
   let summary = "An outlined fusion";
   let description = [{
-    `buffers` gives the buffer behind each argument of the body, then behind each result, and
-    `alignments` what their addresses are multiples of. A host buffer stands for a launch
-    parameter. A result that is `tied` to an argument, as in `cg.fusion`, has no buffer of its own.
-    `--cg-emit-kernels` turns this op into a `gpu.func`.
+    `buffers` lists the buffer type of each argument of the body, and then of each result.
+    `alignments` gives the alignment of each buffer, in bytes. A host buffer stands for a launch
+    parameter, which is passed by value. A result that is `tied` to an argument, as in `cg.fusion`,
+    overwrites it and has no buffer of its own. `--cg-emit-kernels` turns this op into a `gpu.func`.
 
     ```mlir
     cg.kernel @sum buffers [memref<4x8xf32>, memref<4xf32>] alignments [16, 16] {
@@ -30,7 +30,7 @@ def CG_KernelOp : CG_Op<"kernel", [IsolatedFromAbove, SingleBlock, Symbol]> {
     $region
   }];
   let extraClassDeclaration = [{
-    /// The number of the buffer that holds a result.
+    /// The index in `buffers` of the buffer that holds a result.
     unsigned getResultBuffer(unsigned result);
     ::cg::Access getAccess(unsigned buffer);
     ::mlir::MemRefType getBufferType(unsigned number) {
@@ -48,10 +48,11 @@ def CG_KernelOp : CG_Op<"kernel", [IsolatedFromAbove, SingleBlock, Symbol]> {
 def CG_BinaryOp : CG_Op<"binary", [Symbol]> {
   let summary = "A compiled kernel";
   let description = [{
-    It has an image for each target asked for: PTX for `chip`, and an x86-64 object for the host
-    device. `parameters` gives the bytes that each pointer must cover, or the size of a value. A
-    kernel with `checks` takes one more pointer, to a status word for each of them. `early` lists
-    the parameters that it reads before it waits for its predecessors, if it waits.
+    The op holds code for each requested target: PTX for `chip`, and an x86-64 object for the host
+    device. `parameters` gives a size in bytes for each parameter: that of the buffer behind a
+    pointer, or that of a value. A kernel with `checks` takes one more pointer, to a status word for
+    each check. A kernel that uses programmatic dependent launch has `early`, which lists the
+    parameters that it reads before it waits for its predecessors.
 
     ```mlir
     cg.binary @sum parameters [128, 16] chip "sm_90" ptx "..."

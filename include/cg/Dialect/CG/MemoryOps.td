@@ -1,4 +1,4 @@
-// Where buffers come from.
+// Ops that define buffers: temporaries, pools, slices and constants.
 
 #ifndef CG_DIALECT_CG_MEMORYOPS_TD
 #define CG_DIALECT_CG_MEMORYOPS_TD
@@ -13,7 +13,7 @@ class CG_AllocatingOp<string mnemonic>
 }
 
 def CG_AllocOp : CG_AllocatingOp<"alloc"> {
-  let summary = "A temporary buffer that has no place yet";
+  let summary = "A temporary buffer that is not yet assigned to a pool";
   let description = [{
     `--cg-plan-pools` replaces it by a slice of a pool. It lives for one call.
 
@@ -24,11 +24,11 @@ def CG_AllocOp : CG_AllocatingOp<"alloc"> {
 }
 
 def CG_PoolOp : CG_AllocatingOp<"pool"> {
-  let summary = "Scratch bytes for one call";
+  let summary = "The scratch memory of one call";
   let description = [{
-    The runtime maps pools into an arena that all plans on a stream share, aligned to 256 bytes.
-    A pool's contents are undefined when a call starts, so neither it nor a slice of it may leave
-    the function.
+    The runtime places the pool, aligned to 256 bytes, in an arena that all plans on a stream share.
+    Its contents are therefore undefined when a call starts, and neither the pool nor a slice of it
+    may escape the function.
 
     ```mlir
     %pool = cg.pool : memref<4096xi8>

@@ -19,11 +19,12 @@ def CG_CaptureOp : CG_GraphOp<"capture"> {
   let summary = "Device work that becomes one CUDA graph";
   let description = [{
     The body holds tensor ops or commands. It may take one argument, the stream on which the graph
-    is launched. Commands are ordered by their tokens and streams alone. Regions run in program
-    order.
+    is launched. Only tokens and streams order its commands: their position in the body does not.
+    The regions of a function run in program order.
 
-    The body must not read back, synchronize, allocate or copy pageable memory. Each stream forked
-    in it must be joined, and it may wait only for events that it records.
+    The rules of CUDA's stream capture apply. The body must not read back to the host, synchronize,
+    allocate or copy pageable memory. It must join each stream that it forks, and may wait only for
+    events that it records.
 
     ```mlir
     cg.capture {
@@ -50,9 +51,9 @@ def CG_HostOp : CG_GraphOp<"host"> {
 def CG_FusionOp : CG_Op<"fusion", [IsolatedFromAbove, RecursiveMemoryEffects, SingleBlock]> {
   let summary = "Tensor ops that become one kernel";
   let description = [{
-    Only the operands and the results exist in memory. All results have the same number of
-    elements, apart from those that have one element for each row of a reduction. `tied` gives, for
-    each result, the operand whose memory it overwrites, or -1.
+    Only the operands and the results are stored in memory. All results have the same number of
+    elements, except that a fusion with a reduction may also have results of the reduced size. For
+    each result, `tied` gives the index of the operand that it overwrites in place, or -1.
 
     ```mlir
     %sums = cg.fusion(%x) : (tensor<4x8xf32>) -> tensor<4xf32> {

@@ -1,4 +1,5 @@
-// Ordering as CUDA programs write it. --cg-streams-to-dependencies turns it into tokens.
+// Streams and events, which order commands as in CUDA's API. --cg-streams-to-dependencies replaces
+// them by tokens.
 
 #ifndef CG_DIALECT_CG_STREAMOPS_TD
 #define CG_DIALECT_CG_STREAMOPS_TD
@@ -8,7 +9,7 @@ include "cg/Dialect/CG/CGBase.td"
 def CG_CurrentStreamOp : CG_Op<"stream.current", [Pure]> {
   let summary = "The caller's stream";
   let description = [{
-    It belongs outside capture regions. Inside one, use the region's argument.
+    This op is valid only outside capture regions. Inside one, use the region's stream argument.
 
     ```mlir
     %caller = cg.stream.current
@@ -19,10 +20,11 @@ def CG_CurrentStreamOp : CG_Op<"stream.current", [Pure]> {
 }
 
 def CG_ForkOp : CG_Op<"stream.fork"> {
-  let summary = "Start a stream after the work so far on another";
+  let summary = "Create a stream that starts after the work already queued on another";
   let description = [{
-    All work on the new stream must reach the region's stream again, by a join or by an event.
-    Outside a region, streams carry `aten.call`s, and all are joined when the function returns.
+    In a capture region, the region's stream must wait for all work on the new stream, through a
+    join or an event. Outside a region, streams order `aten.call`s, and are all joined when the
+    function returns.
 
     ```mlir
     %side = cg.stream.fork %main
@@ -34,7 +36,7 @@ def CG_ForkOp : CG_Op<"stream.fork"> {
 }
 
 def CG_JoinOp : CG_Op<"stream.join"> {
-  let summary = "Make a stream wait for the work so far on another";
+  let summary = "Make a stream wait for the work already queued on another";
   let description = [{
     ```mlir
     cg.stream.join %side into %main
@@ -46,7 +48,7 @@ def CG_JoinOp : CG_Op<"stream.join"> {
 }
 
 def CG_RecordOp : CG_Op<"event.record"> {
-  let summary = "Mark the work so far on a stream";
+  let summary = "Record an event after the work already queued on a stream";
   let description = [{
     ```mlir
     %done = cg.event.record %side

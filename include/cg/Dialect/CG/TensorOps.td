@@ -27,7 +27,8 @@ def CG_RelayoutOp : CG_Op<"relayout", [NoMemoryEffect, AllTypesMatch<["source", 
   let summary = "Store a tensor in memory of its own, with given strides";
   let description = [{
     The value is unchanged. The producer of `source` usually fuses with this op, and so writes the
-    wanted layout directly. With `apart`, no later op joins that kernel.
+    wanted layout directly. With `apart`, no consumer is fused into that kernel, which keeps the
+    work of a side stream separate.
 
     ```mlir
     %nhwc = cg.relayout %x strides [192, 1, 24, 3] : tensor<2x3x8x8xf16>
@@ -42,12 +43,12 @@ def CG_RelayoutOp : CG_Op<"relayout", [NoMemoryEffect, AllTypesMatch<["source", 
 def CG_ReduceOp : CG_Op<"reduce", [Pure, AllElementTypesMatch<["source", "result"]>]> {
   let summary = "Combine elements along dimensions, in any order";
   let description = [{
-    The result lacks the reduced dimensions. Half types accumulate in f32. The order of combination
-    depends on the types alone, so every run gives the same bits.
+    The reduced dimensions are dropped from the result. Half types accumulate in f32. The order in
+    which elements are combined is fixed at compile time, so every run gives the same bits.
 
-    `product [B, M, N]` marks the sums of a matrix product, whose last dimension is reduced and whose
-    result lies in memory as B matrices of M by N. It changes how threads share the work, and not
-    the result's meaning.
+    `product [B, M, N]` marks the reduction as a matmul's sum over K. K is the source's last
+    dimension, and the result lies in memory as B matrices of M by N. The mark selects a matmul
+    emitter, and does not change the result's meaning.
 
     ```mlir
     %sums = cg.reduce addf %x over [1] : tensor<4x8xf32> -> tensor<4xf32>
@@ -63,7 +64,7 @@ def CG_ReduceOp : CG_Op<"reduce", [Pure, AllElementTypesMatch<["source", "result
   let extraClassDeclaration = [{
     /// The sizes of the reduced dimensions.
     ::llvm::SmallVector<int64_t> getReducedShape();
-    /// The source index that has `kept` in the kept dimensions and `reduced` in the others.
+    /// Builds an index of the source from indices of the `kept` and of the `reduced` dimensions.
     ::llvm::SmallVector<::mlir::AffineExpr> getSourceIndex(
         ::llvm::ArrayRef<::mlir::AffineExpr> kept, ::llvm::ArrayRef<::mlir::AffineExpr> reduced);
   }];
@@ -74,11 +75,14 @@ def CG_ScatterOp : CG_Op<"scatter", [Pure, AllTypesMatch<["target", "result"]>,
                                      AllElementTypesMatch<["values", "target"]>]> {
   let summary = "Replace some elements of a tensor, in place where possible";
   let description = [{
-    `result[map(i..., indices[i...]...)] = values[i...]`, and other elements are those of `target`.
-    Each tensor of `indices` has the shape of `values`, and is checked to lie below its entry of
-    `limits`. Two values may go to one element only if `i` differs in no dimension that the map
-    uses. Then any of them is kept, or with `combining addf` and the like, all are combined with
-    the element, in any order. With `ordered`, they arrive in row-major order.
+    `result[map(i..., indices[i...]...)] = values[i...]`, and all other elements are those of
+    `target`. Each tensor of `indices` has the shape of `values`, and its elements are checked at
+    run time to be non-negative and below its entry of `limits`.
+
+    Two values may be written to the same element only if their positions `i` agree in every
+    dimension that the map uses. By default, any one of them is kept. With a combiner, as in
+    `combining addf`, all of them are combined with the target's element, in any order. With
+    `ordered`, they are applied in row-major order.
 
     ```mlir
     %c = cg.scatter %row into %cache by affine_map<(i, j, slot) -> (slot, j)>
@@ -99,10 +103,11 @@ def CG_ScatterOp : CG_Op<"scatter", [Pure, AllTypesMatch<["target", "result"]>,
 }
 
 def CG_UpdateOp : CG_Op<"update", [SameTypeOperands]> {
-  let summary = "Give an argument a new value, which the caller sees";
+  let summary = "Update an argument in place";
   let description = [{
-    The argument must be dense, and is updated at most once. Within the function it keeps its old
-    value. `--cg-update-in-place` has the producers of `value` write the argument directly.
+    The caller sees the new value after the call, while uses within the function still see the old
+    one. The argument must be dense, and may be updated only once. `--cg-update-in-place` makes the
+    producers of `value` write to the argument directly.
 
     ```mlir
     cg.update %cache with %new : tensor<512x64xf32>
@@ -116,8 +121,9 @@ def CG_UpdateOp : CG_Op<"update", [SameTypeOperands]> {
 def CG_SpecialOp : CG_Op<"special", [Pure, SameOperandsAndResultType]> {
   let summary = "A scalar function that libdevice has and the math dialect lacks";
   let description = [{
-    It is one of `cyl_bessel_i0`, `cyl_bessel_i1`, `erfcx`, `erfinv`, `j0`, `j1`, `lgamma`,
-    `normcdfinv`, `y0` and `y1`, or with two operands `hypot`. It belongs in the body of a generic.
+    The function is one of `cyl_bessel_i0`, `cyl_bessel_i1`, `erfcx`, `erfinv`, `j0`, `j1`,
+    `lgamma`, `normcdfinv`, `y0` and `y1`, or `hypot`, which takes two operands. The op is used in
+    the body of a `linalg.generic`.
 
     ```mlir
     %y = cg.special "lgamma"(%x) : f32
@@ -136,7 +142,7 @@ class CG_RoutineOp<string mnemonic> : CG_Op<mnemonic, [Pure, CG_RoutineOpInterfa
 }
 
 def CG_MatmulOp : CG_RoutineOp<"matmul"> {
-  let summary = "Batched matrix product";
+  let summary = "Batched matmul";
   let description = [{
     See `#cg.matmul`. When `rhs` is one matrix broadcast over the batch, canonicalization folds the
     batch into the rows of `lhs`.
@@ -179,9 +185,10 @@ def CG_AttentionOp : CG_RoutineOp<"attention"> {
 }
 
 def CG_AnyRoutineOp : CG_Op<"routine", [Pure, CG_RoutineOpInterface]> {
-  let summary = "A routine that only a library computes";
+  let summary = "A library call that has no op of its own";
   let description = [{
-    `layouts` gives the strides of each result, and `--cg-assign-layouts` chooses them.
+    The attribute is a `#cg.convolution_gradient` or a `#cg.attention_pass`, for which cg generates
+    no kernels. `layouts` gives the strides of each result, and `--cg-assign-layouts` chooses them.
 
     ```mlir
     %dx = cg.routine #cg.convolution_gradient<convolution = <strides = [1, 1], padding = [0, 0],

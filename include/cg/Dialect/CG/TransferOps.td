@@ -18,7 +18,7 @@ def CG_ToDeviceOp : CG_TensorTransferOp<"to_device", [Uncapturable]> {
   let summary = "Move a host tensor to the device";
   let description = [{
     `--cg-legalize-constants` removes the transfer of a constant, and turns any other into
-    `cg.parameter` or `cg.stage`. Without that pass it is an upload between graphs.
+    `cg.parameter` or `cg.stage`. A transfer that remains becomes a `cg.upload` between graphs.
 
     ```mlir
     %d = cg.to_device %h : tensor<f16>
@@ -28,7 +28,7 @@ def CG_ToDeviceOp : CG_TensorTransferOp<"to_device", [Uncapturable]> {
 }
 
 def CG_ToHostOp : CG_TensorTransferOp<"to_host", [Uncapturable]> {
-  let summary = "Read a device tensor back";
+  let summary = "Read a device tensor back to the host";
   let description = [{
     The host waits for the value, so this op ends a capture region.
 
@@ -54,7 +54,8 @@ def CG_ParameterOp : CG_TensorTransferOp<"parameter"> {
 def CG_StageOp : CG_TensorTransferOp<"stage"> {
   let summary = "Move a host tensor to the device inside a graph";
   let description = [{
-    It becomes a `staged` `cg.copy`.
+    The data goes through a pinned staging buffer: bufferization turns this op into a `staged`
+    `cg.copy`.
 
     ```mlir
     %d = cg.stage %h : tensor<8xf32>
@@ -71,7 +72,8 @@ class CG_BufferTransferOp<string mnemonic, Type from, Type to> : CG_Op<mnemonic,
 def CG_UploadOp : CG_BufferTransferOp<"upload", CG_HostBuffer, CG_DeviceBuffer> {
   let summary = "Copy pageable host memory to the device";
   let description = [{
-    The source has been read when the op ends, and later device work sees the copy.
+    The host may change the source as soon as the op returns. Later device work sees the copied
+    data.
 
     ```mlir
     cg.upload %h to %d : memref<4xf32, #cg.host> to memref<4xf32>

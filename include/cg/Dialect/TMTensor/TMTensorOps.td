@@ -26,7 +26,7 @@ def TMTensor_AttentionOp : TMTensor_Op<"attention", [AttrSizedOperandSegments]> 
 }
 
 def TMTensor_ScanOp : TMTensor_Op<"scan", [AttrSizedOperandSegments, SingleBlock]> {
-  let summary = "The running combination along a dimension, and its last value";
+  let summary = "A prefix scan along a dimension, which also gives its final value";
   let arguments = (ins Variadic<AnyRankedTensor>:$inputs, Variadic<AnyRankedTensor>:$outputs,
                        I64Attr:$dimension, BoolAttr:$inclusive);
   let results = (outs AnyRankedTensor:$result, AnyRankedTensor:$total);
@@ -62,7 +62,7 @@ def TMTensor_SortOp : TMTensor_Op<"sort", [SingleBlock]> {
 }
 
 def TMTensor_TopkOp : TMTensor_Op<"topk", [AttrSizedOperandSegments, SingleBlock]> {
-  let summary = "The best values along a dimension, among those of the input and the output";
+  let summary = "The top k values along a dimension, among the input's and the initial output's";
   let arguments = (ins Variadic<AnyRankedTensor>:$inputs, Variadic<AnyRankedTensor>:$outputs,
                        I64Attr:$dimension);
   let results = (outs AnyRankedTensor:$values, AnyRankedTensor:$positions);

@@ -1,4 +1,4 @@
-// Reads torch-mlir's torch dialect, as it is printed.
+// A parser for the textual form of torch-mlir's torch dialect.
 
 #ifndef CG_DIALECT_TORCH_TORCHDIALECT_H
 #define CG_DIALECT_TORCH_TORCHDIALECT_H
@@ -7,8 +7,8 @@
 
 namespace cg::torch {
 
-/// Its hundreds of ops share a few forms of syntax, so none is declared. A `!torch.vtensor` is read
-/// as a builtin tensor, and every other type is opaque.
+/// The dialect's hundreds of ops share a few forms of syntax, so they are parsed as unregistered
+/// ops. A `!torch.vtensor` is read as a builtin tensor, and every other type is opaque.
 class TorchDialect : public mlir::Dialect {
 public:
   explicit TorchDialect(mlir::MLIRContext *context);
@@ -21,7 +21,8 @@ public:
 /// The attribute for a constant's value, an assertion's message, or the name of a `torch.operator`.
 inline constexpr llvm::StringLiteral valueAttrName = "value";
 
-/// Ends an error about what only torch-mlir can lower.
+/// Appended to errors about input that torch-mlir can lower to linalg, but cg cannot import
+/// directly.
 inline constexpr llvm::StringLiteral linalgAdvice =
     "; export the model with output_type=\"linalg-on-tensors\" instead";
 
