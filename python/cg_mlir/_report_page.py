@@ -1,10 +1,10 @@
-"""A report as HTML. Each plan is drawn with a row for each node: its edges, and the pool then."""
+"""A report as HTML. Each node of a plan gets a row, with its edges and the memory in use there."""
 
 from collections.abc import Iterator
 from html import escape
 from importlib.resources import files
 
-from cg_mlir._report import Node, PlanReport, Report, Table, format_size, summarize_lines
+from cg_mlir._report_parts import Node, PlanReport, Table, format_size, summarize_lines
 
 _ROW, _LANE, _TOP = 18, 12, 44
 _LABELS, _POOL, _LABEL_LENGTH = 590, 360, 84
@@ -101,26 +101,26 @@ def _render_legend() -> str:
     return f'<p class="legend">{" ".join(items)}</p>'
 
 
-def render_fragment(report: Report) -> str:
+def render_fragment(verdict: str, basis: str, tables: list[Table], plans: list[PlanReport]) -> str:
     style = files("cg_mlir").joinpath("_report.css").read_text()
     parts = [
-        f"<h1>{escape(report.verdict)}</h1><p>{escape(report.basis)}</p>",
-        *map(_render_table, report.get_tables()),
+        f"<h1>{escape(verdict)}</h1><p>{escape(basis)}</p>",
+        *map(_render_table, tables),
         *(
             f"<h2>Plan {number}{' (backward)' * plan.is_backward}</h2>"
             + _render_legend()
             + _draw(plan)
-            for number, plan in enumerate(report.plans, 1)
+            for number, plan in enumerate(plans, 1)
         ),
     ]
     return f'<div class="cg-report"><style>{style}</style>{"".join(parts)}</div>'
 
 
-def render_page(report: Report) -> str:
+def render_page(name: str, fragment: str) -> str:
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width">'
         '<meta name="color-scheme" content="light dark">'
-        f"<title>cg: {escape(report.name)}</title></head>\n"
-        f"<body>{render_fragment(report)}</body></html>\n"
+        f"<title>cg: {escape(name)}</title></head>\n"
+        f"<body>{fragment}</body></html>\n"
     )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from torch._dynamo import symbolic_convert, utils
 
-from cg_mlir._report import Note
+from cg_mlir._report_parts import Note
 from cg_mlir._torch.fallbacks import Source
 
 _PLACE = re.compile(r"Graph break in user code at (.*):(\d+)")

@@ -11,7 +11,8 @@ from torch import fx
 from torch._guards import TracingContext
 
 from cg_mlir._compiler import compile_to_report, get_target
-from cg_mlir._report import Note, PlanReport, Report
+from cg_mlir._report import Report
+from cg_mlir._report_parts import Note, PlanReport
 from cg_mlir._stats import counters
 from cg_mlir._torch.backend import compile_graph
 from cg_mlir._torch.emit.translation import Translation
