@@ -260,7 +260,13 @@ class Executor:
         settings = modes.describe_settings()
         try:
             segment = (entry and segment_cache.load(entry)) or trace(
-                self._module, arguments, overlaps, request.static, answers, options.strict
+                self._module,
+                arguments,
+                overlaps,
+                request.static,
+                answers,
+                options.strict,
+                background.give_way,
             )
         except StaticArguments as more:
             self._needs = _Needs(tuple(sorted({*needs.static, *more.numbers})), needs.written)

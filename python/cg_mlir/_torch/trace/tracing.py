@@ -15,7 +15,6 @@ from cg_mlir._compiler import showing_progress
 from cg_mlir._torch import ops
 from cg_mlir._torch.decompositions.randomness import counting_draws, draw, find_free_number
 from cg_mlir._torch.fallbacks import UntraceableError, find_source
-from cg_mlir._torch.run import background
 from cg_mlir._torch.trace import libraries, modes, streams
 from cg_mlir._torch.trace.control import trace_control
 from cg_mlir._torch.trace.expansion import tensors_in
@@ -48,17 +47,19 @@ class _Interpreter(fx.Interpreter):
         recorder: Recorder,
         numbers: LiveNumbers,
         values: dict[Any, Any],
+        pause: Callable[[], None],
         show: Callable[[str], None] | None = None,
     ) -> None:
         """Only the outermost graph shows its progress."""
         super().__init__(module)
         self.extra_traceback = False
         self._recorder, self._numbers, self._values = recorder, numbers, values
-        self._show, self._counter = show, itertools.count(1)
+        self._pause, self._show, self._counter = pause, show, itertools.count(1)
         self._is_body = show is None
 
     def _run_graph(self, module: fx.GraphModule, *arguments: Any) -> Any:
-        return _Interpreter(module, self._recorder, self._numbers, self._values).run(*arguments)
+        body = _Interpreter(module, self._recorder, self._numbers, self._values, self._pause)
+        return body.run(*arguments)
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is streams.stream_op:
@@ -80,7 +81,7 @@ class _Interpreter(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         if self._show:
             self._show(f"tracing op {next(self._counter)} of {len(self.graph.nodes)}")
-        background.give_way()
+        self._pause()
         recorder = self._recorder
         recorder.source = find_source(node) or recorder.source
         recorder.stream = node.meta.get(streams.SIDE_STREAM)
@@ -177,8 +178,12 @@ def trace(
     static: dict[int, Any],
     answers: Sequence[Any],
     must_compile: bool,
+    pause: Callable[[], None] = lambda: None,
 ) -> Segment:
-    """The segment that follows those that ended with `answers`. Numbers not in `static` stay live."""
+    """Records the next segment. `answers` has the values that the earlier segments read back.
+
+    The number arguments in `static` are compiled in, and the others stay live. `pause` is called
+    before each node, so that a background thread can let other threads run."""
     if modes.has_tangents():
         raise UntraceableError("forward-mode differentiation is on")
     shape_env = ShapeEnv()
@@ -215,7 +220,7 @@ def trace(
         try:
             with mode, shape_env.ignore_fresh_unbacked_symbols():
                 with recorder, showing_progress() as show:
-                    results = _Interpreter(module, recorder, numbers, {}, show).run(
+                    results = _Interpreter(module, recorder, numbers, {}, pause, show).run(
                         *inputs, enable_io_processing=False
                     )
                 outputs = _describe_outputs(results, fakes, recorder)
