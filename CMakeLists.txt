@@ -32,13 +32,12 @@ if(CCACHE)
 endif()
 
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
-                    -Wno-c23-extensions -ffunction-sections -fdata-sections)
+                    -Wno-c23-extensions -Wreserved-identifier -ffunction-sections -fdata-sections)
 # --exclude-libs hides LLVM from the process, where other packages have an LLVM of their own.
 add_link_options(-fuse-ld=lld LINKER:--gc-sections,--as-needed,--exclude-libs,ALL)
 
 include(tools/cmake/Dependencies.cmake)
-include_directories(include)
-include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
+include(tools/cmake/Libraries.cmake)
 
 add_subdirectory(include/cg)
 add_subdirectory(lib)

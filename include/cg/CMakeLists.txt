@@ -1,4 +1,4 @@
-include_directories(${MLIR_INCLUDE_DIRS})
+include_directories(${MLIR_INCLUDE_DIRS} ${PROJECT_SOURCE_DIR}/include)
 foreach(dialect IN ITEMS Aten CG TMTensor)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/Dialect/${dialect})
 endforeach()

@@ -8,6 +8,14 @@ class FunctionPass<string flag> : Pass<flag, "::mlir::func::FuncOp"> {
                            "::mlir::tensor::TensorDialect"];
 }
 
+// Leaves the functions on buffers alone.
+class TensorPass<string flag> : FunctionPass<flag> {
+  let baseClass = "::cg::TensorPass";
+}
+
+def MultiprocessorsOption : Option<"multiprocessors", "multiprocessors", "unsigned", "0",
+                                   "The size of the GPU to tune for. By default that of an H100">;
+
 // Phase 1: tensors
 
 def SelectEntry : Pass<"cg-select-entry", "::mlir::ModuleOp"> {
@@ -16,6 +24,10 @@ def SelectEntry : Pass<"cg-select-entry", "::mlir::ModuleOp"> {
                         "Its name. By default `main`, `forward`, or the one that nothing calls">,
                  Option<"required", "required", "bool", "false",
                         "Fail if there is no such one, instead of keeping all functions">];
+}
+
+def VerifyInput : Pass<"cg-verify-input", "::mlir::ModuleOp"> {
+  let summary = "Report functions that mix tensors and buffers";
 }
 
 def ExpandRoundingModes : Pass<"cg-expand-rounding-modes", "::mlir::ModuleOp"> {
@@ -42,7 +54,7 @@ def LowerAten : FunctionPass<"cg-lower-aten"> {
   }];
 }
 
-def SpecializeShapes : FunctionPass<"cg-specialize-shapes"> {
+def SpecializeShapes : TensorPass<"cg-specialize-shapes"> {
   let summary = "Give every tensor a static shape, from those of the arguments";
   let description = "Scalar arguments and results become tensors of rank 0.";
   let options = [ListOption<"shapes", "shapes", "std::string",
@@ -54,7 +66,7 @@ def LowerGlobals : Pass<"cg-lower-globals", "::mlir::ModuleOp"> {
   let dependentDialects = ["::cg::CGDialect", "::mlir::scf::SCFDialect"];
 }
 
-def SplitComplex : FunctionPass<"cg-split-complex"> {
+def SplitComplex : TensorPass<"cg-split-complex"> {
   let summary = "Replace each complex scalar or tensor by two real ones";
 }
 
@@ -64,7 +76,7 @@ def OutlineControlFlow : Pass<"cg-outline-control-flow", "::mlir::ModuleOp"> {
   let dependentDialects = ["::cg::CGDialect", "::mlir::tensor::TensorDialect"];
 }
 
-def ImportLinalg : FunctionPass<"cg-import-linalg"> {
+def ImportLinalg : TensorPass<"cg-import-linalg"> {
   let summary = "Rewrite torch-mlir's linalg-on-tensors into a small normal form";
   let description = [{
     Afterwards a function holds constants, `cg.view`, `cg.reduce`, the routine ops, transfers,
@@ -73,21 +85,21 @@ def ImportLinalg : FunctionPass<"cg-import-linalg"> {
   }];
 }
 
-def RaiseAttention : FunctionPass<"cg-raise-attention"> {
+def RaiseAttention : TensorPass<"cg-raise-attention"> {
   let summary = "Recognize half-precision attention that PyTorch decomposed into f32 ops";
 }
 
-def SimplifyRoutines : FunctionPass<"cg-simplify-routines"> {
+def SimplifyRoutines : TensorPass<"cg-simplify-routines"> {
   let summary = "Fold casts, padding, causal masks and repeated heads into routines";
 }
 
-def SelectLibraries : FunctionPass<"cg-select-libraries"> {
+def SelectLibraries : TensorPass<"cg-select-libraries"> {
   let summary = "Keep the routines that a library supports, and decompose the others";
   let options = [Option<"tf32", "tf32", "bool", "false",
                         "Let libraries round f32 inputs to TensorFloat-32">];
 }
 
-def GenerateProducts : FunctionPass<"cg-generate-products"> {
+def GenerateProducts : TensorPass<"cg-generate-products"> {
   let summary = "Turn matrix products with few rows into sums, which fuse with their neighbours";
   let description = [{
     A product whose result is read in equal chunks becomes one sum for each. One thread then holds
@@ -95,17 +107,17 @@ def GenerateProducts : FunctionPass<"cg-generate-products"> {
   }];
 }
 
-def PadProducts : FunctionPass<"cg-pad-products"> {
+def PadProducts : TensorPass<"cg-pad-products"> {
   let summary = "Pad the odd sizes of large half-precision products with zeros, to whole vectors";
 }
 
-def VerifyTensors : Pass<"cg-verify-tensors", "::mlir::func::FuncOp"> {
+def VerifyTensors : Pass<"cg-verify-tensors", "::mlir::ModuleOp"> {
   let summary = "Report every op that is not in the normal form";
 }
 
 // Phase 2: placed
 
-def LegalizeConstants : FunctionPass<"cg-legalize-constants"> {
+def LegalizeConstants : TensorPass<"cg-legalize-constants"> {
   let summary = "Remove transfers of constants, and bring live host values into the graph";
   let description = [{
     A single value becomes a launch parameter, and a larger tensor a staged copy. Elementwise host
@@ -114,44 +126,54 @@ def LegalizeConstants : FunctionPass<"cg-legalize-constants"> {
   let options = [Option<"remarks", "remarks", "bool", "false", "Say what each host value becomes">];
 }
 
-def FoldConstants : FunctionPass<"cg-fold-constants"> {
+def FoldConstants : TensorPass<"cg-fold-constants"> {
   let summary = "Evaluate small ops on constants, and turn splats into immediates";
 }
 
-def SplitReductions : FunctionPass<"cg-split-reductions"> {
+def SplitReductions : TensorPass<"cg-split-reductions"> {
   let summary = "Reduce in two steps where one kernel would leave most of the GPU idle";
+  let options = [MultiprocessorsOption];
 }
 
-def AssignLayouts : FunctionPass<"cg-assign-layouts"> {
+def AssignLayouts : TensorPass<"cg-assign-layouts"> {
   let summary = "Choose strides, and insert cg.relayout where a user needs others";
 }
 
-def TileProducts : FunctionPass<"cg-tile-products"> {
+def TileProducts : TensorPass<"cg-tile-products"> {
   let summary = "Turn small half-precision products and convolutions into sums for tensor cores";
   let description = [{
     A library's kernel takes several microseconds however little it does, and fuses with nothing.
     The layouts must have been assigned.
   }];
+  let options = [MultiprocessorsOption];
 }
 
-def FormCaptures : FunctionPass<"cg-form-captures"> {
+def FormCaptures : TensorPass<"cg-form-captures"> {
   let summary = "Group device ops into as few capture regions as the read-backs allow";
+}
+
+def VerifyPlaced : Pass<"cg-verify-placed", "::mlir::ModuleOp"> {
+  let summary = "Report work outside regions, operands without strides, and bodies that need the host";
 }
 
 // Phase 3: fused
 
-def Fuse : FunctionPass<"cg-fuse"> {
+def Fuse : TensorPass<"cg-fuse"> {
   let summary = "Group tensor ops into kernels";
   let options = [Option<"remarks", "remarks", "bool", "false",
                         "Give the reason for each refusal to fuse">];
 }
 
-def UpdateInPlace : Pass<"cg-update-in-place", "::mlir::func::FuncOp"> {
+def UpdateInPlace : TensorPass<"cg-update-in-place"> {
   let summary = "Let scatters overwrite their targets, and kernels the arguments that they update";
   let description = [{
     The readers of the old value are ordered first. Where that is impossible, a scatter works on a
     copy, and an argument is copied to at the end.
   }];
+}
+
+def VerifyFused : Pass<"cg-verify-fused", "::mlir::ModuleOp"> {
+  let summary = "Report ops that cannot become commands, and tensors that are never stored";
 }
 
 // Phase 4: commands
@@ -194,6 +216,10 @@ def CheckRaces : Pass<"cg-check-races", "::mlir::func::FuncOp"> {
   let summary = "Report unordered commands that touch the same bytes, one of them writing";
 }
 
+def VerifyScheduled : Pass<"cg-verify-scheduled", "::mlir::ModuleOp"> {
+  let summary = "Report commands that are still on streams, and temporaries that are in no pool";
+}
+
 // Phase 5: kernels
 
 def EmitKernels : Pass<"cg-emit-kernels", "::mlir::ModuleOp"> {
@@ -202,12 +228,14 @@ def EmitKernels : Pass<"cg-emit-kernels", "::mlir::ModuleOp"> {
     "::mlir::cf::ControlFlowDialect", "::mlir::gpu::GPUDialect", "::mlir::LLVM::LLVMDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
     "::mlir::vector::VectorDialect"];
+  let options = [MultiprocessorsOption];
 }
 
 def BatchLaunches : Pass<"cg-batch-launches", "::mlir::ModuleOp"> {
   let summary = "Merge independent kernels that are small, or that update in place";
   let description = "Each block of the merged kernel runs one of the original kernels.";
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
+  let options = [MultiprocessorsOption];
 }
 
 def OverlapLaunches : Pass<"cg-overlap-launches", "::mlir::ModuleOp"> {
@@ -237,6 +265,10 @@ def CompileKernels : Pass<"cg-compile-kernels", "::mlir::ModuleOp"> {
     Option<"chip", "chip", "std::string", "\"sm_80\"", "The oldest GPU to run on">,
     Option<"ptx", "ptx", "bool", "true", "Generate PTX for capture regions">,
     Option<"host", "host", "bool", "true", "Generate host images for capture regions">];
+}
+
+def VerifyKernels : Pass<"cg-verify-kernels", "::mlir::ModuleOp"> {
+  let summary = "Report launches of kernels that are not compiled";
 }
 
 // Between phases

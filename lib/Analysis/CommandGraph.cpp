@@ -138,23 +138,6 @@ void CommandGraph::forEachConflict(function_ref<void(const Conflict &)> visit) c
   }
 }
 
-void CommandGraph::setEdges(ArrayRef<llvm::BitVector> predecessors) {
-  for (auto [number, command] : llvm::enumerate(commands)) {
-    llvm::BitVector before(number);
-    SmallVector<Value> tokens;
-    const llvm::BitVector &wanted = predecessors[number];
-    for (int other = wanted.find_last(); other >= 0; other = wanted.find_prev(other)) {
-      if (before[other])
-        continue;
-      before |= ancestors[other];
-      before.set(other);
-      tokens.insert(tokens.begin(), commands[other].getToken());
-    }
-    command.getAfterMutable().assign(tokens);
-    ancestors[number] = std::move(before);
-  }
-}
-
 LogicalResult checkRaces(RegionOpInterface region) {
   for (auto command : region.getBlock().getOps<CommandOpInterface>())
     if (command.getStream())

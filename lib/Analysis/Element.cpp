@@ -1,4 +1,5 @@
 #include "cg/Analysis/Element.h"
+#include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Constants.h"
 #include "mlir/IR/Matchers.h"
 
@@ -40,16 +41,6 @@ void Element::resolve() {
 
 Element Element::operator[](unsigned operand) const {
   return {*space, value.getDefiningOp()->getOperand(operand), index};
-}
-
-Value Element::createView(OpBuilder &builder, Location loc, ArrayRef<AffineExpr> variables,
-                          ArrayRef<int64_t> shape) const {
-  DenseMap<AffineExpr, AffineExpr> renaming;
-  for (auto [dimension, variable] : llvm::enumerate(variables))
-    renaming[variable] = builder.getAffineDimExpr(dimension);
-  Index renamed =
-      llvm::map_to_vector(holderIndex, [&](AffineExpr expr) { return expr.replace(renaming); });
-  return cg::createView(builder, loc, holder, shape, renamed);
 }
 
 AffineExpr getAffineResult(IndexSpace &space, Operation *op, ArrayRef<AffineExpr> loopIndex,

@@ -32,14 +32,6 @@ Strides getStrides(Value tensor) {
   return strides ? Strides(strides.asArrayRef()) : getRowMajorStrides(getShape(tensor));
 }
 
-void setStrides(Operation *op, ArrayRef<int64_t> strides) {
-  ArrayRef<int64_t> shape = getShape(op->getResult(0));
-  if (isSameLayout(shape, strides, getRowMajorStrides(shape)))
-    op->removeAttr(stridesAttrName);
-  else
-    op->setAttr(stridesAttrName, DenseI64ArrayAttr::get(op->getContext(), strides));
-}
-
 Strides getArgumentStrides(func::FuncOp function, unsigned argument) {
   if (auto strides = function.getArgAttrOfType<DenseI64ArrayAttr>(argument, stridesAttrName))
     return Strides(strides.asArrayRef());
@@ -105,6 +97,23 @@ int64_t getAlignment(Value value) {
 int64_t getAlignment(const StridedView &view) {
   return std::gcd(getAlignment(view.base),
                   view.offset * getElementBytes(getTensorType(view.base).getElementType()));
+}
+
+Value getOverwritten(OpResult result) {
+  if (auto fusion = dyn_cast<FusionOp>(result.getOwner()))
+    return fusion.getTiedOperand(result.getResultNumber());
+  auto loop = dyn_cast<WhileOp>(result.getOwner());
+  Value first = loop ? loop.getOperand(result.getResultNumber()) : Value();
+  return first && first.getDefiningOp<FusionOp>() && first.hasOneUse() ? first : Value();
+}
+
+Value getFirstOccupant(Value tensor) {
+  while (auto result = dyn_cast<OpResult>(lookInside(tensor))) {
+    tensor = getOverwritten(result);
+    if (!tensor)
+      return result;
+  }
+  return lookInside(tensor);
 }
 
 } // namespace cg

@@ -1,4 +1,5 @@
 #include "cg/Analysis/Placement.h"
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/NormalForm.h"
 
 using namespace mlir;

@@ -1,6 +1,8 @@
 #include "cg/Analysis/Reads.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Pieces.h"
 
 using namespace mlir;
 

@@ -1,6 +1,7 @@
 #include "cg/Builders/Decompositions.h"
-#include "cg/Analysis/NormalForm.h"
-#include "cg/Analysis/Products.h"
+#include "cg/Analysis/Matmuls.h"
+#include "cg/Builders/Matmuls.h"
+#include "cg/Builders/Tensors.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 #include <cmath>
@@ -11,7 +12,7 @@ using Kind = arith::AtomicRMWKind;
 namespace cg {
 
 Value decompose(ImplicitLocOpBuilder &b, MatmulOp op) {
-  return finishProduct(b, op, sumMatrixProducts(b, op.getLhs(), op.getRhs()));
+  return createMatmulEpilogue(b, op, createMatmulReduction(b, op.getLhs(), op.getRhs()));
 }
 
 Value decompose(ImplicitLocOpBuilder &b, ConvolutionOp op) {
@@ -33,7 +34,8 @@ Value decompose(ImplicitLocOpBuilder &b, ConvolutionOp op) {
                            b.getZeroAttr(getElementTypeOrSelf(op.getInput())));
   Value windows = createView(b, b.getLoc(), padded, shape, inputIndex);
   Value weights = createView(b, b.getLoc(), op.getFilter(), shape, filterIndex);
-  return createFloatCast(b, b.getLoc(), sumProducts(b, windows, weights, op.getType().getRank()),
+  return createFloatCast(b, b.getLoc(),
+                         createContraction(b, windows, weights, op.getType().getRank()),
                          op.getType().getElementType());
 }
 

@@ -3,8 +3,9 @@
 // is a reduction or a scatter, so it needs no emitter.
 
 #include "cg/Builders/Sort.h"
-#include "cg/Analysis/NormalForm.h"
+#include "cg/Analysis/Reductions.h"
 #include "cg/Builders/Scalar.h"
+#include "cg/Builders/Tensors.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;

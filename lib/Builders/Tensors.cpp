@@ -1,6 +1,5 @@
-// Builds ops in the normal form.
-
-#include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Tensors.h"
+#include "cg/Analysis/Reductions.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -110,6 +109,14 @@ Value createScan(OpBuilder &builder, Location loc, Kind kind, Value source, int6
     value = createReduce(builder, loc, kind, createView(builder, loc, padded, shape, index), rank);
   }
   return createFloatCast(builder, loc, value, type.getElementType());
+}
+
+void setStrides(Operation *op, ArrayRef<int64_t> strides) {
+  ArrayRef<int64_t> shape = getShape(op->getResult(0));
+  if (isSameLayout(shape, strides, getRowMajorStrides(shape)))
+    op->removeAttr(stridesAttrName);
+  else
+    op->setAttr(stridesAttrName, DenseI64ArrayAttr::get(op->getContext(), strides));
 }
 
 } // namespace cg

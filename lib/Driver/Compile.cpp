@@ -1,3 +1,4 @@
+#include "cg/Analysis/Cudnn.h"
 #include "cg/Driver/Driver.h"
 #include "cg/Driver/cg_compiler.h"
 #include "cg/Import/Aten.h"
@@ -71,4 +72,11 @@ void cg_find_aten_refusals(const char *input_path, void (*on_refusal)(size_t, co
       });
     return success();
   });
+}
+
+void cg_list_cudnn_limits(int operation,
+                          void (*on_limit)(const char *, int64_t, int64_t, int64_t, void *),
+                          void *user) {
+  for (const cg::CudnnLimit &limit : cg::getCudnnLimits(static_cast<cg::CudnnOperation>(operation)))
+    on_limit(limit.quantity, limit.min, limit.max, limit.multiple, user);
 }

@@ -2,6 +2,7 @@
 
 #include "cg/Driver/Driver.h"
 #include "cg/Passes.h"
+#include "cg/Support/Chips.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Conversion/VectorToSCF/VectorToSCF.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -21,6 +22,8 @@ namespace {
 struct Options : PassPipelineOptions<Options> {
   Option<std::string> chip{*this, "chip", llvm::cl::desc("The oldest GPU to run on"),
                            llvm::cl::init("sm_80")};
+  Option<unsigned> multiprocessors{*this, "multiprocessors",
+                                   llvm::cl::desc("The size of the GPU to tune for")};
   Option<std::string> entry{*this, "entry",
                             llvm::cl::desc("The function to compile, among several")};
   ListOption<std::string> shapes{
@@ -30,7 +33,7 @@ struct Options : PassPipelineOptions<Options> {
                     llvm::cl::desc("Let libraries round f32 inputs to TensorFloat-32")};
   Option<bool> products{
       *this, "products",
-      llvm::cl::desc("Generate small products and convolutions, in place of library calls"),
+      llvm::cl::desc("Generate small matmuls and convolutions, in place of library calls"),
       llvm::cl::init(true)};
   Option<bool> ptx{*this, "ptx", llvm::cl::desc("Generate GPU code"), llvm::cl::init(true)};
   Option<bool> host{*this, "host", llvm::cl::desc("Generate code for the host device"),
@@ -38,6 +41,12 @@ struct Options : PassPipelineOptions<Options> {
   Option<bool> remarks{*this, "remarks",
                        llvm::cl::desc("Remark on host values, and on each refusal to fuse")};
   Option<std::string> dump{*this, "dump", llvm::cl::desc("A folder for the IR after each phase")};
+
+  /// Without either option the plan may run anywhere, and the passes' default holds.
+  unsigned getMultiprocessors() const {
+    return multiprocessors > 0 || !chip.hasValue() ? multiprocessors
+                                                   : getTypicalMultiprocessors(chip);
+  }
 };
 
 void addCleanup(OpPassManager &passes) {
@@ -52,6 +61,7 @@ void addDump(OpPassManager &module, const Options &options, StringRef name) {
 
 void addTensorsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createSelectEntry({.entry = options.entry}));
+  module.addPass(createVerifyInput());
   module.addPass(createExpandRoundingModes());
   OpPassManager &entry = module.nest<func::FuncOp>();
   entry.addPass(createImportTorch());
@@ -62,9 +72,9 @@ void addTensorsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createLowerGlobals());
   module.addNestedPass<func::FuncOp>(createSplitComplex());
   module.addPass(createOutlineControlFlow());
+  module.addNestedPass<func::FuncOp>(createImportLinalg());
+  module.addPass(createVerifyTensors());
   OpPassManager &passes = module.nest<func::FuncOp>();
-  passes.addPass(createImportLinalg());
-  passes.addPass(createVerifyTensors());
   passes.addPass(createRaiseAttention());
   passes.addPass(createSimplifyRoutines());
   passes.addPass(createSelectLibraries({.tf32 = options.tf32}));
@@ -74,7 +84,7 @@ void addTensorsPhase(OpPassManager &module, const Options &options) {
     passes.addPass(createGenerateProducts());
   passes.addPass(createPadProducts());
   addCleanup(passes);
-  passes.addPass(createVerifyTensors());
+  module.addPass(createVerifyTensors());
   addDump(module, options, "1-tensors");
 }
 
@@ -84,15 +94,17 @@ void addPlacedPhase(OpPassManager &module, const Options &options) {
   passes.addPass(createFoldConstants());
   passes.addPass(createAssignLayouts());
   if (options.products)
-    passes.addPass(createTileProducts());
-  passes.addPass(createSplitReductions());
+    passes.addPass(createTileProducts({.multiprocessors = options.getMultiprocessors()}));
+  passes.addPass(createSplitReductions({.multiprocessors = options.getMultiprocessors()}));
   passes.addPass(createFormCaptures());
+  module.addPass(createVerifyPlaced());
   addDump(module, options, "2-placed");
 }
 
 void addFusedPhase(OpPassManager &module, const Options &options) {
   module.addNestedPass<func::FuncOp>(createFuse({.remarks = options.remarks}));
   module.addNestedPass<func::FuncOp>(createUpdateInPlace());
+  module.addPass(createVerifyFused());
   addDump(module, options, "3-fused");
 }
 
@@ -103,6 +115,7 @@ void addCommandsPhase(OpPassManager &module, const Options &options) {
   module.addNestedPass<func::FuncOp>(createSchedule());
   module.addPass(createPlanPools());
   module.addNestedPass<func::FuncOp>(createCheckRaces());
+  module.addPass(createVerifyScheduled());
   addDump(module, options, "4-commands");
 }
 
@@ -113,15 +126,16 @@ void addKernelsPhase(OpPassManager &module, const Options &options) {
   written.addPass(createConvertVectorToSCFPass());
   written.addPass(memref::createExpandStridedMetadataPass());
   written.addPass(createLowerAffinePass());
-  module.addPass(createEmitKernels());
+  module.addPass(createEmitKernels({.multiprocessors = options.getMultiprocessors()}));
   module.addNestedPass<gpu::GPUModuleOp>(createCSEPass());
-  module.addPass(createBatchLaunches());
+  module.addPass(createBatchLaunches({.multiprocessors = options.getMultiprocessors()}));
   module.addPass(createOverlapLaunches({.chip = options.chip}));
   module.addNestedPass<func::FuncOp>(createCheckRaces());
   module.addPass(createLowerChecks());
   addDump(module, options, "5-kernels");
   module.addPass(
       createCompileKernels({.chip = options.chip, .ptx = options.ptx, .host = options.host}));
+  module.addPass(createVerifyKernels());
   addDump(module, options, "6-compiled");
 }
 

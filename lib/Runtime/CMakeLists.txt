@@ -1,10 +1,18 @@
-# The core links neither LLVM nor any CUDA library. It loads the driver and its plugins on demand.
-file(GLOB core_sources CONFIGURE_DEPENDS Core/*.cpp CUDA/*.cpp)
-add_library(cg_runtime SHARED ${core_sources})
-target_include_directories(cg_runtime SYSTEM PRIVATE ${CG_CUDA_ROOT}/include)
-target_link_libraries(cg_runtime PRIVATE z ${CMAKE_DL_LIBS})
+cg_add_headers(cg_runtime HEADERS Runtime GENERATED Runtime)
+cg_add_headers(cg_library_call INTERNAL CUDA/Library/Call.h)
+cg_add_headers(cg_core INTERNAL Core USES cg_library_call cg_runtime)
 
-file(GLOB host_sources CONFIGURE_DEPENDS Host/*.cpp)
+cg_find_sources(core_sources Core)
+add_library(cg_core OBJECT ${core_sources})
+cg_find_sources(cuda_sources CUDA)
+add_library(cg_cuda OBJECT ${cuda_sources})
+target_include_directories(cg_cuda SYSTEM PRIVATE ${CG_CUDA_ROOT}/include)
+
+# The runtime links neither LLVM nor any CUDA library. It loads the driver and its plugins on demand.
+add_library(cg_runtime SHARED)
+target_link_libraries(cg_runtime PRIVATE cg_core cg_cuda z ${CMAKE_DL_LIBS})
+
+cg_find_sources(host_sources Host)
 add_library(cg_host MODULE ${host_sources})
 target_link_libraries(cg_host PRIVATE cg_llvm Eigen3::Eigen)
 target_link_options(cg_host PRIVATE --rtlib=compiler-rt --unwindlib=libgcc)
@@ -23,8 +31,11 @@ target_link_libraries(cg_cudnn PRIVATE ${CG_CUDNN_ROOT}/lib/libcudnn.so.9
 # Installed by pip, NVIDIA's packages lie beside ours.
 set_target_properties(cg_cublas cg_cudnn PROPERTIES
                       INSTALL_RPATH "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/cudnn/lib")
-foreach(target IN ITEMS cg_runtime cg_host)
+foreach(target IN ITEMS cg_core cg_cuda cg_host)
   add_dependencies(${target} cg_schema)
+  target_link_libraries(${target} PRIVATE cg_core_headers)
+endforeach()
+foreach(target IN ITEMS cg_runtime cg_host)
   target_link_options(${target} PRIVATE LINKER:--no-undefined)
 endforeach()
 
@@ -41,11 +52,12 @@ foreach(sanitizer IN ITEMS address thread)
                         OUTPUT_NAME cg_host)
   add_dependencies(cg_host_${sanitizer} cg_schema)
   add_dependencies(cg_stress_${sanitizer} cg_host_${sanitizer})
-  target_include_directories(cg_stress_${sanitizer} SYSTEM PRIVATE ${CG_CUDA_ROOT}/include)
-  target_link_libraries(cg_stress_${sanitizer} PRIVATE z ${CMAKE_DL_LIBS})
+  # The test runs no CUDA code, so that is not built again.
+  target_link_libraries(cg_stress_${sanitizer} PRIVATE cg_cuda z ${CMAKE_DL_LIBS})
   target_link_libraries(cg_host_${sanitizer} PRIVATE cg_llvm Eigen3::Eigen)
   target_link_options(cg_host_${sanitizer} PRIVATE --rtlib=compiler-rt --unwindlib=libgcc)
   foreach(target IN ITEMS cg_stress_${sanitizer} cg_host_${sanitizer})
+    target_link_libraries(${target} PRIVATE cg_core_headers)
     set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
     target_compile_options(${target} PRIVATE -O1 -gline-tables-only -fsanitize=${sanitizer})
     target_link_options(${target} PRIVATE -fsanitize=${sanitizer})
@@ -57,7 +69,7 @@ add_executable(cg_fuzz_plan EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/test/programs
 add_dependencies(cg_fuzz_plan cg_schema)
 set_target_properties(cg_fuzz_plan PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sanitized
                       OUTPUT_NAME fuzz_plan LINK_OPTIONS -fuse-ld=lld)
-target_link_libraries(cg_fuzz_plan PRIVATE z)
+target_link_libraries(cg_fuzz_plan PRIVATE cg_core_headers z)
 target_compile_options(cg_fuzz_plan PRIVATE -O1 -gline-tables-only -fsanitize=address,fuzzer)
 target_link_options(cg_fuzz_plan PRIVATE -fsanitize=address,fuzzer)
 

@@ -9,9 +9,10 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cg_mlir import _native
 from cg_mlir._errors import CompileError
@@ -25,9 +26,14 @@ class Compiled:
     diagnostics: str
 
 
-def get_target(chip: str) -> str:
-    """The pipeline's options for code that runs only on `chip`, or without one on the host."""
-    return f"chip={chip} host=false" if chip else "ptx=false"
+def get_chip_options(device: Device) -> str:
+    """The pipeline's options that tune a plan for a GPU."""
+    return f"chip={device.chip} multiprocessors={device.multiprocessors}"
+
+
+def get_target(device: Device) -> str:
+    """The pipeline's options for code that runs only on `device`."""
+    return f"{get_chip_options(device)} host=false" if device.chip else "ptx=false"
 
 
 def run_compiler(
@@ -73,7 +79,7 @@ def compile_file(
     source: Path, device: Device, options: str = "", dump: Path | None = None
 ) -> Compiled:
     with _scratch_file() as path:
-        options = f"{get_target(device.chip)} {options}".strip()
+        options = f"{get_target(device)} {options}".strip()
         source_ops, diagnostics = run_compiler(source, options, path, dump=dump)
         # The plan is mapped, so it outlives its file.
         return Compiled(Plan(path), source_ops, diagnostics)
@@ -109,16 +115,49 @@ def showing_progress() -> Iterator[Callable[[str], None]]:
         show(None)
 
 
+class Parameter(NamedTuple):
+    """lib/Import/Aten/Signature.h lists the kinds. A final `...` is one, without a name."""
+
+    kind: str
+    name: str
+
+    @property
+    def needs_constant(self) -> bool:
+        return self.kind not in ("Operand", "Condition", "any", "...")
+
+
 @cache
-def aten_signatures() -> dict[str, str]:
-    """For each ATen overload that has a lowering, a letter for each argument."""
-    signatures: dict[str, str] = {}
+def aten_signatures() -> dict[str, list[Parameter]]:
+    """The parameters of each ATen overload that has a lowering."""
+    signatures: dict[str, list[Parameter]] = {}
 
     def note(callee: bytes, signature: bytes, _user: object) -> None:
-        signatures[callee.decode()] = signature.decode().replace("?", "")
+        items = signature.decode().replace("?", "").split(", ")
+        signatures[callee.decode()] = [Parameter(*item.partition(" ")[::2]) for item in items]
 
     _native.compiler().cg_list_aten_callees(_native.CalleeCallback(note), None)
     return signatures
+
+
+class CudnnOperation(IntEnum):
+    """As in include/cg/Analysis/Cudnn.h."""
+
+    ATTENTION = 0
+    TRAINING_ATTENTION = 1
+    CONVOLUTION = 2
+    CONVOLUTION_GRADIENT = 3
+
+
+@cache
+def get_cudnn_limits(operation: CudnnOperation) -> dict[str, range]:
+    """The values that cuDNN takes for each quantity. A minimum is a multiple of its step."""
+    limits: dict[str, range] = {}
+
+    def note(quantity: bytes, low: int, high: int, multiple: int, _user: object) -> None:
+        limits[quantity.decode()] = range(low, high + 1, multiple)
+
+    _native.compiler().cg_list_cudnn_limits(operation, _native.LimitCallback(note), None)
+    return limits
 
 
 def find_aten_refusals(source: Path) -> dict[int, str]:

@@ -77,6 +77,7 @@ class Allocator(ctypes.Structure):
 
 
 CalleeCallback = ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_void_p)
+LimitCallback = ctypes.CFUNCTYPE(None, c_char_p, c_int64, c_int64, c_int64, c_void_p)
 RefusalCallback = ctypes.CFUNCTYPE(None, c_size_t, c_char_p, c_void_p)
 TextCallback = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 
@@ -104,6 +105,7 @@ _ON_HANDLE = {
     "cg_plan_get_info": POINTER(PlanInfo),
     "cg_device_release": None,
     "cg_device_get_chip": c_char_p,
+    "cg_device_get_multiprocessors": c_int,
     "cg_program_release": None,
     "cg_program_get_stats": ProgramStats,
 }

@@ -61,6 +61,10 @@ class Device(_Handle):
         """As in "sm_90"; empty for the host device."""
         return str(_native.runtime().cg_device_get_chip(self.handle).decode())
 
+    @property
+    def multiprocessors(self) -> int:
+        return int(_native.runtime().cg_device_get_multiprocessors(self.handle))
+
 
 class Library(IntEnum):
     DRIVER = 0

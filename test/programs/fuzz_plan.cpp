@@ -1,7 +1,7 @@
 // A libFuzzer target for the plan loader. The checksum is made right, as it would stop every
 // change.
 
-#include "../../lib/Runtime/Core/Plan.h"
+#include "Core/Plan.h"
 #include "cg/Runtime/PlanFile.h"
 
 #include <sys/mman.h>

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from cuda import pathfinder
+from test_routines import AttentionBlock
 
 from cg_mlir._bindings import get_bindings
 from programs import EXAMPLES, assert_results
@@ -25,7 +26,6 @@ from support import (
     translate,
 )
 from test_conditionals import DOUBLING, START, TABLE
-from test_routines import AttentionBlock
 
 
 def build(source, folder, chip="sm_90"):

@@ -48,10 +48,7 @@ public:
   /// Leaves out some that follow from two others, through a write between them.
   void forEachConflict(llvm::function_ref<void(const Conflict &)> visit) const;
 
-  /// Rewrites all tokens, so that each command waits for `predecessors[number]` with the fewest
-  /// edges. Predecessors come earlier in program order.
-  void setEdges(llvm::ArrayRef<llvm::BitVector> predecessors);
-  /// The present order, in the form that `setEdges` takes.
+  /// For each command, all that come before it by a path of tokens.
   llvm::SmallVector<llvm::BitVector> getAncestors() const { return ancestors; }
 
 private:

@@ -32,10 +32,8 @@ public:
 
   /// The tensor that holds this element, seen through views; null for a value inside a body.
   mlir::Value getHolder() const { return holder; }
-  /// The tensor of these elements, as `variables` run over `shape`. Needs a holder.
-  mlir::Value createView(mlir::OpBuilder &builder, mlir::Location loc,
-                         llvm::ArrayRef<mlir::AffineExpr> variables,
-                         llvm::ArrayRef<int64_t> shape) const;
+  /// The index of this element in its holder.
+  const Index &getHolderIndex() const { return holderIndex; }
 
   /// The value, if it is the same for the whole range of every variable.
   mlir::TypedAttr fold() const;

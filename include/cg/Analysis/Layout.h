@@ -10,7 +10,6 @@ namespace cg {
 
 /// The strides that `tensor` has, or would have if it were stored.
 Strides getStrides(mlir::Value tensor);
-void setStrides(mlir::Operation *op, llvm::ArrayRef<int64_t> strides);
 Strides getArgumentStrides(mlir::func::FuncOp function, unsigned argument);
 int64_t getArgumentAlignment(mlir::func::FuncOp function, unsigned argument);
 /// The strides in which the caller wants a result.
@@ -21,6 +20,12 @@ mlir::Value getViewBase(mlir::Value tensor);
 
 /// The value inside a region that `tensor` stands for, or else `tensor`.
 mlir::Value lookInside(mlir::Value tensor);
+
+/// The operand whose memory `result` takes over, or null. A loop updates a carried value in place
+/// if a kernel computed its initial value for that loop alone.
+mlir::Value getOverwritten(mlir::OpResult result);
+/// The first tensor that lives in the memory of `tensor`, before any updates in place.
+mlir::Value getFirstOccupant(mlir::Value tensor);
 
 /// A tensor that can be addressed in the memory of `base`. All figures count elements.
 struct StridedView {

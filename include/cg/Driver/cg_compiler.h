@@ -5,6 +5,7 @@
 
 /* NOLINTBEGIN(modernize-*, readability-identifier-naming): this is C. */
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -39,8 +40,8 @@ int cg_compile(const cg_job *job, size_t *source_ops, cg_text_callback on_diagno
 /* Shows on a terminal what a front end's long task is doing. NULL ends the task. */
 void cg_show_progress(const char *activity);
 
-/* Gives `on_callee` each ATen overload that has a lowering, as `aten.call` names it, with a
- * letter for each argument. Those that take a `scalar` are `o`, `c` and `_`, and all from a `*`. */
+/* Gives `on_callee` each ATen overload that has a lowering, as `aten.call` names it, with the
+ * signature that lib/Import/Aten/Signature.h describes. */
 void cg_list_aten_callees(void (*on_callee)(const char *callee, const char *signature, void *user),
                           void *user);
 
@@ -49,6 +50,12 @@ void cg_list_aten_callees(void (*on_callee)(const char *callee, const char *sign
 void cg_find_aten_refusals(const char *input_path,
                            void (*on_refusal)(size_t call, const char *reason, void *user),
                            void *user);
+
+/* Gives `on_limit` each limit of cuDNN for `operation`, a value of `cg::CudnnOperation`. */
+void cg_list_cudnn_limits(int operation,
+                          void (*on_limit)(const char *quantity, int64_t min, int64_t max,
+                                           int64_t multiple, void *user),
+                          void *user);
 
 int cg_opt_main(int argc, char **argv);
 int cg_translate_main(int argc, char **argv);

@@ -8,7 +8,7 @@
 
 namespace cg::aten {
 
-/// Visits each overload that has a lowering. lib/Import/Aten/Call.h explains signatures.
+/// Visits each overload that has a lowering. lib/Import/Aten/Signature.h explains signatures.
 void forEachCallee(llvm::function_ref<void(const char *callee, const char *signature)> visit);
 
 using RefusalHandler = llvm::function_ref<void(CallOp, llvm::StringRef reason)>;

@@ -123,6 +123,8 @@ CG_API cg_status cg_device_open_host(int checking, uint64_t seed, cg_device **de
 CG_API void cg_device_release(cg_device *device);
 /* As in "sm_90"; empty for the host device. */
 CG_API const char *cg_device_get_chip(const cg_device *device);
+/* For the compiler's option `multiprocessors`. 0 for the host device. */
+CG_API int cg_device_get_multiprocessors(const cg_device *device);
 /* Between calls, the device keeps at most `bytes` of scratch memory, and takes the rest from its
  * allocator in each call. That allocator must be ordered by streams, as PyTorch's is: it may reuse
  * released memory only after the work that is queued on the stream that it was allocated for. */

@@ -174,14 +174,17 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
     return take(compileToPtx(*module, job.binary.getName(), target), job.binary.getPtxAttrName());
   }
 
+  /// Runs before any pass of the pipeline, so a wrong chip is reported at once.
+  LogicalResult initialize(MLIRContext *context) override {
+    target = findTarget(chip);
+    if (target.empty())
+      return emitError(UnknownLoc::get(context), "unknown chip '")
+             << chip << "': give sm_80 or a newer one, such as sm_90";
+    return success();
+  }
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    target = findTarget(chip);
-    if (target.empty()) {
-      emitError(UnknownLoc::get(&getContext()), "unknown chip '")
-          << chip << "': give sm_80 or a newer one, such as sm_90";
-      return signalPassFailure();
-    }
     SymbolTableCollection tables;
     llvm::MapVector<Operation *, Job> jobs;
     module.walk([&](LaunchOp launch) {

@@ -10,8 +10,6 @@
 
 namespace cg {
 
-/// 90 for "sm_90" and "sm_90a", and 0 for what is not the name of a chip.
-unsigned getArchitecture(llvm::StringRef chip);
 /// `chip` if LLVM knows it, and otherwise the nearest older one, whose PTX the driver compiles for
 /// it. Empty for a chip before sm_80, and for what is not the name of one.
 std::string findTarget(llvm::StringRef chip);

@@ -1,4 +1,5 @@
 #include "Images.h"
+#include "cg/Support/Chips.h"
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/IR/Constants.h"
@@ -16,11 +17,6 @@ static constexpr StringLiteral triple = "nvptx64-nvidia-cuda";
 alignas(4) static constexpr unsigned char libdevice[] = {
 #embed "libdevice.10.bc"
 };
-
-unsigned getArchitecture(StringRef chip) {
-  unsigned version = 0;
-  return chip.consume_front("sm_") && !chip.consumeInteger(10, version) ? version : 0;
-}
 
 std::string findTarget(StringRef chip) {
   constexpr unsigned oldest = 80, beyondAny = 1000;

@@ -34,8 +34,8 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
 
   // A block is `across` by `down` threads. The former take different results, and the latter split
   // the reduction of each result.
-  int64_t across =
-      std::min(ceilToPowerOfTwo(vectors), vectors * 8 >= saturatingThreads / 2 ? warpSize : 8);
+  int64_t across = std::min(ceilToPowerOfTwo(vectors),
+                            vectors * 8 >= kernel.chip.getSaturatingThreads() / 2 ? warpSize : 8);
   // With few results and a long reduction, as in the second kernel of a split reduction, give more
   // of the block's threads to each result.
   if (vectors <= blockThreads && shape.columns > blockThreads / 2)

@@ -5,6 +5,7 @@
 
 #include "IndexEmitter.h"
 #include "cg/Analysis/NormalForm.h"
+#include "cg/Analysis/Pieces.h"
 #include "llvm/ADT/ScopedHashTable.h"
 
 namespace cg {

@@ -1,6 +1,7 @@
 #include "Emitters.h"
 #include "cg/Analysis/Constants.h"
-#include "cg/Analysis/Products.h"
+#include "cg/Analysis/Matmuls.h"
+#include "cg/Analysis/NormalForm.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -78,8 +79,8 @@ LogicalResult emitBody(KernelBuilder &builder) {
   if (!products.empty()) {
     ReduceOp first = products.front();
     llvm::erase_if(products, [&](ReduceOp op) { return !canShareThreads(op, first); });
-    if (ProductSizes(first).rows <= maxSkinnyRows) {
-      emitProductKernel(builder, products);
+    if (MatmulSizes(first).rows <= maxSkinnyRows) {
+      emitGemvKernel(builder, products);
       return success();
     }
     if (llvm::all_of(products, [](ReduceOp op) { return getHalfFactors(op).has_value(); })) {
@@ -105,6 +106,8 @@ LogicalResult emitBody(KernelBuilder &builder) {
 }
 
 struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
+  using Base::Base;
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
     SmallVector<KernelOp> kernels(module.getOps<KernelOp>());
@@ -117,7 +120,7 @@ struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
 
     DenseMap<StringAttr, std::pair<int64_t, int64_t>> grids;
     for (KernelOp kernel : kernels) {
-      KernelBuilder kernelBuilder(kernel, declareFunction(builder, kernel));
+      KernelBuilder kernelBuilder(kernel, declareFunction(builder, kernel), Chip(multiprocessors));
       if (failed(checkEmittable(kernel)) || failed(emitBody(kernelBuilder)))
         return signalPassFailure();
       if (kernelBuilder.blocks > INT32_MAX) {

@@ -9,10 +9,6 @@
 
 namespace cg {
 
-/// Marks a `gpu.func` that ends work which the program put on a side stream. Such a kernel is not
-/// batched with its siblings, so that it stays a branch of the graph.
-inline constexpr llvm::StringLiteral apartAttrName = "cg.apart";
-
 /// Emits an elementwise kernel. All results must have the same number of elements.
 void emitLoopKernel(KernelBuilder &kernel);
 /// Emits an elementwise kernel that transposes some inputs through shared memory. Returns false and
@@ -29,7 +25,7 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape);
 
 /// Emits matmuls of one shape with few rows (GEMV), and their epilogue. Each result of the kernel
 /// has as many elements as one matmul's result.
-void emitProductKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> products);
+void emitGemvKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> products);
 
 /// Emits half-precision matmuls of one shape on tensor cores, and their epilogue. `getHalfFactors`
 /// must accept each of them.

@@ -5,8 +5,8 @@ using namespace mlir;
 
 namespace cg {
 
-KernelBuilder::KernelBuilder(KernelOp kernel, gpu::GPUFuncOp function)
-    : kernel(kernel), function(function),
+KernelBuilder::KernelBuilder(KernelOp kernel, gpu::GPUFuncOp function, Chip chip)
+    : kernel(kernel), function(function), chip(chip),
       b(ImplicitLocOpBuilder::atBlockEnd(kernel.getLoc(), &function.front())), indices(b),
       elements(b, indices, kernel, function.getArguments()) {}
 

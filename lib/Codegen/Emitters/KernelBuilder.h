@@ -4,13 +4,12 @@
 #define CG_LIB_CODEGEN_EMITTERS_KERNELBUILDER_H
 
 #include "ElementEmitter.h"
+#include "cg/Support/Chips.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
 namespace cg {
 
 inline constexpr int64_t warpSize = 32;
-/// Roughly the number of threads that it takes to saturate a large GPU.
-inline constexpr int64_t saturatingThreads = 1 << 17;
 
 inline int64_t ceilDiv(int64_t a, int64_t b) { return llvm::divideCeilSigned(a, b); }
 inline int64_t ceilToPowerOfTwo(int64_t a) { return static_cast<int64_t>(llvm::PowerOf2Ceil(a)); }
@@ -25,7 +24,7 @@ struct PendingStore {
 
 class KernelBuilder {
 public:
-  KernelBuilder(KernelOp kernel, mlir::gpu::GPUFuncOp function);
+  KernelBuilder(KernelOp kernel, mlir::gpu::GPUFuncOp function, Chip chip);
 
   mlir::ValueRange getResults() { return kernel.getBody()->getTerminator()->getOperands(); }
   Strides getResultStrides(unsigned result);
@@ -50,6 +49,7 @@ public:
 
   KernelOp kernel;
   mlir::gpu::GPUFuncOp function;
+  Chip chip;
   mlir::ImplicitLocOpBuilder b;
   IndexEmitter indices;
   ElementEmitter elements;

@@ -12,11 +12,11 @@ void emitLoopKernel(KernelBuilder &kernel) {
   int64_t size = getNumElements(kernel.getResults().front());
   int64_t width = std::min<int64_t>(kernel.chooseWidth(size), llvm::bit_floor<uint64_t>(size));
   // A small kernel cannot fill the GPU, so narrower vectors on more threads finish sooner.
-  while (width > 2 && size / width < saturatingThreads / 4)
+  while (width > 2 && size / width < kernel.chip.getSaturatingThreads() / 4)
     width /= 2;
   int64_t vectors = size / width, leftover = size % width;
   // Once the GPU is full, a second load in flight hides more latency than a second block would.
-  int64_t unroll = vectors >= 4 * saturatingThreads ? 2 : 1;
+  int64_t unroll = vectors >= 4 * kernel.chip.getSaturatingThreads() ? 2 : 1;
   int64_t threads = std::min<int64_t>(ceilDiv(vectors, warpSize) * warpSize, 128);
   kernel.beginGrid("loop", ceilDiv(vectors, threads * unroll), threads);
 

@@ -4,6 +4,8 @@
 
 #include "Emitters.h"
 #include "ScalarOps.h"
+#include "cg/Analysis/Inputs.h"
+#include "cg/Analysis/Reductions.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;

@@ -27,7 +27,8 @@ void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   // With fewer threads in a row, each has more loads in flight and needs fewer shuffles. So start
   // low, and add threads only until a row has eight and the GPU is full.
   int64_t threads = ceilToPowerOfTwo(ceilDiv(vectors, std::max<int64_t>(16 / width, 4)));
-  while (threads < vectors && (threads < 8 || shape.rows * threads < saturatingThreads))
+  while (threads < vectors &&
+         (threads < 8 || shape.rows * threads < kernel.chip.getSaturatingThreads()))
     threads *= 2;
   threads = std::min(threads, maxHoldingThreads);
   if (width == 1 && shape.columns <= maxSerialColumns)

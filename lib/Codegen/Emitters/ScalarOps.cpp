@@ -1,5 +1,6 @@
 #include "ScalarOps.h"
 #include "IndexEmitter.h"
+#include "cg/Analysis/Checks.h"
 #include "cg/Analysis/NormalForm.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"

@@ -5,7 +5,7 @@
 
 #include "Emitters.h"
 #include "ScalarOps.h"
-#include "cg/Analysis/Products.h"
+#include "cg/Analysis/Matmuls.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -22,7 +22,7 @@ class TileEmitter {
 public:
   TileEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> products)
       : kernel(kernel), b(kernel.b), indices(kernel.indices), products(products), sizes(products),
-        tile(chooseTile(sizes)) {}
+        tile(chooseTile(sizes, kernel.chip)) {}
 
   void run() {
     kernel.beginGrid("tile", sizes.countTiles(tile.rows, tile.columns), tile.warps * warpSize);
@@ -64,8 +64,8 @@ private:
       ClampedIndex row = indices.clamp(firstRow + rowInTile, sizes.rows);
       ClampedIndex vector =
           indices.clamp(firstColumn.floorDiv(width) + vectorInTile, sizes.columns / width);
-      return Output{getProductPosition(indices, products.front(), batch, row.expr,
-                                       vector.expr * width + resultLane),
+      return Output{getMatmulPosition(indices, products.front(), batch, row.expr,
+                                      vector.expr * width + resultLane),
                     rowInTile,
                     vectorInTile * width + resultLane,
                     {number.isValid, row.isValid, vector.isValid}};
@@ -82,7 +82,7 @@ private:
     for (int64_t offset = 0; offset < tile.columns; offset += fragmentSide)
       columns.push_back(indices.clamp(firstColumn + offset + inFragment, sizes.columns).expr);
 
-    SmallVector<Value> sums(sizes.products * tile.rows * tile.columns / warpSize,
+    SmallVector<Value> sums(sizes.matmuls * tile.rows * tile.columns / warpSize,
                             arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
     int64_t roundDepth = Tile::stepDepth * tile.warps;
     int64_t trips = std::max<int64_t>(sizes.depth / (roundDepth * tile.unroll), 1);
@@ -103,7 +103,7 @@ private:
   Value loadFragment(ReduceOp op, Value factor, AffineExpr row, AffineExpr column,
                      ClampedIndex vector) {
     Index index =
-        indices.unflatten(getProductPosition(indices, op, batch, row, column), getShape(op));
+        indices.unflatten(getMatmulPosition(indices, op, batch, row, column), getShape(op));
     index.push_back(indices.simplify(vector.expr * vectorDepth + lane));
     Value halves = indices.broadcast(kernel.elements.emitStored(factor, index));
     Value words = vector::BitCastOp::create(b, VectorType::get(4, b.getI32Type()), halves);
@@ -167,7 +167,7 @@ private:
   }
 
   AffineExpr getSharedAddress(AffineExpr part, int64_t product, AffineExpr row, AffineExpr column) {
-    return indices.simplify(((part * sizes.products + product) * tile.rows + row) *
+    return indices.simplify(((part * sizes.matmuls + product) * tile.rows + row) *
                                 (tile.columns + Tile::rowPadding) +
                             column);
   }
@@ -175,10 +175,10 @@ private:
   /// Stores each warp's partial sums in shared memory for the split-K reduction, and returns that
   /// buffer.
   Value share(ArrayRef<Value> sums) {
-    Value shared = kernel.addShared(b.getF32Type(), tile.warps * sizes.products * tile.rows *
+    Value shared = kernel.addShared(b.getF32Type(), tile.warps * sizes.matmuls * tile.rows *
                                                         (tile.columns + Tile::rowPadding));
     AffineExpr pair = kernel.thread % 4 * 2 + indices.beginLanes(2);
-    for (int64_t product : llvm::seq(sizes.products))
+    for (int64_t product : llvm::seq(sizes.matmuls))
       for (int64_t row = 0; row < tile.rows; row += 2 * fragmentSide)
         for (int64_t column = 0; column < tile.columns; column += fragmentSide)
           for (int64_t below : {int64_t(0), fragmentSide}) {
@@ -195,7 +195,7 @@ private:
 
   void emitResults(const Output &output, Value shared) {
     kernel.emitIf(output.conditions, [&] {
-      for (int64_t product : llvm::seq(sizes.products)) {
+      for (int64_t product : llvm::seq(sizes.matmuls)) {
         Value sum;
         for (int64_t part : llvm::seq(tile.warps)) {
           Value partial = kernel.elements.load(
@@ -215,7 +215,7 @@ private:
   ImplicitLocOpBuilder &b;
   IndexEmitter &indices;
   ArrayRef<ReduceOp> products;
-  ProductSizes sizes;
+  MatmulSizes sizes;
   Tile tile;
   AffineExpr lane, batch, firstRow, firstColumn, warp;
   /// The row or column of each fragment that this thread loads.

@@ -139,7 +139,8 @@ private:
         reads.push_back({read.tensor, read.index, nullptr});
       }
     }
-    bool isLarge = std::min(axes.across, axes.along) > 32 && size >= 8 * saturatingThreads;
+    bool isLarge =
+        std::min(axes.across, axes.along) > 32 && size >= 8 * kernel.chip.getSaturatingThreads();
     side = isLarge && bytes <= 4 ? 64 : 32;
   }
 

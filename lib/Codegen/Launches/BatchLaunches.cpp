@@ -1,7 +1,9 @@
-#include "../Emitters/Emitters.h"
 #include "cg/Analysis/CommandGraph.h"
 #include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Blocks.h"
+#include "cg/Builders/Edges.h"
 #include "cg/Passes.h"
+#include "cg/Support/Chips.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
@@ -17,11 +19,9 @@ namespace cg {
 
 namespace {
 
-/// Fewer large launches do as well on parallel branches.
+/// Below this count, large in-place kernels do as well on parallel branches as in one batch.
 constexpr size_t fewestUpdates = 4;
-/// A kernel of this many blocks takes no longer than a launch.
-constexpr int64_t maxSmallBlocks = 512;
-/// Their pointers fill the 4 KiB of parameters that every driver takes.
+/// This many pointers fill the 4 KiB of parameters that every driver takes.
 constexpr size_t maxArguments = 500;
 
 struct Member {
@@ -76,6 +76,8 @@ void emitDispatch(ImplicitLocOpBuilder &b, gpu::GPUFuncOp batch, ArrayRef<Member
 
 class Batcher {
 public:
+  explicit Batcher(const Chip &chip) : maxSmallBlocks(4 * chip.getWaveBlocks()) {}
+
   /// Commands at one depth of the graph do not depend on each other, so merging them makes no
   /// cycle. Small ones merge only if they wait for the same commands, which keeps branches apart.
   void run(CaptureOp capture) {
@@ -113,7 +115,7 @@ public:
       launch->erase();
     sortByDependencies(block);
     CommandGraph graph(capture);
-    graph.setEdges(graph.getAncestors());
+    setEdges(graph, graph.getAncestors());
   }
 
 private:
@@ -189,6 +191,8 @@ private:
     }
   }
 
+  /// A kernel of this many blocks takes no longer than a launch.
+  int64_t maxSmallBlocks;
   SymbolTableCollection symbols;
   /// The layers of a model repeat their batches.
   std::map<std::vector<Operation *>, gpu::GPUFuncOp> batches;
@@ -196,8 +200,10 @@ private:
 };
 
 struct BatchLaunches : impl::BatchLaunchesBase<BatchLaunches> {
+  using Base::Base;
+
   void runOnOperation() override {
-    Batcher batcher;
+    Batcher batcher{Chip(multiprocessors)};
     for (auto function : getOperation().getOps<func::FuncOp>())
       for (CaptureOp capture : function.getOps<CaptureOp>())
         batcher.run(capture);

@@ -1,6 +1,6 @@
-#include "../Backends/Images.h"
 #include "cg/Analysis/CommandGraph.h"
 #include "cg/Passes.h"
+#include "cg/Support/Chips.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"

@@ -181,16 +181,16 @@ LogicalResult SpecialOp::verify() {
   return success();
 }
 
-static LogicalResult verifyRoutine(RoutineOpInterface op) {
+static LogicalResult verifyLibraryCall(RoutineOpInterface op) {
   auto inputs = llvm::map_to_vector(op->getOperandTypes(), llvm::CastTo<ShapedType>);
   return op.getRoutine().verifyTypes(
       inputs, llvm::map_to_vector(op->getResultTypes(), llvm::CastTo<ShapedType>),
       [&] { return op->emitOpError(); });
 }
 
-LogicalResult MatmulOp::verify() { return verifyRoutine(*this); }
-LogicalResult ConvolutionOp::verify() { return verifyRoutine(*this); }
-LogicalResult AttentionOp::verify() { return verifyRoutine(*this); }
+LogicalResult MatmulOp::verify() { return verifyLibraryCall(*this); }
+LogicalResult ConvolutionOp::verify() { return verifyLibraryCall(*this); }
+LogicalResult AttentionOp::verify() { return verifyLibraryCall(*this); }
 
 LogicalResult AnyRoutineOp::verify() {
   auto fits = [](Attribute layout, Value result) {
@@ -201,7 +201,7 @@ LogicalResult AnyRoutineOp::verify() {
     return emitOpError("holds a routine that has an op of its own");
   if (getLayouts() && !llvm::equal(*getLayouts(), getResults(), fits))
     return emitOpError("needs dense strides for each result");
-  return verifyRoutine(*this);
+  return verifyLibraryCall(*this);
 }
 
 /// Turns a batch of matmuls that share one right-hand matrix into one matmul with more rows.

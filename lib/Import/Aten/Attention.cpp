@@ -1,7 +1,7 @@
 // Attention.
 
 #include "Call.h"
-#include "cg/Analysis/Libraries.h"
+#include "cg/Analysis/Cudnn.h"
 #include "cg/Builders/Decompositions.h"
 
 #include <cmath>
@@ -12,8 +12,9 @@ namespace cg::aten {
 namespace {
 
 /// The query, the key, the value, and the bias if there is one, in full size.
-SmallVector<Value> getInputs(Call &call, Tensor bias) {
-  Tensor query = call.tensor(0), key = call.tensor(1), value = call.tensor(2);
+SmallVector<Value> getInputs(Call &call) {
+  Tensor bias = call.takes("attn_bias") ? call.tensor("attn_bias") : Tensor();
+  Tensor query = call.tensor("query"), key = call.tensor("key"), value = call.tensor("value");
   if (llvm::any_of(ArrayRef{query, key, value},
                    [](Tensor x) { return x.getRank() != 4 || x.getSize() == 0; }))
     call.refuse("cg attends over non-empty tensors of rank 4");
@@ -26,22 +27,16 @@ SmallVector<Value> getInputs(Call &call, Tensor bias) {
   return inputs;
 }
 
-/// Where the arguments are in one of PyTorch's attention kernels.
-struct Arguments {
-  std::optional<size_t> bias;
-  size_t dropout, causal, scale;
-};
-
-Results attend(Call &call, Arguments at) {
-  SmallVector<Value> inputs = getInputs(call, at.bias ? call.tensor(*at.bias) : Tensor());
-  if (call.number(at.dropout) != 0 || !call.refusal.empty())
+Results attend(Call &call) {
+  SmallVector<Value> inputs = getInputs(call);
+  if (call.number("dropout_p") != 0 || !call.refusal.empty())
     return call.refuse("it has dropout");
-  Tensor query = call.tensor(0);
-  bool isCausal = call.integer(at.causal);
+  Tensor query = call.tensor("query");
+  bool isCausal = call.integer("is_causal");
   // The one kernel without a bias aligns its causal mask at the last key.
-  if (isCausal && !at.bias && query.getShape()[2] != getShape(inputs[1])[2])
+  if (isCausal && !call.takes("attn_bias") && query.getShape()[2] != getShape(inputs[1])[2])
     return call.refuse("its causal mask is aligned at the last key");
-  double scale = call.has(at.scale) ? call.number(at.scale) : 1 / std::sqrt(query.getShape()[3]);
+  double scale = call.has("scale") ? call.number("scale") : 1 / std::sqrt(query.getShape()[3]);
   auto routine = AttentionAttr::get(call.b.getContext(), call.b.getF64FloatAttr(scale), isCausal);
   inputs.resize(4);
   auto op = AttentionOp::create(call.b, RankedTensorType::get(call.getShape(), query.dtype),
@@ -49,24 +44,26 @@ Results attend(Call &call, Arguments at) {
   return {query.with(call.op.getNoCudnn() ? decompose(call.b, op) : op)};
 }
 
-/// The arguments are the three inputs, the bias, the seed, the dropout, the scale, whether it is
-/// causal, and for a backward pass the three further inputs of `#cg.attention_pass`.
-Results attendInTraining(Call &call, bool isBackward) {
-  SmallVector<Value> inputs = getInputs(call, call.tensor(3));
-  if (!call.refusal.empty() || !isCudnnAttention(inputs[0], inputs[2], call.number(6)))
+/// The forward or the backward pass of `#cg.attention_pass`, which only cuDNN runs.
+Results attendInTraining(Call &call) {
+  bool isBackward = call.takes("gradient");
+  SmallVector<Value> inputs = getInputs(call);
+  if (!call.refusal.empty() || !isCudnnAttention(CudnnOperation::TrainingAttention, inputs,
+                                                 call.number("scale"), call.integer("causal")))
     return call.refuse("cuDNN does not take these sizes or this dtype");
-  if (call.has(4))
-    inputs.push_back(call.reshape(call.tensor(4), {1, 1, 1, 4}).value);
-  for (size_t argument = 8; isBackward && argument < 11; ++argument)
-    inputs.push_back(call.tensor(argument).value);
+  if (call.has("seed"))
+    inputs.push_back(call.reshape(call.tensor("seed"), {1, 1, 1, 4}).value);
+  if (isBackward)
+    for (StringRef name : {"result", "logsumexp", "gradient"})
+      inputs.push_back(call.tensor(name).value);
   MLIRContext *context = call.b.getContext();
-  auto attention =
-      AttentionAttr::get(context, call.b.getF64FloatAttr(call.number(6)), call.integer(7));
-  auto routine = AnyRoutineOp::create(call.b, call.op.getResultTypes(), inputs,
-                                      AttentionPassAttr::get(context, attention,
-                                                             call.b.getF64FloatAttr(call.number(5)),
-                                                             isBackward),
-                                      nullptr);
+  auto attention = AttentionAttr::get(context, call.b.getF64FloatAttr(call.number("scale")),
+                                      call.integer("causal"));
+  auto routine = AnyRoutineOp::create(
+      call.b, call.op.getResultTypes(), inputs,
+      AttentionPassAttr::get(context, attention, call.b.getF64FloatAttr(call.number("dropout")),
+                             isBackward),
+      nullptr);
   return llvm::map_to_vector<2>(routine.getResults(),
                                 [](Value v) { return Tensor{v, getElementTypeOrSelf(v)}; });
 }
@@ -74,18 +71,25 @@ Results attendInTraining(Call &call, bool isBackward) {
 } // namespace
 
 void addAttention(Lowerings &table) {
-  auto kernel = [](Arguments at) { return [=](Call &call) { return attend(call, at); }; };
-  table.insert(
-      table.end(),
-      {
-          {"_scaled_dot_product_flash_attention", "tttfi_f?", kernel({std::nullopt, 3, 4, 6})},
-          {"_scaled_dot_product_flash_attention_for_cpu", "tttfit?f?", kernel({5, 3, 4, 6})},
-          {"_scaled_dot_product_efficient_attention", "tttt?_fif?", kernel({3, 5, 6, 7})},
-          {"_scaled_dot_product_cudnn_attention", "tttt?_fi_f?", kernel({3, 5, 6, 8})},
-          {"cg.attention", "tttt?t?ffi", [](Call &call) { return attendInTraining(call, false); }},
-          {"cg.attention_backward", "tttt?t?ffittt_",
-           [](Call &call) { return attendInTraining(call, true); }},
-      });
+  std::string inputs = "Tensor query, Tensor key, Tensor value, ";
+  std::string options = "float dropout_p, bool is_causal, ";
+  std::string withBias = inputs + "Tensor? attn_bias, any compute_log_sumexp, " + options;
+  std::string training =
+      inputs + "Tensor? attn_bias, Tensor? seed, float dropout, float scale, bool causal";
+  table.insert(table.end(),
+               {
+                   {"_scaled_dot_product_flash_attention",
+                    inputs + options + "any return_debug_mask, float? scale", attend},
+                   {"_scaled_dot_product_flash_attention_for_cpu",
+                    inputs + options + "Tensor? attn_bias, float? scale", attend},
+                   {"_scaled_dot_product_efficient_attention", withBias + "float? scale", attend},
+                   {"_scaled_dot_product_cudnn_attention",
+                    withBias + "any return_debug_mask, float? scale", attend},
+                   {"cg.attention", training, attendInTraining},
+                   {"cg.attention_backward",
+                    training + ", Tensor result, Tensor logsumexp, Tensor gradient, any of_bias",
+                    attendInTraining},
+               });
 }
 
 } // namespace cg::aten

@@ -1,5 +1,6 @@
 #include "Call.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Builders/Tensors.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/IR/Matchers.h"
 
@@ -20,59 +21,53 @@ Kind getExtremumKind(Type dtype, bool isMaximum) {
   return isMaximum ? Kind::maxs : Kind::mins;
 }
 
-bool Call::fits(Attribute argument, char letter) {
+bool Call::fits(Attribute argument, ParameterKind kind) {
+  using K = ParameterKind;
   auto operand = dyn_cast<OperandAttr>(argument);
   auto integer = dyn_cast<IntegerAttr>(argument);
   auto list = dyn_cast<ArrayAttr>(argument);
-  auto all = [&](char each) {
+  auto isListOf = [&](K each) {
     return list && llvm::all_of(list, [&](Attribute item) {
-             return fits(item, each) || (each == 't' && isa<UnitAttr>(item));
+             return fits(item, each) || (each == K::Tensor && isa<UnitAttr>(item));
            });
   };
-  switch (letter) {
-  case 't':
+  switch (kind) {
+  case K::Tensor:
     return operand && !operand.getIsScalar();
-  case 'o':
-  case 'c':
-    return operand || fits(argument, 'f');
-  case 'f':
-    return fits(argument, 'i') || (integer && integer.getType().isUnsignedInteger(64)) ||
-           (isa<FloatAttr>(argument) && cast<FloatAttr>(argument).getType().isF64());
-  case 'i':
+  case K::Tensors:
+    return isListOf(K::Tensor);
+  case K::Operand:
+  case K::Condition:
+    return operand || fits(argument, K::Number);
+  case K::Integer:
     return integer && (integer.getType().isSignlessInteger(64) || isa<BoolAttr>(argument));
-  case 'd': {
-    int64_t rank = tensors.empty() ? 0 : std::max<int64_t>(tensors.front().getRank(), 1);
-    return fits(argument, 'i') && integer.getInt() >= -rank && integer.getInt() < rank;
-  }
-  case 's':
+  case K::Integers:
+    return isListOf(K::Integer);
+  case K::Number:
+    return fits(argument, K::Integer) || (integer && integer.getType().isUnsignedInteger(64)) ||
+           (isa<FloatAttr>(argument) && cast<FloatAttr>(argument).getType().isF64());
+  case K::String:
     return isa<StringAttr>(argument);
-  case 'I':
-    return all('i');
-  case 'D':
-    return all('d') || fits(argument, 'd');
-  case 'T':
-    return all('t');
-  default:
+  case K::Dimension: {
+    int64_t rank = tensors.empty() ? 0 : std::max<int64_t>(tensors.front().getRank(), 1);
+    return fits(argument, K::Integer) && integer.getInt() >= -rank && integer.getInt() < rank;
+  }
+  case K::Dimensions:
+    return isListOf(K::Dimension) || fits(argument, K::Dimension);
+  case K::Ignored:
     return true;
   }
 }
 
-bool Call::check(StringRef signature) {
-  for (auto [number, argument] : llvm::enumerate(op.getArguments())) {
-    if (signature == "*")
-      break;
-    if (signature.empty()) {
-      refuse("it has too many arguments");
-      break;
-    }
-    char letter = signature.front();
-    signature = signature.drop_front();
-    bool isOmitted = signature.consume_front("?") && isa<UnitAttr>(argument);
-    if (!isOmitted && !fits(argument, letter))
-      refuse("argument " + Twine(number) + " is of a kind that cg does not take there");
-  }
-  if (!signature.empty() && signature != "*")
+bool Call::bind(const Signature &given) {
+  signature = &given;
+  for (auto [parameter, argument] : llvm::zip(given.parameters, op.getArguments()))
+    if (!(parameter.isOptional && isa<UnitAttr>(argument)) && !fits(argument, parameter.kind))
+      refuse("its argument `" + parameter.name + "` is of a kind that cg does not take there");
+  if (op.getArguments().size() < given.parameters.size())
     refuse("it has too few arguments");
+  if (op.getArguments().size() > given.parameters.size() && !given.allowsMore)
+    refuse("it has too many arguments");
   return refusal.empty();
 }
 
@@ -82,8 +77,12 @@ Results Call::refuse(const Twine &reason) {
   return {};
 }
 
-bool Call::has(size_t argument) {
-  return argument < size() && !isa<UnitAttr>(op.getArguments()[argument]);
+Attribute Call::getArgument(StringRef name) {
+  std::optional<size_t> position = signature->find(name);
+  if (!position)
+    llvm::reportFatalInternalError("the lowering of " + op.getCallee() + " has no parameter " +
+                                   name);
+  return op.getArguments()[*position];
 }
 
 Tensor Call::toTensor(Attribute argument) {
@@ -103,12 +102,10 @@ Tensor Call::toTensor(Attribute argument) {
   return tensor;
 }
 
-Tensor Call::tensor(size_t argument) {
-  return has(argument) ? toTensor(op.getArguments()[argument]) : Tensor();
-}
+Tensor Call::tensor(StringRef name) { return toTensor(getArgument(name)); }
 
-SmallVector<Tensor> Call::list(size_t argument) {
-  return llvm::map_to_vector(cast<ArrayAttr>(op.getArguments()[argument]),
+SmallVector<Tensor> Call::list(StringRef name) {
+  return llvm::map_to_vector(cast<ArrayAttr>(getArgument(name)),
                              [&](Attribute item) { return toTensor(item); });
 }
 
@@ -116,12 +113,10 @@ static int64_t toInteger(Attribute number) {
   return static_cast<int64_t>(cast<IntegerAttr>(number).getValue().getZExtValue());
 }
 
-int64_t Call::integer(size_t argument) {
-  return has(argument) ? toInteger(op.getArguments()[argument]) : 0;
-}
+int64_t Call::integer(StringRef name) { return has(name) ? toInteger(getArgument(name)) : 0; }
 
-double Call::number(size_t argument) {
-  Attribute given = op.getArguments()[argument];
+double Call::number(StringRef name) {
+  Attribute given = getArgument(name);
   if (auto number = dyn_cast<FloatAttr>(given))
     return number.getValueAsDouble();
   auto whole = dyn_cast<IntegerAttr>(given);
@@ -133,31 +128,31 @@ Type Call::getDefaultDtype() {
   return dtype && isa<FloatType>(dtype.getValue()) ? dtype.getValue() : b.getF32Type();
 }
 
-StringRef Call::text(size_t argument) {
-  return has(argument) ? cast<StringAttr>(op.getArguments()[argument]).getValue() : "";
+StringRef Call::text(StringRef name) {
+  return has(name) ? cast<StringAttr>(getArgument(name)).getValue() : "";
 }
 
-Shape Call::integers(size_t argument) {
-  if (!has(argument))
+Shape Call::integers(StringRef name) {
+  if (!has(name))
     return {};
-  auto list = dyn_cast<ArrayAttr>(op.getArguments()[argument]);
-  return list ? Shape(llvm::map_range(list, toInteger)) : Shape{integer(argument)};
+  auto list = dyn_cast<ArrayAttr>(getArgument(name));
+  return list ? Shape(llvm::map_range(list, toInteger)) : Shape{integer(name)};
 }
 
-Shape Call::integers(size_t argument, size_t count) {
-  Shape values = integers(argument);
+Shape Call::integers(StringRef name, size_t count) {
+  Shape values = integers(name);
   if (values.size() != 1 && values.size() != count)
-    refuse("argument " + Twine(argument) + " needs " + Twine(count) + " entries");
+    refuse("its argument `" + name + "` needs " + Twine(count) + " entries");
   values.resize(count, values.empty() ? 1 : values.front());
   return values;
 }
 
-int64_t Call::dimension(size_t argument) {
-  return llvm::mod(integer(argument), std::max<int64_t>(tensors.front().getRank(), 1));
+int64_t Call::dimension(StringRef name) {
+  return llvm::mod(integer(name), std::max<int64_t>(tensors.front().getRank(), 1));
 }
 
-Shape Call::dimensions(size_t argument) {
-  Shape given = integers(argument);
+Shape Call::dimensions(StringRef name) {
+  Shape given = integers(name);
   int64_t rank = tensors.front().getRank();
   return Shape(llvm::make_filter_range(llvm::seq(rank), [&](int64_t dimension) {
     return given.empty() || llvm::is_contained(given, dimension) ||

@@ -3,6 +3,7 @@
 #ifndef CG_LIB_IMPORT_ATEN_CALL_H
 #define CG_LIB_IMPORT_ATEN_CALL_H
 
+#include "Signature.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Builders/Scalar.h"
 #include "cg/Dialect/Aten/AtenOps.h"
@@ -40,30 +41,29 @@ public:
   Call(CallOp op, llvm::SmallVector<Tensor> tensors)
       : op(op), b(op.getLoc(), op), tensors(std::move(tensors)) {}
 
-  /// Refuses unless the arguments fit `signature`, which has a letter for each:
-  ///   t  tensor          o  tensor or number      c  the same, as a condition
-  ///   i  integer, bool   f  constant number       s  string
-  ///   I  integers        T  tensors or nones      _  anything
-  ///   d  dimension of the first argument          D  one or more of those
-  /// `?` after a letter allows none, and a final `*` allows further arguments.
-  bool check(llvm::StringRef signature);
+  /// Gives the arguments the names in `signature`, and refuses unless they are of its kinds.
+  bool bind(const Signature &signature);
   /// Notes why cg cannot lower this call. What is built after that is thrown away.
   Results refuse(const llvm::Twine &reason);
 
-  size_t size() { return op.getArguments().size(); }
-  bool has(size_t argument);
+  llvm::ArrayRef<Parameter> getParameters() const { return signature->parameters; }
+  /// Whether the overload has such a parameter. The accessors below require that it does.
+  bool takes(llvm::StringRef name) const { return signature->find(name).has_value(); }
+  /// Whether the argument is not none.
+  bool has(llvm::StringRef name) { return !mlir::isa<mlir::UnitAttr>(getArgument(name)); }
   /// A number becomes a tensor of rank 0, and none a null one.
-  Tensor tensor(size_t argument);
-  llvm::SmallVector<Tensor> list(size_t argument);
-  int64_t integer(size_t argument);
-  double number(size_t argument);
-  llvm::StringRef text(size_t argument);
-  Shape integers(size_t argument);
-  /// A list with `count` entries, which PyTorch lets one stand for.
-  Shape integers(size_t argument, size_t count);
-  int64_t dimension(size_t argument);
-  /// Ascending. None and an empty list mean all.
-  Shape dimensions(size_t argument);
+  Tensor tensor(llvm::StringRef name);
+  llvm::SmallVector<Tensor> list(llvm::StringRef name);
+  /// None gives 0.
+  int64_t integer(llvm::StringRef name);
+  double number(llvm::StringRef name);
+  llvm::StringRef text(llvm::StringRef name);
+  Shape integers(llvm::StringRef name);
+  /// A list of `count` entries. As in PyTorch, a single entry is repeated.
+  Shape integers(llvm::StringRef name, size_t count);
+  int64_t dimension(llvm::StringRef name);
+  /// In ascending order. None and an empty list mean all dimensions.
+  Shape dimensions(llvm::StringRef name);
 
   Dimensions getShape(unsigned result = 0) { return cg::getShape(op.getResult(result)); }
   mlir::Type getDtype(unsigned result = 0) {
@@ -103,8 +103,10 @@ public:
 
 private:
   Tensor toTensor(mlir::Attribute argument);
-  bool fits(mlir::Attribute argument, char letter);
+  mlir::Attribute getArgument(llvm::StringRef name);
+  bool fits(mlir::Attribute argument, ParameterKind kind);
 
+  const Signature *signature = nullptr;
   llvm::SmallVector<Tensor> tensors;
 };
 
@@ -114,7 +116,8 @@ mlir::arith::AtomicRMWKind getExtremumKind(mlir::Type dtype, bool isMaximum);
 struct Lowering {
   /// Overloads, with spaces between them. Those of `prims` and `cg` have that prefix.
   const char *callees;
-  const char *signature;
+  /// Signature.h gives the syntax.
+  std::string signature;
   std::function<Results(Call &)> lower;
 };
 using Lowerings = std::vector<Lowering>;
@@ -127,7 +130,7 @@ void addLayouts(Lowerings &table);
 void addPooling(Lowerings &table);
 void addRandom(Lowerings &table);
 void addReductions(Lowerings &table);
-void addRoutines(Lowerings &table);
+void addLibraryCalls(Lowerings &table);
 void addSorting(Lowerings &table);
 void addViews(Lowerings &table);
 

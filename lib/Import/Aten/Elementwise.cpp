@@ -38,7 +38,7 @@ Type promote(Tensor a, Tensor b, Type defaultDtype) {
 /// The type to which operands are brought.
 enum class Common : uint8_t { Result, FloatResult, IntegerResult, Promoted, First };
 
-/// The body gets the operands, `t`, `o` and `c` in the signature, that are not none.
+/// The body gets the tensors, operands and conditions of the signature that are not none.
 using Body = std::function<Scalar(Call &, Scalars)>;
 
 /// Whether PyTorch's kernel keeps a scalar in f32, where the other operands are of a half type.
@@ -54,16 +54,17 @@ bool keepsPrecision(Call &call, Tensor scalar, size_t position) {
          (position == 1 && llvm::is_contained({"mul", "div", "floor_divide"}, name));
 }
 
-Results lower(Call &call, StringRef signature, Common rule, const Body &body) {
+Results lower(Call &call, Common rule, const Body &body) {
   SmallVector<Tensor> inputs;
-  std::string letters;
-  size_t argument = 0;
-  for (char letter : signature) {
-    if (StringRef("toc").contains(letter) && call.has(argument)) {
-      inputs.push_back(call.tensor(argument));
-      letters += letter;
+  SmallVector<ParameterKind> kinds;
+  for (const Parameter &parameter : call.getParameters()) {
+    if (llvm::is_contained(
+            {ParameterKind::Tensor, ParameterKind::Operand, ParameterKind::Condition},
+            parameter.kind) &&
+        call.has(parameter.name)) {
+      inputs.push_back(call.tensor(parameter.name));
+      kinds.push_back(parameter.kind);
     }
-    argument += letter == '?' ? 0 : 1;
   }
   Type common = rule == Common::Promoted ? promote(inputs[0], inputs[1], call.getDefaultDtype())
                 : rule == Common::First  ? inputs[0].dtype
@@ -73,10 +74,11 @@ Results lower(Call &call, StringRef signature, Common rule, const Body &body) {
   Type wide = getAccumulatorType(common);
   return {call.map(call.getShape(), inputs, [&](ImplicitLocOpBuilder &b, Scalars in) {
     SmallVector<Scalar> operands;
-    for (auto [x, input, letter] : llvm::zip_equal(in, inputs, letters)) {
+    for (auto [x, input, kind] : llvm::zip_equal(in, inputs, kinds)) {
       bool staysExact = rule != Common::Promoted && keepsPrecision(call, input, operands.size());
-      operands.push_back(letter == 'c' ? x.to(b.getI1Type())
-                                       : (staysExact ? x : x.to(common)).to(wide));
+      operands.push_back(kind == ParameterKind::Condition
+                             ? x.to(b.getI1Type())
+                             : (staysExact ? x : x.to(common)).to(wide));
     }
     return body(call, operands).to(call.getDtype());
   })};
@@ -92,7 +94,7 @@ Scalar sigmoid(Scalar x) { return 1 / (1 + (-x).apply<math::ExpOp>()); }
 
 Scalar gelu(Call &call, Scalars in) {
   Scalar x = in[0];
-  if (call.text(1) != "tanh")
+  if (call.text("approximate") != "tanh")
     return x * 0.5 * (1 + (x * (std::numbers::sqrt2 / 2)).apply<math::ErfOp>());
   Scalar inner = std::numbers::sqrt2 * std::numbers::inv_sqrtpi * (x + 0.044715 * (x * x * x));
   return 0.5 * x * (1 + inner.apply<math::TanhOp>());
@@ -105,7 +107,8 @@ Scalar power(Call &call, Scalars in) {
   if (!x.isFloat())
     return x.to(x.b->getI64Type()).apply<math::IPowIOp>(y.to(x.b->getI64Type()));
   // PyTorch treats these exponents specially only when they are numbers.
-  std::optional<double> exponent = call.tensor(1).isNumber ? y.getConstant() : std::nullopt;
+  std::optional<double> exponent =
+      call.tensor("exponent").isNumber ? y.getConstant() : std::nullopt;
   if (exponent == 0.5)
     return x.apply<math::SqrtOp>();
   if (exponent == -0.5)
@@ -142,16 +145,17 @@ Scalar floorDivide(Call &call, Scalars in) {
 }
 
 Scalar divide(Call &call, Scalars in) {
-  if (call.text(2) == "floor")
+  StringRef rounding = call.takes("rounding_mode") ? call.text("rounding_mode") : "";
+  if (rounding == "floor")
     return floorDivide(call, in);
   Scalar x = in[0], y = getDivisor(call, in[1]);
   if (!x.isFloat())
     return x / y;
   // PyTorch's GPU kernel multiplies by the reciprocal of a number.
-  Scalar quotient = !call.isOnCpu() && call.tensor(1).isCpuScalar ? x * (1 / y) : x / y;
-  if (call.text(2) != "trunc")
+  Scalar quotient = !call.isOnCpu() && call.tensor("other").isCpuScalar ? x * (1 / y) : x / y;
+  if (rounding != "trunc")
     return quotient;
-  return (call.tensor(1).isCpuScalar ? quotient : quotient.to(call.getDtype()))
+  return (call.tensor("other").isCpuScalar ? quotient : quotient.to(call.getDtype()))
       .apply<math::TruncOp>();
 }
 
@@ -171,8 +175,8 @@ Scalar shift(Scalar x, Scalar amount, bool toLeft) {
 }
 
 Scalar clamp(Call &call, Scalars in) {
-  Scalar raised = call.has(1) ? maximum(in[0], in[1]) : in[0];
-  return call.has(2) ? minimum(raised, in.back()) : raised;
+  Scalar raised = call.has("min") ? maximum(in[0], in[1]) : in[0];
+  return call.has("max") ? minimum(raised, in.back()) : raised;
 }
 
 Scalar lerp(Call & /*call*/, Scalars in) {
@@ -195,16 +199,17 @@ Scalar binary(Call & /*call*/, Scalars in) {
 }
 
 Results assertTrue(Call &call) {
-  call.map(call.tensor(0), [&](Scalars in) {
+  call.map(call.tensor("self"), [&](Scalars in) {
     Scalar holds = in[0] != 0;
-    cf::AssertOp::create(*holds.b, holds.value, call.has(1) ? call.text(1) : "assertion failed");
+    cf::AssertOp::create(*holds.b, holds.value,
+                         call.takes("assert_msg") ? call.text("assert_msg") : "assertion failed");
     return holds;
   });
   return {};
 }
 
 Scalar passIfTrue(Call &call, Scalars in) {
-  cf::AssertOp::create(*in[1].b, in[1].value, call.text(2));
+  cf::AssertOp::create(*in[1].b, in[1].value, call.text("message"));
   return in[0];
 }
 
@@ -215,10 +220,12 @@ Scalar passIfTrue(Call &call, Scalars in) {
 
 void addElementwise(Lowerings &table) {
   auto add = [&](const char *callees, const char *signature, Common rule, const Body &body) {
-    table.push_back(
-        {callees, signature, [=](Call &call) { return lower(call, signature, rule, body); }});
+    table.push_back({callees, signature, [=](Call &call) { return lower(call, rule, body); }});
   };
   using enum Common;
+  const char *self = "Operand self", *selfAndOther = "Operand self, Operand other",
+             *withAlpha = "Operand self, Operand other, Operand alpha",
+             *conditions = "Condition self, Condition other";
   for (auto [callees, body] :
        std::initializer_list<std::pair<const char *, Scalar (*)(Call &, Scalars)>>{
            {"acos", unary<math::AcosOp>},
@@ -264,80 +271,85 @@ void addElementwise(Lowerings &table) {
            {"reciprocal", FORMULA(1 / x[0])},
            {"sigmoid", FORMULA(sigmoid(x[0]))},
            {"silu", FORMULA(x[0] / (1 + (-x[0]).apply<math::ExpOp>()))}})
-    add(callees, "o", FloatResult, body);
-  add("ceil", "o", Result, unary<math::CeilOp>);
-  add("floor", "o", Result, unary<math::FloorOp>);
-  add("round prims.round", "o", Result, unary<math::RoundEvenOp>);
-  add("trunc", "o", Result, unary<math::TruncOp>);
-  add("frac", "o", FloatResult, FORMULA(x[0] - x[0].apply<math::TruncOp>()));
-  add("abs", "o", Result, FORMULA(absolute(x[0])));
-  add("neg", "o", Result, FORMULA(-x[0]));
-  add("sign sgn", "o", Result, FORMULA((x[0] > 0).to(x[0].dtype) - (x[0] < 0).to(x[0].dtype)));
-  add("relu", "o", Result, FORMULA(maximum(x[0], x[0].like(0))));
-  add("leaky_relu", "oo", FloatResult, FORMULA(select(x[0] > 0, x[0], x[0] * x[1])));
-  add("gelu", "os", FloatResult, gelu);
-  add("isnan", "o", First, FORMULA(x[0] != x[0]));
-  add("isinf", "o", First, FORMULA(x[0].isFloat() ? absolute(x[0]) == INFINITY : x[0] != x[0]));
-  add("signbit", "o", First, signBit);
+    add(callees, self, FloatResult, body);
+  add("ceil", self, Result, unary<math::CeilOp>);
+  add("floor", self, Result, unary<math::FloorOp>);
+  add("round prims.round", self, Result, unary<math::RoundEvenOp>);
+  add("trunc", self, Result, unary<math::TruncOp>);
+  add("frac", self, FloatResult, FORMULA(x[0] - x[0].apply<math::TruncOp>()));
+  add("abs", self, Result, FORMULA(absolute(x[0])));
+  add("neg", self, Result, FORMULA(-x[0]));
+  add("sign sgn", self, Result, FORMULA((x[0] > 0).to(x[0].dtype) - (x[0] < 0).to(x[0].dtype)));
+  add("relu", self, Result, FORMULA(maximum(x[0], x[0].like(0))));
+  add("leaky_relu", "Operand self, Operand negative_slope", FloatResult,
+      FORMULA(select(x[0] > 0, x[0], x[0] * x[1])));
+  add("gelu", "Operand self, str approximate", FloatResult, gelu);
+  add("isnan", self, First, FORMULA(x[0] != x[0]));
+  add("isinf", self, First, FORMULA(x[0].isFloat() ? absolute(x[0]) == INFINITY : x[0] != x[0]));
+  add("signbit", self, First, signBit);
 
-  add("add.Tensor add.Scalar", "ooo", Result, FORMULA(x[0] + x[1] * x[2]));
-  add("sub.Tensor sub.Scalar", "ooo", Result, FORMULA(x[0] - x[1] * x[2]));
-  add("rsub.Tensor rsub.Scalar", "ooo", Result, FORMULA(x[1] - x[0] * x[2]));
-  add("prims.add", "oo", Result, FORMULA(x[0] + x[1]));
-  add("prims.fma", "ooo", Result, FORMULA(x[0] * x[1] + x[2]));
-  add("prims.sub", "oo", Result, FORMULA(x[0] - x[1]));
-  add("mul.Tensor mul.Scalar prims.mul", "oo", Result, FORMULA(x[0] * x[1]));
-  add("div.Tensor div.Scalar prims.div", "oo", Result, divide);
-  add("div.Tensor_mode div.Scalar_mode", "oos?", Result, divide);
-  add("floor_divide floor_divide.Scalar", "oo", Result, floorDivide);
-  add("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", "oo", Result, remainder);
-  add("fmod.Tensor fmod.Scalar", "oo", Result, FORMULA(x[0] % getDivisor(call, x[1])));
-  add("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", "oo", Result, power);
-  add("hypot", "oo", FloatResult, FORMULA(special("hypot", x)));
-  add("special_zeta special_zeta.self_scalar special_zeta.other_scalar", "oo", FloatResult,
+  add("add.Tensor add.Scalar", withAlpha, Result, FORMULA(x[0] + x[1] * x[2]));
+  add("sub.Tensor sub.Scalar", withAlpha, Result, FORMULA(x[0] - x[1] * x[2]));
+  add("rsub.Tensor rsub.Scalar", withAlpha, Result, FORMULA(x[1] - x[0] * x[2]));
+  add("prims.add", selfAndOther, Result, FORMULA(x[0] + x[1]));
+  add("prims.fma", "Operand a, Operand b, Operand c", Result, FORMULA(x[0] * x[1] + x[2]));
+  add("prims.sub", selfAndOther, Result, FORMULA(x[0] - x[1]));
+  add("mul.Tensor mul.Scalar prims.mul", selfAndOther, Result, FORMULA(x[0] * x[1]));
+  add("div.Tensor div.Scalar prims.div", selfAndOther, Result, divide);
+  add("div.Tensor_mode div.Scalar_mode", "Operand self, Operand other, str? rounding_mode", Result,
+      divide);
+  add("floor_divide floor_divide.Scalar", selfAndOther, Result, floorDivide);
+  add("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", selfAndOther, Result, remainder);
+  add("fmod.Tensor fmod.Scalar", selfAndOther, Result, FORMULA(x[0] % getDivisor(call, x[1])));
+  add("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", "Operand self, Operand exponent", Result,
+      power);
+  add("hypot", selfAndOther, FloatResult, FORMULA(special("hypot", x)));
+  add("special_zeta special_zeta.self_scalar special_zeta.other_scalar", selfAndOther, FloatResult,
       FORMULA(zeta(x[0], x[1])));
-  add("polygamma", "io", FloatResult, FORMULA(polygamma(call.integer(0), x[0])));
-  add("angle", "o", FloatResult,
+  add("polygamma", "int n, Operand self", FloatResult, FORMULA(polygamma(call.integer("n"), x[0])));
+  add("angle", self, FloatResult,
       FORMULA(select(x[0] != x[0], x[0], (x[0] < 0).to(x[0].dtype) * std::numbers::pi)));
-  add("atan2", "oo", FloatResult, binary<math::Atan2Op>);
-  add("copysign.Tensor copysign.Scalar", "oo", FloatResult, binary<math::CopySignOp>);
-  add("maximum clamp_min clamp_min.Tensor", "oo", Result, FORMULA(maximum(x[0], x[1])));
-  add("minimum clamp_max clamp_max.Tensor", "oo", Result, FORMULA(minimum(x[0], x[1])));
-  add("fmax", "oo", Result, FORMULA(select((x[0] > x[1]) | (x[1] != x[1]), x[0], x[1])));
-  add("fmin", "oo", Result, FORMULA(select((x[0] < x[1]) | (x[1] != x[1]), x[0], x[1])));
-  add("clamp clamp.Tensor hardtanh", "oo?o?", Result, clamp);
-  add("lerp.Scalar lerp.Tensor", "ooo", FloatResult, lerp);
-  add("where.self prims.where", "coo", Result, FORMULA(select(x[0], x[1], x[2])));
-  add("masked_fill.Scalar masked_fill.Tensor", "oco", Result, FORMULA(select(x[1], x[2], x[0])));
+  add("atan2", selfAndOther, FloatResult, binary<math::Atan2Op>);
+  add("copysign.Tensor copysign.Scalar", selfAndOther, FloatResult, binary<math::CopySignOp>);
+  add("maximum clamp_min clamp_min.Tensor", selfAndOther, Result, FORMULA(maximum(x[0], x[1])));
+  add("minimum clamp_max clamp_max.Tensor", selfAndOther, Result, FORMULA(minimum(x[0], x[1])));
+  add("fmax", selfAndOther, Result, FORMULA(select((x[0] > x[1]) | (x[1] != x[1]), x[0], x[1])));
+  add("fmin", selfAndOther, Result, FORMULA(select((x[0] < x[1]) | (x[1] != x[1]), x[0], x[1])));
+  add("clamp clamp.Tensor hardtanh", "Operand self, Operand? min, Operand? max", Result, clamp);
+  add("lerp.Scalar lerp.Tensor", "Operand self, Operand end, Operand weight", FloatResult, lerp);
+  add("where.self prims.where", "Condition condition, Operand self, Operand other", Result,
+      FORMULA(select(x[0], x[1], x[2])));
+  add("masked_fill.Scalar masked_fill.Tensor", "Operand self, Condition mask, Operand value",
+      Result, FORMULA(select(x[1], x[2], x[0])));
 
-  add("eq.Tensor eq.Scalar", "oo", Promoted, FORMULA(x[0] == x[1]));
-  add("ne.Tensor ne.Scalar", "oo", Promoted, FORMULA(x[0] != x[1]));
-  add("lt.Tensor lt.Scalar", "oo", Promoted, FORMULA(x[0] < x[1]));
-  add("le.Tensor le.Scalar", "oo", Promoted, FORMULA(x[0] <= x[1]));
-  add("gt.Tensor gt.Scalar", "oo", Promoted, FORMULA(x[0] > x[1]));
-  add("ge.Tensor ge.Scalar", "oo", Promoted, FORMULA(x[0] >= x[1]));
+  add("eq.Tensor eq.Scalar", selfAndOther, Promoted, FORMULA(x[0] == x[1]));
+  add("ne.Tensor ne.Scalar", selfAndOther, Promoted, FORMULA(x[0] != x[1]));
+  add("lt.Tensor lt.Scalar", selfAndOther, Promoted, FORMULA(x[0] < x[1]));
+  add("le.Tensor le.Scalar", selfAndOther, Promoted, FORMULA(x[0] <= x[1]));
+  add("gt.Tensor gt.Scalar", selfAndOther, Promoted, FORMULA(x[0] > x[1]));
+  add("ge.Tensor ge.Scalar", selfAndOther, Promoted, FORMULA(x[0] >= x[1]));
 
-  add("logical_not", "c", Result, FORMULA(~x[0]));
-  add("logical_and", "cc", Result, FORMULA(x[0] & x[1]));
-  add("logical_or", "cc", Result, FORMULA(x[0] | x[1]));
-  add("logical_xor", "cc", Result, FORMULA(x[0] ^ x[1]));
-  add("bitwise_not", "o", IntegerResult, FORMULA(~x[0]));
-  add("bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor", "oo", IntegerResult,
-      FORMULA(x[0] & x[1]));
-  add("bitwise_or.Tensor bitwise_or.Scalar bitwise_or.Scalar_Tensor", "oo", IntegerResult,
+  add("logical_not", "Condition self", Result, FORMULA(~x[0]));
+  add("logical_and", conditions, Result, FORMULA(x[0] & x[1]));
+  add("logical_or", conditions, Result, FORMULA(x[0] | x[1]));
+  add("logical_xor", conditions, Result, FORMULA(x[0] ^ x[1]));
+  add("bitwise_not", self, IntegerResult, FORMULA(~x[0]));
+  add("bitwise_and.Tensor bitwise_and.Scalar bitwise_and.Scalar_Tensor", selfAndOther,
+      IntegerResult, FORMULA(x[0] & x[1]));
+  add("bitwise_or.Tensor bitwise_or.Scalar bitwise_or.Scalar_Tensor", selfAndOther, IntegerResult,
       FORMULA(x[0] | x[1]));
-  add("bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor.Scalar_Tensor", "oo", IntegerResult,
-      FORMULA(x[0] ^ x[1]));
+  add("bitwise_xor.Tensor bitwise_xor.Scalar bitwise_xor.Scalar_Tensor", selfAndOther,
+      IntegerResult, FORMULA(x[0] ^ x[1]));
   add("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar bitwise_left_shift.Scalar_Tensor "
       "__lshift__.Tensor __lshift__.Scalar",
-      "oo", IntegerResult, FORMULA(shift(x[0], x[1], /*toLeft=*/true)));
+      selfAndOther, IntegerResult, FORMULA(shift(x[0], x[1], /*toLeft=*/true)));
   add("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar "
       "bitwise_right_shift.Scalar_Tensor __rshift__.Tensor __rshift__.Scalar",
-      "oo", IntegerResult, FORMULA(shift(x[0], x[1], /*toLeft=*/false)));
+      selfAndOther, IntegerResult, FORMULA(shift(x[0], x[1], /*toLeft=*/false)));
 
-  add("cg.checked", "tcs", Result, passIfTrue);
-  table.push_back({"_assert_async", "t", assertTrue});
-  table.push_back({"_assert_async.msg", "ts", assertTrue});
+  add("cg.checked", "Tensor x, Condition holds, str message", Result, passIfTrue);
+  table.push_back({"_assert_async", "Tensor self", assertTrue});
+  table.push_back({"_assert_async.msg", "Tensor self, str assert_msg", assertTrue});
 }
 
 } // namespace cg::aten

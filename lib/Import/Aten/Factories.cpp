@@ -7,8 +7,8 @@ using namespace mlir;
 
 namespace cg::aten {
 
-/// The result is the argument at `source`, broadcast.
-static auto copyOf(size_t source) {
+/// The result is the argument `source`, broadcast.
+static auto copyOf(StringRef source) {
   return [=](Call &call) -> Results {
     return {call.broadcast(call.convert(call.tensor(source), call.getDtype()), call.getShape())};
   };
@@ -31,7 +31,7 @@ static Results createRange(Call &call, Tensor start, Tensor step) {
 }
 
 static Results reinterpret(Call &call) {
-  Tensor x = call.tensor(0);
+  Tensor x = call.tensor("self");
   Type target = getSignless(call.getDtype());
   if (target == getSignless(x.dtype))
     return {{x.value, call.getDtype()}};
@@ -49,23 +49,24 @@ void addFactories(Lowerings &table) {
       {
           {"clone _to_copy lift_fresh_copy scalar_tensor _local_scalar_dense prims.clone "
            "prims.convert_element_type prims.copy_strided prims.device_put",
-           "o*", copyOf(0)},
-          {"copy full full_like fill.Scalar fill.Tensor prims.fill", "_o*", copyOf(1)},
-          {"new_full", "__o*", copyOf(2)},
+           "Operand self, ...", copyOf("self")},
+          {"copy full full_like fill.Scalar fill.Tensor prims.fill", "any self, Operand value, ...",
+           copyOf("value")},
+          {"new_full", "any self, any size, Operand fill_value, ...", copyOf("fill_value")},
           {"empty.memory_format empty_like empty_permuted empty_strided new_empty "
            "new_empty_strided new_zeros zero zeros zeros_like prims.empty_permuted "
            "prims.empty_strided",
-           "*", filledWith(0)},
-          {"new_ones ones ones_like", "*", filledWith(1)},
-          {"arange", "f*",
+           "...", filledWith(0)},
+          {"new_ones ones ones_like", "...", filledWith(1)},
+          {"arange", "float end, ...",
            [=](Call &call) { return createRange(call, number(call, 0), number(call, 1)); }},
-          {"arange.start", "of*",
-           [=](Call &call) { return createRange(call, call.tensor(0), number(call, 1)); }},
-          {"arange.start_step", "ofo*",
-           [](Call &call) { return createRange(call, call.tensor(0), call.tensor(2)); }},
-          {"prims.iota", "ioo*",
-           [](Call &call) { return createRange(call, call.tensor(1), call.tensor(2)); }},
-          {"view.dtype", "t_", reinterpret},
+          {"arange.start", "Operand start, float end, ...",
+           [=](Call &call) { return createRange(call, call.tensor("start"), number(call, 1)); }},
+          {"arange.start_step", "Operand start, float end, Operand step, ...",
+           [](Call &call) { return createRange(call, call.tensor("start"), call.tensor("step")); }},
+          {"prims.iota", "int length, Operand start, Operand step, ...",
+           [](Call &call) { return createRange(call, call.tensor("start"), call.tensor("step")); }},
+          {"view.dtype", "Tensor self, any dtype", reinterpret},
       });
 }
 

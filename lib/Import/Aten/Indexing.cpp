@@ -2,6 +2,8 @@
 
 #include "Call.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Reductions.h"
+#include "cg/Builders/Tensors.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -144,19 +146,20 @@ Selection selectElements(Call &call, Tensor source, int64_t along, Tensor chosen
 }
 
 Results gatherBy(Call &call, decltype(selectSlices) selectBy) {
-  Tensor source = atLeastOneDimension(call, call.tensor(0));
-  return gather(call, source, selectBy(call, source, call.dimension(1), call.tensor(2)));
+  Tensor source = atLeastOneDimension(call, call.tensor("self"));
+  return gather(call, source, selectBy(call, source, call.dimension("dim"), call.tensor("index")));
 }
 
 /// A one-hot scatter is a comparison, which fuses with its users.
 Tensor replaceOneEach(Call &call, Tensor target, Tensor value) {
-  int64_t along = call.dimension(1), size = target.getShape()[along];
-  Tensor chosen = call.map(call.convert(call.tensor(2), call.b.getI64Type()), [&](Scalars in) {
-    Scalar fits = (in[0] >= 0) & (in[0] < getInteger(*in[0].b, size));
-    cf::AssertOp::create(*fits.b, fits.value,
-                         "index out of range for a dimension of size " + std::to_string(size));
-    return in[0];
-  });
+  int64_t along = call.dimension("dim"), size = target.getShape()[along];
+  Tensor chosen =
+      call.map(call.convert(call.tensor("index"), call.b.getI64Type()), [&](Scalars in) {
+        Scalar fits = (in[0] >= 0) & (in[0] < getInteger(*in[0].b, size));
+        cf::AssertOp::create(*fits.b, fits.value,
+                             "index out of range for a dimension of size " + std::to_string(size));
+        return in[0];
+      });
   return call.map(target.getShape(), {target, chosen, value},
                   [&](ImplicitLocOpBuilder &b, Scalars in) {
                     return select(getPosition(b, along) == in[1], in[2].to(target.dtype), in[0]);
@@ -164,26 +167,26 @@ Tensor replaceOneEach(Call &call, Tensor target, Tensor value) {
 }
 
 Results scatterElements(Call &call, std::optional<Kind> combiner) {
-  Tensor target = atLeastOneDimension(call, call.tensor(0)), values = call.tensor(3);
+  Tensor target = atLeastOneDimension(call, call.tensor("self")), values = call.tensor("src");
   Shape oneEach(target.getShape());
-  oneEach[call.dimension(1)] = 1;
-  if (!combiner && values.getRank() == 0 && call.tensor(2).getShape() == Dimensions(oneEach))
+  oneEach[call.dimension("dim")] = 1;
+  if (!combiner && values.getRank() == 0 && call.tensor("index").getShape() == Dimensions(oneEach))
     return {replaceOneEach(call, target, values)};
-  Selection selection = selectElements(call, target, call.dimension(1), call.tensor(2));
+  Selection selection = selectElements(call, target, call.dimension("dim"), call.tensor("index"));
   if (values.getRank() == std::ssize(selection.shape))
     values = call.view(values, selection.shape, call.getVariables(values.getRank()));
   return scatter(call, target, selection, values, combiner);
 }
 
 Results scatterSlices(Call &call, Tensor values, std::optional<Kind> combiner) {
-  Tensor target = atLeastOneDimension(call, call.tensor(0));
-  Selection selection =
-      selectSlices(call, target, call.dimension(1), atLeastOneDimension(call, call.tensor(2)));
+  Tensor target = atLeastOneDimension(call, call.tensor("self"));
+  Selection selection = selectSlices(call, target, call.dimension("dim"),
+                                     atLeastOneDimension(call, call.tensor("index")));
   return scatter(call, target, selection, values, combiner);
 }
 
 Results addSlices(Call &call) {
-  Tensor scaled = call.map({call.tensor(3), call.tensor(4)}, [](Scalars in) {
+  Tensor scaled = call.map({call.tensor("source"), call.tensor("alpha")}, [](Scalars in) {
     Type wide = getAccumulatorType(in[0].dtype);
     return in[0].to(wide) * in[1].to(wide);
   });
@@ -191,7 +194,7 @@ Results addSlices(Call &call) {
 }
 
 Kind getCombiner(Call &call) {
-  StringRef name = call.text(4);
+  StringRef name = call.text("reduce");
   if (name == "amax" || name == "amin")
     return getExtremumKind(call.getDtype(), name == "amax");
   if (name != "add" && name != "multiply")
@@ -201,13 +204,13 @@ Kind getCombiner(Call &call) {
 
 /// Each non-zero element writes its position at its rank among them. The others go to a spare row.
 Results findNonZero(Call &call) {
-  Tensor x = call.tensor(0);
-  int64_t count = call.integer(1);
+  Tensor x = call.tensor("self");
+  int64_t count = call.integer("size");
   Type i64 = call.b.getI64Type();
   if (call.getShape() != Dimensions{count, x.getRank()})
     return call.refuse("its sizes do not agree");
   if (x.getSize() == 0)
-    return {call.broadcast(call.tensor(2), call.getShape())};
+    return {call.broadcast(call.tensor("fill_value"), call.getShape())};
   Tensor flags = call.convert(call.convert(call.reshape(x, x.getSize()), call.b.getI1Type()), i64);
   Tensor ranks = flags.with(createScan(call.b, call.b.getLoc(), getSumKind(i64), flags.value, 0));
   Tensor rows = call.map({flags, ranks}, [&](Scalars in) {
@@ -224,7 +227,7 @@ Results findNonZero(Call &call) {
                      getPosition(b, 0) / getInteger(b, stride) % getInteger(b, size), coordinate);
         return coordinate;
       });
-  Tensor table = call.broadcast(call.tensor(2), {count + 1, x.getRank()});
+  Tensor table = call.broadcast(call.tensor("fill_value"), {count + 1, x.getRank()});
   Results filled =
       scatter(call, table, selectSlices(call, table, 0, rows), coordinates, std::nullopt);
   return {call.view(filled[0], call.getShape(), call.getVariables(2))};
@@ -233,41 +236,47 @@ Results findNonZero(Call &call) {
 } // namespace
 
 void addIndexing(Lowerings &table) {
-  table.insert(table.end(),
-               {
-                   {"index.Tensor _unsafe_index.Tensor", "tT",
-                    [](Call &call) {
-                      return gather(call, call.tensor(0),
-                                    selectAdvanced(call, call.tensor(0), call.list(1)));
-                    }},
-                   {"index_select", "tdt", [](Call &call) { return gatherBy(call, selectSlices); }},
-                   {"gather", "tdt_", [](Call &call) { return gatherBy(call, selectElements); }},
-                   {"embedding", "tt*",
-                    [](Call &call) {
-                      Tensor weight = atLeastOneDimension(call, call.tensor(0));
-                      return gather(call, weight, selectSlices(call, weight, 0, call.tensor(1)));
-                    }},
-                   {"index_put _unsafe_index_put _index_put_impl", "tTti*",
-                    [](Call &call) {
-                      return scatter(call, call.tensor(0),
-                                     selectAdvanced(call, call.tensor(0), call.list(1)),
-                                     call.tensor(2),
-                                     call.integer(3) ? std::optional(getSumKind(call.getDtype()))
-                                                     : std::nullopt);
-                    }},
-                   {"index_copy", "tdtt",
-                    [](Call &call) { return scatterSlices(call, call.tensor(3), std::nullopt); }},
-                   {"index_add", "tdtto", addSlices},
-                   {"scatter.src scatter.value", "tdto",
-                    [](Call &call) { return scatterElements(call, std::nullopt); }},
-                   {"scatter.reduce scatter.value_reduce", "tdtos",
-                    [](Call &call) { return scatterElements(call, getCombiner(call)); }},
-                   {"cg.scatter_combine", "tdtts",
-                    [](Call &call) { return scatterElements(call, getCombiner(call)); }},
-                   {"scatter_add", "tdtt",
-                    [](Call &call) { return scatterElements(call, getSumKind(call.getDtype())); }},
-                   {"nonzero_static", "tii", findNonZero},
-               });
+  table.insert(
+      table.end(),
+      {
+          {"index.Tensor _unsafe_index.Tensor", "Tensor self, Tensor[] indices",
+           [](Call &call) {
+             return gather(call, call.tensor("self"),
+                           selectAdvanced(call, call.tensor("self"), call.list("indices")));
+           }},
+          {"index_select", "Tensor self, dim dim, Tensor index",
+           [](Call &call) { return gatherBy(call, selectSlices); }},
+          {"gather", "Tensor self, dim dim, Tensor index, any sparse_grad",
+           [](Call &call) { return gatherBy(call, selectElements); }},
+          {"embedding", "Tensor weight, Tensor indices, ...",
+           [](Call &call) {
+             Tensor weight = atLeastOneDimension(call, call.tensor("weight"));
+             return gather(call, weight, selectSlices(call, weight, 0, call.tensor("indices")));
+           }},
+          {"index_put _unsafe_index_put _index_put_impl",
+           "Tensor self, Tensor[] indices, Tensor values, bool accumulate, ...",
+           [](Call &call) {
+             return scatter(call, call.tensor("self"),
+                            selectAdvanced(call, call.tensor("self"), call.list("indices")),
+                            call.tensor("values"),
+                            call.integer("accumulate") ? std::optional(getSumKind(call.getDtype()))
+                                                       : std::nullopt);
+           }},
+          {"index_copy", "Tensor self, dim dim, Tensor index, Tensor source",
+           [](Call &call) { return scatterSlices(call, call.tensor("source"), std::nullopt); }},
+          {"index_add", "Tensor self, dim dim, Tensor index, Tensor source, Operand alpha",
+           addSlices},
+          {"scatter.src scatter.value", "Tensor self, dim dim, Tensor index, Operand src",
+           [](Call &call) { return scatterElements(call, std::nullopt); }},
+          {"scatter.reduce scatter.value_reduce",
+           "Tensor self, dim dim, Tensor index, Operand src, str reduce",
+           [](Call &call) { return scatterElements(call, getCombiner(call)); }},
+          {"cg.scatter_combine", "Tensor self, dim dim, Tensor index, Tensor src, str reduce",
+           [](Call &call) { return scatterElements(call, getCombiner(call)); }},
+          {"scatter_add", "Tensor self, dim dim, Tensor index, Tensor src",
+           [](Call &call) { return scatterElements(call, getSumKind(call.getDtype())); }},
+          {"nonzero_static", "Tensor self, int size, int fill_value", findNonZero},
+      });
 }
 
 } // namespace cg::aten

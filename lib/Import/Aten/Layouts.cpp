@@ -2,6 +2,7 @@
 // write through one as `strided.write`.
 
 #include "Call.h"
+#include "cg/Builders/Tensors.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
@@ -9,11 +10,11 @@ using namespace mlir;
 namespace cg::aten {
 namespace {
 
-/// A strided view of a dense tensor, from the arguments that start at `first`.
+/// A strided view of a dense tensor.
 struct Window {
-  Window(Call &call, size_t first)
-      : base(call.tensor(0)), shape(call.integers(first)), strides(call.integers(first + 1)),
-        baseStrides(call.integers(first + 3)), offset(call.integer(first + 2)),
+  explicit Window(Call &call)
+      : base(call.tensor("base")), shape(call.integers("shape")), strides(call.integers("strides")),
+        baseStrides(call.integers("base_strides")), offset(call.integer("offset")),
         space(call.b.getContext()) {
     auto isNegative = [](int64_t value) { return value < 0; };
     if (shape.size() != strides.size() || baseStrides.size() != base.getShape().size() ||
@@ -36,7 +37,7 @@ struct Window {
 };
 
 Results readWindow(Call &call) {
-  Window window(call, 1);
+  Window window(call);
   return {call.view(window.base, window.shape, window.index)};
 }
 
@@ -77,8 +78,8 @@ bool isSameView(Value a, Value b) {
 }
 
 Results writeWindow(Call &call) {
-  Window window(call, 2);
-  Tensor base = window.base, source = call.convert(call.tensor(1), base.dtype);
+  Window window(call);
+  Tensor base = window.base, source = call.convert(call.tensor("source"), base.dtype);
   if (!call.refusal.empty() || source.getSize() == 0)
     return {base};
   if (source.getShape() != Dimensions(window.shape) ||
@@ -114,9 +115,9 @@ Results writeWindow(Call &call) {
 }
 
 Results flip(Call &call) {
-  Tensor x = call.tensor(0);
+  Tensor x = call.tensor("self");
   Index index = call.getVariables(x.getRank());
-  for (int64_t dimension : call.integers(1).empty() ? Shape() : call.dimensions(1))
+  for (int64_t dimension : call.integers("dims").empty() ? Shape() : call.dimensions("dims"))
     index[dimension] = x.getShape()[dimension] - 1 - index[dimension];
   return {call.view(x, x.getShape(), index)};
 }
@@ -124,7 +125,7 @@ Results flip(Call &call) {
 Results concatenate(Call &call) {
   SmallVector<Value> inputs;
   auto rank = static_cast<int64_t>(call.getShape().size());
-  for (Tensor input : call.list(0)) {
+  for (Tensor input : call.list("tensors")) {
     if (!input || rank == 0 || (input.getSize() > 0 && input.getRank() != rank))
       return call.refuse("its ranks do not agree");
     if (input.getSize() > 0)
@@ -132,14 +133,14 @@ Results concatenate(Call &call) {
   }
   if (inputs.empty())
     return call.refuse("its sizes do not agree");
-  return {{createConcat(call.b, call.b.getLoc(), llvm::mod(call.integer(1), rank), inputs),
+  return {{createConcat(call.b, call.b.getLoc(), llvm::mod(call.integer("dim"), rank), inputs),
            call.getDtype()}};
 }
 
 /// Amounts come in pairs from the last dimension, and negative ones crop.
 Results pad(Call &call) {
-  Tensor x = call.tensor(0);
-  Shape amounts = call.integers(1), offsets, sizes;
+  Tensor x = call.tensor("self");
+  Shape amounts = call.integers("pad"), offsets, sizes;
   amounts.resize(2 * x.getRank());
   Index crop = call.getVariables(x.getRank());
   for (auto [dimension, size] : llvm::enumerate(x.getShape())) {
@@ -150,7 +151,7 @@ Results pad(Call &call) {
         std::max<int64_t>(size + std::min<int64_t>(low, 0) + std::min<int64_t>(high, 0), 0));
     crop[dimension] = crop[dimension] + std::max<int64_t>(-low, 0);
   }
-  Tensor background = call.broadcast(call.convert(call.tensor(2), x.dtype), call.getShape());
+  Tensor background = call.broadcast(call.convert(call.tensor("value"), x.dtype), call.getShape());
   if (getNumElements(sizes) == 0)
     return {background};
   return {x.with(tensor::InsertSliceOp::create(
@@ -161,13 +162,15 @@ Results pad(Call &call) {
 } // namespace
 
 void addLayouts(Lowerings &table) {
-  table.insert(table.end(), {
-                                {"strided.read", "tIIiI", readWindow},
-                                {"strided.write", "ttIIiI", writeWindow},
-                                {"flip prims.rev", "tD", flip},
-                                {"cat prims.cat", "Ti", concatenate},
-                                {"constant_pad_nd", "tIo", pad},
-                            });
+  std::string window = "int[] shape, int[] strides, int offset, int[] base_strides";
+  table.insert(table.end(),
+               {
+                   {"strided.read", "Tensor base, " + window, readWindow},
+                   {"strided.write", "Tensor base, Tensor source, " + window, writeWindow},
+                   {"flip prims.rev", "Tensor self, dim[] dims", flip},
+                   {"cat prims.cat", "Tensor[] tensors, int dim", concatenate},
+                   {"constant_pad_nd", "Tensor self, int[] pad, Operand value", pad},
+               });
 }
 
 } // namespace cg::aten

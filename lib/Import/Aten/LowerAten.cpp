@@ -1,5 +1,8 @@
 #include "Call.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Blocks.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Dialect/Torch/TorchDialect.h"
 #include "cg/Import/Aten.h"
 #include "cg/Passes.h"
@@ -17,7 +20,7 @@ const llvm::StringMap<Lowering> &getLowerings() {
   static const llvm::StringMap<Lowering> byCallee = [] {
     Lowerings table;
     for (auto add : {addAttention, addElementwise, addFactories, addIndexing, addLayouts,
-                     addPooling, addRandom, addReductions, addRoutines, addSorting, addViews})
+                     addPooling, addRandom, addReductions, addLibraryCalls, addSorting, addViews})
       add(table);
     llvm::StringMap<Lowering> map;
     for (const Lowering &lowering : table)
@@ -35,7 +38,7 @@ bool isDtype(Type tensor) {
           llvm::is_contained({1U, 8U, 16U, 32U, 64U}, element.getIntOrFloatBitWidth()));
 }
 
-/// Numbers the stretches of each stream that stream ops divide it into.
+/// Forks, joins, records and waits cut each stream into stretches of calls. This numbers them.
 class Stretches {
 public:
   explicit Stretches(Block &block) {
@@ -119,7 +122,8 @@ private:
     auto found = getLowerings().find(call.op.getCallee());
     if (found == getLowerings().end())
       return call.refuse("cg has no lowering for it");
-    if (!call.check(found->second.signature))
+    Signature signature(found->second.signature);
+    if (!call.bind(signature))
       return {};
     if (call.op.getNumResults() == 0 && !call.op.getCallee().starts_with("_assert"))
       return call.refuse("it has no result");
@@ -185,7 +189,7 @@ private:
 
 void forEachCallee(function_ref<void(const char *, const char *)> visit) {
   for (const auto &entry : getLowerings())
-    visit(entry.getKeyData(), entry.second.signature);
+    visit(entry.getKeyData(), entry.second.signature.c_str());
 }
 
 LogicalResult lowerCalls(func::FuncOp function, RefusalHandler refuse) {

@@ -1,6 +1,8 @@
 // Pooling, as a reduction over a view of sliding windows.
 
 #include "Call.h"
+#include "cg/Analysis/Reductions.h"
+#include "cg/Builders/Tensors.h"
 
 using namespace mlir;
 using Kind = arith::AtomicRMWKind;
@@ -12,7 +14,7 @@ namespace {
 struct Windows {
   Windows(Call &call, size_t spatial)
       : call(call), rank(call.getShape().size()), first(rank - spatial) {
-    if (rank <= spatial || call.tensor(0).getShape().size() != rank)
+    if (rank <= spatial || call.tensor("self").getShape().size() != rank)
       call.refuse("its ranks do not agree");
   }
 
@@ -27,13 +29,12 @@ struct Windows {
 };
 
 struct SlidingWindows : Windows {
-  /// `dilationArgument` may be past the last one.
-  SlidingWindows(Call &call, size_t spatial, size_t dilationArgument)
-      : Windows(call, spatial), kernel(call.integers(1, spatial)),
-        strides(call.integers(2).empty() ? kernel : call.integers(2, spatial)),
-        padding(call.integers(3, spatial)),
-        dilations(call.has(dilationArgument) ? call.integers(dilationArgument, spatial)
-                                             : Shape(spatial, 1)) {}
+  SlidingWindows(Call &call, size_t spatial)
+      : Windows(call, spatial), kernel(call.integers("kernel_size", spatial)),
+        strides(call.integers("stride").empty() ? kernel : call.integers("stride", spatial)),
+        padding(call.integers("padding", spatial)),
+        dilations(call.takes("dilation") ? call.integers("dilation", spatial) : Shape(spatial, 1)) {
+  }
 
   /// Places outside `x` hold the identity of `kind`.
   Tensor slide(Tensor x, Kind kind) const {
@@ -58,11 +59,11 @@ struct SlidingWindows : Windows {
 /// Windows that divide the input evenly, from `i * input / output` on. They differ in size.
 struct AdaptiveWindows : Windows {
   AdaptiveWindows(Call &call, size_t spatial) : Windows(call, spatial) {
-    if (call.tensor(0).getSize() == 0)
+    if (call.tensor("self").getSize() == 0)
       call.refuse("it pools an empty tensor");
   }
 
-  int64_t getInput(size_t dimension) const { return call.tensor(0).getShape()[dimension]; }
+  int64_t getInput(size_t dimension) const { return call.tensor("self").getShape()[dimension]; }
 
   Scalar getSize(ImplicitLocOpBuilder &b, size_t dimension) const {
     Scalar input = getInteger(b, getInput(dimension)),
@@ -101,7 +102,7 @@ template <typename AnyWindows>
 Results poolMaximum(Call &call, const AnyWindows &windows) {
   if (!call.refusal.empty())
     return {};
-  Tensor x = call.tensor(0);
+  Tensor x = call.tensor("self");
   Kind kind = getExtremumKind(x.dtype, /*isMaximum=*/true);
   Tensor values = windows.slide(x, kind), best = windows.reduce(kind, values);
   if (!call.isUsed(1))
@@ -118,21 +119,22 @@ Results poolMaximum(Call &call, const AnyWindows &windows) {
 
 template <typename AnyWindows>
 Tensor sumWindows(Call &call, const AnyWindows &windows) {
-  Tensor x = call.convert(call.tensor(0), getAccumulatorType(call.getDtype()));
+  Tensor x = call.convert(call.tensor("self"), getAccumulatorType(call.getDtype()));
   Kind kind = getSumKind(x.dtype);
   return call.reshape(windows.reduce(kind, windows.slide(x, kind)), call.getShape());
 }
 
 Results poolAverage(Call &call, size_t spatial) {
-  SlidingWindows windows(call, spatial, call.size());
+  SlidingWindows windows(call, spatial);
   if (!call.refusal.empty())
     return {};
-  Tensor x = call.tensor(0), sums = sumWindows(call, windows);
+  Tensor x = call.tensor("self"), sums = sumWindows(call, windows);
   return {call.map(call.getShape(), sums, [&](ImplicitLocOpBuilder &b, Scalars in) {
-    Scalar count = getInteger(b, call.has(6) ? call.integer(6) : 1);
-    for (size_t i = 0; i < spatial && !call.has(6); ++i) {
+    Scalar count =
+        getInteger(b, call.has("divisor_override") ? call.integer("divisor_override") : 1);
+    for (size_t i = 0; i < spatial && !call.has("divisor_override"); ++i) {
       auto dimension = static_cast<int64_t>(windows.first + i);
-      int64_t counted = call.integer(5) ? windows.padding[i] : 0;
+      int64_t counted = call.integer("count_include_pad") ? windows.padding[i] : 0;
       Scalar start = getPosition(b, dimension) * getInteger(b, windows.strides[i]) -
                      getInteger(b, windows.padding[i]);
       Scalar end = minimum(start + getInteger(b, windows.kernel[i]),
@@ -159,21 +161,25 @@ Results poolAdaptively(Call &call, size_t spatial) {
 } // namespace
 
 void addPooling(Lowerings &table) {
+  std::string sliding = "Tensor self, int[] kernel_size, int[] stride, int[] padding, ";
+  std::string maximum = sliding + "int[] dilation, any ceil_mode";
+  std::string average = sliding + "any ceil_mode, bool count_include_pad, int? divisor_override";
+  std::string adaptive = "Tensor self, any output_size";
   table.insert(
       table.end(),
       {
-          {"max_pool2d max_pool2d_with_indices", "tIIII_",
-           [](Call &call) { return poolMaximum(call, SlidingWindows(call, 2, 4)); }},
-          {"max_pool3d max_pool3d_with_indices", "tIIII_",
-           [](Call &call) { return poolMaximum(call, SlidingWindows(call, 3, 4)); }},
-          {"adaptive_max_pool2d", "t_",
+          {"max_pool2d max_pool2d_with_indices", maximum,
+           [](Call &call) { return poolMaximum(call, SlidingWindows(call, 2)); }},
+          {"max_pool3d max_pool3d_with_indices", maximum,
+           [](Call &call) { return poolMaximum(call, SlidingWindows(call, 3)); }},
+          {"adaptive_max_pool2d", adaptive,
            [](Call &call) { return poolMaximum(call, AdaptiveWindows(call, 2)); }},
-          {"adaptive_max_pool3d", "t_",
+          {"adaptive_max_pool3d", adaptive,
            [](Call &call) { return poolMaximum(call, AdaptiveWindows(call, 3)); }},
-          {"_adaptive_avg_pool2d", "t_", [](Call &call) { return poolAdaptively(call, 2); }},
-          {"_adaptive_avg_pool3d", "t_", [](Call &call) { return poolAdaptively(call, 3); }},
-          {"avg_pool2d", "tIII_ii?", [](Call &call) { return poolAverage(call, 2); }},
-          {"avg_pool3d", "tIII_ii?", [](Call &call) { return poolAverage(call, 3); }},
+          {"_adaptive_avg_pool2d", adaptive, [](Call &call) { return poolAdaptively(call, 2); }},
+          {"_adaptive_avg_pool3d", adaptive, [](Call &call) { return poolAdaptively(call, 3); }},
+          {"avg_pool2d", average, [](Call &call) { return poolAverage(call, 2); }},
+          {"avg_pool3d", average, [](Call &call) { return poolAverage(call, 3); }},
       });
 }
 

@@ -1,6 +1,8 @@
 // Operators that combine elements along dimensions.
 
+#include "cg/Analysis/Reductions.h"
 #include "Call.h"
+#include "cg/Builders/Tensors.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 #include <cmath>
@@ -11,15 +13,15 @@ using Kind = arith::AtomicRMWKind;
 namespace cg::aten {
 namespace {
 
-/// The dimensions in the second argument, or all if the overload has none there.
+/// An overload without `dim` reduces all dimensions.
 Shape getReduced(Call &call) {
-  bool isGiven = !llvm::is_contained({"sum", "prod", "mean"}, call.op.getCallee());
-  return call.dimensions(isGiven ? 1 : call.size());
+  return call.takes("dim") ? call.dimensions("dim")
+                           : llvm::to_vector(llvm::seq(call.tensor("self").getRank()));
 }
 
 /// The input in the result's dtype, and then in the type that it is accumulated in.
 Tensor getTerms(Call &call) {
-  return call.convert(call.convert(call.tensor(0), call.getDtype()),
+  return call.convert(call.convert(call.tensor("self"), call.getDtype()),
                       getAccumulatorType(call.getDtype()));
 }
 
@@ -104,7 +106,7 @@ Results getMomentsInParts(Call &call, Tensor terms, Dimensions reduced, int64_t 
 Results variance(Call &call) {
   Tensor terms = getTerms(call);
   Shape reduced = getReduced(call);
-  double correction = call.has(2) ? call.number(2) : 1;
+  double correction = call.has("correction") ? call.number("correction") : 1;
   int64_t length = choosePartLength(terms, reduced);
   return length ? getMomentsInParts(call, terms, reduced, length, correction)
                 : getMoments(call, terms, reduced, correction);
@@ -114,8 +116,8 @@ Results vectorNorm(Call &call) {
   Tensor terms = getTerms(call);
   if (!terms.isFloat())
     return call.refuse("it is not defined for this dtype");
-  double order = call.number(1);
-  Shape reduced = call.dimensions(2);
+  double order = call.number("ord");
+  Shape reduced = call.dimensions("dim");
   Tensor powers = call.map(terms, [&](Scalars in) {
     Scalar size = in[0].apply<math::AbsFOp>();
     if (order == 0 || order == 2)
@@ -134,16 +136,16 @@ Results vectorNorm(Call &call) {
 
 Results layerNorm(Call &call) {
   Tensor terms = getTerms(call);
-  auto normalized = std::ssize(call.integers(1));
+  auto normalized = std::ssize(call.integers("normalized_shape"));
   if (!terms.isFloat() || normalized > terms.getRank())
     return call.refuse("its input is not one of floating-point rows");
   Results moments = getMoments(
       call, terms, llvm::to_vector(llvm::seq(terms.getRank() - normalized, terms.getRank())), 0);
-  Tensor scale = call.map({moments[0], call.tensor(4)}, [](Scalars in) {
+  Tensor scale = call.map({moments[0], call.tensor("eps")}, [](Scalars in) {
     return (in[0] + in[1].to(in[0].dtype)).apply<math::RsqrtOp>();
   });
-  Tensor weight = call.has(2) ? call.tensor(2) : call.full({}, terms.dtype, 1);
-  Tensor bias = call.has(3) ? call.tensor(3) : call.full({}, terms.dtype, -0.0);
+  Tensor weight = call.has("weight") ? call.tensor("weight") : call.full({}, terms.dtype, 1);
+  Tensor bias = call.has("bias") ? call.tensor("bias") : call.full({}, terms.dtype, -0.0);
   Tensor result = call.map({terms, moments[1], scale, weight, bias}, [&](Scalars in) {
     return ((in[0] - in[1]) * in[2] * in[3].to(terms.dtype) + in[4].to(terms.dtype))
         .to(call.getDtype());
@@ -153,24 +155,23 @@ Results layerNorm(Call &call) {
 
 /// A batch norm with given statistics. It also gives the mean and the scale that it used.
 Results normalize(Call &call) {
-  Tensor x = call.tensor(0);
+  Tensor x = call.tensor("x");
   if (!x.isFloat() || x.getRank() < 2)
     return call.refuse("its input is not one of floating-point channels");
   Type wide = getAccumulatorType(x.dtype);
   Shape channels(x.getRank() - 1, 1);
   channels[0] = x.getShape()[1];
-  auto getChannels = [&](size_t argument, double absent) {
-    return call.has(argument) ? call.reshape(call.convert(call.tensor(argument), wide), channels)
-                              : call.full({}, wide, absent);
+  auto getChannels = [&](StringRef name, double absent) {
+    return call.has(name) ? call.reshape(call.convert(call.tensor(name), wide), channels)
+                          : call.full({}, wide, absent);
   };
-  Tensor mean = getChannels(3, 0);
+  Tensor mean = getChannels("mean", 0);
   Tensor scale =
-      call.map({getChannels(4, 1), call.tensor(5), call.full({}, wide, 1)},
+      call.map({getChannels("variance", 1), call.tensor("eps"), call.full({}, wide, 1)},
                [&](Scalars in) { return in[2] / (in[0] + in[1].to(wide)).apply<math::SqrtOp>(); });
-  Tensor result =
-      call.map({x, mean, scale, getChannels(1, 1), getChannels(2, -0.0)}, [&](Scalars in) {
-        return ((in[0].to(wide) - in[1]) * in[2] * in[3] + in[4]).to(x.dtype);
-      });
+  Tensor result = call.map(
+      {x, mean, scale, getChannels("weight", 1), getChannels("bias", -0.0)},
+      [&](Scalars in) { return ((in[0].to(wide) - in[1]) * in[2] * in[3] + in[4]).to(x.dtype); });
   return {result, mean, scale};
 }
 
@@ -191,7 +192,7 @@ Results softmax(Call &call, bool takesLogarithm) {
 
 /// The extremum and its first position. A NaN is the extremum.
 Results findExtremum(Call &call, bool isMaximum) {
-  Tensor x = call.tensor(0);
+  Tensor x = call.tensor("self");
   Shape reduced = getReduced(call);
   Tensor best = call.reduce(getExtremumKind(x.dtype, isMaximum), x, reduced);
   Tensor candidates = call.map(x.getShape(), {x, best}, [&](ImplicitLocOpBuilder &b, Scalars in) {
@@ -205,8 +206,8 @@ Results findExtremum(Call &call, bool isMaximum) {
 
 /// The extremum so far, and the last position that has it.
 Results scanExtremum(Call &call, bool isMaximum) {
-  Tensor x = call.tensor(0);
-  int64_t along = call.dimension(1);
+  Tensor x = call.tensor("self");
+  int64_t along = call.dimension("dim");
   if (x.getRank() == 0)
     return {x, call.full({}, call.b.getI64Type(), 0)};
   auto scan = [&](Kind kind, Tensor terms) {
@@ -221,8 +222,10 @@ Results scanExtremum(Call &call, bool isMaximum) {
 
 Results testAll(Call &call, Kind kind) {
   // Here, an empty list of dimensions means none.
-  Shape reduced = call.has(1) && call.integers(1).empty() ? Shape() : getReduced(call);
-  return {call.reduce(kind, call.convert(call.tensor(0), call.b.getI1Type()), reduced)};
+  Shape reduced = call.takes("dim") && call.has("dim") && call.integers("dim").empty()
+                      ? Shape()
+                      : getReduced(call);
+  return {call.reduce(kind, call.convert(call.tensor("self"), call.b.getI1Type()), reduced)};
 }
 
 } // namespace
@@ -238,7 +241,7 @@ void addReductions(Lowerings &table) {
       if (terms.getRank() == 0)
         return {terms};
       return {terms.with(createScan(call.b, call.b.getLoc(), getKind(terms.dtype), terms.value,
-                                    call.dimension(1)))};
+                                    call.dimension("dim")))};
     };
   };
   auto mean = [](Call &call) -> Results {
@@ -255,32 +258,40 @@ void addReductions(Lowerings &table) {
   table.insert(
       table.end(),
       {
-          {"sum", "t_", total},
-          {"sum.dim_IntList", "tD?*", total},
-          {"prod", "t_", product},
-          {"prod.dim_int", "td*", product},
-          {"mean", "t_", mean},
-          {"mean.dim", "tD?*", mean},
-          {"var.correction var_mean.correction", "tD?f?_", variance},
-          {"linalg_vector_norm", "tfD?*", vectorNorm},
-          {"max", "t", extremum(true)},
-          {"min", "t", extremum(false)},
-          {"amax max.dim", "tD_", extremum(true)},
-          {"amin min.dim", "tD_", extremum(false)},
-          {"argmax", "td?_", position(true)},
-          {"argmin", "td?_", position(false)},
-          {"any", "t", any},
-          {"all", "t", all},
-          {"any.dim any.dims", "tD?_", any},
-          {"all.dim all.dims", "tD?_", all},
-          {"cumsum", "td_", scan(getSumKind)},
-          {"cumprod", "td_", scan(getProductKind)},
-          {"cummax", "td", [](Call &call) { return scanExtremum(call, /*isMaximum=*/true); }},
-          {"cummin", "td", [](Call &call) { return scanExtremum(call, /*isMaximum=*/false); }},
-          {"native_layer_norm", "tIt?t?f", layerNorm},
-          {"cg.normalize", "tt?t?ttf", normalize},
-          {"_softmax", "td_", [](Call &call) { return softmax(call, /*takesLogarithm=*/false); }},
-          {"_log_softmax", "td_",
+          {"sum", "Tensor self, any dtype", total},
+          {"sum.dim_IntList", "Tensor self, dim[]? dim, ...", total},
+          {"prod", "Tensor self, any dtype", product},
+          {"prod.dim_int", "Tensor self, dim dim, ...", product},
+          {"mean", "Tensor self, any dtype", mean},
+          {"mean.dim", "Tensor self, dim[]? dim, ...", mean},
+          {"var.correction var_mean.correction",
+           "Tensor self, dim[]? dim, float? correction, any keepdim", variance},
+          {"linalg_vector_norm", "Tensor self, float ord, dim[]? dim, ...", vectorNorm},
+          {"max", "Tensor self", extremum(true)},
+          {"min", "Tensor self", extremum(false)},
+          {"amax max.dim", "Tensor self, dim[] dim, any keepdim", extremum(true)},
+          {"amin min.dim", "Tensor self, dim[] dim, any keepdim", extremum(false)},
+          {"argmax", "Tensor self, dim? dim, any keepdim", position(true)},
+          {"argmin", "Tensor self, dim? dim, any keepdim", position(false)},
+          {"any", "Tensor self", any},
+          {"all", "Tensor self", all},
+          {"any.dim any.dims", "Tensor self, dim[]? dim, any keepdim", any},
+          {"all.dim all.dims", "Tensor self, dim[]? dim, any keepdim", all},
+          {"cumsum", "Tensor self, dim dim, any dtype", scan(getSumKind)},
+          {"cumprod", "Tensor self, dim dim, any dtype", scan(getProductKind)},
+          {"cummax", "Tensor self, dim dim",
+           [](Call &call) { return scanExtremum(call, /*isMaximum=*/true); }},
+          {"cummin", "Tensor self, dim dim",
+           [](Call &call) { return scanExtremum(call, /*isMaximum=*/false); }},
+          {"native_layer_norm",
+           "Tensor self, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps",
+           layerNorm},
+          {"cg.normalize",
+           "Tensor x, Tensor? weight, Tensor? bias, Tensor mean, Tensor variance, float eps",
+           normalize},
+          {"_softmax", "Tensor self, dim dim, any half_to_float",
+           [](Call &call) { return softmax(call, /*takesLogarithm=*/false); }},
+          {"_log_softmax", "Tensor self, dim dim, any half_to_float",
            [](Call &call) { return softmax(call, /*takesLogarithm=*/true); }},
       });
 }

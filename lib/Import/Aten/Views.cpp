@@ -10,7 +10,7 @@ namespace cg::aten {
 namespace {
 
 Results permute(Call &call, Shape order) {
-  Tensor x = call.tensor(0);
+  Tensor x = call.tensor("self");
   for (int64_t &dimension : order)
     dimension = llvm::mod(dimension, std::max<int64_t>(x.getRank(), 1));
   if (std::ssize(order) != x.getRank() || !isPermutationVector(order))
@@ -19,21 +19,21 @@ Results permute(Call &call, Shape order) {
 }
 
 Results transpose(Call &call, int64_t first, int64_t second) {
-  Shape order = llvm::to_vector(llvm::seq(call.tensor(0).getRank()));
+  Shape order = llvm::to_vector(llvm::seq(call.tensor("self").getRank()));
   if (order.size() > 1)
     std::swap(order[first], order[second]);
   return permute(call, order);
 }
 
 /// Where a slice starts, by Python's rules.
-int64_t getStart(Call &call, size_t argument, int64_t size) {
-  int64_t start = call.integer(argument);
+int64_t getStart(Call &call, int64_t size) {
+  int64_t start = call.integer("start");
   return std::clamp<int64_t>(start < 0 ? start + size : start, 0, size);
 }
 
 /// Takes as many steps along a dimension as a result has room for.
 Tensor takeSteps(Call &call, unsigned result, int64_t along, int64_t start, int64_t step) {
-  Tensor x = call.tensor(0);
+  Tensor x = call.tensor("self");
   if (x.getRank() == 0 || x.getSize() == 0 || step < 1) {
     call.refuse("it slices a tensor without rank or elements, or not forwards");
     return x;
@@ -46,13 +46,13 @@ Tensor takeSteps(Call &call, unsigned result, int64_t along, int64_t start, int6
 }
 
 Results slice(Call &call, int64_t step) {
-  Dimensions shape = call.tensor(0).getShape();
-  int64_t along = call.dimension(1);
-  return {takeSteps(call, 0, along, getStart(call, 2, shape.empty() ? 0 : shape[along]), step)};
+  Dimensions shape = call.tensor("self").getShape();
+  int64_t along = call.dimension("dim");
+  return {takeSteps(call, 0, along, getStart(call, shape.empty() ? 0 : shape[along]), step)};
 }
 
-Results split(Call &call, size_t dimensionArgument) {
-  int64_t along = call.dimension(dimensionArgument), start = 0;
+Results split(Call &call) {
+  int64_t along = call.dimension("dim"), start = 0;
   Results parts;
   for (unsigned result = 0; result < call.op.getNumResults() && call.refusal.empty(); ++result) {
     parts.push_back(takeSteps(call, result, along, start, 1));
@@ -62,8 +62,9 @@ Results split(Call &call, size_t dimensionArgument) {
 }
 
 Results takeDiagonal(Call &call) {
-  Tensor x = call.tensor(0);
-  int64_t offset = call.integer(1), first = call.dimension(2), second = call.dimension(3);
+  Tensor x = call.tensor("self");
+  int64_t offset = call.integer("offset"), first = call.dimension("dim1"),
+          second = call.dimension("dim2");
   if (first == second || std::ssize(call.getShape()) + 1 != x.getRank() ||
       std::abs(offset) > maxSpan)
     return call.refuse("its dimensions do not agree");
@@ -75,15 +76,15 @@ Results takeDiagonal(Call &call) {
 }
 
 Results writeSlice(Call &call) {
-  Tensor x = call.tensor(0), source = call.convert(call.tensor(1), x.dtype);
+  Tensor x = call.tensor("self"), source = call.convert(call.tensor("src"), x.dtype);
   if (source.getSize() == 0)
     return {x};
-  if (x.getRank() == 0 || source.getRank() != x.getRank() || call.integer(5) < 1)
+  if (x.getRank() == 0 || source.getRank() != x.getRank() || call.integer("step") < 1)
     return call.refuse("its ranks do not agree, or it does not step forwards");
-  int64_t along = call.dimension(2);
+  int64_t along = call.dimension("dim");
   Shape offsets(x.getRank(), 0), steps(x.getRank(), 1);
-  offsets[along] = getStart(call, 3, x.getShape()[along]);
-  steps[along] = call.integer(5);
+  offsets[along] = getStart(call, x.getShape()[along]);
+  steps[along] = call.integer("step");
   return {x.with(tensor::InsertSliceOp::create(call.b, x.value.getType(), source.value, x.value,
                                                ValueRange(), ValueRange(), ValueRange(), offsets,
                                                source.getShape(), steps))};
@@ -97,18 +98,23 @@ void addViews(Lowerings &table) {
       {
           {"view reshape _unsafe_view view_copy unsqueeze squeeze squeeze.dim squeeze.dims "
            "flatten.using_ints unflatten.int prims.collapse prims.squeeze prims.split_dim",
-           "t*", [](Call &call) { return Results{call.tensor(0)}; }},
-          {"permute permute_copy", "tI",
-           [](Call &call) { return permute(call, call.integers(1)); }},
-          {"transpose.int", "tdd",
-           [](Call &call) { return transpose(call, call.dimension(1), call.dimension(2)); }},
-          {"t", "t", [](Call &call) { return transpose(call, 0, 1); }},
-          {"slice.Tensor", "tdi?_i", [](Call &call) { return slice(call, call.integer(4)); }},
-          {"select.int", "tdi", [](Call &call) { return slice(call, 1); }},
-          {"split.Tensor split_with_sizes", "t_d", [](Call &call) { return split(call, 2); }},
-          {"unbind.int unbind_copy.int", "td", [](Call &call) { return split(call, 1); }},
-          {"diagonal", "tidd", takeDiagonal},
-          {"cg.slice_scatter", "ttdi?_i", writeSlice},
+           "Tensor self, ...", [](Call &call) { return Results{call.tensor("self")}; }},
+          {"permute permute_copy", "Tensor self, int[] dims",
+           [](Call &call) { return permute(call, call.integers("dims")); }},
+          {"transpose.int", "Tensor self, dim dim0, dim dim1",
+           [](Call &call) {
+             return transpose(call, call.dimension("dim0"), call.dimension("dim1"));
+           }},
+          {"t", "Tensor self", [](Call &call) { return transpose(call, 0, 1); }},
+          {"slice.Tensor", "Tensor self, dim dim, int? start, any end, int step",
+           [](Call &call) { return slice(call, call.integer("step")); }},
+          {"select.int", "Tensor self, dim dim, int start",
+           [](Call &call) { return slice(call, 1); }},
+          {"split.Tensor split_with_sizes", "Tensor self, any split_size, dim dim", split},
+          {"unbind.int unbind_copy.int", "Tensor self, dim dim", split},
+          {"diagonal", "Tensor self, int offset, dim dim1, dim dim2", takeDiagonal},
+          {"cg.slice_scatter", "Tensor self, Tensor src, dim dim, int? start, any end, int step",
+           writeSlice},
       });
 }
 

@@ -1,4 +1,7 @@
 #include "Importers.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Blocks.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "cg/Support/Limits.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -154,10 +157,8 @@ std::optional<Replacements> importOp(OpBuilder &builder, Operation *op) {
 }
 
 struct ImportLinalg : impl::ImportLinalgBase<ImportLinalg> {
-  void runOnOperation() override {
+  void runOnTensors() override {
     func::FuncOp function = getOperation();
-    if (isOnBuffers(function))
-      return;
     dissolveGroups(function);
     if (failed(checkTypes(function)) || failed(checkScalarCode(function)))
       return signalPassFailure();

@@ -2,6 +2,9 @@
 
 #include "Importers.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Inputs.h"
+#include "cg/Analysis/Reductions.h"
+#include "cg/Builders/Tensors.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;

@@ -316,10 +316,9 @@ void wrapScalars(func::FuncOp function) {
 struct SpecializeShapes : impl::SpecializeShapesBase<SpecializeShapes> {
   using Base::Base;
 
-  void runOnOperation() override {
+  void runOnTensors() override {
     func::FuncOp function = getOperation();
-    if (isOnBuffers(function) || !function.getBody().hasOneBlock() ||
-        !isa<func::ReturnOp>(function.front().back()))
+    if (!function.getBody().hasOneBlock() || !isa<func::ReturnOp>(function.front().back()))
       return;
     bool hasDynamicSizes = llvm::any_of(function.getArgumentTypes(), isDynamic);
     function.walk(

@@ -1,4 +1,5 @@
 #include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "mlir/Conversion/ComplexToStandard/ComplexToStandard.h"
 #include "mlir/Dialect/Complex/IR/Complex.h"
@@ -206,11 +207,11 @@ private:
 };
 
 struct SplitComplex : impl::SplitComplexBase<SplitComplex> {
-  void runOnOperation() override {
+  void runOnTensors() override {
     func::FuncOp function = getOperation();
     WalkResult walk =
         function.walk([](Operation *op) { return WalkResult(success(!touchesComplex(op))); });
-    if (isOnBuffers(function) || !function.getBody().hasOneBlock() ||
+    if (!function.getBody().hasOneBlock() ||
         (!walk.wasInterrupted() && llvm::none_of(function.getArgumentTypes(), isComplex)))
       return markAllAnalysesPreserved();
     // A named op would not verify with its arithmetic in parts.

@@ -1,8 +1,10 @@
 // Imports torch-mlir's attention, scan, scatter, sort and top-k.
 
 #include "Importers.h"
+#include "cg/Analysis/Reductions.h"
 #include "cg/Builders/Scalar.h"
 #include "cg/Builders/Sort.h"
+#include "cg/Builders/Tensors.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 

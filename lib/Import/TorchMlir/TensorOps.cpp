@@ -1,6 +1,7 @@
 // Imports the ops of the tensor dialect.
 
 #include "Importers.h"
+#include "cg/Builders/Tensors.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "llvm/ADT/TypeSwitch.h"

@@ -1,6 +1,6 @@
 // From PTX to a kernel that can be launched.
 
-#include "../Core/Cache.h"
+#include "Core/Cache.h"
 #include "CudaDevice.h"
 
 namespace cg::runtime {

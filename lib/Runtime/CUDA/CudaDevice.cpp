@@ -17,6 +17,7 @@ CudaDevice::CudaDevice(int ordinal, const cg_allocator *custom) : ordinal(ordina
   int major = 0, minor = 0;
   CG_CUDA(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle);
   CG_CUDA(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle);
+  CG_CUDA(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle);
   architecture = major * 10 + minor;
   chip = "sm_" + std::to_string(architecture);
   if (architecture < 80)

@@ -3,7 +3,7 @@
 #ifndef CG_LIB_RUNTIME_CUDA_CUDADEVICE_H
 #define CG_LIB_RUNTIME_CUDA_CUDADEVICE_H
 
-#include "../Core/Device.h"
+#include "Core/Device.h"
 #include "Driver.h"
 #include "Library/Call.h"
 

@@ -1,8 +1,8 @@
 // Loads kernels, and has the libraries choose their algorithms.
 
-#include "../Core/Attention.h"
-#include "../Core/Parallel.h"
-#include "../Core/Plugins.h"
+#include "Core/Attention.h"
+#include "Core/Parallel.h"
+#include "Core/Plugins.h"
 #include "CudaDevice.h"
 #include "cg/Runtime/Progress.h"
 

@@ -1,5 +1,5 @@
 #include "Driver.h"
-#include "../Core/Error.h"
+#include "Core/Error.h"
 
 #include <cstdio>
 #include <dlfcn.h>

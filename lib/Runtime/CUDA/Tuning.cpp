@@ -1,6 +1,6 @@
 // Chooses among a library's algorithms by timing them. No tensor of the caller's is touched.
 
-#include "../Core/Cache.h"
+#include "Core/Cache.h"
 #include "CudaDevice.h"
 #include "cg/Runtime/Progress.h"
 

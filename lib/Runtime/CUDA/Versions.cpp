@@ -1,6 +1,6 @@
 // Finds NVIDIA's libraries, and says what is wrong with them.
 
-#include "../Core/Device.h"
+#include "Core/Device.h"
 #include "Driver.h"
 
 #include <dlfcn.h>

@@ -88,6 +88,10 @@ const char *cg_device_get_chip(const cg_device *device) {
   return device->context->device->chip.c_str();
 }
 
+int cg_device_get_multiprocessors(const cg_device *device) {
+  return device->context->device->multiprocessors;
+}
+
 void cg_device_limit_idle_memory(cg_device *device, size_t bytes) {
   device->context->arenas.limitIdleMemory(bytes);
 }

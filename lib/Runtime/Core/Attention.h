@@ -3,7 +3,7 @@
 #ifndef CG_LIB_RUNTIME_CORE_ATTENTION_H
 #define CG_LIB_RUNTIME_CORE_ATTENTION_H
 
-#include "../CUDA/Library/Call.h"
+#include "CUDA/Library/Call.h"
 #include "Plan.h"
 
 namespace cg::runtime {

@@ -118,6 +118,7 @@ public:
   }
 
   std::string chip;
+  int multiprocessors = 0;
   /// Whether device memory is host memory.
   bool isHost = false;
   /// Whether scratch memory and outputs are to be poisoned before each call.

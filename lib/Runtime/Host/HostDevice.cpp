@@ -1,8 +1,8 @@
 // Runs plans on the CPU, one node at a time.
 
-#include "../Core/Device.h"
+#include "Core/Device.h"
 #include "Image.h"
-#include "Routines.h"
+#include "LibraryCalls.h"
 
 #include <random>
 
@@ -27,7 +27,7 @@ public:
     if (const plan::LaunchT *launch = command.AsLaunch()) {
       run(*launch, bases);
     } else if (const plan::LibraryT *library = command.AsLibrary()) {
-      runRoutine(*library, bases);
+      runLibraryCall(*library, bases);
     } else if (const plan::CopyT *copy = command.AsCopy()) {
       std::copy_n(resolve(bases, *copy->source), copy->source->size(),
                   resolve(bases, *copy->target));

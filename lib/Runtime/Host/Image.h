@@ -3,7 +3,7 @@
 #ifndef CG_LIB_RUNTIME_HOST_IMAGE_H
 #define CG_LIB_RUNTIME_HOST_IMAGE_H
 
-#include "../Core/Plan.h"
+#include "Core/Plan.h"
 #include "cg/Runtime/HostKernel.h"
 
 namespace cg::runtime {

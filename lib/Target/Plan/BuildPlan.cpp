@@ -1,6 +1,7 @@
 #include "Descriptions.h"
 #include "cg/Analysis/CommandGraph.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Phases.h"
 #include "cg/Support/Limits.h"
 #include "cg/Support/Locations.h"
 #include "cg/Target/Plan.h"
@@ -218,11 +219,6 @@ private:
     return success();
   }
 
-  static LogicalResult rejectInBody(Operation &op) {
-    return op.emitError("the body of a branch or a loop must be one graph on the device, and this "
-                        "needs the host; move it out, or keep its values on the device");
-  }
-
   /// The body's arguments lie in the conditional's buffers, and its pools in the workspace.
   LogicalResult describeBody(ConditionalOp op, func::FuncOp body, plan::GraphT &graph) {
     for (auto [argument, buffer] : llvm::zip_equal(body.getArguments(), op.getBuffers())) {
@@ -287,7 +283,7 @@ private:
     } else {
       auto call = cast<LibraryOp>(op);
       plan::LibraryT library;
-      library.routine = describeRoutine(call.getRoutine());
+      library.routine = describeLibraryCall(call.getRoutine());
       library.workspace = call.getWorkspace() ? describe(call.getWorkspace()) : nullptr;
       SmallVector<Value> buffers(call.getInputs());
       llvm::append_range(buffers, call.getOutputs());

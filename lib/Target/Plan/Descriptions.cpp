@@ -54,7 +54,7 @@ plan::Space getSpace(Value buffer) {
   return isHostBuffer(buffer.getType()) ? plan::Space::Host : plan::Space::Device;
 }
 
-plan::RoutineUnion describeRoutine(RoutineAttr routine) {
+plan::RoutineUnion describeLibraryCall(RoutineAttr routine) {
   plan::RoutineUnion described;
   if (auto matmul = dyn_cast<MatmulAttr>(routine))
     described.Set(plan::MatmulT{.tf32 = matmul.getTf32()});
@@ -67,12 +67,12 @@ plan::RoutineUnion describeRoutine(RoutineAttr routine) {
     described.Set(plan::AttentionT{.scale = attention.getScale().getValueAsDouble(),
                                    .causal = attention.getCausal()});
   if (auto gradient = dyn_cast<ConvolutionGradientAttr>(routine)) {
-    described = describeRoutine(gradient.getConvolution());
+    described = describeLibraryCall(gradient.getConvolution());
     described.AsConvolution()->gradient =
         gradient.getFilter() ? plan::Gradient::Filter : plan::Gradient::Input;
     described.AsConvolution()->unordered = gradient.getUnordered();
   } else if (auto pass = dyn_cast<AttentionPassAttr>(routine)) {
-    described = describeRoutine(pass.getAttention());
+    described = describeLibraryCall(pass.getAttention());
     described.AsAttention()->pass = pass.getBackward() ? plan::Pass::Backward : plan::Pass::Forward;
     described.AsAttention()->dropout = pass.getDropout().getValueAsDouble();
   }

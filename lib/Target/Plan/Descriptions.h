@@ -14,7 +14,7 @@ std::unique_ptr<plan::TensorTypeT> describeType(mlir::Value buffer);
 std::unique_ptr<plan::TensorTypeT> describeComplexType(mlir::Value pairs);
 std::unique_ptr<plan::Extent> describeExtent(llvm::ArrayRef<int64_t> sizes);
 plan::Space getSpace(mlir::Value buffer);
-plan::RoutineUnion describeRoutine(RoutineAttr routine);
+plan::RoutineUnion describeLibraryCall(RoutineAttr routine);
 
 } // namespace cg
 

@@ -14,47 +14,25 @@ namespace cg {
 
 namespace {
 
-/// The operand whose memory a result takes over, or null. A loop carries a value where it lies if
-/// a kernel made it for that loop alone.
-Value getOverwritten(OpResult result) {
-  if (auto fusion = dyn_cast<FusionOp>(result.getOwner()))
-    return fusion.getTiedOperand(result.getResultNumber());
-  auto loop = dyn_cast<WhileOp>(result.getOwner());
-  Value first = loop ? loop.getOperand(result.getResultNumber()) : Value();
-  return first && first.getDefiningOp<FusionOp>() && first.hasOneUse() ? first : Value();
-}
-
-/// The first tensor that lives in the memory of `tensor`.
-Value getFirstOccupant(Value tensor) {
-  while (auto result = dyn_cast<OpResult>(lookInside(tensor))) {
-    tensor = getOverwritten(result);
-    if (!tensor)
-      return result;
-  }
-  return lookInside(tensor);
-}
-
+/// Converts a function that `verifyFused` accepts.
 class Bufferizer {
 public:
   Bufferizer(func::FuncOp function, KernelTable &kernels)
       : function(function), kernels(kernels), outer(function.getContext()), inner(outer) {}
 
-  LogicalResult run() {
+  void run() {
     OwningOpRef<func::FuncOp> converted = function.cloneWithoutRegions();
-    if (failed(bindBoundary(*converted)))
-      return failure();
+    bindBoundary(*converted);
     for (Operation &op : function.front().without_terminator())
-      if (failed(convertStep(op)))
-        return failure();
+      convertStep(op);
     func::ReturnOp::create(outer, function.front().getTerminator()->getLoc());
     OpBuilder(function).insert(converted.release());
     function.erase();
-    return success();
   }
 
 private:
   /// Results become trailing arguments, in which the tensors behind them then live.
-  LogicalResult bindBoundary(func::FuncOp converted) {
+  void bindBoundary(func::FuncOp converted) {
     Block &body = *outer.createBlock(&converted.getBody());
     SmallVector<DictionaryAttr> attributes;
     for (BlockArgument tensor : function.getArguments()) {
@@ -76,20 +54,12 @@ private:
         if (Attribute mark = function.getResultAttr(number, name))
           list.set(name, mark);
       attributes.push_back(list.getDictionary(function.getContext()));
-      if (getNumElements(tensor) == 0)
-        continue;
-      std::optional<StridedView> view = getStridedView(tensor);
-      if (!view || !isSameLayout(getShape(tensor), view->strides, strides) || view->offset != 0 ||
-          !getFirstOccupant(view->base).getDefiningOp() ||
-          isConstantLike(view->base.getDefiningOp()) ||
-          !outputs.try_emplace(getFirstOccupant(view->base), output).second)
-        return emitError(tensor.getLoc(),
-                         "result has no layout of its own; run --cg-assign-layouts");
+      if (getNumElements(tensor) > 0)
+        outputs[getFirstOccupant(getStridedView(tensor)->base)] = output;
     }
     converted.setType(outer.getFunctionType(body.getArgumentTypes(), {}));
     converted.setAllArgAttrs(attributes);
     converted.removeResAttrsAttr();
-    return success();
   }
 
   Value slice(Value buffer, Value tensor, ArrayRef<int64_t> strides, int64_t offset) {
@@ -108,10 +78,8 @@ private:
   }
 
   /// A constant is placed on the side that uses it.
-  FailureOr<Value> getBuffer(Value tensor, bool onHost) {
+  Value getBuffer(Value tensor, bool onHost) {
     std::optional<StridedView> view = getStridedView(tensor);
-    if (!view)
-      return emitError(tensor.getLoc(), "view has no strides; run --cg-assign-layouts");
     Value base = buffers.lookup(lookInside(view->base));
     if (auto constant = view->base.getDefiningOp<arith::ConstantOp>()) {
       Value &placed = constants[onHost][constant.getValue()];
@@ -122,31 +90,24 @@ private:
                                cast<ElementsAttr>(constant.getValue()));
       base = placed;
     }
-    if (!base)
-      return emitError(tensor.getLoc(), "tensor is never stored; run --cg-fuse");
     return view->base == tensor ? base : slice(base, tensor, view->strides, view->offset);
   }
 
-  LogicalResult convertStep(Operation &op) {
+  void convertStep(Operation &op) {
     if (isConstantLike(&op) || isa<ViewOp>(op))
-      return success();
+      return;
     if (auto region = dyn_cast<RegionOpInterface>(op))
       return convertRegion(region);
-    if (!isa<ToDeviceOp, ToHostOp>(op))
-      return op.emitOpError("is outside every region; run --cg-form-captures");
-    FailureOr<Value> source = getBuffer(op.getOperand(0), isa<ToDeviceOp>(op));
-    if (failed(source))
-      return failure();
+    Value source = getBuffer(op.getOperand(0), isa<ToDeviceOp>(op));
     Value target = define(op.getResult(0), isa<ToHostOp>(op));
     if (isa<ToHostOp>(op))
-      ReadBackOp::create(outer, op.getLoc(), *source, target);
+      ReadBackOp::create(outer, op.getLoc(), source, target);
     else
-      UploadOp::create(outer, op.getLoc(), *source, target);
-    return success();
+      UploadOp::create(outer, op.getLoc(), source, target);
   }
 
   /// Commands start out in one chain, which is right for any program.
-  LogicalResult convertRegion(RegionOpInterface old) {
+  void convertRegion(RegionOpInterface old) {
     bool onHost = isa<HostOp>(old);
     Operation *region = onHost ? HostOp::create(outer, old.getLoc(), TypeRange()).getOperation()
                                : CaptureOp::create(outer, old.getLoc(), TypeRange()).getOperation();
@@ -154,39 +115,25 @@ private:
     outer.setInsertionPoint(region);
     inner.createBlock(&region->getRegion(0));
     SmallVector<Value> after;
-    for (Operation &op : old.getBlock().without_terminator()) {
-      if (isConstantLike(&op) || isa<ViewOp>(op))
-        continue;
-      if (failed(convertCommand(op, onHost, after)))
-        return failure();
-    }
+    for (Operation &op : old.getBlock().without_terminator())
+      if (!isConstantLike(&op) && !isa<ViewOp>(op))
+        convertCommand(op, onHost, after);
     YieldOp::create(inner, old.getLoc());
-    return success();
   }
 
-  LogicalResult convertCommand(Operation &op, bool onHost, SmallVector<Value> &after) {
-    if (!isa<FusionOp, RoutineOpInterface, ControlOpInterface, StageOp, UpdateOp>(op))
-      return op.emitOpError("is in no fusion; run --cg-fuse");
-    auto fusion = dyn_cast<FusionOp>(op);
-    if (fusion && !fusion.getOps<ScatterOp>().empty() && !fusion.getTied())
-      return op.emitOpError("scatters into no operand; run --cg-update-in-place");
-    SmallVector<Value> operands;
-    for (Value tensor : op.getOperands()) {
-      FailureOr<Value> buffer = getBuffer(tensor, onHost);
-      if (failed(buffer))
-        return failure();
-      operands.push_back(*buffer);
-    }
+  void convertCommand(Operation &op, bool onHost, SmallVector<Value> &after) {
+    auto operands = llvm::map_to_vector(op.getOperands(),
+                                        [&](Value tensor) { return getBuffer(tensor, onHost); });
     for (OpResult tensor : op.getResults()) {
       if (Value tied = getOverwritten(tensor))
         buffers[tensor] = buffers.lookup(lookInside(tied));
       else
         operands.push_back(define(tensor, onHost));
     }
-    if (fusion)
+    if (auto fusion = dyn_cast<FusionOp>(op))
       after = {convertFusion(fusion, operands, after)};
     else if (auto routine = dyn_cast<RoutineOpInterface>(op))
-      after = {convertRoutine(routine, operands, after)};
+      after = {convertLibraryCall(routine, operands, after)};
     else if (auto control = dyn_cast<ControlOpInterface>(op))
       after = {convertControl(control, operands, after)};
     else if (isa<StageOp>(op))
@@ -194,7 +141,6 @@ private:
                               /*staged=*/true)};
     else if (operands[0] != operands[1])
       after = {CopyOp::create(inner, op.getLoc(), Value(), after, operands[1], operands[0])};
-    return success();
   }
 
   /// A loop works on its results, which start as copies of its first inputs.
@@ -216,7 +162,7 @@ private:
                                  /*workspace=*/Value());
   }
 
-  Value convertRoutine(RoutineOpInterface op, ArrayRef<Value> operands, ValueRange after) {
+  Value convertLibraryCall(RoutineOpInterface op, ArrayRef<Value> operands, ValueRange after) {
     Value workspace;
     if (int64_t bytes = getReservedWorkspaceBytes(op);
         bytes > 0 && isa<CaptureOp>(op->getParentOp()))
@@ -268,9 +214,13 @@ private:
 struct Bufferize : impl::BufferizeBase<Bufferize> {
   void runOnOperation() override {
     KernelTable kernels(getOperation());
-    for (func::FuncOp function : llvm::to_vector(getOperation().getOps<func::FuncOp>()))
-      if (!isOnBuffers(function) && failed(Bufferizer(function, kernels).run()))
+    for (func::FuncOp function : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+      if (!isOnTensors(function))
+        continue;
+      if (failed(verifyInput(function)) || failed(verifyFused(function)))
         return signalPassFailure();
+      Bufferizer(function, kernels).run();
+    }
   }
 };
 

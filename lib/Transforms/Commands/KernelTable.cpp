@@ -1,5 +1,7 @@
 #include "KernelTable.h"
+#include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Matmuls.h"
 #include "cg/Analysis/NormalForm.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -24,7 +26,7 @@ static std::string describePlace(Location loc) {
 static std::string describe(FusionOp fusion) {
   SetVector<StringRef> telling, plain;
   fusion.getBody()->walk([&](Operation *op) {
-    if (isProduct(op))
+    if (isMatmulReduction(op))
       telling.insert("product");
     else if (auto reduce = dyn_cast<ReduceOp>(op))
       telling.insert(

@@ -1,4 +1,5 @@
 #include "cg/Analysis/CommandGraph.h"
+#include "cg/Builders/Edges.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -142,7 +143,7 @@ private:
             for (unsigned earlier : a.last.commands)
               for (unsigned later : b.first.commands)
                 predecessors[later].set(earlier);
-      graph.setEdges(predecessors);
+      setEdges(graph, predecessors);
     }
   }
 

@@ -1,4 +1,5 @@
 #include "cg/Analysis/CommandGraph.h"
+#include "cg/Builders/Edges.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -22,7 +23,7 @@ struct Schedule : impl::ScheduleBase<Schedule> {
       SmallVector<llvm::BitVector> predecessors(graph.size(), llvm::BitVector(graph.size()));
       graph.forEachConflict(
           [&](const Conflict &conflict) { predecessors[conflict.second].set(conflict.first); });
-      graph.setEdges(predecessors);
+      setEdges(graph, predecessors);
     }
   }
 };

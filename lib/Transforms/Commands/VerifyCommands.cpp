@@ -37,6 +37,13 @@ public:
     return error;
   }
 
+  LogicalResult verifyOutputs() {
+    for (BlockArgument argument : function.getArguments())
+      if (startsUnwritten(argument) && getNumElements(argument) > 0 && written[argument].empty())
+        return emitError(argument.getLoc(), "nothing writes this output");
+    return success();
+  }
+
 private:
   static llvm::AddressRange getRange(const Footprint &footprint) {
     return {static_cast<uint64_t>(footprint.begin), static_cast<uint64_t>(footprint.end)};
@@ -89,6 +96,8 @@ struct VerifyCommands : impl::VerifyCommandsBase<VerifyCommands> {
     for (Operation &op : getOperation().front().without_terminator())
       if (failed(verify(&op, written)))
         return signalPassFailure();
+    if (failed(written.verifyOutputs()))
+      signalPassFailure();
   }
 };
 

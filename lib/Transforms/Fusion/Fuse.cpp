@@ -1,6 +1,9 @@
 #include "Fusion.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Blocks.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -122,9 +125,7 @@ void fuse(Block &block, RefusalHandler refuse) {
 struct Fuse : impl::FuseBase<Fuse> {
   using Base::Base;
 
-  void runOnOperation() override {
-    if (isOnBuffers(getOperation()))
-      return;
+  void runOnTensors() override {
     for (auto region : getOperation().getOps<RegionOpInterface>())
       fuse(region.getBlock(), [&](Value tensor, StringRef reason) {
         if (remarks)

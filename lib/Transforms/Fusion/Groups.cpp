@@ -2,7 +2,8 @@
 
 #include "Fusion.h"
 #include "cg/Analysis/Layout.h"
-#include "cg/Analysis/Products.h"
+#include "cg/Analysis/Matmuls.h"
+#include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Reads.h"
 
 #include <deque>
@@ -15,7 +16,7 @@ namespace {
 constexpr size_t maxArguments = 192;
 constexpr size_t maxMembers = 32;
 /// Their sums must fit in a thread's registers.
-constexpr int64_t maxProducts = 8;
+constexpr int64_t maxMatmuls = 8;
 /// Siblings further apart than this many roots would keep their results alive for too long.
 constexpr size_t siblingWindow = 32;
 
@@ -132,7 +133,7 @@ private:
         producer->users.push_back(&node);
         producers.push_back(producer);
       }
-      if (getNumElements(tensor) != node.size && !isProduct(node.tensor.getDefiningOp()))
+      if (getNumElements(tensor) != node.size && !isMatmulReduction(node.tensor.getDefiningOp()))
         continue;
       for (Node *reader : llvm::reverse(readers[{tensor, position}])) {
         if (reader->number + siblingWindow < node.number)
@@ -200,7 +201,7 @@ private:
         return "the two kernels write in different orders";
     }
     auto members = llvm::concat<Node *>(a.members, b.members);
-    auto isSum = [](Node *member) { return isProduct(member->tensor.getDefiningOp()); };
+    auto isSum = [](Node *member) { return isMatmulReduction(member->tensor.getDefiningOp()); };
     int64_t products = llvm::count_if(members, isSum);
     if (products > 0 && llvm::any_of(members, [&](Node *member) {
           return !isSum(member) && member->size != domain.rows;
@@ -218,7 +219,7 @@ private:
     for (Node *member : members)
       arguments += member->reads.size() + 1;
     if (a.members.size() + b.members.size() > maxMembers || arguments > maxArguments ||
-        products > maxProducts)
+        products > maxMatmuls)
       return "the kernel would be too large";
     if (!readsOwnElements(a, b, domain) || !readsOwnElements(b, a, domain))
       return "its user reads elements that other threads compute";

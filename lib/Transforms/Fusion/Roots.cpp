@@ -1,9 +1,14 @@
 // The cost model that weighs storing a tensor against recomputing it.
 
 #include "Fusion.h"
+#include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
-#include "cg/Analysis/Products.h"
+#include "cg/Analysis/Matmuls.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Analysis/Pieces.h"
+#include "cg/Analysis/Reductions.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -49,13 +54,13 @@ struct Demand {
   /// Why it must be stored in any case, if it must.
   StringRef obstacle;
   /// How many of the copies each block of a product repeats: for its few rows, or for their norms.
-  int64_t copiesInProducts = 0;
+  int64_t copiesInMatmuls = 0;
   bool isInFactor = false;
   /// Some user is a reduction, a window or the like, which cannot join a product's kernel.
   bool isRearranged = false;
 
-  bool isOnlyOfProducts() const {
-    return obstacle.empty() && copies > 0 && copiesInProducts == copies;
+  bool isOnlyOfMatmuls() const {
+    return obstacle.empty() && copies > 0 && copiesInMatmuls == copies;
   }
 };
 
@@ -68,15 +73,15 @@ bool isFree(Operation *op) {
           llvm::all_of(generic.getBody()->without_terminator(), llvm::IsaPred<CastOpInterface>));
 }
 
-bool isTiledProduct(Operation *op) {
-  return isProduct(op) && ProductSizes(cast<ReduceOp>(op)).rows > maxSkinnyRows;
+bool isTiledMatmul(Operation *op) {
+  return isMatmulReduction(op) && MatmulSizes(cast<ReduceOp>(op)).rows > maxSkinnyRows;
 }
 
 /// Whether `op` gives the terms of a product, and several of its blocks read the same of `input`.
 bool isSharedFactor(Operation *op, Value input) {
   Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
-  return isa<linalg::GenericOp>(op) && isProduct(user) &&
-         (input == op->getOperand(0) || isTiledProduct(user));
+  return isa<linalg::GenericOp>(op) && isMatmulReduction(user) &&
+         (input == op->getOperand(0) || isTiledMatmul(user));
 }
 
 /// Whether `op` computes each of its elements from the same one of its inputs.
@@ -101,9 +106,9 @@ public:
            llvm::any_of(getTensorInputs(&op), [&](Value v) { return normalized.contains(v); })))
         normalized.insert_range(op.getResults());
     for (Operation &op : block)
-      if (isTiledProduct(&op) ||
-          (keepsElements(&op) &&
-           llvm::any_of(op.getOperands(), [&](Value v) { return epilogues.contains(v); })))
+      if (isTiledMatmul(&op) || (keepsElements(&op) && llvm::any_of(op.getOperands(), [&](Value v) {
+                                   return epilogues.contains(v);
+                                 })))
         epilogues.insert_range(op.getResults());
     for (Operation &op : llvm::reverse(block))
       visit(&op);
@@ -174,7 +179,7 @@ private:
       if (!isNeeded(tensor))
         continue;
       Demand demand = demands.lookup(tensor);
-      if (demand.isOnlyOfProducts() && demand.copies <= maxCopies && normalized.contains(tensor)) {
+      if (demand.isOnlyOfMatmuls() && demand.copies <= maxCopies && normalized.contains(tensor)) {
         // Repeating a norm in each block of a product costs less than a kernel of its own.
         if (isa<ReduceOp>(op))
           demand = {getNumElements(op->getOperand(0)), 1, {}, 1};
@@ -207,8 +212,8 @@ private:
           total.evaluations + std::llround(share * static_cast<double>(demand.evaluations)));
       total.copies += demand.copies;
       bool isFactor = isSharedFactor(op, input);
-      if (!isFactor || !isTiledProduct(*op->user_begin()))
-        total.copiesInProducts += isFactor ? demand.copies : demand.copiesInProducts;
+      if (!isFactor || !isTiledMatmul(*op->user_begin()))
+        total.copiesInMatmuls += isFactor ? demand.copies : demand.copiesInMatmuls;
       total.isInFactor |= isFactor || demand.isInFactor;
       total.isRearranged |= demand.isRearranged || !keepsElements(op);
       if (!demand.obstacle.empty())

@@ -1,5 +1,8 @@
+#include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Reads.h"
+#include "cg/Builders/Blocks.h"
 #include "cg/Passes.h"
 
 using namespace mlir;
@@ -210,10 +213,7 @@ private:
 };
 
 struct UpdateInPlace : impl::UpdateInPlaceBase<UpdateInPlace> {
-  void runOnOperation() override {
-    if (!isOnBuffers(getOperation()))
-      InPlacePlanner(getOperation()).run();
-  }
+  void runOnTensors() override { InPlacePlanner(getOperation()).run(); }
 };
 
 } // namespace

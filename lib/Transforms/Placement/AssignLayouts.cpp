@@ -1,5 +1,9 @@
 #include "Layouts/Layouts.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Matmuls.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Blocks.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -126,11 +130,9 @@ void assignResults(func::FuncOp function) {
 }
 
 struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
-  void runOnOperation() override {
-    if (isOnBuffers(getOperation()))
-      return;
+  void runOnTensors() override {
     for (Operation &op : getOperation().front()) {
-      if (assignRoutineLayouts(&op))
+      if (assignLibraryCallLayouts(&op))
         continue;
       if (auto scatter = dyn_cast<ScatterOp>(op)) {
         assignScatter(scatter);
@@ -139,7 +141,7 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
       } else if (isa<ToDeviceOp, StageOp, ToHostOp>(op)) {
         assignTransfer(&op);
       } else if (isa<linalg::GenericOp, ReduceOp, tensor::InsertSliceOp, tensor::ConcatOp>(op) &&
-                 !isProduct(&op)) {
+                 !isMatmulReduction(&op)) {
         inheritLayout(&op);
       }
     }

@@ -1,5 +1,7 @@
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Blocks.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -138,9 +140,7 @@ Value fold(OpBuilder &builder, Operation *op) {
 }
 
 struct FoldConstants : impl::FoldConstantsBase<FoldConstants> {
-  void runOnOperation() override {
-    if (isOnBuffers(getOperation()))
-      return;
+  void runOnTensors() override {
     IRRewriter rewriter(&getContext());
     for (Operation &op : llvm::make_early_inc_range(getOperation().front())) {
       rewriter.setInsertionPoint(&op);

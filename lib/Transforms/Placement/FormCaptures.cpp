@@ -1,6 +1,8 @@
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Placement.h"
+#include "cg/Builders/Blocks.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -157,9 +159,9 @@ private:
 };
 
 struct FormCaptures : impl::FormCapturesBase<FormCaptures> {
-  void runOnOperation() override {
+  void runOnTensors() override {
     func::FuncOp function = getOperation();
-    if (isOnBuffers(function) || !function.getOps<RegionOpInterface>().empty())
+    if (!function.getOps<RegionOpInterface>().empty())
       return;
     std::optional<Placements> placements = Placements::compute(function);
     if (!placements)

@@ -1,5 +1,8 @@
+#include "cg/Analysis/Checks.h"
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Placement.h"
+#include "cg/Builders/Blocks.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -53,9 +56,7 @@ private:
 struct LegalizeConstants : impl::LegalizeConstantsBase<LegalizeConstants> {
   using Base::Base;
 
-  void runOnOperation() override {
-    if (isOnBuffers(getOperation()))
-      return;
+  void runOnTensors() override {
     std::optional<Placements> placements = Placements::compute(getOperation());
     if (!placements)
       return signalPassFailure();

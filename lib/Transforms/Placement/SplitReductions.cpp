@@ -1,6 +1,9 @@
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Reads.h"
+#include "cg/Analysis/Reductions.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
+#include "cg/Support/Chips.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -12,8 +15,6 @@ namespace cg {
 
 namespace {
 
-/// Eight blocks for each multiprocessor of a large GPU.
-constexpr int64_t wantedBlocks = 1024;
 constexpr int64_t fewestNormElementsToSplit = 120000;
 
 /// Whether the result is spread back over the rows, as in a softmax or a norm.
@@ -31,17 +32,18 @@ bool isNormalization(ReduceOp op) {
   return false;
 }
 
-int64_t chooseParts(const ReductionShape &shape, bool contiguousRows) {
+int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip &chip) {
+  int64_t wantedBlocks = 8 * chip.getWaveBlocks();
   // A block takes one contiguous row, or about 512 bytes of adjacent rows.
   int64_t rowBytes = shape.rows * getElementBytes(shape.op.getType().getElementType());
   int64_t blocks = contiguousRows ? shape.rows : llvm::divideCeilSigned(rowBytes, 512);
   int64_t shortestPart = contiguousRows ? 8192 : 128;
   int64_t fewestParts = 4;
   if (isNormalization(shape.op)) {
-    // It is one kernel as it is, and five when split, which only a large one repays.
+    // A normalization is one kernel as it is and five when split, which pays only if it is large.
     if (shape.rows * shape.columns < fewestNormElementsToSplit)
       return 1;
-    bool fillsGpu = blocks > wantedBlocks / 8;
+    bool fillsGpu = blocks > chip.getWaveBlocks();
     fewestParts = contiguousRows ? 5 : 8;
     fewestParts *= fillsGpu ? 16 : 1;
   }
@@ -85,14 +87,16 @@ Value split(OpBuilder &builder, const ReductionShape &shape, int64_t parts, bool
 }
 
 struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
-  void runOnOperation() override {
+  using Base::Base;
+
+  void runOnTensors() override {
     for (ReduceOp op : llvm::make_early_inc_range(getOperation().getOps<ReduceOp>())) {
       if (op.getProduct())
         continue;
       ReductionShape shape(op);
       bool contiguousRows =
           shape.hasContiguousRows([](Value tensor) { return !tensor.getDefiningOp<ViewOp>(); });
-      int64_t parts = chooseParts(shape, contiguousRows);
+      int64_t parts = chooseParts(shape, contiguousRows, Chip(multiprocessors));
       if (parts == 1)
         continue;
       OpBuilder builder(op);

@@ -1,5 +1,8 @@
 #include "cg/Analysis/Layout.h"
-#include "cg/Analysis/Products.h"
+#include "cg/Analysis/Matmuls.h"
+#include "cg/Builders/Blocks.h"
+#include "cg/Builders/Matmuls.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -12,8 +15,8 @@ namespace cg {
 
 namespace {
 
-/// Beyond these estimates, the libraries' larger tiles win, even with a kernel to follow them.
-constexpr double maxProductNanoseconds = 6500, maxConvolutionNanoseconds = 9000;
+/// Beyond these estimated times the libraries win, even if their epilogue needs another kernel.
+constexpr double maxMatmulNanoseconds = 6500, maxConvolutionNanoseconds = 9000;
 
 /// Whether `dimension` of a half tensor lies in memory as whole, aligned vectors.
 bool hasVectorsAlong(Value tensor, size_t dimension) {
@@ -25,39 +28,39 @@ bool hasVectorsAlong(Value tensor, size_t dimension) {
          });
 }
 
-bool isWorthTiling(Operation *op, const ProductSizes &sizes, double limit) {
+bool isWorthTiling(Operation *op, const MatmulSizes &sizes, const Chip &chip, double limit) {
   return sizes.rows > maxSkinnyRows && sizes.columns % 8 == 0 && sizes.batch * sizes.depth > 0 &&
          isDense(getShape(op->getResult(0)), getStrides(op->getResult(0))) &&
-         chooseTile(sizes).nanoseconds <= limit;
+         chooseTile(sizes, chip).nanoseconds <= limit;
 }
 
-/// The sums lie in memory as the result of `op` would.
-Value markAsProduct(Value sums, Operation *op, const ProductSizes &sizes) {
+/// Marks the reduction for the matmul emitters, and gives it the layout of the result of `op`.
+Value markAsMatmul(Value sums, Operation *op, const MatmulSizes &sizes) {
   auto reduce = sums.getDefiningOp<ReduceOp>();
   reduce.setProduct(ArrayRef{sizes.batch, sizes.rows, sizes.columns});
   setStrides(reduce, getStrides(op->getResult(0)));
   return sums;
 }
 
-Value tile(ImplicitLocOpBuilder &b, MatmulOp op) {
-  ProductSizes sizes(op);
+Value tile(ImplicitLocOpBuilder &b, MatmulOp op, const Chip &chip) {
+  MatmulSizes sizes(op);
   if (!hasVectorsAlong(op.getLhs(), 2) || !hasVectorsAlong(op.getRhs(), 1) ||
-      !isWorthTiling(op, sizes, maxProductNanoseconds))
+      !isWorthTiling(op, sizes, chip, maxMatmulNanoseconds))
     return {};
-  return finishProduct(b, op,
-                       markAsProduct(sumMatrixProducts(b, op.getLhs(), op.getRhs()), op, sizes));
+  return createMatmulEpilogue(
+      b, op, markAsMatmul(createMatmulReduction(b, op.getLhs(), op.getRhs()), op, sizes));
 }
 
-/// Pixels are the rows, filters the columns, and the depth runs over taps and then channels.
-Value tile(ImplicitLocOpBuilder &b, ConvolutionOp op) {
+/// An implicit GEMM: pixels are the rows, filters the columns, and K runs over taps, then channels.
+Value tile(ImplicitLocOpBuilder &b, ConvolutionOp op, const Chip &chip) {
   ConvolutionAttr routine = op.getRoutine();
   ArrayRef<int64_t> filter = getShape(op.getFilter());
   if (routine.getGroups() != 1 || !hasVectorsAlong(op.getInput(), 1) ||
       !hasVectorsAlong(op.getFilter(), 1) || getNumElements(op) == 0)
     return {};
-  ProductSizes sizes(1, getNumElements(op) / filter[0], filter[0],
-                     getNumElements(filter.drop_front()));
-  if (getStrides(op)[1] != 1 || !isWorthTiling(op, sizes, maxConvolutionNanoseconds))
+  MatmulSizes sizes(1, getNumElements(op) / filter[0], filter[0],
+                    getNumElements(filter.drop_front()));
+  if (getStrides(op)[1] != 1 || !isWorthTiling(op, sizes, chip, maxConvolutionNanoseconds))
     return {};
 
   SmallVector<int64_t> shape(getShape(op)), window(filter.drop_front(2)), padding{0, 0};
@@ -77,16 +80,19 @@ Value tile(ImplicitLocOpBuilder &b, ConvolutionOp op) {
                            b.getZeroAttr(getElementTypeOrSelf(op.getInput())));
   Value windows = createView(b, loc, padded, shape, inInput),
         weights = createView(b, loc, op.getFilter(), shape, inFilter);
-  Value sums = markAsProduct(sumProducts(b, windows, weights, op.getType().getRank()), op, sizes);
+  Value sums =
+      markAsMatmul(createContraction(b, windows, weights, op.getType().getRank()), op, sizes);
   return createFloatCast(b, loc, sums, op.getType().getElementType());
 }
 
 struct TileProducts : impl::TileProductsBase<TileProducts> {
+  using Base::Base;
+
   template <typename Op>
   void tileAll() {
     for (Op op : llvm::make_early_inc_range(getOperation().getOps<Op>())) {
       ImplicitLocOpBuilder builder(op.getLoc(), op);
-      if (Value result = tile(builder, op)) {
+      if (Value result = tile(builder, op, Chip(multiprocessors))) {
         setStrides(result.getDefiningOp(), getStrides(op));
         op.replaceAllUsesWith(result);
         op.erase();
@@ -94,7 +100,7 @@ struct TileProducts : impl::TileProductsBase<TileProducts> {
     }
   }
 
-  void runOnOperation() override {
+  void runOnTensors() override {
     tileAll<MatmulOp>();
     tileAll<ConvolutionOp>();
     eraseDeadOps(getOperation().front());

@@ -1,5 +1,10 @@
+#include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Libraries.h"
+#include "cg/Analysis/Matmuls.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Matmuls.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -48,7 +53,7 @@ Value sumInChunks(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t chunks)
   ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(3).getResults();
   auto sums = llvm::map_to_vector(llvm::seq(chunks), [&](int64_t chunk) {
     Value part = createView(b, b.getLoc(), rhs, shape, {i[0], i[1], i[2] + chunk * shape[2]});
-    Value sum = sumMatrixProducts(b, lhs, part);
+    Value sum = createMatmulReduction(b, lhs, part);
     sum.getDefiningOp<ReduceOp>().setProduct(getShape(sum));
     return sum;
   });
@@ -57,15 +62,15 @@ Value sumInChunks(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t chunks)
 
 /// The sums of a skinny product, or null.
 Value generate(ImplicitLocOpBuilder &b, MatmulOp op) {
-  ProductSizes sizes(op);
+  MatmulSizes sizes(op);
   Type element = getElementTypeOrSelf(op.getLhs());
   if (getNumElements(op) == 0)
     return {};
   if (sizes.rows <= sizes.columns &&
-      isSkinnyProduct(sizes, element, getApparentStrides(op.getRhs())[1] == 1))
+      isSkinnyMatmul(sizes, element, getApparentStrides(op.getRhs())[1] == 1))
     return sumInChunks(b, op.getLhs(), op.getRhs(), countChunks(op));
   std::swap(sizes.rows, sizes.columns);
-  if (!isSkinnyProduct(sizes, element, getApparentStrides(op.getLhs())[2] == 1))
+  if (!isSkinnyMatmul(sizes, element, getApparentStrides(op.getLhs())[2] == 1))
     return {};
   Value lhs = createTranspose(b, b.getLoc(), op.getRhs()),
         rhs = createTranspose(b, b.getLoc(), op.getLhs());
@@ -73,11 +78,11 @@ Value generate(ImplicitLocOpBuilder &b, MatmulOp op) {
 }
 
 struct GenerateProducts : impl::GenerateProductsBase<GenerateProducts> {
-  void runOnOperation() override {
+  void runOnTensors() override {
     for (MatmulOp op : llvm::make_early_inc_range(getOperation().getOps<MatmulOp>())) {
       ImplicitLocOpBuilder builder(op.getLoc(), op);
       if (Value sums = generate(builder, op)) {
-        op.replaceAllUsesWith(finishProduct(builder, op, sums));
+        op.replaceAllUsesWith(createMatmulEpilogue(builder, op, sums));
         op.erase();
       }
     }

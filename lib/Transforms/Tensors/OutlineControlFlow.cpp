@@ -208,9 +208,9 @@ struct OutlineControlFlow : impl::OutlineControlFlowBase<OutlineControlFlow> {
     addNormalization(normalization);
     auto functions =
         llvm::filter_to_vector(getOperation().getOps<func::FuncOp>(), [](func::FuncOp function) {
-          return !isOnBuffers(function) && holdsAny(function, [](Operation *op) {
-            return isa_and_present<scf::SCFDialect, affine::AffineDialect>(op->getDialect());
-          });
+          return isOnTensors(function) && holdsAny(function, [](Operation *op) {
+                   return isa_and_present<scf::SCFDialect, affine::AffineDialect>(op->getDialect());
+                 });
         });
     if (functions.empty())
       return markAllAnalysesPreserved();

@@ -1,6 +1,6 @@
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Libraries.h"
-#include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -69,7 +69,7 @@ void alignSides(OpBuilder &builder, MatmulOp op) {
 }
 
 struct PadProducts : impl::PadProductsBase<PadProducts> {
-  void runOnOperation() override {
+  void runOnTensors() override {
     for (MatmulOp op : getOperation().getOps<MatmulOp>()) {
       OpBuilder builder(op);
       alignSides(builder, op);

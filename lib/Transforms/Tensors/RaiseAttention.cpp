@@ -3,6 +3,10 @@
 
 #include "Rounding.h"
 #include "cg/Analysis/Element.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Blocks.h"
+#include "cg/Builders/Elements.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -117,7 +121,8 @@ public:
     Location loc = mix.getLoc();
     auto view = [&](const Element &element, AffineExpr row, AffineExpr column, int64_t rows,
                     int64_t columns) {
-      return element.createView(builder, loc, {b, h, row, column}, {batches, heads, rows, columns});
+      return createViewOfElements(builder, loc, element, {b, h, row, column},
+                                  {batches, heads, rows, columns});
     };
     Value query = view(inputs[0], s, d, queries, depth), key = view(inputs[1], t, d, keys, depth);
     Value value = view(inputs[2], t, e, keys, width);
@@ -155,9 +160,7 @@ private:
 };
 
 struct RaiseAttention : impl::RaiseAttentionBase<RaiseAttention> {
-  void runOnOperation() override {
-    if (isOnBuffers(getOperation()))
-      return;
+  void runOnTensors() override {
     for (MatmulOp mix : llvm::to_vector(getOperation().getOps<MatmulOp>())) {
       if (mix->hasAttr(noCudnnAttrName))
         continue;

@@ -1,5 +1,4 @@
-// The table of what cuBLASLt and cuDNN take. It is conservative, since a plan has no second choice.
-
+#include "cg/Analysis/Cudnn.h"
 #include "cg/Analysis/Libraries.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Builders/Decompositions.h"
@@ -14,11 +13,6 @@ namespace cg {
 
 namespace {
 
-bool fitsIn32Bits(Operation *op) {
-  auto fits = [](Value tensor) { return getNumElements(tensor) <= INT32_MAX; };
-  return llvm::all_of(op->getOperands(), fits) && fits(op->getResult(0));
-}
-
 bool isSupported(MatmulOp op) {
   ArrayRef<int64_t> lhs = getShape(op.getLhs()), result = getShape(op);
   // Outer products are elementwise and dot products are reductions, and both fuse as such.
@@ -27,11 +21,11 @@ bool isSupported(MatmulOp op) {
 }
 
 bool isSupported(ConvolutionOp op) {
-  Type element = op.getType().getElementType();
-  return !element.isF64() && element == getElementTypeOrSelf(op.getInput()) && fitsIn32Bits(op);
+  return isCudnnConvolution(CudnnOperation::Convolution,
+                            {op.getInput().getType(), op.getFilter().getType(), op.getType()});
 }
 
-/// As when decoding: both products are skinny, and cuDNN's tiles would be nearly empty.
+/// As when decoding: both matmuls are skinny, and cuDNN's tiles would be nearly empty.
 bool hasFewQueries(AttentionOp op) {
   ArrayRef<int64_t> query = getShape(op.getQuery()), value = getShape(op.getValue());
   int64_t batch = value[0] * value[1], rows = query[1] / value[1] * query[2];
@@ -39,15 +33,16 @@ bool hasFewQueries(AttentionOp op) {
   // cuDNN splits more keys than this among its blocks.
   constexpr int64_t maxKeys = 4096;
   return value[2] <= maxKeys &&
-         isSkinnyProduct({batch, rows, value[2], query[3]}, element, /*runsAlongDepth=*/true) &&
-         isSkinnyProduct({batch, rows, value[3], value[2]}, element, /*runsAlongDepth=*/false);
+         isSkinnyMatmul({batch, rows, value[2], query[3]}, element, /*runsAlongDepth=*/true) &&
+         isSkinnyMatmul({batch, rows, value[3], value[2]}, element, /*runsAlongDepth=*/false);
 }
 
 bool isSupported(AttentionOp op) {
-  return !hasFewQueries(op) &&
-         isCudnnAttention(op.getQuery(), op.getValue(),
-                          op.getRoutine().getScale().getValueAsDouble()) &&
-         fitsIn32Bits(op) && (!op.getRoutine().getCausal() || getShape(op.getQuery())[2] > 1);
+  SmallVector<Value> tensors(op->getOperands());
+  tensors.push_back(op);
+  return !hasFewQueries(op) && isCudnnAttention(CudnnOperation::Attention, tensors,
+                                                op.getRoutine().getScale().getValueAsDouble(),
+                                                op.getRoutine().getCausal());
 }
 
 struct SelectLibraries : impl::SelectLibrariesBase<SelectLibraries> {
@@ -64,7 +59,7 @@ struct SelectLibraries : impl::SelectLibrariesBase<SelectLibraries> {
     }
   }
 
-  void runOnOperation() override {
+  void runOnTensors() override {
     decomposeUnsupported<AttentionOp>();
     decomposeUnsupported<ConvolutionOp>();
     decomposeUnsupported<MatmulOp>();

@@ -1,6 +1,10 @@
 #include "Rounding.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Element.h"
+#include "cg/Analysis/NormalForm.h"
+#include "cg/Builders/Blocks.h"
+#include "cg/Builders/Elements.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -34,7 +38,7 @@ Value getUnextended(OpBuilder &builder, Location loc, const AnyElement &any,
   if (!element.get<arith::ExtFOp>() || !element[0].getHolder() ||
       !isHalf(getElementTypeOrSelf(element[0].getHolder())))
     return {};
-  return element[0].createView(builder, loc, any.variables, any.shape);
+  return createViewOfElements(builder, loc, element[0], any.variables, any.shape);
 }
 
 Value getUnextended(OpBuilder &builder, Value tensor) {
@@ -177,9 +181,7 @@ void simplifyAttention(OpBuilder &builder, AttentionOp op) {
 }
 
 struct SimplifyRoutines : impl::SimplifyRoutinesBase<SimplifyRoutines> {
-  void runOnOperation() override {
-    if (isOnBuffers(getOperation()))
-      return;
+  void runOnTensors() override {
     Block &body = getOperation().front();
     for (Operation &op : body) {
       OpBuilder builder(&op);

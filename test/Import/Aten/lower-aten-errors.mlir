@@ -5,9 +5,9 @@ func.func @every_refusal_is_reported(%x: tensor<4xf32>, %t: tensor<i64>, %c: ten
   %0 = aten.call "fft"(%x) : (tensor<4xf32>) -> tensor<4xf32>
   // expected-error @below {{it has too few arguments}}
   %1 = aten.call "add.Tensor"(%0, 1) : (tensor<4xf32>) -> tensor<4xf32>
-  // expected-error @below {{argument 1 is of a kind that cg does not take there}}
+  // expected-error @below {{its argument `dim` is of a kind that cg does not take there}}
   %2 = aten.call "cumsum"(%1, scalar %t, none) : (tensor<4xf32>, tensor<i64>) -> tensor<4xf32>
-  // expected-error @below {{argument 1 is of a kind that cg does not take there}}
+  // expected-error @below {{its argument `dim` is of a kind that cg does not take there}}
   %3 = aten.call "cumsum"(%1, 1, none) : (tensor<4xf32>) -> tensor<4xf32>
   // expected-error @below {{its sizes do not broadcast}}
   %4 = aten.call "neg"(%x) : (tensor<4xf32>) -> tensor<5xf32>

@@ -36,6 +36,9 @@ inline constexpr llvm::StringLiteral continuesAttrName = "cg.continues";
 /// On a generated `gpu.func`: the name of its emitter. Later passes rely on such a function having
 /// one block and one-dimensional buffers.
 inline constexpr llvm::StringLiteral emitterAttrName = "cg.emitter";
+/// On a `gpu.func` that ends work which the program put on a side stream. Such a kernel is not
+/// batched with its siblings, so that it stays a branch of the graph.
+inline constexpr llvm::StringLiteral apartAttrName = "cg.apart";
 /// On a `gpu.func` that uses programmatic dependent launch: the arguments that it reads before it
 /// waits for its predecessors to finish.
 inline constexpr llvm::StringLiteral earlyAttrName = "cg.early";

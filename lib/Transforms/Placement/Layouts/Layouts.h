@@ -19,7 +19,7 @@ void require(mlir::OpOperand &operand, ViewPredicate isUsable, llvm::ArrayRef<in
 void requireOrRowMajor(mlir::OpOperand &operand, ViewPredicate isUsable);
 
 /// Gives a library call the layouts that its library takes. Returns false for any other op.
-bool assignRoutineLayouts(mlir::Operation *op);
+bool assignLibraryCallLayouts(mlir::Operation *op);
 
 } // namespace cg
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from cg_mlir._compiler import CudnnOperation
 from cg_mlir._errors import UnsupportedError
 from cg_mlir._torch import ops
 from cg_mlir._torch.decompositions.randomness import draw
@@ -31,10 +32,17 @@ _CUDNN_OFFSET, _GENERATED_OFFSET = (0, 1), (0, 2)
 def _fits_cudnn(given: dict[str, Any], has_backward: bool) -> bool:
     q, v, scale = given["query"], given["value"], given["scale"]
     return (
-        q.dtype in (torch.float16, torch.bfloat16)
-        and all(size % 8 == 0 and size <= 128 for size in (q.shape[3], v.shape[3]))
-        and min(q.shape[2], v.shape[2]) > 1
-        and (scale is None or scale > 0)
+        libraries.is_within_cudnn_limits(
+            CudnnOperation.TRAINING_ATTENTION,
+            float_bits=libraries.get_float_bits(q),
+            batch=q.shape[0],
+            heads=q.shape[1],
+            queries=q.shape[2],
+            key_size=q.shape[3],
+            keys=v.shape[2],
+            value_size=v.shape[3],
+            is_scale_positive=int(scale is None or scale > 0),
+        )
         # cuDNN's backward pass adds with atomics.
         and not (has_backward and torch.are_deterministic_algorithms_enabled())
         and (libraries.get_cudnn_use().attention or not q.is_cuda)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cg_mlir._compiler import CudnnOperation
 from cg_mlir._torch import ops
 from cg_mlir._torch.trace import libraries
 
@@ -61,7 +62,10 @@ def _convolution_gradient(
             gradient.unsqueeze(2), other.unsqueeze(2), [*shape[:2], 1, shape[2]], *settings
         ).squeeze(2)
     is_allowed = libraries.get_cudnn_use().convolution or not gradient.is_cuda
-    if gradient.dtype != torch.float64 and is_allowed:
+    # The compiler refuses sizes past cuDNN's limits, and PyTorch's kernel then runs.
+    if is_allowed and libraries.is_within_cudnn_limits(
+        CudnnOperation.CONVOLUTION_GRADIENT, float_bits=libraries.get_float_bits(gradient)
+    ):
         return ops.convolution_gradient(
             gradient, other, shape, stride, padding, dilation, groups, of_filter
         )

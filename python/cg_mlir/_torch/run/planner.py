@@ -104,7 +104,7 @@ def _get_plan(source: Path, text: str, target: str, dumps: bool) -> bytes:
 def _compile(translation: Translation, options: Options, is_last_segment: bool) -> list[Step]:
     if not translation.has_effects:
         return []
-    target = get_target(devices.open_device(translation.device).chip)
+    target = get_target(devices.open_device(translation.device))
     with translation.compiling(target, options.dump) as source:
         if options.observer:
             options.observer.note_plan(translation, source)

@@ -98,10 +98,10 @@ class _Explainer:
         self._report.fallbacks.append(Note(str(source), what, advice))
 
     def note_plan(self, translation: Translation, source: Path) -> None:
-        chip = devices.open_device(translation.device).chip
-        plan = PlanReport.parse(
-            compile_to_report(source, get_target(chip or _ASSUMED_CHIP)), self._is_backward
-        )
+        device = devices.open_device(translation.device)
+        chip = device.chip
+        target = get_target(device) if chip else f"chip={_ASSUMED_CHIP} host=false"
+        plan = PlanReport.parse(compile_to_report(source, target), self._is_backward)
         report = self._report
         report.plans.append(plan)
         report.is_assumed |= not chip

@@ -11,7 +11,7 @@ from torch import fx
 from torch.utils._pytree import tree_map
 
 from cg_mlir import _signature
-from cg_mlir._compiler import run_compiler
+from cg_mlir._compiler import get_chip_options, run_compiler
 from cg_mlir._files import PathLike, replacing, resolve_target
 from cg_mlir._torch import _bridge
 from cg_mlir._torch.emit.syntax import ELEMENT_TYPES
@@ -31,7 +31,6 @@ from cg_mlir._torch.trace.streams import extract_streams
 from cg_mlir._torch.trace.tracing import trace
 
 _HOST = "host"
-_OLDEST_CHIP = "sm_80"
 _NEEDS_VALUE = f"a size depends on data. {KEEP_SIZES_FIXED}"
 
 
@@ -118,14 +117,14 @@ def _get_options(chip: str | None, device: torch.device, capture: Capture) -> st
     if chip == _HOST:
         return "ptx=false"
     if device.type == "cuda":
-        return f"chip={chip or devices.open_device(device).chip}"
+        return f"chip={chip}" if chip else get_chip_options(devices.open_device(device))
     for source, reason in (
         *portability.find_outer_differences(),
         *portability.find_differences(capture.module, capture.traced),
     ):
         advice = f"Export with CUDA tensors, or with chip={_HOST!r} for a plan without GPU code."
         raise refuse(source, "for a GPU from CPU tensors", f"{reason}. {advice}")
-    return f"chip={chip or _OLDEST_CHIP}"
+    return f"chip={chip}" if chip else ""
 
 
 def _write_plan(

@@ -232,8 +232,8 @@ class Expander(TorchDispatchMode):
             self.parts.append(Write(self._storages.ref(target), self._storages.ref(value)))
 
     def _call(self, callee: str, arguments: list[Any], result: object) -> None:
-        for letter, argument in zip(aten_signatures()[callee].rstrip("*"), arguments, strict=False):
-            if letter not in "oc_" and symbols_in(argument):
+        for parameter, argument in zip(aten_signatures()[callee], arguments, strict=False):
+            if parameter.needs_constant and symbols_in(argument):
                 raise NeedsValueError
         if any(isinstance(leaf, complex) for leaf in tree_leaves(arguments)):
             raise NotCompilableError("cg has no complex numbers")

@@ -3,10 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+
+from cg_mlir._compiler import CudnnOperation, get_cudnn_limits
 
 RESTRICTS_ATTENTION = "cg_restricts_attention"
 """In a module's metadata: it comes from a graph with `sdpa_kernel`, which AOTAutograd drops."""
@@ -34,6 +36,19 @@ def get_cudnn_use() -> CudnnUse:
         is_enabled,
         is_enabled and torch._C._get_cudnn_sdp_enabled() and not _trace.get().restricts_attention,
     )
+
+
+def is_within_cudnn_limits(operation: CudnnOperation, **quantities: Any) -> bool:
+    """Compares with `<=` and `%` alone, so that a symbolic size gets guards and stays symbolic."""
+    limits = get_cudnn_limits(operation)
+    return all(
+        limits[name].start <= value < limits[name].stop and value % limits[name].step == 0
+        for name, value in quantities.items()
+    )
+
+
+def get_float_bits(tensor: torch.Tensor) -> int:
+    return tensor.dtype.itemsize * 8 if tensor.is_floating_point() else 0
 
 
 def prefers_pytorch() -> bool:

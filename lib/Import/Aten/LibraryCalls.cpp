@@ -1,6 +1,8 @@
-// Matrix products and convolutions.
+// Matmuls and convolutions.
 
 #include "Call.h"
+#include "cg/Analysis/Cudnn.h"
+#include "cg/Analysis/Reductions.h"
 #include "cg/Builders/Decompositions.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Traits.h"
@@ -10,7 +12,7 @@ using namespace mlir;
 namespace cg::aten {
 namespace {
 
-/// The product of two matrices, or of two batches of one shape.
+/// The matmul of two matrices, or of two batches of one shape.
 Tensor multiply(Call &call, Tensor lhs, Tensor rhs, Type dtype, Tensor bias = {}) {
   if (lhs.getRank() < 2 || lhs.getRank() != rhs.getRank() || lhs.dtype != rhs.dtype) {
     call.refuse("its operands differ in rank or dtype");
@@ -62,22 +64,25 @@ Tensor multiplyAny(Call &call, Tensor lhs, Tensor rhs) {
   return multiply(call, lhs, spread(rhs), call.getDtype());
 }
 
-/// `beta * bias + alpha * product`. With a `beta` of 0, a NaN in the bias has no effect.
+/// `beta * self + alpha * (mat1 @ mat2)`. With a `beta` of 0, a NaN in `self` has no effect.
 Results multiplyAdd(Call &call) {
   Type dtype = call.getDtype(), wide = getAccumulatorType(dtype);
-  Tensor bias = call.tensor(0);
+  Tensor bias = call.tensor("self");
   // As in PyTorch, cuBLASLt adds a bias to half matrices before it rounds them.
-  if (isHalf(dtype) && bias.dtype == dtype && call.number(3) == 1 && call.number(4) == 1 &&
-      call.getShape().size() == 2 && bias.getShape() == call.getShape().take_back() &&
-      call.getShape()[0] > 0 && call.tensor(2).getSize() > 0)
-    return {multiply(call, call.tensor(1), call.tensor(2), dtype, bias)};
+  if (isHalf(dtype) && bias.dtype == dtype && call.number("beta") == 1 &&
+      call.number("alpha") == 1 && call.getShape().size() == 2 &&
+      bias.getShape() == call.getShape().take_back() && call.getShape()[0] > 0 &&
+      call.tensor("mat2").getSize() > 0)
+    return {multiply(call, call.tensor("mat1"), call.tensor("mat2"), dtype, bias)};
   // An unscaled product may overflow a half type.
-  Tensor product =
-      multiply(call, call.tensor(1), call.tensor(2), call.number(4) == 1 ? dtype : wide);
-  return {call.map({product, call.tensor(0), call.tensor(3), call.tensor(4)}, [&](Scalars in) {
-    Scalar scaled = in[0].to(wide) * in[3].to(wide);
-    return (call.number(3) == 0 ? scaled : scaled + in[1].to(wide) * in[2].to(wide)).to(dtype);
-  })};
+  Tensor product = multiply(call, call.tensor("mat1"), call.tensor("mat2"),
+                            call.number("alpha") == 1 ? dtype : wide);
+  return {call.map(
+      {product, call.tensor("self"), call.tensor("beta"), call.tensor("alpha")}, [&](Scalars in) {
+        Scalar scaled = in[0].to(wide) * in[3].to(wide);
+        return (call.number("beta") == 0 ? scaled : scaled + in[1].to(wide) * in[2].to(wide))
+            .to(dtype);
+      })};
 }
 
 struct Convolution {
@@ -123,20 +128,20 @@ ConvolutionAttr describe(Call &call, Dimensions strides, Dimensions padding, Dim
 }
 
 Results convolve(Call &call) {
-  Tensor input = call.tensor(0), filter = call.tensor(1);
+  Tensor input = call.tensor("input"), filter = call.tensor("weight");
   int64_t rank = input.getRank();
   if (rank < 3 || rank > 5 || filter.getRank() != rank || std::ssize(call.getShape()) != rank ||
       !input.isFloat() || input.dtype != filter.dtype || input.getSize() == 0 ||
-      filter.getSize() == 0 || call.integer(8) < 1)
+      filter.getSize() == 0 || call.integer("groups") < 1)
     return call.refuse("cg convolves non-empty floating-point tensors in one to three dimensions");
   Convolution c{input,
                 filter,
-                call.integers(3, rank - 2),
-                call.integers(4, rank - 2),
-                call.integers(5, rank - 2),
+                call.integers("stride", rank - 2),
+                call.integers("padding", rank - 2),
+                call.integers("dilation", rank - 2),
                 Shape(call.getShape()),
-                call.integer(8)};
-  if (call.integer(6))
+                call.integer("groups")};
+  if (call.integer("transposed"))
     undoTransposition(call, c);
   if (rank == 3) {
     for (Tensor *x : {&c.input, &c.filter})
@@ -150,51 +155,60 @@ Results convolve(Call &call) {
                                   c.input.value, c.filter.value,
                                   describe(call, c.strides, c.padding, c.dilations, c.groups));
   Tensor result = input.with(call.op.getNoCudnn() ? decompose(call.b, op) : op);
-  if (!call.has(2))
+  if (!call.has("bias"))
     return {result};
   Shape channels(c.result.size() - 1, 1);
   channels[0] = c.result[1];
   Type wide = getAccumulatorType(input.dtype);
-  return {call.map({result, call.reshape(call.tensor(2), channels)},
+  return {call.map({result, call.reshape(call.tensor("bias"), channels)},
                    [&](Scalars in) { return (in[0].to(wide) + in[1].to(wide)).to(input.dtype); })};
 }
 
-/// The arguments are the two inputs, the result's shape, the settings, and whether it is the
-/// filter's.
+/// The gradient of the filter, where `other` is the input, or of the input, where it is the filter.
 Results getConvolutionGradient(Call &call) {
-  Tensor gradient = call.tensor(0);
-  auto fits = [](int64_t size) { return size > 0 && size <= INT32_MAX; };
-  if (gradient.getRank() < 4 || gradient.dtype.isF64() || !fits(gradient.getSize()) ||
-      !fits(call.tensor(1).getSize()) || !fits(getNumElements(call.getShape())))
+  Tensor gradient = call.tensor("gradient");
+  if (!isCudnnConvolution(CudnnOperation::ConvolutionGradient,
+                          {gradient.value.getType(), call.tensor("other").value.getType(),
+                           call.op.getResult(0).getType()}))
     return call.refuse("cuDNN does not take these sizes or this dtype");
   size_t spatial = gradient.getRank() - 2;
-  auto convolution = describe(call, call.integers(3, spatial), call.integers(4, spatial),
-                              call.integers(5, spatial), call.integer(6));
-  auto routine = ConvolutionGradientAttr::get(call.b.getContext(), convolution, call.integer(7),
-                                              /*unordered=*/!call.op.getOrdered() &&
-                                                  !call.hasSetting("aten.convolution_ordered"));
+  auto convolution =
+      describe(call, call.integers("stride", spatial), call.integers("padding", spatial),
+               call.integers("dilation", spatial), call.integer("groups"));
+  auto routine = ConvolutionGradientAttr::get(
+      call.b.getContext(), convolution, call.integer("of_filter"),
+      /*unordered=*/!call.op.getOrdered() && !call.hasSetting("aten.convolution_ordered"));
   return {gradient.with(AnyRoutineOp::create(call.b, call.op.getResultTypes(),
-                                             ValueRange{gradient.value, call.tensor(1).value},
+                                             ValueRange{gradient.value, call.tensor("other").value},
                                              routine, nullptr)
                             .getResult(0))};
 }
 
 } // namespace
 
-void addRoutines(Lowerings &table) {
-  table.insert(
-      table.end(),
-      {
-          {"mm bmm", "tt",
-           [](Call &call) {
-             return Results{multiply(call, call.tensor(0), call.tensor(1), call.getDtype())};
-           }},
-          {"matmul", "tt",
-           [](Call &call) { return Results{multiplyAny(call, call.tensor(0), call.tensor(1))}; }},
-          {"addmm baddbmm", "tttff", multiplyAdd},
-          {"convolution", "ttt?IIIiIi", convolve},
-          {"cg.convolution_gradient", "ttIIIIii", getConvolutionGradient},
-      });
+void addLibraryCalls(Lowerings &table) {
+  table.insert(table.end(),
+               {
+                   {"mm bmm", "Tensor self, Tensor other",
+                    [](Call &call) {
+                      return Results{multiply(call, call.tensor("self"), call.tensor("other"),
+                                              call.getDtype())};
+                    }},
+                   {"matmul", "Tensor self, Tensor other",
+                    [](Call &call) {
+                      return Results{multiplyAny(call, call.tensor("self"), call.tensor("other"))};
+                    }},
+                   {"addmm baddbmm",
+                    "Tensor self, Tensor mat1, Tensor mat2, float beta, float alpha", multiplyAdd},
+                   {"convolution",
+                    "Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] "
+                    "dilation, bool transposed, int[] output_padding, int groups",
+                    convolve},
+                   {"cg.convolution_gradient",
+                    "Tensor gradient, Tensor other, int[] shape, int[] stride, int[] padding, "
+                    "int[] dilation, int groups, bool of_filter",
+                    getConvolutionGradient},
+               });
 }
 
 } // namespace cg::aten

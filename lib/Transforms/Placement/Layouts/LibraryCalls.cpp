@@ -1,6 +1,7 @@
 #include "Layouts.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Libraries.h"
+#include "cg/Builders/Tensors.h"
 
 using namespace mlir;
 
@@ -134,7 +135,7 @@ SmallVector<Strides> assignAttentionPass(AnyRoutineOp op, AttentionPassAttr rout
   });
 }
 
-void assignRoutine(AnyRoutineOp op) {
+void assignLibraryCall(AnyRoutineOp op) {
   Builder builder(op);
   auto gradient = dyn_cast<ConvolutionGradientAttr>(op.getRoutine());
   SmallVector<Strides> layouts =
@@ -148,11 +149,11 @@ void assignRoutine(AnyRoutineOp op) {
 
 } // namespace
 
-bool assignRoutineLayouts(Operation *op) {
+bool assignLibraryCallLayouts(Operation *op) {
   if (auto convolution = dyn_cast<ConvolutionOp>(op))
     setStrides(convolution, assignConvolution(convolution, convolution.getRoutine()));
   else if (auto routine = dyn_cast<AnyRoutineOp>(op))
-    assignRoutine(routine);
+    assignLibraryCall(routine);
   else if (auto attention = dyn_cast<AttentionOp>(op))
     assignAttention(attention);
   else if (auto matmul = dyn_cast<MatmulOp>(op))

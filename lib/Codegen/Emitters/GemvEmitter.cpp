@@ -4,7 +4,8 @@
 // input, such as an RMS norm. The epilogue gives each result element to one thread.
 
 #include "Emitters.h"
-#include "cg/Analysis/Products.h"
+#include "cg/Analysis/Matmuls.h"
+#include "cg/Analysis/Reductions.h"
 
 #include <numeric>
 
@@ -13,8 +14,6 @@ using namespace mlir;
 namespace cg {
 namespace {
 
-/// The smallest grid to aim for: about one block for each multiprocessor of a large GPU.
-constexpr int64_t fewestBlocks = 128;
 constexpr int64_t maxThreads = 512;
 /// Limits on a thread's use of registers: its vector loads in flight, and its accumulators.
 constexpr int64_t wantedLoads = 8, maxLoads = 16, maxSums = 64;
@@ -30,7 +29,7 @@ struct Tiling {
   int64_t unroll;
 };
 
-Tiling tileAlongDepth(const ProductSizes &sizes, int64_t width) {
+Tiling tileAlongDepth(const MatmulSizes &sizes, int64_t width, const Chip &chip) {
   width = std::gcd(width, sizes.depth);
   int64_t vectors = sizes.depth / width;
   int64_t steps = ceilDiv(vectors, vectors > maxThreads ? maxThreads : maxThreads / 2);
@@ -41,46 +40,46 @@ Tiling tileAlongDepth(const ProductSizes &sizes, int64_t width) {
                 1,
                 sharers,
                 std::max<int64_t>(4 * warpSize / sharers, 1),
-                std::clamp<int64_t>(wantedLoads / sizes.products, 1, steps)};
+                std::clamp<int64_t>(wantedLoads / sizes.matmuls, 1, steps)};
   // A thread with more columns reuses each load of the input rows more often. Add columns while the
   // registers allow it and the grid still fills the GPU.
-  for (int64_t more = 2; more * tiling.unroll * sizes.products <= wantedLoads &&
-                         more * sizes.rows * sizes.products <= maxSums / 2 &&
-                         sizes.countTiles(sizes.rows, more * tiling.groups) >= fewestBlocks;
+  for (int64_t more = 2; more * tiling.unroll * sizes.matmuls <= wantedLoads &&
+                         more * sizes.rows * sizes.matmuls <= maxSums / 2 &&
+                         sizes.countTiles(sizes.rows, more * tiling.groups) >= chip.getWaveBlocks();
        more *= 2)
     tiling.columns = more;
   return tiling;
 }
 
-Tiling tileAlongColumns(const ProductSizes &sizes, int64_t width) {
+Tiling tileAlongColumns(const MatmulSizes &sizes, int64_t width, const Chip &chip) {
   width = std::gcd(width, sizes.columns);
-  while (width > 1 && width * sizes.rows * sizes.products > maxSums / 2)
+  while (width > 1 && width * sizes.rows * sizes.matmuls > maxSums / 2)
     width /= 2;
   // Use fewer groups to get more blocks, but at least two: two adjacent vectors fill a 32-byte
   // memory sector.
   int64_t groups = 8;
-  while (groups > 2 && sizes.countTiles(sizes.rows, groups * width) < fewestBlocks)
+  while (groups > 2 && sizes.countTiles(sizes.rows, groups * width) < chip.getWaveBlocks())
     groups /= 2;
-  int64_t sharers =
-      std::clamp(ceilToPowerOfTwo(
-                     ceilDiv(sizes.depth * std::max(sizes.products, sizes.rows / 2), wantedLoads)),
-                 warpSize / groups, maxThreads / 2 / groups);
-  int64_t unroll = std::clamp<int64_t>(maxLoads / std::max(sizes.products, sizes.rows), 1,
+  int64_t sharers = std::clamp(
+      ceilToPowerOfTwo(ceilDiv(sizes.depth * std::max(sizes.matmuls, sizes.rows / 2), wantedLoads)),
+      warpSize / groups, maxThreads / 2 / groups);
+  int64_t unroll = std::clamp<int64_t>(maxLoads / std::max(sizes.matmuls, sizes.rows), 1,
                                        ceilDiv(sizes.depth, sharers));
   return {false, width, width, sharers, groups, unroll};
 }
 
-class ProductEmitter {
+class GemvEmitter {
 public:
-  ProductEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> products)
+  GemvEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> products)
       : kernel(kernel), b(kernel.b), indices(kernel.indices), products(products), sizes(products),
         norms(llvm::filter_to_vector(kernel.kernel.getOps<ReduceOp>(), isRepeatableReduction)) {
     ReductionShape shape(products.front());
     int64_t width = kernel.chooseWidth(sizes.batch * sizes.columns * sizes.depth);
     for (ReduceOp norm : norms)
       width = std::gcd(width, getNumElements(norm.getSource()));
-    tiling = shape.hasContiguousRows([](Value) { return false; }) ? tileAlongDepth(sizes, width)
-                                                                  : tileAlongColumns(sizes, width);
+    tiling = shape.hasContiguousRows([](Value) { return false; })
+                 ? tileAlongDepth(sizes, width, kernel.chip)
+                 : tileAlongColumns(sizes, width, kernel.chip);
   }
 
   void run() {
@@ -108,7 +107,7 @@ public:
         kernel.elements.preload(result, indices.unflatten(output.position, getShape(result)));
     emitNorms();
 
-    SmallVector<Value> sums(sizes.products * sizes.rows * tiling.columns,
+    SmallVector<Value> sums(sizes.matmuls * sizes.rows * tiling.columns,
                             arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
     sums = accumulate(first, sums);
     int64_t trips = std::max<int64_t>(getDepthVectors() / (tiling.sharers * tiling.unroll), 1);
@@ -136,7 +135,7 @@ private:
 
   /// The row-major position of a result element in this block's batch entry.
   AffineExpr getPosition(AffineExpr row, AffineExpr column) {
-    return getProductPosition(indices, products.front(), batch, row, column);
+    return getMatmulPosition(indices, products.front(), batch, row, column);
   }
 
   /// Sets this thread's columns. A group past the last column is clamped to it, and stores nothing.
@@ -228,7 +227,7 @@ private:
 
   AffineExpr getSharedAddress(AffineExpr part, AffineExpr owner, AffineExpr slot) {
     return indices.simplify(
-        (part * tiling.groups + owner) * (sizes.products * sizes.rows * tiling.columns) + slot);
+        (part * tiling.groups + owner) * (sizes.matmuls * sizes.rows * tiling.columns) + slot);
   }
 
   /// Reduces the accumulators within each warp, and returns the shared memory that holds each
@@ -294,7 +293,7 @@ private:
   ImplicitLocOpBuilder &b;
   IndexEmitter &indices;
   ArrayRef<ReduceOp> products;
-  ProductSizes sizes;
+  MatmulSizes sizes;
   SmallVector<ReduceOp> norms;
   Tiling tiling{};
   AffineExpr lane, batch, firstColumn, group, sharer;
@@ -304,8 +303,8 @@ private:
 
 } // namespace
 
-void emitProductKernel(KernelBuilder &kernel, ArrayRef<ReduceOp> products) {
-  ProductEmitter(kernel, products).run();
+void emitGemvKernel(KernelBuilder &kernel, ArrayRef<ReduceOp> products) {
+  GemvEmitter(kernel, products).run();
 }
 
 } // namespace cg

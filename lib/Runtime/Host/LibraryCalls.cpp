@@ -1,5 +1,5 @@
-#include "Routines.h"
-#include "../Core/Attention.h"
+#include "LibraryCalls.h"
+#include "Core/Attention.h"
 
 #include <Eigen/Core>
 
@@ -250,7 +250,7 @@ private:
 
 } // namespace
 
-void runRoutine(const plan::LibraryT &library, Bases bases) {
+void runLibraryCall(const plan::LibraryT &library, Bases bases) {
   if (library.operands.front()->type->element == plan::ElementType::F64)
     Routines<double>(library, bases);
   else

@@ -1,0 +1,45 @@
+// Builds tensor ops in the normal form.
+
+#ifndef CG_BUILDERS_TENSORS_H
+#define CG_BUILDERS_TENSORS_H
+
+#include "cg/Dialect/CG/CGOps.h"
+#include "cg/Support/IndexSpace.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+
+namespace cg {
+
+using ScalarBuilder = llvm::function_ref<mlir::Value(mlir::OpBuilder &, mlir::ValueRange)>;
+
+/// Builds a generic over `inputs`, which all have the shape of `type`.
+mlir::Value createElementwise(mlir::OpBuilder &builder, mlir::Location loc,
+                              mlir::RankedTensorType type, mlir::ValueRange inputs,
+                              ScalarBuilder body);
+/// Extends or truncates a floating-point tensor.
+mlir::Value createFloatCast(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value tensor,
+                            mlir::Type element);
+mlir::Value createSplat(mlir::OpBuilder &builder, mlir::Location loc, mlir::RankedTensorType type,
+                        mlir::Attribute value);
+mlir::Value createZeros(mlir::OpBuilder &builder, mlir::Location loc, mlir::RankedTensorType type);
+mlir::Value createReduce(mlir::OpBuilder &builder, mlir::Location loc,
+                         mlir::arith::AtomicRMWKind kind, mlir::Value source,
+                         llvm::ArrayRef<int64_t> dimensions);
+/// Repeats `source` along new `dimensions`, to reach `shape`.
+mlir::Value createBroadcast(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
+                            llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> dimensions);
+mlir::Value createPad(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
+                      llvm::ArrayRef<int64_t> low, llvm::ArrayRef<int64_t> high,
+                      mlir::Attribute value);
+/// At least one input must have elements.
+mlir::Value createConcat(mlir::OpBuilder &builder, mlir::Location loc, uint64_t dimension,
+                         mlir::ValueRange inputs);
+/// The inclusive scan of a tensor that has elements.
+mlir::Value createScan(mlir::OpBuilder &builder, mlir::Location loc,
+                       mlir::arith::AtomicRMWKind kind, mlir::Value source, int64_t dimension);
+
+/// Records the strides in which the result of `op` is stored. Row-major ones need no attribute.
+void setStrides(mlir::Operation *op, llvm::ArrayRef<int64_t> strides);
+
+} // namespace cg
+
+#endif

@@ -1,0 +1,14 @@
+// Plain versions of the library routines.
+
+#ifndef CG_LIB_RUNTIME_HOST_LIBRARYCALLS_H
+#define CG_LIB_RUNTIME_HOST_LIBRARYCALLS_H
+
+#include "Core/Plan.h"
+
+namespace cg::runtime {
+
+void runLibraryCall(const plan::LibraryT &library, Bases bases);
+
+} // namespace cg::runtime
+
+#endif
