@@ -4,7 +4,7 @@ cg_add_headers(cg_core INTERNAL Core USES cg_library_call cg_runtime)
 
 cg_find_sources(core_sources Core)
 add_library(cg_core OBJECT ${core_sources})
-cg_find_sources(cuda_sources CUDA)
+cg_find_sources(cuda_sources CUDA CUDA/Graph)
 add_library(cg_cuda OBJECT ${cuda_sources})
 target_include_directories(cg_cuda SYSTEM PRIVATE ${CG_CUDA_ROOT}/include)
 

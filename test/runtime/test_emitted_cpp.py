@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from cuda import pathfinder
-from test_routines import AttentionBlock
 
 from cg_mlir._bindings import get_bindings
 from programs import EXAMPLES, assert_results
@@ -26,10 +25,13 @@ from support import (
     translate,
 )
 from test_conditionals import DOUBLING, START, TABLE
+from test_library_calls import AttentionBlock
 
 
-def build(source, folder, chip="sm_90"):
+def build(source, folder, chip="sm_90", main=None):
     project = translate(source, "--cg-to-cpp", folder / "project", f"chip={chip}")
+    if main:
+        shutil.copy(main, project / "Main.cpp")
     roots = ";".join(
         str(Path(pathfinder.find_nvidia_header_directory(name)).parent)
         for name in ("cudart", "cudnn")
@@ -96,6 +98,11 @@ def test_program_on_a_gpu(gpu, name, tmp_path):
         assert 'checks.mlir:13:5: divisor is "13"\n*/ \\' in run_project(
             program, tmp_path, inputs, 1, fails=True
         )
+
+
+def test_calls_on_new_addresses(gpu, tmp_path):
+    program = build(PROGRAMS / "streams.mlir", tmp_path, gpu.chip, PROGRAMS / "moving_tensors.cpp")
+    assert execute(program, cwd=program.parent) == "patched rightly\n"
 
 
 def test_attention_gives_the_runtimes_bits(run, tmp_path):

@@ -1,4 +1,4 @@
-// From PTX to a kernel that can be launched.
+// From PTX to machine code, through the disk cache.
 
 #include "Core/Cache.h"
 #include "CudaDevice.h"
@@ -30,16 +30,6 @@ std::string CudaDevice::assemble(const std::string &ptx, const std::string &name
   std::string cubin(static_cast<const char *>(image), size);
   cache::store(key, cubin);
   return cubin;
-}
-
-CUfunction CudaDevice::loadKernel(const std::string &code, const std::string &name,
-                                  OwnedModule &image) const {
-  CUmodule loaded = nullptr;
-  check(getDriver().cuModuleLoadData(&loaded, code.c_str()), ("loading kernel " + name).c_str());
-  image = {loaded, {context}};
-  CUfunction function = nullptr;
-  CG_CUDA(cuModuleGetFunction, &function, loaded, name.c_str());
-  return function;
 }
 
 } // namespace cg::runtime

@@ -28,18 +28,9 @@ void CudaModule::enableAssertions() {
   asserts = true;
 }
 
-CUgraphNode CudaModule::addAssertion(CUgraph graph, std::span<const CUgraphNode> after) {
-  auto count = static_cast<uint32_t>(wordCount);
-  void *messages = messageMemory.get();
-  std::array<void *, 3> arguments{static_cast<void *>(&words), &count,
-                                  static_cast<void *>(&messages)};
-  CUgraphNodeParams parameters;
-  std::memset(&parameters, 0, sizeof(parameters));
-  parameters.type = CU_GRAPH_NODE_TYPE_KERNEL;
-  parameters.kernel = {device.getAssertionKernel(), 1, 1, 1, 32, 1, 1, 0, arguments.data()};
-  CUgraphNode node = nullptr;
-  CG_CUDA(cuGraphAddNode, &node, graph, after.data(), nullptr, after.size(), &parameters);
-  return node;
+Command CudaModule::bindAssertion() {
+  return Command::launch(device, device.getAssertionKernel(), {}, {32},
+                         {toDevicePointer(words), wordCount, toDevicePointer(messageMemory.get())});
 }
 
 } // namespace cg::runtime

@@ -3,27 +3,16 @@
 namespace cg::runtime {
 
 std::unique_ptr<Device> openCudaDevice(int ordinal, const cg_allocator *allocator) {
+  if (allocator && (!allocator->allocate || !allocator->release))
+    throw Error(CG_INVALID_ARGUMENT, "an allocator needs both of its functions");
   return std::make_unique<CudaDevice>(ordinal, allocator);
 }
 
-CudaDevice::CudaDevice(int ordinal, const cg_allocator *custom) : ordinal(ordinal) {
-  if (custom && (!custom->allocate || !custom->release))
-    throw Error(CG_INVALID_ARGUMENT, "an allocator needs both of its functions");
+CudaDevice::CudaDevice(int ordinal, const cg_allocator *custom) : Gpu(ordinal) {
   if (custom)
     allocator = *custom;
-  CUdevice handle = 0;
-  if (getDriver().cuDeviceGet(&handle, ordinal) != CUDA_SUCCESS)
-    throw Error(CG_UNAVAILABLE, "there is no CUDA device ", ordinal);
-  int major = 0, minor = 0;
-  CG_CUDA(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle);
-  CG_CUDA(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle);
-  CG_CUDA(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, handle);
-  architecture = major * 10 + minor;
   chip = "sm_" + std::to_string(architecture);
-  if (architecture < 80)
-    throw Error(CG_UNAVAILABLE, "the GPU is ", chip, ", and cg needs sm_80 or newer");
-  // Never released, since the library handles made in it last for the whole process.
-  CG_CUDA(cuDevicePrimaryCtxRetain, &context, handle);
+  multiprocessors = getAttribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 }
 
 std::unique_ptr<Module> CudaDevice::load(const plan::PlanT &table, plan::Space /*space*/) {
@@ -109,12 +98,6 @@ std::optional<uint64_t> CudaDevice::identify(cg_stream stream) {
   unsigned long long id = 0;
   CG_CUDA(cuStreamGetId, static_cast<CUstream>(stream), &id);
   return id;
-}
-
-OwnedGraph CudaDevice::createGraph() {
-  CUgraph graph = nullptr;
-  CG_CUDA(cuGraphCreate, &graph, 0);
-  return {graph, {context}};
 }
 
 } // namespace cg::runtime

@@ -4,26 +4,13 @@
 #define CG_LIB_RUNTIME_CUDA_CUDADEVICE_H
 
 #include "Core/Device.h"
-#include "Driver.h"
-#include "Library/Call.h"
+#include "Graph/Command.h"
 
 #include <optional>
 
 namespace cg::runtime {
 
-using OwnedModule = Owned<CUmodule, &Driver::cuModuleUnload>;
-
-/// The work of a library call.
-struct Recording {
-  OwnedGraph graph;
-  /// Its nodes in order, if they are all kernels and fills, which another graph can copy.
-  std::vector<CUgraphNode> chain;
-  /// For each of those, the edge from the one before. That of the first is programmatic if its
-  /// kernel waits for its predecessors itself.
-  std::vector<CUgraphEdgeData> edges;
-};
-
-class CudaDevice : public Device {
+class CudaDevice : public Device, public Gpu {
 public:
   CudaDevice(int ordinal, const cg_allocator *allocator);
 
@@ -40,32 +27,11 @@ public:
   std::shared_ptr<void> joinCapture(cg_stream stream, const std::shared_ptr<void> &owner,
                                     size_t size) override;
 
-  OwnedGraph createGraph();
   /// Assembles PTX, or finds its machine code in the disk cache. Several threads may do so at once.
-  std::string assemble(const std::string &ptx, const std::string &name) const;
-  /// `code` is a cubin, or PTX.
-  CUfunction loadKernel(const std::string &code, const std::string &name, OwnedModule &image) const;
-  /// Takes an address, four bytes to repeat and a size, with a thread for each byte in blocks of
-  /// 256.
-  CUfunction getFillKernel();
-  /// See ConditionKernel.h.
-  CUfunction getConditionKernel();
-  /// Takes some status words, their number, and for each the address of its message. It asserts
-  /// that none is set, with one warp.
-  CUfunction getAssertionKernel();
-  /// The work of a library call on these addresses, as a graph. Nothing runs.
-  Recording record(library::Call &call, const std::vector<void *> &operands, void *workspace);
-
-  int ordinal;
-  /// 90 for sm_90.
-  int architecture = 0;
-  CUcontext context = nullptr;
+  std::string assemble(const std::string &ptx, const std::string &name) const override;
 
 private:
   std::optional<cg_allocator> allocator;
-  std::once_flag fillLoaded, conditionLoaded, assertionLoaded;
-  OwnedModule fillImage, conditionImage, assertionImage;
-  CUfunction fill = nullptr, condition = nullptr, assertion = nullptr;
 };
 
 class CudaModule : public Module {
@@ -81,8 +47,12 @@ public:
   plan::Buffer getWorkspace(const plan::LibraryT &library) const;
   /// Whether `node` holds a library call that must not run beside another such call.
   bool takesTurns(const plan::NodeT &node) const;
-  /// Adds a node that asserts that no check has failed.
-  CUgraphNode addAssertion(CUgraph graph, std::span<const CUgraphNode> after);
+  /// Asserts that no check has failed.
+  Command bindAssertion();
+  /// For a conditional, this is the kernel that sets `handle`. `staged` holds the source of a
+  /// staged copy.
+  Command bind(const plan::CommandUnion &command, Bases bases, const std::byte *staged,
+               CUgraphConditionalHandle handle = 0);
 
   CudaDevice &device;
   /// By kernel number; null for those that only the host runs.

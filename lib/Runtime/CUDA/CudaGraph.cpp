@@ -1,6 +1,7 @@
-// Builds a plan's graph from explicit nodes, and patches those whose addresses change.
+// Keeps executables of a plan's graph, and patches the nodes whose addresses change.
 
-#include "Command.h"
+#include "CudaDevice.h"
+#include "Graph/GraphBuilder.h"
 #include "Staging.h"
 
 #include <deque>
@@ -17,18 +18,11 @@ constexpr size_t rememberedSets = 16;
 /// Recording a library call takes as long as this many patches of a kernel.
 constexpr size_t libraryCost = 16;
 
-/// What a command became.
-struct Placed {
-  /// For a conditional, the kernels that set its handle.
-  std::vector<CUgraphNode> nodes;
-  CUgraphConditionalHandle handle = 0;
-};
-
 /// A graph, instantiated, and what its nodes now hold.
 struct Executable {
   OwnedGraph graph;
   Owned<CUgraphExec, &Driver::cuGraphExecDestroy> handle;
-  std::vector<Placed> commands;
+  std::vector<PlacedCommand> commands;
   std::vector<std::byte *> bases;
   std::vector<uint64_t> values;
   std::byte *slot = nullptr;
@@ -80,9 +74,10 @@ public:
     size_t count = 0;
     CG_CUDA(cuStreamGetCaptureInfo, static_cast<CUstream>(stream), &status, nullptr, &target, &last,
             &kinds, &count);
-    std::vector<Placed> placed;
-    std::vector<CUgraphNode> leaves =
-        addGraph(target, std::vector(last, last + count), bases, placed);
+    std::vector roots(last, last + count);
+    GraphBuilder builder(module.device, target, roots);
+    addGraph(builder, bases);
+    std::vector<CUgraphNode> leaves = builder.getLeaves();
     CG_CUDA(cuStreamUpdateCaptureDependencies, static_cast<CUstream>(stream), leaves.data(),
             nullptr, leaves.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
   }
@@ -93,11 +88,7 @@ private:
     size_t node;
     const plan::Buffer *buffer;
 
-    uint64_t read(Bases bases) const {
-      uint64_t current = 0;
-      std::memcpy(&current, resolve(bases, *buffer), buffer->size());
-      return current;
-    }
+    uint64_t read(Bases bases) const { return byValue(resolve(bases, *buffer), buffer->size()); }
   };
 
   void noteUses(size_t number) {
@@ -148,11 +139,6 @@ private:
     return staged == stagedOffsets.end() ? nullptr : slot + staged->second;
   }
 
-  struct Added {
-    /// The nodes that nothing comes after, and those that end a command with checks.
-    std::vector<CUgraphNode> leaves, checking;
-  };
-
   bool hasChecks(const plan::NodeT &node) const {
     bool found = false;
     walk(node, [&](const plan::NodeT &each) {
@@ -162,85 +148,43 @@ private:
     return found;
   }
 
-  /// Gives the nodes that nothing comes after. The assertion runs beside what follows the checks.
-  std::vector<CUgraphNode> addGraph(CUgraph target, std::span<const CUgraphNode> roots, Bases bases,
-                                    std::vector<Placed> &placed) {
-    auto [leaves, checking] = addNodes(target, description, roots, bases, placed);
+  /// The assertion runs beside what follows the checks.
+  void addGraph(GraphBuilder &builder, Bases bases) {
+    std::vector<Predecessor> checking = addNodes(builder, description, bases);
     if (module.asserts && !checking.empty())
-      leaves.push_back(module.addAssertion(target, checking));
-    return leaves;
+      builder.add(module.bindAssertion(), checking);
   }
 
-  /// Nodes without predecessors come after `roots`.
-  Added addNodes(CUgraph target, Nodes nodes, std::span<const CUgraphNode> roots, Bases bases,
-                 std::vector<Placed> &placed) {
-    std::vector<CUgraphNode> ends, leaves, checking;
-    std::vector<bool> endsInKernel;
-    std::optional<size_t> lastTurn;
+  /// Gives the commands that have checks.
+  std::vector<Predecessor> addNodes(GraphBuilder &builder, Nodes nodes, Bases bases) {
+    std::vector<size_t> numbers;
+    std::vector<Predecessor> checking;
     for (const auto &node : nodes) {
-      const plan::ConditionalT *conditional = node->command.AsConditional();
-      std::optional<BoundCommand> command;
-      if (!conditional)
-        command.emplace(module, node->command, bases, getStagedSource(placed.size()));
-      Dependencies after;
-      for (plan::Edge edge : nodes.size() > 1 ? std::span(node->after) : std::span<plan::Edge>()) {
-        after.add(ends[edge.source()], edge.kind() == plan::EdgeKind::Programmatic &&
-                                           endsInKernel[edge.source()] && command &&
-                                           command->canStartEarly());
-        leaves[edge.source()] = nullptr;
-      }
-      if (module.takesTurns(*node)) {
-        if (std::optional<size_t> before = std::exchange(lastTurn, ends.size())) {
-          after.add(ends[*before], /*isProgrammatic=*/false);
-          leaves[*before] = nullptr;
-        }
-      }
-      if (after.nodes.empty())
-        for (CUgraphNode root : roots)
-          after.add(root, /*isProgrammatic=*/false);
-      ends.push_back(command ? placed.emplace_back(command->addTo(target, after)).nodes.back()
-                             : addConditional(target, *conditional, after, bases, placed));
-      leaves.push_back(ends.back());
-      endsInKernel.push_back(command && command->endsInKernel());
+      std::vector<Predecessor> after;
+      // Debug mode makes a graph of each node, without its edges.
+      for (plan::Edge edge : nodes.size() > 1 ? std::span(node->after) : std::span<plan::Edge>())
+        after.push_back({numbers[edge.source()], edge.kind() == plan::EdgeKind::Programmatic});
+      size_t number = numbers.emplace_back(builder.placed.size());
+      auto bind = [&](CUgraphConditionalHandle handle) {
+        return module.bind(node->command, bases, getStagedSource(number), handle);
+      };
+      if (const plan::ConditionalT *conditional = node->command.AsConditional())
+        builder.addConditional(
+            bind, after, module.takesTurns(*node), conditional->bodies.size(),
+            [&](size_t body) { addNodes(builder, conditional->bodies[body]->nodes, bases); });
+      else
+        builder.add(bind(0), after, module.takesTurns(*node));
       if (hasChecks(*node))
-        checking.push_back(ends.back());
+        checking.push_back({number});
     }
-    std::erase(leaves, nullptr);
-    return {leaves, checking};
-  }
-
-  /// A kernel sets the condition before the node, and in a loop again after each trip.
-  CUgraphNode addConditional(CUgraph target, const plan::ConditionalT &conditional,
-                             const Dependencies &after, Bases bases, std::vector<Placed> &placed) {
-    CUgraphConditionalHandle handle = 0;
-    CG_CUDA(cuGraphConditionalHandleCreate, &handle, target, module.device.context, 0, 0);
-    BoundCommand setter(module, conditional, bases, handle);
-    size_t number = placed.size();
-    placed.emplace_back(setter.addTo(target, after), handle);
-
-    CUgraphNodeParams parameters;
-    std::memset(&parameters, 0, sizeof(parameters));
-    parameters.type = CU_GRAPH_NODE_TYPE_CONDITIONAL;
-    parameters.conditional = {
-        handle, isLoop(conditional) ? CU_GRAPH_COND_TYPE_WHILE : CU_GRAPH_COND_TYPE_IF,
-        static_cast<unsigned>(conditional.bodies.size()), nullptr, module.device.context};
-    CUgraphNode node = nullptr;
-    CG_CUDA(cuGraphAddNode, &node, target, placed[number].nodes.data(), nullptr, 1, &parameters);
-    for (size_t i = 0; i < conditional.bodies.size(); ++i) {
-      CUgraph body = parameters.conditional.phGraph_out[i];
-      Dependencies last;
-      for (CUgraphNode leaf :
-           addNodes(body, conditional.bodies[i]->nodes, {}, bases, placed).leaves)
-        last.add(leaf, /*isProgrammatic=*/false);
-      if (isLoop(conditional))
-        placed[number].nodes.push_back(setter.addTo(body, last).front());
-    }
-    return node;
+    return checking;
   }
 
   Executable build(Bases bases) {
     Executable executable{module.device.createGraph()};
-    addGraph(executable.graph.get(), {}, bases, executable.commands);
+    GraphBuilder builder(module.device, executable.graph.get());
+    addGraph(builder, bases);
+    executable.commands = std::move(builder.placed);
     CUgraphExec instance = nullptr;
     CG_CUDA(cuGraphInstantiate, &instance, executable.graph.get(), 0);
     executable.handle = {instance, {module.device.context}};
@@ -263,7 +207,7 @@ private:
         return each;
     auto nearest = std::ranges::min_element(
         executables, {}, [&](const Executable &each) { return estimatePatches(each, bases); });
-    // What moved may belong to other graphs of the plan.
+    // The addresses that moved may be used only by other graphs of the plan.
     if (nearest != executables.end() && estimatePatches(*nearest, bases) == 0)
       return nearest;
     std::vector<std::byte *> set(bases.begin(), bases.end());
@@ -289,21 +233,16 @@ private:
         stale.insert(number);
     return std::ranges::all_of(stale, [&](size_t number) {
       ++module.counters.patches;
-      const auto &[nodes, handle] = executable.commands[number];
-      const plan::ConditionalT *conditional = commands[number]->AsConditional();
-      if (!conditional)
-        return BoundCommand(module, *commands[number], bases, getStagedSource(number))
-            .update(executable.handle.get(), nodes);
-      return std::ranges::all_of(nodes, [&](CUgraphNode setter) {
-        return BoundCommand(module, *conditional, bases, handle)
-            .update(executable.handle.get(), {&setter, 1});
-      });
+      const PlacedCommand &placed = executable.commands[number];
+      return placed.update(executable.handle.get(),
+                           module.bind(*commands[number], bases, getStagedSource(number),
+                                       placed.handle.value_or(0)));
     });
   }
 
   CudaModule &module;
   Nodes description;
-  /// Those of bodies too, each after its conditional. Nodes are numbered in this order.
+  /// All commands, those of a body after its conditional. Nodes are numbered in this order.
   std::vector<const plan::CommandUnion *> commands;
   /// For each base, the nodes that hold an address in it.
   std::vector<std::vector<size_t>> users;
@@ -315,7 +254,7 @@ private:
   std::optional<StagingRing> staging;
   std::byte *slot = nullptr;
 
-  /// Both from the most recent.
+  /// Both lists start with the most recently used.
   std::list<Executable> executables;
   std::deque<std::vector<std::byte *>> recentSets;
 };

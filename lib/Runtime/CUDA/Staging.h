@@ -3,7 +3,7 @@
 #ifndef CG_LIB_RUNTIME_CUDA_STAGING_H
 #define CG_LIB_RUNTIME_CUDA_STAGING_H
 
-#include "Driver.h"
+#include "Graph/Driver.h"
 
 #include <deque>
 

@@ -1,7 +1,7 @@
 // Finds NVIDIA's libraries, and says what is wrong with them.
 
 #include "Core/Device.h"
-#include "Driver.h"
+#include "Graph/Driver.h"
 
 #include <dlfcn.h>
 

@@ -63,42 +63,30 @@ private:
   void writeGraph(size_t step, const plan::GraphT &graph) {
     os << "static void describeGraph" << step
        << "(Graph &graph, Resources &use, const Addresses &at) {\n";
-    writeNodes(graph, /*isBody=*/false);
+    writeNodes(graph);
     os << "}\n\n";
   }
 
-  void writeNodes(const plan::GraphT &graph, bool isBody) {
+  void writeNodes(const plan::GraphT &graph) {
     DenseSet<uint32_t> awaited;
     for (const auto &node : graph.nodes)
       for (plan::Edge edge : node->after)
         awaited.insert(edge.source());
     size_t first = std::exchange(nodeCount, nodeCount + graph.nodes.size());
-    SmallVector<std::string> leaves;
     for (auto [number, node] : enumerate(graph.nodes)) {
       os << "  // " << toLiteral(node->location) << "\n  ";
-      if (isBody || awaited.contains(number))
+      if (awaited.contains(number))
         os << "Node n" << first + number << " = ";
-      if (!awaited.contains(number))
-        leaves.push_back("n" + utostr(first + number));
-      // Library calls are child graphs here, which take no programmatic edges.
-      bool isKernel = node->command.AsLaunch() != nullptr;
       auto after = map_to_vector(node->after, [&](plan::Edge edge) {
         std::string source = "n" + utostr(first + edge.source());
-        return edge.kind() == plan::EdgeKind::Programmatic && isKernel &&
-                       graph.nodes[edge.source()]->command.AsLaunch()
-                   ? "started(" + source + ")"
-                   : source;
+        return edge.kind() == plan::EdgeKind::Programmatic ? "started(" + source + ")" : source;
       });
       writeNode(node->command, toList(after));
     }
-    if (isBody)
-      os << "  return Nodes" << toList(leaves) << ";\n";
   }
 
   void writeConditional(const plan::ConditionalT &conditional, StringRef after) {
-    hasConditionals = true;
-    os << formatv("graph.{0}({1}, use.kernel(cg::conditionKernelName), {2}",
-                  isLoop(conditional) ? "loop" : "branch", after,
+    os << formatv("graph.{0}({1}, {2}", isLoop(conditional) ? "loop" : "branch", after,
                   toAddress(*conditional.condition));
     if (isLoop(conditional)) {
       auto [begin, end] = getWatchedWords(firstWords, conditional);
@@ -108,7 +96,7 @@ private:
     for (const auto &body : conditional.bodies) {
       os << ", [&] {\n";
       os.indent();
-      writeNodes(*body, /*isBody=*/true);
+      writeNodes(*body);
       os.unindent() << "  }";
     }
     os << ");\n";
@@ -169,10 +157,10 @@ private:
           .str();
     });
     StringRef routine = plan::EnumNameRoutine(library.routine.type);
-    std::string creation = formatv("cgCreate{0}({{use.device, use.architecture, {{{1}},\n       "
-                                   "/*reservedBytes=*/{2}}, {{{3}})",
-                                   routine, join(operands, ","),
-                                   library.workspace ? library.workspace->size() : 0, settings);
+    std::string creation = formatv(
+        "cgCreate{0}({{use.gpu->ordinal, use.gpu->architecture, {{{1}},\n       "
+        "/*reservedBytes=*/{2}}, {{{3}})",
+        routine, join(operands, ","), library.workspace ? library.workspace->size() : 0, settings);
     return calls.try_emplace(creation, routine.lower() + utostr(calls.size())).first->second;
   }
 
@@ -185,8 +173,6 @@ private:
     for (auto [number, kernel] : enumerate(table.kernels))
       os << formatv("  use.addKernel({0}, ptx[{1}], {2});\n", toLiteral(kernel->name), number,
                     toList(map_to_vector(kernel->checks, toLiteral)));
-    if (hasConditionals)
-      os << "  use.addKernel(cg::conditionKernelName, cg::conditionPtx, {});\n";
     for (const auto &[creation, name] : calls)
       os << formatv("  use.addCall({0}, {1});\n", toLiteral(name), creation);
     os << "}\n\n";
@@ -194,8 +180,9 @@ private:
 
   void writeStep(size_t number, const plan::ActionUnion &action) {
     if (action.AsGraph()) {
-      os << formatv("  describeGraph{0}(graphs[{0}], use, at);\n  graphs[{0}].run(stream);\n",
-                    number);
+      os << formatv(
+          "  getGraph({0}).run(stream, [&] {{ describeGraph{0}(getGraph({0}), use, at); });\n",
+          number);
       return;
     }
     const plan::TransferT *transfer = action.AsTransfer();
@@ -211,7 +198,6 @@ private:
   mlir::raw_indented_ostream os;
   std::vector<size_t> firstWords = getFirstWords(table);
   size_t nodeCount = 0;
-  bool hasConditionals = false;
   MapVector<std::string, std::string, StringMap<unsigned>> calls;
 };
 

@@ -1,6 +1,5 @@
 """What is said when something runs in PyTorch."""
 
-import re
 import traceback
 import warnings
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 from torch import fx
 
 from cg_mlir._errors import EarlierError, FallbackWarning, UnavailableError, UnsupportedError
+from cg_mlir._torch import internals
 from cg_mlir._torch.options import Options
 
 SIZE_NEEDS_RUNNING = "only running it tells the size of its result"
@@ -38,9 +38,9 @@ class Source(NamedTuple):
 
 def find_source(node: fx.Node) -> Source | None:
     """The innermost line outside PyTorch."""
-    frames = re.findall(r'^ *File "(.*)", line (\d+), in ', node.stack_trace or "", re.MULTILINE)
+    frames = internals.get_frames(node)
     own = [frame for frame in frames if not frame[0].startswith(_TORCH)] or frames
-    return Source(own[-1][0], int(own[-1][1])) if own else None
+    return Source(*own[-1]) if own else None
 
 
 def find_caller() -> Source:

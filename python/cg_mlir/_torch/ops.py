@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._library import simple_registry
+
+from cg_mlir._torch import internals
 
 _library = torch.library.Library("cg_mlir", "FRAGMENT")
 _ATTENTION = "Tensor q, Tensor k, Tensor v, Tensor? bias, Tensor? seed, "
@@ -15,10 +16,7 @@ _ATTENTION += "float dropout, float scale, bool causal"
 
 def _define(schema: str, fake: Any, *tags: torch.Tag) -> Any:
     name = _library.define(schema, tags=tags)
-    # `register_fake` inspects every loaded module to find its caller, which takes half a second.
-    simple_registry.singleton.find(f"cg_mlir::{name}").fake_impl.register(
-        fake, __name__, lib=_library
-    )
+    internals.register_fake(f"cg_mlir::{name}", fake, _library)
     return getattr(torch.ops.cg_mlir, name).default
 
 

@@ -18,8 +18,11 @@ function(use_nvidia_library header library)
   target_link_libraries(program PUBLIC ${${library}_PATH})
 endfunction()
 
-add_library(program STATIC Program.cpp Kernels.cpp Graph.cpp Resources.cpp)
-target_include_directories(program PUBLIC .)
+# runtime/ is the part of cg's runtime that builds graphs. It loads the driver at run time.
+file(GLOB graph_sources runtime/CUDA/Graph/*.cpp)
+add_library(program STATIC Program.cpp Kernels.cpp Graph.cpp Resources.cpp ${graph_sources})
+target_include_directories(program PUBLIC . runtime PRIVATE runtime/CUDA/Library)
+target_link_libraries(program PUBLIC ${CMAKE_DL_LIBS})
 use_nvidia_library(cuda_runtime_api.h libcudart.so.13)
 # NVIDIA's Python packages have the runtime's inner headers in a package of their own.
 use_nvidia_library(crt/host_defines.h libcudart.so.13)

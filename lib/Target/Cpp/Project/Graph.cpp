@@ -1,86 +1,70 @@
 #include "Graph.h"
 
-#include <cstring>
+#include <bit>
 
 namespace cg::emitted {
 
+using runtime::Command;
+
 Argument byValue(const char *value, size_t size) {
-  Argument bits = nullptr;
-  std::memcpy(static_cast<void *>(&bits), value, size);
-  return bits;
+  return std::bit_cast<Argument>(runtime::byValue(value, size));
 }
 
-Node started(Node kernel) {
-  kernel.edge.from_port = cudaGraphKernelNodePortProgrammatic;
-  kernel.edge.type = cudaGraphDependencyTypeProgrammatic;
-  return kernel;
+void Graph::run(cudaStream_t stream, const std::function<void()> &describe) {
+  runtime::ContextScope scope(gpu.context);
+  next = 0;
+  if (!needsBuilding)
+    describe();
+  // CUDA may also have refused one of the patches.
+  if (needsBuilding)
+    build(describe);
+  check(cudaGraphLaunch(executable.get(), stream));
+  if (stagingRead)
+    check(cudaEventRecord(stagingRead.get(), stream));
 }
 
-bool Graph::isCurrent(const std::vector<void *> &arguments) {
-  if (!executable || boundArguments[next] != arguments)
-    return false;
-  ++next;
-  return true;
+void Graph::build(const std::function<void()> &describe) {
+  graph = gpu.createGraph();
+  builder.emplace(gpu, graph.get());
+  boundArguments.clear();
+  next = 0;
+  describe();
+  placed = std::move(builder->placed);
+  builder.reset();
+  cudaGraphExec_t instance = nullptr;
+  check(cudaGraphInstantiate(&instance, graph.get(), 0));
+  executable = {instance, {gpu.context}};
+  needsBuilding = false;
 }
 
-cudaGraph_t Graph::getTarget() {
-  if (!graph) {
-    cudaGraph_t created = nullptr;
-    check(cudaGraphCreate(&created, 0));
-    graph.reset(created);
+Node Graph::addOrPatch(const Nodes &after, const std::vector<void *> &arguments,
+                       const std::function<Command()> &bind, bool takesTurns) {
+  if (builder) {
+    builder->add(bind(), after, takesTurns);
+    boundArguments.push_back(arguments);
+  } else if (boundArguments[next] != arguments) {
+    needsBuilding |= !placed[next].update(executable.get(), bind());
+    boundArguments[next] = arguments;
   }
-  return openBodies.empty() ? graph.get() : openBodies.back();
+  return {next++};
 }
 
-Node Graph::addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
-                       std::vector<void *> arguments) {
-  if (!executable) {
-    std::vector<cudaGraphNode_t> sources;
-    std::vector<cudaGraphEdgeData> edges;
-    for (const Node &node : after) {
-      sources.push_back(node.handle);
-      edges.push_back(node.edge);
-    }
-    check(cudaGraphAddNode(&nodes.emplace_back().handle, getTarget(), sources.data(), edges.data(),
-                           after.size(), &parameters));
-    boundArguments.emplace_back();
-  } else if (parameters.type != cudaGraphNodeTypeEmpty) {
-    check(cudaGraphExecNodeSetParams(executable.get(), nodes[next].handle, &parameters));
-  }
-  boundArguments[next] = std::move(arguments);
-  return nodes[next++];
-}
-
-Node Graph::launch(const Nodes &after, const Kernel &kernel, uint3 grid, uint3 block,
-                   std::vector<Argument> arguments) {
+Node Graph::launch(const Nodes &after, const Kernel &kernel, runtime::Extent grid,
+                   runtime::Extent block, std::vector<Argument> arguments) {
   if (kernel.status)
     arguments.push_back(kernel.status);
-  if (isCurrent(arguments))
-    return nodes[next - 1];
-  std::vector<void *> slots;
-  slots.reserve(arguments.size());
-  for (Argument &argument : arguments)
-    slots.push_back(static_cast<void *>(&argument));
-  cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeKernel};
-  parameters.kernel.func = kernel.function;
-  parameters.kernel.gridDim = grid;
-  parameters.kernel.blockDim = block;
-  parameters.kernel.kernelParams = slots.data();
-  return addOrPatch(after, parameters, arguments);
+  return addOrPatch(after, arguments, [&] {
+    std::vector<runtime::Argument> bits;
+    bits.reserve(arguments.size());
+    for (Argument argument : arguments)
+      bits.push_back(runtime::toDevicePointer(argument));
+    return Command::launch(gpu, kernel.function, grid, block, std::move(bits));
+  });
 }
 
 Node Graph::copy(const Nodes &after, char *target, char *source, size_t size) {
-  if (isCurrent({target, source}))
-    return nodes[next - 1];
-  cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeEmpty};
-  if (size > 0) {
-    parameters.type = cudaGraphNodeTypeMemcpy;
-    parameters.memcpy.copyParams = {.srcPtr = {source, size, size, 1},
-                                    .dstPtr = {target, size, size, 1},
-                                    .extent = {size, 1, 1},
-                                    .kind = cudaMemcpyDefault};
-  }
-  return addOrPatch(after, parameters, {target, source});
+  return addOrPatch(after, {target, source},
+                    [&] { return Command::copy(gpu, target, source, size, /*isFromHost=*/false); });
 }
 
 Node Graph::stage(const Nodes &after, char *target, const char *source, size_t size) {
@@ -97,103 +81,51 @@ Node Graph::stage(const Nodes &after, char *target, const char *source, size_t s
   }
   check(cudaEventSynchronize(stagingRead.get()));
   std::memcpy(pinned.get(), source, size);
-  return copy(after, target, static_cast<char *>(pinned.get()), size);
+  return addOrPatch(after, {target}, [&] {
+    return Command::copy(gpu, target, pinned.get(), size, /*isFromHost=*/true);
+  });
 }
 
 Node Graph::fill(const Nodes &after, char *target, size_t size, unsigned pattern,
                  unsigned patternSize) {
-  if (isCurrent({target}))
-    return nodes[next - 1];
-  cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeEmpty};
-  if (size > 0) {
-    parameters.type = cudaGraphNodeTypeMemset;
-    parameters.memset = {.dst = target,
-                         .value = pattern,
-                         .elementSize = patternSize,
-                         .width = size / patternSize,
-                         .height = 1};
-  }
-  return addOrPatch(after, parameters, {target});
+  return addOrPatch(after, {target},
+                    [&] { return Command::fill(gpu, target, size, pattern, patternSize); });
 }
 
-void Graph::awaitTurn(Nodes &after) const {
-  if (!lastTurn.handle)
-    return;
-  std::erase_if(after, [&](const Node &node) { return node.handle == lastTurn.handle; });
-  after.push_back(lastTurn);
-}
-
-Node Graph::call(Nodes after, const LibraryCall &library, const std::vector<void *> &operands,
-                 void *workspace) {
-  if (isCurrent(operands))
-    return nodes[next - 1];
-  // The library's work is recorded on a stream of its own, and nothing runs.
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  Owned<cudaStream_t, &cudaStreamDestroy> ownedStream(stream);
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-  library.call.enqueue(stream, operands, library.spillArea ? library.spillArea : workspace);
-  cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeGraph};
-  check(cudaStreamEndCapture(stream, &parameters.graph.graph));
-  Owned<cudaGraph_t, &cudaGraphDestroy> recorded(parameters.graph.graph);
-  if (!library.takesTurns)
-    return addOrPatch(after, parameters, operands);
-  awaitTurn(after);
-  return lastTurn = addOrPatch(after, parameters, operands);
-}
-
-/// A kernel sets the condition before the node, and in a loop again after each trip.
-Node Graph::addConditional(Nodes after, const Kernel &setter, char *condition,
-                           std::span<uint32_t> watched, const std::vector<Body> &bodies) {
-  bool isLoop = bodies.size() == 1;
-  cudaGraphConditionalHandle &handle = handles[next];
-  if (!executable)
-    check(cudaGraphConditionalHandleCreate(&handle, getTarget()));
-  auto set = [&](const Nodes &last) {
-    return launch(last, setter, {1, 1, 1}, {conditionKernelThreads, 1, 1},
-                  {byValue(reinterpret_cast<const char *>(&handle), sizeof(handle)), condition,
-                   watched.data(), watched.data() + watched.size()});
+Node Graph::call(const Nodes &after, const LibraryCall &library,
+                 const std::vector<void *> &operands, void *workspace) {
+  auto bind = [&] {
+    return Command::call(gpu, library.call, operands,
+                         library.spillArea ? library.spillArea : workspace);
   };
-  // A body may hold a call that takes turns.
-  awaitTurn(after);
-  Node first = set(after), outerTurn = lastTurn;
-  cudaGraphNodeParams parameters{.type = cudaGraphNodeTypeConditional};
-  parameters.conditional = {handle, isLoop ? cudaGraphCondTypeWhile : cudaGraphCondTypeIf,
-                            static_cast<unsigned>(bodies.size())};
-  Node node = isCurrent({}) ? nodes[next - 1] : addOrPatch({first}, parameters, {});
-  for (size_t i = 0; i < bodies.size(); ++i) {
-    openBodies.push_back(executable ? nullptr : parameters.conditional.phGraph_out[i]);
-    lastTurn = {};
-    Nodes last = bodies[i]();
-    outerTurn = lastTurn.handle ? node : outerTurn;
-    if (isLoop)
-      set(last);
-    openBodies.pop_back();
+  return addOrPatch(after, operands, bind, library.takesTurns);
+}
+
+Node Graph::addConditional(const Nodes &after, char *condition, std::span<uint32_t> watched,
+                           const std::vector<Body> &bodies) {
+  auto bindSetter = [&](CUgraphConditionalHandle handle) {
+    return Command::setCondition(gpu, handle, condition, watched);
+  };
+  if (builder) {
+    Node node{next++};
+    boundArguments.push_back({condition});
+    builder->addConditional(bindSetter, after, /*mayTakeTurns=*/true, bodies.size(),
+                            [&](size_t body) { bodies[body](); });
+    return node;
   }
-  lastTurn = outerTurn;
+  Node node = addOrPatch(after, {condition}, [&] { return bindSetter(*placed[next].handle); });
+  for (const Body &body : bodies)
+    body();
   return node;
 }
 
-Node Graph::branch(const Nodes &after, const Kernel &setter, char *condition, const Body &ifTrue,
-                   const Body &ifFalse) {
-  return addConditional(after, setter, condition, {}, {ifTrue, ifFalse});
+Node Graph::branch(const Nodes &after, char *condition, const Body &ifTrue, const Body &ifFalse) {
+  return addConditional(after, condition, {}, {ifTrue, ifFalse});
 }
 
-Node Graph::loop(const Nodes &after, const Kernel &setter, char *condition,
-                 std::span<uint32_t> watched, const Body &body) {
-  return addConditional(after, setter, condition, watched, {body});
-}
-
-void Graph::run(cudaStream_t stream) {
-  next = 0;
-  if (!executable) {
-    cudaGraphExec_t instance = nullptr;
-    check(cudaGraphInstantiate(&instance, graph.get(), 0));
-    executable.reset(instance);
-  }
-  check(cudaGraphLaunch(executable.get(), stream));
-  if (stagingRead)
-    check(cudaEventRecord(stagingRead.get(), stream));
+Node Graph::loop(const Nodes &after, char *condition, std::span<uint32_t> watched,
+                 const Body &body) {
+  return addConditional(after, condition, watched, {body});
 }
 
 } // namespace cg::emitted

@@ -4,23 +4,17 @@
 #ifndef CG_EMITTED_GRAPH_H
 #define CG_EMITTED_GRAPH_H
 
-#include "ConditionKernel.h"
+#include "CUDA/Graph/GraphBuilder.h"
 #include "Resources.h"
-
-#include <functional>
-#include <span>
 
 namespace cg::emitted {
 
-/// A node, as others depend on it.
-struct Node {
-  cudaGraphNode_t handle = nullptr;
-  cudaGraphEdgeData edge{};
-};
+/// A command, as others depend on it.
+using Node = runtime::Predecessor;
 using Nodes = std::vector<Node>;
 
 /// For a kernel that may start once this one has, and that waits for it itself.
-Node started(Node kernel);
+inline Node started(Node kernel) { return {kernel.command, /*mayOverlap=*/true}; }
 
 /// The bits of a kernel argument: an address, or a host value of up to eight bytes.
 using Argument = void *;
@@ -28,49 +22,43 @@ Argument byValue(const char *value, size_t size);
 
 class Graph {
 public:
-  Node launch(const Nodes &after, const Kernel &kernel, uint3 grid, uint3 block,
+  explicit Graph(runtime::Gpu &gpu) : gpu(gpu) {}
+
+  /// Calls `describe`, which calls the methods below, and then launches the graph.
+  void run(cudaStream_t stream, const std::function<void()> &describe);
+
+  Node launch(const Nodes &after, const Kernel &kernel, runtime::Extent grid, runtime::Extent block,
               std::vector<Argument> arguments);
   Node copy(const Nodes &after, char *target, char *source, size_t size);
   /// A copy of host memory, which is read before this returns.
   Node stage(const Nodes &after, char *target, const char *source, size_t size);
   Node fill(const Nodes &after, char *target, size_t size, unsigned pattern, unsigned patternSize);
-  Node call(Nodes after, const LibraryCall &library, const std::vector<void *> &operands,
+  Node call(const Nodes &after, const LibraryCall &library, const std::vector<void *> &operands,
             void *workspace);
 
-  /// Describes the nodes of a body, and gives those that nothing comes after.
-  using Body = std::function<Nodes()>;
-  Node branch(const Nodes &after, const Kernel &setter, char *condition, const Body &ifTrue,
-              const Body &ifFalse);
+  /// Describes the nodes of a body.
+  using Body = std::function<void()>;
+  Node branch(const Nodes &after, char *condition, const Body &ifTrue, const Body &ifFalse);
   /// The loop also ends once a check has set one of the `watched` status words.
-  Node loop(const Nodes &after, const Kernel &setter, char *condition, std::span<uint32_t> watched,
-            const Body &body);
-
-  /// Ends a description, and launches the graph.
-  void run(cudaStream_t stream);
+  Node loop(const Nodes &after, char *condition, std::span<uint32_t> watched, const Body &body);
 
 private:
-  /// Whether the next node exists with these arguments. If it does, it is skipped.
-  bool isCurrent(const std::vector<void *> &arguments);
-  Node addOrPatch(const Nodes &after, cudaGraphNodeParams &parameters,
-                  std::vector<void *> arguments);
+  void build(const std::function<void()> &describe);
+  /// Adds the next command, or patches it if its `arguments` have changed.
+  Node addOrPatch(const Nodes &after, const std::vector<void *> &arguments,
+                  const std::function<runtime::Command()> &bind, bool takesTurns = false);
+  Node addConditional(const Nodes &after, char *condition, std::span<uint32_t> watched,
+                      const std::vector<Body> &bodies);
 
-  /// Adds the edge from `lastTurn`.
-  void awaitTurn(Nodes &after) const;
-  /// The graph that nodes are added to: the whole, or a body.
-  cudaGraph_t getTarget();
-  Node addConditional(Nodes after, const Kernel &setter, char *condition,
-                      std::span<uint32_t> watched, const std::vector<Body> &bodies);
-
-  Owned<cudaGraph_t, &cudaGraphDestroy> graph;
-  std::vector<cudaGraph_t> openBodies;
-  /// In the graph or body at hand: the last node that holds a library call that takes turns.
-  Node lastTurn;
-  /// By the number of a conditional's first node.
-  std::map<size_t, cudaGraphConditionalHandle> handles;
-  Owned<cudaGraphExec_t, &cudaGraphExecDestroy> executable;
-  Nodes nodes;
+  runtime::Gpu &gpu;
+  runtime::OwnedGraph graph;
+  /// Present while the first description runs.
+  std::optional<runtime::GraphBuilder> builder;
+  runtime::Owned<CUgraphExec, &runtime::Driver::cuGraphExecDestroy> executable;
+  std::vector<runtime::PlacedCommand> placed;
   std::vector<std::vector<void *>> boundArguments;
   size_t next = 0;
+  bool needsBuilding = true;
   /// Pinned memory for each staged node, and the end of the last launch that reads it.
   std::map<size_t, Owned<void *, &cudaFreeHost>> staging;
   Owned<cudaEvent_t, &cudaEventDestroy> stagingRead;

@@ -48,6 +48,8 @@ private:
 
   void runSteps(const Addresses &at, cudaStream_t stream);
 
+  Graph &getGraph(size_t step) { return graphs.try_emplace(step, *use.gpu).first->second; }
+
   Resources use;
   std::map<size_t, Graph> graphs;
 };

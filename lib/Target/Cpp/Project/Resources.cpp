@@ -25,11 +25,9 @@ Resources::Resources(const std::string &constantsPath, Sizes sizes)
     file.read(part->data(), static_cast<std::streamsize>(part->size()));
   if (!file || file.peek() != EOF)
     throw std::runtime_error(constantsPath + " is missing, or is not this program's");
+  int device = 0;
   check(cudaGetDevice(&device));
-  int major = 0, minor = 0;
-  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
-  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
-  architecture = major * 10 + minor;
+  gpu = std::make_unique<runtime::Gpu>(device);
   pool = allocate(sizes.pool);
   constants = allocate(sizes.constants);
   check(cudaMemcpy(constants.get(), staged.data(), staged.size(), cudaMemcpyHostToDevice));
@@ -45,10 +43,8 @@ void Resources::addKernel(const std::string &name, const char *ptx,
                           std::vector<std::string> checks) {
   kernelNumbers[name] = kernels.size();
   Kernel &kernel = kernels.emplace_back();
-  cudaLibrary_t library = nullptr;
-  check(cudaLibraryLoadData(&library, ptx, nullptr, nullptr, 0, nullptr, nullptr, 0));
-  kernel.library.reset(library);
-  check(cudaLibraryGetKernel(&kernel.function, library, name.c_str()));
+  runtime::ContextScope scope(gpu->context);
+  kernel.function = gpu->loadKernel(ptx, name, kernel.image);
   kernel.checks = std::move(checks);
   if (!kernel.checks.empty())
     kernel.status = getStatusWords() + takenWords;

@@ -3,7 +3,7 @@
 #ifndef CG_EMITTED_RESOURCES_H
 #define CG_EMITTED_RESOURCES_H
 
-#include "Call.h"
+#include "CUDA/Graph/Gpu.h"
 
 #include <cuda_runtime_api.h>
 
@@ -24,8 +24,8 @@ using DeviceMemory = Owned<void *, &cudaFree>;
 DeviceMemory allocate(size_t size);
 
 struct Kernel {
-  Owned<cudaLibrary_t, &cudaLibraryUnload> library;
-  cudaKernel_t function = nullptr;
+  runtime::OwnedModule image;
+  CUfunction function = nullptr;
   /// A message and a status word for each check.
   std::vector<std::string> checks;
   uint32_t *status = nullptr;
@@ -66,7 +66,7 @@ public:
   /// Throws for the first check that has failed, and clears them all.
   void reportFailedCheck();
 
-  int device = 0, architecture = 0;
+  std::unique_ptr<runtime::Gpu> gpu;
 
 private:
   DeviceMemory pool, constants, spillArea;

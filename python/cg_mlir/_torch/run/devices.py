@@ -1,6 +1,5 @@
 """The runtime's devices for PyTorch's, and the bridge to its tensors."""
 
-import ctypes
 import os
 import threading
 from functools import cache
@@ -10,9 +9,8 @@ from typing import cast
 import torch
 
 from cg_mlir import _native
-from cg_mlir._errors import UnavailableError
 from cg_mlir._runtime import Device, Program
-from cg_mlir._torch import _bridge
+from cg_mlir._torch import _bridge, internals
 
 _IDLE_SCRATCH_BYTES = 32 << 20
 """A call with a larger pool takes long enough to hide an allocation from PyTorch's cache."""
@@ -25,15 +23,9 @@ _failures = threading.local()
 
 @cache
 def bind_to_torch() -> None:
-    with torch.utils._python_dispatch._disable_current_modes():
-        probe = torch.empty(0, device="cpu")
-    # An at::Tensor is one pointer, to what PyTorch calls `_cdata`.
-    words = list((ctypes.c_size_t * 4).from_address(id(probe)))
-    if probe._cdata not in words:
-        raise UnavailableError(f"cg cannot read the tensors of PyTorch {torch.__version__}")
     library = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
     _bridge.bind(
-        torch.Tensor, torch.nn.Parameter, 8 * words.index(probe._cdata), os.fsencode(library)
+        torch.Tensor, torch.nn.Parameter, internals.find_tensor_offset(), os.fsencode(library)
     )
 
 

@@ -1,52 +1,19 @@
-"""Collects Dynamo's graph breaks."""
+"""Turns Dynamo's graph breaks into notes for a report."""
 
-import logging
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-from torch._dynamo import symbolic_convert, utils
+from contextlib import AbstractContextManager
 
 from cg_mlir._report_parts import Note
+from cg_mlir._torch import internals
 from cg_mlir._torch.fallbacks import Source
 
-_PLACE = re.compile(r"Graph break in user code at (.*):(\d+)")
-_CAUSE = re.compile(r"^(?:Graph Break Reason: )?(.+)\n +Explanation: ((?s:.*?))\n\n", re.MULTILINE)
-_GENERIC_HINTS = re.compile("fundamental|report an issue|may be possible to write|Dynamo bug")
 
-
-class _Collector(logging.Handler):
-    def __init__(self, notes: list[Note], caller: Source) -> None:
-        super().__init__()
-        self._notes, self._caller = notes, caller
-
-    def emit(self, record: logging.LogRecord) -> None:
-        text = record.getMessage()
-        if not (place := _PLACE.search(text)):
-            return
-        cause = _CAUSE.search(text)
-        hints = re.findall(r"Hint: (.*)", text.partition("Developer debug context")[0])
-        advice = next((each for each in hints if not _GENERIC_HINTS.search(each)), None)
-        what = "Dynamo breaks the graph" + (f": {cause[1].strip()}" if cause else "")
-        if "falling back to eager" in text:
+def collecting_breaks(notes: list[Note], caller: Source) -> AbstractContextManager[None]:
+    def add_note(found: internals.GraphBreak) -> None:
+        what = "Dynamo breaks the graph" + (f": {found.cause}" if found.cause else "")
+        if found.skips_frame:
             what += ", and the function around it runs in PyTorch"
-        source = Source(place[1], int(place[2]))
-        source = self._caller if source.is_in_torch else source
-        self._notes.append(
-            Note(str(source), what, advice or "Move it out of the compiled function.")
-        )
+        source = Source(found.file, found.line)
+        advice = found.hint or "Move it out of the compiled function."
+        notes.append(Note(str(caller if source.is_in_torch else source), what, advice))
 
-
-@contextmanager
-def collecting_breaks(notes: list[Note], caller: Source) -> Iterator[None]:
-    """Only the log tells of a break that makes Dynamo give up a whole frame."""
-    log, collector = symbolic_convert.graph_break_log, _Collector(notes, caller)
-    before = log.level, log.propagate, log.handlers
-    utils.graph_break_dup_warning_checker.reset()
-    log.setLevel(logging.DEBUG)
-    log.propagate, log.handlers = False, [collector]
-    try:
-        yield
-    finally:
-        log.setLevel(before[0])
-        log.propagate, log.handlers = before[1:]
+    return internals.reporting_graph_breaks(add_note)

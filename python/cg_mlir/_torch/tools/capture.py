@@ -1,6 +1,5 @@
 """Has Dynamo trace a call as one graph, and runs none of it."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
@@ -12,6 +11,7 @@ from torch._dynamo import exc
 from torch._guards import TracingContext
 
 from cg_mlir._errors import UnsupportedError
+from cg_mlir._torch import internals
 from cg_mlir._torch.fallbacks import Source, find_caller, find_source
 from cg_mlir._torch.tools.dry_run import dry_run, unwrap
 from cg_mlir._torch.trace.expansion import has_symbolic_layout
@@ -72,8 +72,8 @@ def _check_repeats(call: Callable[[], Any], capture: Capture) -> None:
         if _locate(capture.arguments) == _locate(first):
             return
     except exc.RecompileError as error:
-        guard = re.search(r"- \d+/\d+: (.*?)(  +#|$)", str(error), re.MULTILINE)
-        detail = f"this no longer holds: {guard[1]}" if guard else "Dynamo would trace it again"
+        guard = internals.get_failed_guard(error)
+        detail = f"this no longer holds: {guard}" if guard else "Dynamo would trace it again"
     raise refuse(
         None,
         "this function",

@@ -8,15 +8,14 @@ import random
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from torch._C._dynamo import eval_frame
-from torch._dynamo import convert_frame
 
 from cg_mlir._errors import UnsupportedError
+from cg_mlir._torch import internals
 
 _LIBRARIES = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
 _MUTABLE = (dict, list, set, collections.deque)
@@ -142,35 +141,11 @@ def _holds_state(kind: type) -> bool:
     return package == "__main__" or package not in (*sys.stdlib_module_names, "torch", "cg_mlir")
 
 
-def _forget(is_stale: Callable[[types.CodeType], bool]) -> None:
-    for reference in convert_frame.input_codes.seen:
-        if (code := reference()) and is_stale(code):
-            eval_frame.reset_code(code)
-
-
-@contextlib.contextmanager
-def _own_traces() -> Iterator[None]:
-    """Dynamo traces every frame anew, and what it compiles counts towards no limit afterwards."""
-    compiled: set[int] = set()
-
-    def is_skipped(code: types.CodeType) -> bool:
-        return not eval_frame._debug_get_cache_entry_list(code)
-
-    limits = {"recompile_limit": 1 << 16, "accumulated_recompile_limit": 1 << 16}
-    with convert_frame.compile_lock, torch._dynamo.config.patch(limits):
-        _forget(is_skipped)
-        try:
-            with convert_frame.register_bytecode_hook(lambda code, _: compiled.add(id(code))):
-                yield
-        finally:
-            _forget(lambda code: id(code) in compiled or is_skipped(code))
-
-
 @contextlib.contextmanager
 def dry_run(root: object, copies_tensors: bool) -> Iterator[None]:
     """Afterwards the generators, and all that can be reached from `root`, are as they were."""
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with _own_traces(), torch.random.fork_rng(gpus), contextlib.ExitStack() as undo:
+    with internals.discarding_traces(), torch.random.fork_rng(gpus), contextlib.ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         _Keeper(undo, copies_tensors).keep(root)

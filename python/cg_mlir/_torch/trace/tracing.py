@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
 from cg_mlir._compiler import showing_progress
-from cg_mlir._torch import ops
+from cg_mlir._torch import internals, ops
 from cg_mlir._torch.decompositions.randomness import counting_draws, draw, find_free_number
 from cg_mlir._torch.fallbacks import UntraceableError, find_source
 from cg_mlir._torch.trace import libraries, modes, streams
@@ -234,7 +234,7 @@ def trace(
             error.source = recorder.source
             raise
         except RuntimeError as error:
-            if "its data is not allocated" not in str(error):
+            if not internals.reads_fake_memory(error):
                 raise
             raise UntraceableError(
                 "an op reads a tensor's memory itself", recorder.source

@@ -10,12 +10,8 @@ from torch import fx
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis, SkipFrame
-from torch._dynamo.guards import install_guard
-from torch._dynamo.source import GlobalStateSource
-from torch._guards import TracingContext
-from torch.fx.experimental.proxy_tensor import is_sym_node
 
-from cg_mlir._torch import _bridge
+from cg_mlir._torch import _bridge, internals
 from cg_mlir._torch.decompositions.attention import BACKWARD_PASSES, FORWARD_PASSES
 from cg_mlir._torch.decompositions.gradients import POOLING_WITHOUT_INPUTS
 from cg_mlir._torch.decompositions.randomness import RANDOM_DECOMPOSITIONS, counting_draws
@@ -58,29 +54,11 @@ _Pass = Callable[..., Any]
 
 def _partition(*args: Any, **kwargs: Any) -> Any:
     forward, backward = partition(*args, **kwargs)
-    _save_choice(forward, backward)
+    # A saved number tells a backward pass whether PyTorch stood in for its forward pass.
+    if (position := internals.add_saved_number(forward, backward, _CHOICE)) is not None:
+        forward.meta[_CHOICE], backward.meta[_CHOICE] = True, position
     forward.meta[libraries.IS_TRAINING] = backward.meta[libraries.IS_TRAINING] = True
     return forward, backward
-
-
-def _save_choice(forward: fx.GraphModule, backward: fx.GraphModule) -> None:
-    """Adds a saved number, which tells a backward pass whether PyTorch stood in for its forward."""
-    sizes = [node for node in forward.graph.nodes if isinstance(node.meta.get("val"), torch.SymInt)]
-    if not sizes:
-        return
-    # Saved numbers come last in one graph and first in the other. Any size holds the place.
-    output = forward.graph.output_node()
-    output.args = ((*output.args[0], sizes[0]),)  # type: ignore[misc]
-    first = next(
-        node for node in backward.graph.nodes if node.op != "placeholder" or not is_sym_node(node)
-    )
-    with backward.graph.inserting_before(first):
-        choice = backward.graph.placeholder(_CHOICE)
-    choice.meta["val"] = sizes[0].meta["val"]
-    forward.meta[_CHOICE] = True
-    backward.meta[_CHOICE] = backward.graph.find_nodes(op="placeholder").index(choice)
-    forward.recompile()
-    backward.recompile()
 
 
 def _make_forward(part: fx.GraphModule, options: Options) -> _Pass:
@@ -101,13 +79,12 @@ def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
     executor, place = Executor(part, options, None), part.meta.get(_CHOICE)
     if options.observer:
         options.observer.note_backward(executor, part)
-    names = (node.name for node in part.graph.find_nodes(op="placeholder"))
-    gradients = [position for position, name in enumerate(names) if name.startswith("tangents")]
+    gradients = internals.find_incoming_gradients(part)
 
     def run(*given: Any) -> Any:
         if place is not None and given[place] == _IN_PYTORCH:
             return run_in_pytorch(part, given)
-        # Dynamo guards the kinds of a forward pass's tensors, and nothing guards these.
+        # Dynamo guards the tensors of a forward pass, but nothing guards incoming gradients.
         for position in gradients:
             gradient = given[position]
             if not isinstance(gradient, torch.Tensor):
@@ -128,29 +105,24 @@ def _make_inference(part: fx.GraphModule, options: Options) -> _Pass:
 
 
 def _replace_views(part: fx.GraphModule) -> None:
-    """These were valid for the strides of AOTAutograd's trace, and a hook may give other ones."""
+    """A `view` was valid for the traced strides, and a saved-tensor hook may give other ones."""
     for view in (aten.view.default, aten._unsafe_view.default):
         for node in part.graph.find_nodes(op="call_function", target=view):
             node.target = aten.reshape.default
     part.recompile()
 
 
-def _has_hooks() -> bool:
-    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+def _get_settings() -> object:
+    return internals.has_saved_tensor_hooks(), modes.get_flags()
 
 
 def _guard_settings() -> None:
     """Has Dynamo compile again when something changes that AOTAutograd's graphs depend on."""
-    expected = _has_hooks(), modes.get_flags()
-
-    def add_check(builder: Any, guard: Any) -> None:
-        builder.guard_manager.root.add_lambda_guard(
-            lambda _: (_has_hooks(), modes.get_flags()) == expected,
-            ["cg: saved-tensor hooks, cuDNN, attention kernels and forward mode are as they were"],
-            guard.user_stack,
-        )
-
-    install_guard(GlobalStateSource().make_guard(add_check))
+    expected = _get_settings()
+    internals.add_guard(
+        lambda: _get_settings() == expected,
+        "cg: saved-tensor hooks, cuDNN, attention kernels and forward mode are as they were",
+    )
 
 
 @contextlib.contextmanager
@@ -190,10 +162,10 @@ def compile_with_autograd(
         return lambda *arguments: run_in_pytorch(module, arguments)
 
     _guard_settings()
-    if _has_hooks():
+    if internals.has_saved_tensor_hooks():
         # A checkpoint must repeat a call in the graph that first ran it. Dynamo would prefer its
-        # newest graph that fits, which saves other tensors, unless it tries the oldest first.
-        torch._C._dynamo.eval_frame._set_lru_cache(False)  # type: ignore[attr-defined]
+        # newest graph that fits, which may save other tensors.
+        internals.prefer_oldest_graphs()
     if modes.has_tangents():
         return give_up("forward-mode differentiation is on")
     mutates = False
@@ -205,11 +177,8 @@ def compile_with_autograd(
         make: Callable[..., _Pass], part: fx.GraphModule, _examples: Sequence[Any]
     ) -> Callable[..., Any]:
         nonlocal mutates
-        context = TracingContext.try_get()
-        if context and context.fw_metadata:
-            mutates |= any(each.mutates_data for each in context.fw_metadata.input_info)
-            # Donated buffers would forbid a later `retain_graph`, and cg overwrites none.
-            context.fw_metadata.bw_donated_idxs = []
+        mutates |= internals.graph_mutates_inputs()
+        internals.decline_donated_buffers()
         if restricts_attention:
             part.meta[libraries.RESTRICTS_ATTENTION] = True
         _replace_views(part)
@@ -229,7 +198,7 @@ def compile_with_autograd(
                 fw_compiler=partial(compile_part, _make_forward),
                 bw_compiler=partial(compile_part, _make_backward),
                 inference_compiler=partial(compile_part, _make_inference),
-                partition_fn=partial(_partition, examples, _has_hooks()),
+                partition_fn=partial(_partition, examples, internals.has_saved_tensor_hooks()),
                 decompositions=_JOINT_DECOMPOSITIONS,
                 keep_inference_input_mutations=True,
             )(module, examples)

@@ -1,7 +1,7 @@
 // The CUDA driver, loaded at run time.
 
-#ifndef CG_LIB_RUNTIME_CUDA_DRIVER_H
-#define CG_LIB_RUNTIME_CUDA_DRIVER_H
+#ifndef CG_LIB_RUNTIME_CUDA_GRAPH_DRIVER_H
+#define CG_LIB_RUNTIME_CUDA_GRAPH_DRIVER_H
 
 #include <cuda.h>
 

@@ -1,7 +1,12 @@
 // Records the work of a library call, and orders its nodes so that another graph can copy them.
 
-#include "CudaDevice.h"
+#include "Gpu.h"
 
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <map>
 #include <ranges>
 
 namespace cg::runtime {
@@ -107,8 +112,7 @@ void moveKernels(CUgraph graph, CUcontext context) {
 
 } // namespace
 
-Recording CudaDevice::record(library::Call &call, const std::vector<void *> &operands,
-                             void *workspace) {
+Recording Gpu::record(library::Call &call, const std::vector<void *> &operands, void *workspace) {
   auto &[mutex, stream, streamContext] = RecordingStream::get(ordinal);
   std::scoped_lock lock(mutex);
   // After a kernel of ours, the recording shows whether the library's first one may start early.

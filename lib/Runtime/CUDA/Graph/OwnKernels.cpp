@@ -1,7 +1,10 @@
-// The kernels that the runtime brings itself.
+// The three small kernels that graphs need besides a program's own.
+//
+// They are written in PTX because nothing else could compile them where this file is built: an
+// emitted project needs only a C++ compiler, and the runtime links no LLVM. The driver compiles
+// them for any GPU from sm_80 on.
 
-#include "ConditionKernel.h"
-#include "CudaDevice.h"
+#include "Gpu.h"
 
 namespace cg::runtime {
 
@@ -26,6 +29,47 @@ static constexpr const char *fillPtx = R"(.version 9.0
   ld.param.u32 %bits, [pattern];
   shr.u32 %bits, %bits, %shift;
   @%inside st.global.u8 [%address], %bits;
+  ret;
+}
+)";
+
+static constexpr const char *conditionPtx = R"(.version 9.0
+.target sm_80
+.address_size 64
+.extern .func cudaGraphSetConditional(.param .b64 handle, .param .b32 value);
+.visible .entry set_condition(.param .u64 handle, .param .u64 byte, .param .u64 begin,
+                              .param .u64 end) {
+  .reg .pred %past, %failed, %spare;
+  .reg .b32 %lane, %word, %value;
+  .reg .b64 %address, %limit, %handle;
+  mov.u32 %lane, %tid.x;
+  ld.param.u64 %address, [begin];
+  ld.param.u64 %limit, [end];
+  mad.wide.u32 %address, %lane, 4, %address;
+  mov.pred %failed, 0;
+watch:
+  setp.ge.u64 %past, %address, %limit;
+  @%past bra decide;
+  ld.volatile.u32 %word, [%address];
+  setp.ne.or.u32 %failed, %word, 0, %failed;
+  add.u64 %address, %address, 128;
+  bra watch;
+decide:
+  vote.sync.any.pred %failed, %failed, 0xffffffff;
+  setp.ne.u32 %spare, %lane, 0;
+  @%spare ret;
+  ld.param.u64 %address, [byte];
+  ld.u8 %value, [%address];
+  selp.u32 %value, 0, %value, %failed;
+  min.u32 %value, %value, 1;
+  ld.param.u64 %handle, [handle];
+  {
+    .param .b64 first;
+    .param .b32 second;
+    st.param.b64 [first], %handle;
+    st.param.b32 [second], %value;
+    call cudaGraphSetConditional, (first, second);
+  }
   ret;
 }
 )";
@@ -77,23 +121,22 @@ fail:
 }
 )";
 
-CUfunction CudaDevice::getAssertionKernel() {
+CUfunction Gpu::getAssertionKernel() {
   std::call_once(assertionLoaded,
                  [&] { assertion = loadKernel(assertionPtx, "assert_checks", assertionImage); });
   return assertion;
 }
 
-CUfunction CudaDevice::getFillKernel() {
+CUfunction Gpu::getFillKernel() {
   std::call_once(fillLoaded,
                  [&] { fill = loadKernel(assemble(fillPtx, "fill"), "fill", fillImage); });
   return fill;
 }
 
-CUfunction CudaDevice::getConditionKernel() {
+CUfunction Gpu::getConditionKernel() {
   // Only loading resolves the function that it calls, so the linker does not assemble it.
-  std::call_once(conditionLoaded, [&] {
-    condition = loadKernel(conditionPtx, conditionKernelName, conditionImage);
-  });
+  std::call_once(conditionLoaded,
+                 [&] { condition = loadKernel(conditionPtx, "set_condition", conditionImage); });
   return condition;
 }
 

@@ -1,0 +1,82 @@
+// The CUDA nodes that run one command.
+
+#ifndef CG_LIB_RUNTIME_CUDA_GRAPH_COMMAND_H
+#define CG_LIB_RUNTIME_CUDA_GRAPH_COMMAND_H
+
+#include "Gpu.h"
+
+#include <cstring>
+#include <list>
+#include <span>
+
+namespace cg::runtime {
+
+/// What a node comes after.
+struct Dependencies {
+  /// A second edge from the same node replaces the first.
+  void add(CUgraphNode node, bool isProgrammatic);
+
+  std::vector<CUgraphNode> nodes;
+  std::vector<CUgraphEdgeData> edges;
+};
+
+struct Extent {
+  unsigned x = 1, y = 1, z = 1;
+};
+
+/// The bits of a kernel's argument: an address, or a value of up to eight bytes.
+using Argument = uint64_t;
+
+inline Argument byValue(const void *value, size_t size) {
+  Argument bits = 0;
+  std::memcpy(&bits, value, size);
+  return bits;
+}
+
+/// A command for one set of addresses, as a chain of nodes. It serves to create them and to update
+/// them. Only a library call has more than one.
+class Command {
+public:
+  static Command launch(Gpu &gpu, CUfunction function, Extent grid, Extent block,
+                        std::vector<Argument> arguments);
+  /// A source on the host must be pinned, and is read when the node runs.
+  static Command copy(Gpu &gpu, void *target, const void *source, size_t size, bool isFromHost);
+  static Command fill(Gpu &gpu, void *target, size_t size, unsigned pattern, unsigned patternSize);
+  static Command call(Gpu &gpu, library::Call &call, const std::vector<void *> &operands,
+                      void *workspace);
+  /// Gives `handle` the value of the byte at `condition`, or false once a `watched` word is set.
+  static Command setCondition(Gpu &gpu, CUgraphConditionalHandle handle, const void *condition,
+                              std::span<uint32_t> watched);
+
+  /// Whether the first node can take a programmatic edge.
+  bool canStartEarly() const;
+  /// Whether the last node can give one.
+  bool endsInKernel() const { return links.back().type == CU_GRAPH_NODE_TYPE_KERNEL; }
+
+  std::vector<CUgraphNode> addTo(CUgraph graph, const Dependencies &after);
+  /// Fails if CUDA cannot update the nodes in place. Launches already queued keep their arguments.
+  bool update(CUgraphExec executable, std::span<const CUgraphNode> nodes);
+
+private:
+  struct KernelArguments {
+    std::vector<Argument> values;
+    std::vector<void *> addresses;
+  };
+
+  explicit Command(Gpu &gpu) : gpu(&gpu) {}
+
+  CUgraphNodeParams &addLink(CUgraphNodeType type);
+  void addKernel(CUfunction function, Extent grid, Extent block, std::vector<Argument> values);
+  /// Adds a link that does what a recorded node does.
+  void addCopyOf(CUgraphNode node);
+
+  Gpu *gpu;
+  std::vector<CUgraphNodeParams> links;
+  /// These own what the links point to, which stays where it is when the command is moved.
+  std::list<KernelArguments> arguments;
+  Recording recording;
+};
+
+} // namespace cg::runtime
+
+#endif

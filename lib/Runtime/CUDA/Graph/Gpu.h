@@ -1,0 +1,67 @@
+// What graphs need of one GPU. This folder builds CUDA graphs for both the runtime and emitted
+// projects, which get a copy of it. So it knows nothing of plans.
+
+#ifndef CG_LIB_RUNTIME_CUDA_GRAPH_GPU_H
+#define CG_LIB_RUNTIME_CUDA_GRAPH_GPU_H
+
+#include "CUDA/Library/Call.h"
+#include "Driver.h"
+
+#include <mutex>
+
+namespace cg::runtime {
+
+using OwnedModule = Owned<CUmodule, &Driver::cuModuleUnload>;
+
+/// The work of a library call.
+struct Recording {
+  OwnedGraph graph;
+  /// Its nodes in order, if they are all kernels and fills, which another graph can copy.
+  std::vector<CUgraphNode> chain;
+  /// For each of those, the edge from the one before. That of the first is programmatic if its
+  /// kernel waits for its predecessors itself.
+  std::vector<CUgraphEdgeData> edges;
+};
+
+class Gpu {
+public:
+  explicit Gpu(int ordinal);
+  virtual ~Gpu() = default;
+
+  OwnedGraph createGraph();
+  /// What `loadKernel` should be given for some PTX. By default that, which the driver compiles.
+  virtual std::string assemble(const std::string &ptx, const std::string &name) const {
+    return ptx;
+  }
+  /// `code` is a cubin, or PTX.
+  CUfunction loadKernel(const std::string &code, const std::string &name, OwnedModule &image) const;
+  /// Takes an address, four bytes to repeat and a size. It needs a thread for each byte, in blocks
+  /// of 256.
+  CUfunction getFillKernel();
+  /// Takes a conditional's handle, the address of a byte, and the start and the end of some status
+  /// words. The condition holds if the byte is set and none of the words is. It needs one warp.
+  CUfunction getConditionKernel();
+  /// Takes some status words, their number, and for each the address of its message. It asserts
+  /// that none is set, and needs one warp.
+  CUfunction getAssertionKernel();
+  /// The work of a library call on these addresses, as a graph. Nothing runs.
+  Recording record(library::Call &call, const std::vector<void *> &operands, void *workspace);
+
+  int ordinal;
+  /// 90 for sm_90.
+  int architecture = 0;
+  CUcontext context = nullptr;
+
+protected:
+  int getAttribute(CUdevice_attribute attribute) const;
+
+private:
+  CUdevice handle = 0;
+  std::once_flag fillLoaded, conditionLoaded, assertionLoaded;
+  OwnedModule fillImage, conditionImage, assertionImage;
+  CUfunction fill = nullptr, condition = nullptr, assertion = nullptr;
+};
+
+} // namespace cg::runtime
+
+#endif

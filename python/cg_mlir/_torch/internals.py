@@ -1,0 +1,207 @@
+"""Every use of PyTorch that could break quietly in a new release.
+
+These rely on the memory layout of its objects, on the shape of AOTAutograd's graphs, on Dynamo's
+caches, or on the wording of messages. test/pytorch/test_internals.py pins each assumption. A
+private function that is only called, and so fails loudly when it goes, is used where it is needed.
+
+Dynamo is reached through `torch._dynamo`, which imports it on first use, so that loading a saved
+plan does not pay for it.
+"""
+
+import contextlib
+import ctypes
+import logging
+import re
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch._guards import TracingContext
+from torch._library import simple_registry
+
+from cg_mlir._errors import UnavailableError
+
+# Objects and registries
+
+
+def find_tensor_offset() -> int:
+    """The bytes from the start of a Python tensor to its `at::Tensor`, which the bridge reads."""
+    with torch.utils._python_dispatch._disable_current_modes():
+        probe = torch.empty(0, device="cpu")
+    # An at::Tensor is one pointer, whose value PyTorch shows as `_cdata`.
+    words = list((ctypes.c_size_t * 4).from_address(id(probe)))
+    if probe._cdata not in words:
+        raise UnavailableError(f"cg cannot read the tensors of PyTorch {torch.__version__}")
+    return ctypes.sizeof(ctypes.c_size_t) * words.index(probe._cdata)
+
+
+def register_fake(name: str, fake: Callable[..., Any], library: torch.library.Library) -> None:
+    """As `torch.library.register_fake`, which takes half a second to find its caller's module."""
+    simple_registry.singleton.find(name).fake_impl.register(fake, __name__, lib=library)
+
+
+# AOTAutograd's graphs
+
+
+def add_saved_number(forward: fx.GraphModule, backward: fx.GraphModule, name: str) -> int | None:
+    """Gives `forward` a last result, an integer that AOTAutograd passes on to `backward`.
+
+    Returns its position among the arguments of `backward`. Without symbolic sizes there is no node
+    of the right type, and nothing is added.
+    """
+    sizes = [node for node in forward.graph.nodes if isinstance(node.meta.get("val"), torch.SymInt)]
+    if not sizes:
+        return None
+    # Saved numbers are the last results of the forward pass, and the first arguments of the
+    # backward pass. The caller replaces the value, so any size will do as a placeholder.
+    output = forward.graph.output_node()
+    output.args = ((*output.args[0], sizes[0]),)  # type: ignore[misc]
+    is_number = fx.experimental.proxy_tensor.is_sym_node
+    first = next(n for n in backward.graph.nodes if n.op != "placeholder" or not is_number(n))
+    with backward.graph.inserting_before(first):
+        added = backward.graph.placeholder(name)
+    added.meta["val"] = sizes[0].meta["val"]
+    forward.recompile()
+    backward.recompile()
+    return int(backward.graph.find_nodes(op="placeholder").index(added))
+
+
+def find_incoming_gradients(backward: fx.GraphModule) -> list[int]:
+    """The positions of the arguments that autograd gives, as opposed to those that were saved."""
+    names = (node.name for node in backward.graph.find_nodes(op="placeholder"))
+    return [position for position, name in enumerate(names) if name.startswith("tangents")]
+
+
+def _get_forward_metadata() -> Any:
+    context = TracingContext.try_get()
+    return context.fw_metadata if context else None
+
+
+def graph_mutates_inputs() -> bool:
+    """For a compiler that AOTAutograd is calling."""
+    metadata = _get_forward_metadata()
+    return bool(metadata) and any(each.mutates_data for each in metadata.input_info)
+
+
+def decline_donated_buffers() -> None:
+    """For a compiler that overwrites no saved tensor. Donation would forbid `retain_graph`."""
+    if metadata := _get_forward_metadata():
+        metadata.bw_donated_idxs = []
+
+
+def has_saved_tensor_hooks() -> bool:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+# Dynamo's guards and caches
+
+
+def add_guard(holds: Callable[[], bool], description: str) -> None:
+    """For a back end that Dynamo is calling: the graph is reused only while `holds` gives true."""
+
+    def add_check(builder: Any, guard: Any) -> None:
+        root = builder.guard_manager.root
+        root.add_lambda_guard(lambda _frame: holds(), [description], guard.user_stack)
+
+    source = torch._dynamo.source.GlobalStateSource()
+    torch._dynamo.guards.install_guard(source.make_guard(add_check))
+
+
+def prefer_oldest_graphs() -> None:
+    """Of a frame's graphs whose guards hold, Dynamo then takes the oldest, not the last used."""
+    torch._C._dynamo.eval_frame._set_lru_cache(False)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def discarding_traces() -> Iterator[None]:
+    """Dynamo traces the frames it had given up on, and afterwards forgets what it compiled here."""
+    frames, caches = torch._dynamo.convert_frame, torch._C._dynamo.eval_frame
+    compiled: set[int] = set()
+
+    def reset_frames() -> None:
+        for reference in frames.input_codes.seen:
+            code: CodeType | None = reference()
+            if code and (id(code) in compiled or not caches._debug_get_cache_entry_list(code)):
+                caches.reset_code(code)
+
+    limits = {"recompile_limit": 1 << 16, "accumulated_recompile_limit": 1 << 16}
+    with frames.compile_lock, torch._dynamo.config.patch(limits):
+        reset_frames()
+        try:
+            with frames.register_bytecode_hook(lambda code, _: compiled.add(id(code))):
+                yield
+        finally:
+            reset_frames()
+
+
+# The wording of messages
+
+
+def get_frames(node: fx.Node) -> list[tuple[str, int]]:
+    """The files and lines that led to `node`, from the outermost."""
+    frames = re.findall(r'^ *File "(.*)", line (\d+), in ', node.stack_trace or "", re.MULTILINE)
+    return [(file, int(line)) for file, line in frames]
+
+
+def reads_fake_memory(error: RuntimeError) -> bool:
+    """Whether a kernel raised `error` on reading the elements of a fake tensor."""
+    return "its data is not allocated" in str(error)
+
+
+def get_failed_guard(error: Exception) -> str | None:
+    """The condition that a `RecompileError` names."""
+    guard = re.search(r"- \d+/\d+: (.*?)(  +#|$)", str(error), re.MULTILINE)
+    return guard[1] if guard else None
+
+
+class GraphBreak(NamedTuple):
+    file: str
+    line: int
+    cause: str | None
+    hint: str | None
+    skips_frame: bool
+    """The whole function around the break runs in PyTorch."""
+
+
+_PLACE = re.compile(r"Graph break in user code at (.*):(\d+)")
+_CAUSE = re.compile(r"^(?:Graph Break Reason: )?(.+)\n +Explanation: ((?s:.*?))\n\n", re.MULTILINE)
+_GENERIC_HINTS = re.compile("fundamental|report an issue|may be possible to write|Dynamo bug")
+
+
+class _BreakHandler(logging.Handler):
+    def __init__(self, report: Callable[[GraphBreak], None]) -> None:
+        super().__init__()
+        self._report = report
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = record.getMessage()
+        if not (place := _PLACE.search(text)):
+            return
+        cause = _CAUSE.search(text)
+        hints = re.findall(r"Hint: (.*)", text.partition("Developer debug context")[0])
+        self._report(
+            GraphBreak(
+                place[1],
+                int(place[2]),
+                cause[1].strip() if cause else None,
+                next((each for each in hints if not _GENERIC_HINTS.search(each)), None),
+                skips_frame="falling back to eager" in text,
+            )
+        )
+
+
+@contextlib.contextmanager
+def reporting_graph_breaks(report: Callable[[GraphBreak], None]) -> Iterator[None]:
+    """Reads Dynamo's log, since nothing else tells of a break that makes it skip a whole frame."""
+    log = torch._dynamo.symbolic_convert.graph_break_log
+    before = log.level, log.propagate, log.handlers
+    torch._dynamo.utils.graph_break_dup_warning_checker.reset()
+    log.setLevel(logging.DEBUG)
+    log.propagate, log.handlers = False, [_BreakHandler(report)]
+    try:
+        yield
+    finally:
+        log.setLevel(before[0])
+        log.propagate, log.handlers = before[1:]
