@@ -79,7 +79,7 @@ def OutlineControlFlow : Pass<"cg-outline-control-flow", "::mlir::ModuleOp"> {
 def ImportLinalg : TensorPass<"cg-import-linalg"> {
   let summary = "Rewrite torch-mlir's linalg-on-tensors into a small normal form";
   let description = [{
-    Afterwards a function holds constants, `cg.view`, `cg.reduce`, the routine ops, transfers,
+    Afterwards a function holds constants, `cg.view`, `cg.reduce`, library calls, transfers,
     `tensor.concat`, `tensor.insert_slice` and `linalg.generic`. A generic has one used result. It
     has reduction loops only if its combiner cannot be reordered.
   }];
@@ -90,25 +90,25 @@ def RaiseAttention : TensorPass<"cg-raise-attention"> {
 }
 
 def SimplifyRoutines : TensorPass<"cg-simplify-routines"> {
-  let summary = "Fold casts, padding, causal masks and repeated heads into routines";
+  let summary = "Fold casts, padding, causal masks and repeated heads into library calls";
 }
 
 def SelectLibraries : TensorPass<"cg-select-libraries"> {
-  let summary = "Keep the routines that a library supports, and decompose the others";
+  let summary = "Keep the calls that cuBLASLt or cuDNN supports, and decompose the others";
   let options = [Option<"tf32", "tf32", "bool", "false",
                         "Let libraries round f32 inputs to TensorFloat-32">];
 }
 
 def GenerateProducts : TensorPass<"cg-generate-products"> {
-  let summary = "Turn matrix products with few rows into sums, which fuse with their neighbours";
+  let summary = "Turn matmuls with few rows into reductions, which fuse with their neighbours";
   let description = [{
-    A product whose result is read in equal chunks becomes one sum for each. One thread then holds
+    A matmul whose result is read in equal chunks becomes one reduction for each. A thread then holds
     an element of every chunk, so a gate that combines them joins the kernel.
   }];
 }
 
 def PadProducts : TensorPass<"cg-pad-products"> {
-  let summary = "Pad the odd sizes of large half-precision products with zeros, to whole vectors";
+  let summary = "Pad the odd sizes of large half-precision matmuls with zeros, to whole vectors";
 }
 
 def VerifyTensors : Pass<"cg-verify-tensors", "::mlir::ModuleOp"> {
@@ -140,7 +140,7 @@ def AssignLayouts : TensorPass<"cg-assign-layouts"> {
 }
 
 def TileProducts : TensorPass<"cg-tile-products"> {
-  let summary = "Turn small half-precision products and convolutions into sums for tensor cores";
+  let summary = "Turn small half-precision matmuls and convolutions into reductions for tensor cores";
   let description = [{
     A library's kernel takes several microseconds however little it does, and fuses with nothing.
     The layouts must have been assigned.
@@ -179,7 +179,7 @@ def VerifyFused : Pass<"cg-verify-fused", "::mlir::ModuleOp"> {
 // Phase 4: commands
 
 def Bufferize : Pass<"cg-bufferize", "::mlir::ModuleOp"> {
-  let summary = "Turn tensors into buffers, and fusions and routines into commands on one stream";
+  let summary = "Turn tensors into buffers, and fusions and library calls into commands on one stream";
   let dependentDialects = ["::cg::CGDialect", "::mlir::memref::MemRefDialect"];
 }
 
@@ -239,7 +239,7 @@ def BatchLaunches : Pass<"cg-batch-launches", "::mlir::ModuleOp"> {
 }
 
 def OverlapLaunches : Pass<"cg-overlap-launches", "::mlir::ModuleOp"> {
-  let summary = "Let generated kernels start, and load their weights, while their predecessors run";
+  let summary = "Use programmatic dependent launch, so that kernels load their weights early";
   let description = [{
     Each kernel first lets its successors start. It then loads what no unfinished command writes,
     and waits. Chips before sm_90 cannot do this, and keep plain edges.

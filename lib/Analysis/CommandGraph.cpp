@@ -39,7 +39,8 @@ static bool canReach(ArrayRef<Steps> steps, int64_t distance, int &budget) {
 bool Footprint::overlaps(const Footprint &other) const {
   if (root != other.root || std::max(begin, other.begin) >= std::min(end, other.end))
     return false;
-  // A shared byte is some steps forward from our first, and some steps back from the other's last.
+  // The buffers overlap if some steps forward from our first byte, and some steps back from the
+  // other's last byte, reach the same byte.
   std::map<int64_t, int64_t, std::greater<>> counts;
   for (MemRefType buffer : {type, other.type}) {
     int64_t bytes = getElementBytes(buffer.getElementType());
@@ -100,7 +101,8 @@ struct Touch {
   int64_t begin = footprint.begin, end = footprint.end;
 };
 
-/// Forgets what `write` covers. What conflicts with that conflicts with `write` too.
+/// Drops the earlier accesses that `write` overwrites. A later command that conflicts with one of
+/// them also conflicts with `write`, so no race is lost.
 void cover(SmallVector<Touch> &touches, const Touch &write) {
   for (Touch &touch : touches) {
     if (write.begin <= touch.begin)

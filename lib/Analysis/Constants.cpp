@@ -78,7 +78,7 @@ TypedAttr foldScalarOp(Operation *op, ArrayRef<Attribute> operands) {
     value.convert(type.getFloatSemantics(), APFloat::rmNearestTiesToEven, &inexact);
     return FloatAttr::get(type, value);
   }
-  // Folders may change their op.
+  // An op's folder may modify it in place, so a copy is folded.
   OwningOpRef<Operation *> copy = op->clone();
   SmallVector<OpFoldResult> results;
   if (failed(copy->fold(operands, results)) || results.empty())

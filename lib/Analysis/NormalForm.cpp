@@ -28,6 +28,9 @@ bool isFusible(Operation *op) {
 }
 
 static bool isNormalScalarOp(Operation &op) {
+  // The only ops of `arith` and `math` with one result that no back end lowers.
+  if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp, math::IsNormalOp>(op))
+    return false;
   return llvm::none_of(op.getResultTypes(), llvm::IsaPred<ShapedType>) &&
          (isa<linalg::IndexOp, linalg::YieldOp, tensor::ExtractOp, cf::AssertOp, SpecialOp,
               scf::IfOp, scf::WhileOp, scf::ConditionOp, scf::YieldOp>(op) ||

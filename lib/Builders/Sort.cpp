@@ -14,7 +14,7 @@ using Kind = arith::AtomicRMWKind;
 namespace cg {
 namespace {
 
-/// A row of up to `longestCount` is one run.
+/// A row of up to `longestCount` elements is sorted by counting alone, as one run.
 constexpr int64_t longestCount = 512, firstRun = 64, mergedRuns = 8;
 
 Value map(ImplicitLocOpBuilder &b, ArrayRef<int64_t> shape, Type element, ValueRange inputs,
@@ -36,7 +36,7 @@ Scalar read(Value tensor, ArrayRef<Scalar> index) {
   return {&b, tensor::ExtractOp::create(b, tensor, coordinates), getElementTypeOrSelf(tensor)};
 }
 
-/// A signed integer that is in the order of `x`.
+/// A signed integer that compares as `x` does in PyTorch's sort.
 Scalar getKey(Scalar x, Type key) {
   Scalar largest{x.b, arith::ConstantOp::create(*x.b, getIdentity(Kind::mins, key)), key};
   if (!x.isFloat())
@@ -44,7 +44,7 @@ Scalar getKey(Scalar x, Type key) {
                                                                   : x.to(key);
   x = x.to(getAccumulatorType(x.dtype));
   Scalar bits{x.b, arith::BitcastOp::create(*x.b, key, x.value), key};
-  // This also makes the two zeros equal.
+  // NaN sorts last. Negating the magnitude also gives -0 and +0 the same key.
   return select(x != x, largest, select(bits < 0, -(bits & largest), bits));
 }
 

@@ -11,7 +11,7 @@ namespace {
 class PassProgress : public PassInstrumentation {
 public:
   void runBeforePass(Pass *pass, Operation * /*op*/) override {
-    // Adaptors have no flag.
+    // Skips the adaptors that run nested pass managers, which have no flag to show.
     if (!pass->getArgument().empty())
       progress.show("running " + pass->getArgument().str());
   }

@@ -14,8 +14,8 @@ class SilentFailures : public PassInstrumentation {
 public:
   explicit SilentFailures(MLIRContext *context) : context(context) {}
 
-  /// Handlers that come later are asked first, and MLIR's parallel ones hold diagnostics back. So
-  /// only a pass on the whole module can be judged.
+  /// Watches for a diagnostic while a pass on the whole module runs. Nested passes cannot be
+  /// watched: MLIR's parallel handler is asked before this one, and holds their diagnostics back.
   void runBeforePass(Pass * /*pass*/, Operation *op) override {
     if (op->getParentOp())
       return;

@@ -49,7 +49,7 @@ private:
   static bool isInName(char each) { return isAlnum(each) || StringRef("_$.-").contains(each); }
 
   StringMap<unsigned> depths;
-  /// That of the definition at hand.
+  /// The depth of the alias that is being defined.
   unsigned *current = nullptr;
 };
 

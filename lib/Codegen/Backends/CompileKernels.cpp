@@ -44,7 +44,8 @@ std::string toIdentifier(StringRef name) {
   return identifier;
 }
 
-/// A line table has room for one place of each op, and PTX for no quote or escape in its name.
+/// Reduces each op's location to one file and line, which is all that a line table holds. PTX
+/// allows no quote or escape in a file's name.
 void simplifyLocations(ModuleOp module) {
   DenseMap<StringAttr, StringAttr> names;
   module.walk<WalkOrder::PreOrder>([&](Operation *op) {
@@ -64,8 +65,8 @@ void simplifyLocations(ModuleOp module) {
   });
 }
 
-/// Rewrites what the conversion to NVVM lacks. That conversion also merges equal blocks, and fails
-/// if ten rounds do not finish the job, so this finishes it first.
+/// Expands the ops that upstream's conversion to NVVM does not handle. That conversion also merges
+/// equal blocks, and fails if ten rounds do not finish the job, so they are merged here first.
 LogicalResult expand(ModuleOp kernels) {
   RewritePatternSet patterns(kernels.getContext());
   arith::populateCeilFloorDivExpandOpsPatterns(patterns);
@@ -80,7 +81,8 @@ LogicalResult expand(ModuleOp kernels) {
       });
 }
 
-/// The translation to LLVM IR would blame a cast at the kernel's signature.
+/// Reports an op that was not lowered. The translation to LLVM IR would only blame the cast that
+/// such an op leaves at the kernel's signature.
 LogicalResult verifyLowered(gpu::GPUModuleOp kernel) {
   WalkResult walk = kernel.getBody()->walk([](Operation *op) -> WalkResult {
     if (isa<UnrealizedConversionCastOp>(op) ||
@@ -94,10 +96,10 @@ LogicalResult verifyLowered(gpu::GPUModuleOp kernel) {
 void addLowering(OpPassManager &passes) {
   OpPassManager &modules = passes.nest<gpu::GPUModuleOp>();
   modules.addPass(createConvertGpuOpsToNVVMOps({.useBarePtrCallConv = true}));
-  // That leaves the integer functions, which libdevice lacks.
+  // The conversion above leaves the integer functions of `math`, which libdevice lacks.
   modules.addPass(createConvertMathToLLVMPass());
   modules.addPass(createReconcileUnrealizedCastsPass());
-  // Line directives alone leave the assembler's optimizations on.
+  // Only line directives are emitted, since full debug information turns off ptxas's optimizations.
   passes.addPass(LLVM::createDIScopeForLLVMFuncOpPass(
       {.emissionKind = LLVM::DIEmissionKind::DebugDirectivesOnly}));
 }

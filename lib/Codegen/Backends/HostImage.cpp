@@ -90,7 +90,7 @@ private:
   /// Moves the body into a function that takes its arguments as an array, as CUDA does.
   void createEntry(ArrayRef<int64_t> bytes) {
     PointerType *pointer = b.getPtrTy();
-    // The kernel's name might be that of the entry, or of a C function.
+    // The kernel's name is dropped, since it might clash with the entry's or a C function's.
     kernel.setName("");
     entry = Function::Create(FunctionType::get(pointer, {pointer, pointer}, false),
                              Function::ExternalLinkage, host::startSymbol, module);
@@ -212,7 +212,7 @@ private:
   Error rewriteCall(CallInst &call) {
     StringRef fullName = call.getCalledFunction() ? call.getCalledFunction()->getName() : "",
               name = fullName;
-    // The host device runs one kernel at a time.
+    // Programmatic dependent launch needs no code here: the host device runs one kernel at a time.
     if (auto *assembly = dyn_cast<InlineAsm>(call.getCalledOperand());
         assembly && assembly->getAsmString().starts_with("griddepcontrol.")) {
       call.eraseFromParent();

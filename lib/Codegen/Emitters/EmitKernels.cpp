@@ -73,18 +73,18 @@ LogicalResult emitBody(KernelBuilder &builder) {
     emitScatterKernel(builder, op);
     return success();
   }
-  auto products = llvm::filter_to_vector(kernel.getOps<ReduceOp>(), [&](ReduceOp op) {
+  auto matmuls = llvm::filter_to_vector(kernel.getOps<ReduceOp>(), [&](ReduceOp op) {
     return op.getProduct() && allSizesIn(getNumElements(op.getResult()));
   });
-  if (!products.empty()) {
-    ReduceOp first = products.front();
-    llvm::erase_if(products, [&](ReduceOp op) { return !canShareThreads(op, first); });
+  if (!matmuls.empty()) {
+    ReduceOp first = matmuls.front();
+    llvm::erase_if(matmuls, [&](ReduceOp op) { return !canShareThreads(op, first); });
     if (MatmulSizes(first).rows <= maxSkinnyRows) {
-      emitGemvKernel(builder, products);
+      emitGemvKernel(builder, matmuls);
       return success();
     }
-    if (llvm::all_of(products, [](ReduceOp op) { return getHalfFactors(op).has_value(); })) {
-      emitTileKernel(builder, products);
+    if (llvm::all_of(matmuls, [](ReduceOp op) { return getHalfFactors(op).has_value(); })) {
+      emitTileKernel(builder, matmuls);
       return success();
     }
   }

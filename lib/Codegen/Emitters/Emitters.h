@@ -25,11 +25,11 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape);
 
 /// Emits matmuls of one shape with few rows (GEMV), and their epilogue. Each result of the kernel
 /// has as many elements as one matmul's result.
-void emitGemvKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> products);
+void emitGemvKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> matmuls);
 
 /// Emits half-precision matmuls of one shape on tensor cores, and their epilogue. `getHalfFactors`
 /// must accept each of them.
-void emitTileKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> products);
+void emitTileKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> matmuls);
 
 /// A butterfly shuffle: returns `value` from the thread of this warp whose id is ours XOR `mask`.
 mlir::Value shuffle(mlir::ImplicitLocOpBuilder &b, mlir::Value value, int64_t mask);

@@ -70,10 +70,10 @@ Tiling tileAlongColumns(const MatmulSizes &sizes, int64_t width, const Chip &chi
 
 class GemvEmitter {
 public:
-  GemvEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> products)
-      : kernel(kernel), b(kernel.b), indices(kernel.indices), products(products), sizes(products),
+  GemvEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> matmuls)
+      : kernel(kernel), b(kernel.b), indices(kernel.indices), matmuls(matmuls), sizes(matmuls),
         norms(llvm::filter_to_vector(kernel.kernel.getOps<ReduceOp>(), isRepeatableReduction)) {
-    ReductionShape shape(products.front());
+    ReductionShape shape(matmuls.front());
     int64_t width = kernel.chooseWidth(sizes.batch * sizes.columns * sizes.depth);
     for (ReduceOp norm : norms)
       width = std::gcd(width, getNumElements(norm.getSource()));
@@ -135,7 +135,7 @@ private:
 
   /// The row-major position of a result element in this block's batch entry.
   AffineExpr getPosition(AffineExpr row, AffineExpr column) {
-    return getMatmulPosition(indices, products.front(), batch, row, column);
+    return getMatmulPosition(indices, matmuls.front(), batch, row, column);
   }
 
   /// Sets this thread's columns. A group past the last column is clamped to it, and stores nothing.
@@ -174,7 +174,7 @@ private:
 
   /// Visits the terms that this thread adds at one index along K, in the order of its accumulators.
   void forEachTerm(AffineExpr depth, function_ref<void(Value, const Index &)> visit) {
-    for (ReduceOp op : products)
+    for (ReduceOp op : matmuls)
       for (int64_t row : llvm::seq(sizes.rows))
         for (AffineExpr column : columns) {
           Index index =
@@ -273,7 +273,7 @@ private:
     for (const Output &output : outputs)
       kernel.emitIf(output.conditions, [&] {
         AffineExpr slot = output.slot;
-        for (ReduceOp op : products) {
+        for (ReduceOp op : matmuls) {
           Value sum;
           for (int64_t part : llvm::seq(countParts())) {
             Value partial = kernel.elements.load(
@@ -292,7 +292,7 @@ private:
   KernelBuilder &kernel;
   ImplicitLocOpBuilder &b;
   IndexEmitter &indices;
-  ArrayRef<ReduceOp> products;
+  ArrayRef<ReduceOp> matmuls;
   MatmulSizes sizes;
   SmallVector<ReduceOp> norms;
   Tiling tiling{};
@@ -303,8 +303,8 @@ private:
 
 } // namespace
 
-void emitGemvKernel(KernelBuilder &kernel, ArrayRef<ReduceOp> products) {
-  GemvEmitter(kernel, products).run();
+void emitGemvKernel(KernelBuilder &kernel, ArrayRef<ReduceOp> matmuls) {
+  GemvEmitter(kernel, matmuls).run();
 }
 
 } // namespace cg

@@ -20,8 +20,8 @@ constexpr int64_t vectorDepth = 8, fragmentSide = 8, fragmentSums = 4;
 
 class TileEmitter {
 public:
-  TileEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> products)
-      : kernel(kernel), b(kernel.b), indices(kernel.indices), products(products), sizes(products),
+  TileEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> matmuls)
+      : kernel(kernel), b(kernel.b), indices(kernel.indices), matmuls(matmuls), sizes(matmuls),
         tile(chooseTile(sizes, kernel.chip)) {}
 
   void run() {
@@ -64,7 +64,7 @@ private:
       ClampedIndex row = indices.clamp(firstRow + rowInTile, sizes.rows);
       ClampedIndex vector =
           indices.clamp(firstColumn.floorDiv(width) + vectorInTile, sizes.columns / width);
-      return Output{getMatmulPosition(indices, products.front(), batch, row.expr,
+      return Output{getMatmulPosition(indices, matmuls.front(), batch, row.expr,
                                       vector.expr * width + resultLane),
                     rowInTile,
                     vectorInTile * width + resultLane,
@@ -122,7 +122,7 @@ private:
       AffineExpr number = trip * tile.unroll * tile.warps + warp * steps + step;
       ClampedIndex vector =
           indices.clamp(number * 4 + kernel.thread % 4, sizes.depth / vectorDepth);
-      for (ReduceOp op : products) {
+      for (ReduceOp op : matmuls) {
         auto [lhs, rhs] = *getHalfFactors(op);
         Fragments &fragments = loaded.emplace_back();
         for (AffineExpr column : columns)
@@ -133,7 +133,7 @@ private:
     }
     MutableArrayRef<Value> next;
     for (auto [number, fragments] : llvm::enumerate(loaded)) {
-      Type element = getElementTypeOrSelf((*getHalfFactors(products[number % products.size()]))[0]);
+      Type element = getElementTypeOrSelf((*getHalfFactors(matmuls[number % matmuls.size()]))[0]);
       next = next.empty() ? sums : next;
       for (size_t row = 0; row < rows.size(); row += 2)
         for (Value column : fragments.columns) {
@@ -203,7 +203,7 @@ private:
               getSharedAddress(indices.getConstant(part), product, output.row, output.column));
           sum = sum ? arith::AddFOp::create(b, sum, partial) : partial;
         }
-        ReduceOp op = products[product];
+        ReduceOp op = matmuls[product];
         kernel.elements.supply(op, indices.unflatten(output.position, getShape(op)), sum);
       }
       kernel.storeIf(
@@ -214,7 +214,7 @@ private:
   KernelBuilder &kernel;
   ImplicitLocOpBuilder &b;
   IndexEmitter &indices;
-  ArrayRef<ReduceOp> products;
+  ArrayRef<ReduceOp> matmuls;
   MatmulSizes sizes;
   Tile tile;
   AffineExpr lane, batch, firstRow, firstColumn, warp;
@@ -225,8 +225,8 @@ private:
 
 } // namespace
 
-void emitTileKernel(KernelBuilder &kernel, ArrayRef<ReduceOp> products) {
-  TileEmitter(kernel, products).run();
+void emitTileKernel(KernelBuilder &kernel, ArrayRef<ReduceOp> matmuls) {
+  TileEmitter(kernel, matmuls).run();
 }
 
 } // namespace cg

@@ -48,7 +48,7 @@ std::optional<Axes> findAxes(IndexSpace &space, AffineExpr address, AffineExpr o
 }
 
 /// A read that goes through a tile in shared memory. `index` is a function of the results' offset.
-struct StagedRead {
+struct TiledRead {
   Value tensor;
   Index index;
   Value tile;
@@ -70,12 +70,12 @@ public:
     int64_t outer = size / (axes.across * axes.along);
     kernel.beginGrid("transpose", outer * tilesAcross * tilesAlong, threads);
     tile = indices.unflatten(kernel.block, {outer, tilesAcross, tilesAlong});
-    for (StagedRead &read : reads)
+    for (TiledRead &read : reads)
       read.tile = kernel.addShared(getStorageType(getElementTypeOrSelf(read.tensor)),
                                    side * getPitch(read));
 
     forEachVector(/*lanesRunAlong=*/false, [&](const Spot &spot) {
-      for (StagedRead &read : reads) {
+      for (TiledRead &read : reads) {
         Value element = kernel.elements.emit(read.tensor, getIndex(read, spot));
         kernel.elements.store(read.tile, getBytes(read.tensor), getSharedAddress(read, spot),
                               toStorage(kernel.b, element, getElementTypeOrSelf(read.tensor)));
@@ -83,7 +83,7 @@ public:
     });
     gpu::BarrierOp::create(kernel.b);
     forEachVector(/*lanesRunAlong=*/true, [&](const Spot &spot) {
-      for (StagedRead &read : reads) {
+      for (TiledRead &read : reads) {
         Value stored =
             kernel.elements.load(read.tile, getBytes(read.tensor), getSharedAddress(read, spot));
         kernel.elements.supply(read.tensor, getIndex(read, spot),
@@ -107,15 +107,13 @@ private:
   static int64_t getBytes(Value tensor) { return getElementBytes(getElementTypeOrSelf(tensor)); }
 
   /// Pads each line of the tile by at least 32 bits, to spread a column over the memory banks.
-  int64_t getPitch(const StagedRead &read) const {
-    return side + ceilDiv(4, getBytes(read.tensor));
-  }
+  int64_t getPitch(const TiledRead &read) const { return side + ceilDiv(4, getBytes(read.tensor)); }
 
-  AffineExpr getSharedAddress(const StagedRead &read, const Spot &spot) {
+  AffineExpr getSharedAddress(const TiledRead &read, const Spot &spot) {
     return indices.simplify(spot.along * getPitch(read) + spot.across);
   }
 
-  Index getIndex(const StagedRead &read, const Spot &spot) {
+  Index getIndex(const TiledRead &read, const Spot &spot) {
     return llvm::map_to_vector(
         read.index, [&](AffineExpr e) { return indices.simplify(e.replace(offset, spot.offset)); });
   }
@@ -128,7 +126,7 @@ private:
                                      [](Value) { return false; })) {
         std::optional<Axes> found =
             findAxes(indices, indices.linearize(read.index, getStrides(read.tensor)), offset, size);
-        bool isKnown = llvm::any_of(reads, [&](const StagedRead &other) {
+        bool isKnown = llvm::any_of(reads, [&](const TiledRead &other) {
           return other.tensor == read.tensor && other.index == read.index;
         });
         if (!read.isRegular || !found || isKnown || (!reads.empty() && *found != axes) ||
@@ -176,7 +174,7 @@ private:
   AffineExpr offset;
   Axes axes{};
   Index tile;
-  SmallVector<StagedRead> reads;
+  SmallVector<TiledRead> reads;
 };
 
 } // namespace

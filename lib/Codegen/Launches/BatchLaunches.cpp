@@ -194,7 +194,7 @@ private:
   /// A kernel of this many blocks takes no longer than a launch.
   int64_t maxSmallBlocks;
   SymbolTableCollection symbols;
-  /// The layers of a model repeat their batches.
+  /// By their members. The layers of a model repeat the same batches, which then share a kernel.
   std::map<std::vector<Operation *>, gpu::GPUFuncOp> batches;
   DenseSet<Operation *> merged;
 };

@@ -18,16 +18,17 @@ namespace cg {
 
 namespace {
 
-/// What a thread holds across the wait takes registers.
+/// The most that a thread loads before the wait. These values stay in registers across it.
 constexpr int64_t maxEarlyBytes = 320;
 
 struct Uses {
   SmallVector<LaunchOp> launches;
-  /// The arguments that some launch writes, or may have to wait for.
+  /// The arguments that cannot be read before the wait: some launch writes them, or an unfinished
+  /// predecessor may.
   llvm::SmallDenseSet<size_t> late;
 };
 
-/// LLVM's intrinsics for these do not promise to keep memory accesses on their side.
+/// Emits `griddepcontrol` as inline PTX, since LLVM may move memory accesses across its intrinsics.
 Operation *createControl(OpBuilder &builder, Location loc, StringRef action) {
   return LLVM::InlineAsmOp::create(builder, loc, TypeRange(), ValueRange(),
                                    ("griddepcontrol." + action + ";").str(), "~{memory}",
@@ -49,7 +50,8 @@ void moveBefore(Operation *op, Operation *wait) {
   op->moveBefore(wait);
 }
 
-/// Makes `function` wait, after the loads that need not. Gives the arguments that those read.
+/// Inserts the wait for predecessors, after the loads that do not depend on them. Gives the
+/// arguments that those loads read.
 SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
   Block &body = function.front();
   DenseSet<Operation *> independent;
@@ -57,7 +59,7 @@ SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
   std::set<int64_t> arguments;
   int64_t bytes = 0;
   for (Operation &op : body) {
-    // A check guards the loads that follow it.
+    // Loads after a check stay after it, since they may be valid only if it passes.
     if (op.walk([](cf::AssertOp) { return WalkResult::interrupt(); }).wasInterrupted())
       break;
     if (op.getNumRegions() > 0 || op.getNumResults() != 1 ||
@@ -85,7 +87,7 @@ SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
   Operation *wait = createControl(builder, function.getLoc(), "wait");
   for (Operation *op : early)
     moveBefore(op, wait);
-  // Loads that nothing can alias are free to cross the wait, in either direction.
+  // LLVM could move loads of `noalias` arguments across the wait, in either direction.
   for (unsigned number : llvm::seq(function.getNumArguments()))
     function.removeArgAttr(number, LLVM::LLVMDialect::getNoAliasAttrName());
   return {arguments.begin(), arguments.end()};

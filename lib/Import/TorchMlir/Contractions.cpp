@@ -1,4 +1,4 @@
-// Recognizes matrix products and convolutions by their indexing maps, whatever their names.
+// Recognizes matmuls and convolutions by their indexing maps, whatever their ops are called.
 
 #include "Importers.h"
 
@@ -13,7 +13,7 @@ struct Window {
   int64_t outputLoop, filterLoop, stride, dilation;
 };
 
-/// The loops by role. A matrix product is a convolution without windows.
+/// The loops by role. A matmul is a convolution without windows.
 struct Loops {
   SmallVector<int64_t> groups, rows, columns, summed;
   SmallVector<Window> windows;
@@ -74,7 +74,7 @@ std::optional<Loops> classifyLoops(AffineMap lhs, AffineMap rhs, ArrayRef<int64_
   return loops.windows.size() <= 3 ? std::optional(loops) : std::nullopt;
 }
 
-/// For each dimension of a routine's operand, the loops that are merged into it.
+/// For each dimension of a library call's operand, the loops that are merged into it.
 using Dimensions = SmallVector<SmallVector<int64_t>>;
 
 class ContractionBuilder {
@@ -114,7 +114,7 @@ public:
     return createView(builder, op.getLoc(), operand.get(), shape, index);
   }
 
-  /// Views a routine's result with one dimension for each kept loop.
+  /// Views a library call's result with one dimension for each kept loop.
   Value restore(Value result, const Dimensions &dimensions, ArrayRef<int64_t> kept) {
     IndexSpace space(builder.getContext());
     Index loopIndex(domain.size());

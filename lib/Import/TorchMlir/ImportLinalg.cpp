@@ -58,7 +58,7 @@ LogicalResult checkTypes(func::FuncOp function) {
   return failure(walk.wasInterrupted());
 }
 
-/// Scalar ops are followed by recursion, from an element to what computes it.
+/// Limits the chains of scalar ops, which later passes follow by recursion.
 LogicalResult checkScalarCode(func::FuncOp function) {
   DenseMap<Value, int64_t> depths;
   WalkResult walk = function.walk([&](Operation *op) -> WalkResult {
@@ -75,7 +75,8 @@ LogicalResult checkScalarCode(func::FuncOp function) {
   return failure(walk.wasInterrupted());
 }
 
-/// Regions and fusions in the input have been verified. Later passes form them anew.
+/// Inlines the regions and fusions of an input that has been through later phases. Those form them
+/// anew.
 void dissolveGroups(func::FuncOp function) {
   IRRewriter rewriter(function.getContext());
   function.walk([&](Operation *op) {

@@ -278,7 +278,7 @@ private:
       bool onHost = arguments[0].onHost;
       arguments = {{.tensor = pass(op->getOperand(0), onHost), .onHost = onHost}, {text}};
     }
-    // Only the op that unpacks a list of tensors has their types.
+    // A list of tensors has no element types, so they are taken from the op that unpacks it.
     Operation *typed = op;
     if (op->hasOneUse() && op->user_begin()->getName().getStringRef() == "torch.prim.ListUnpack")
       typed = *op->user_begin();
@@ -336,8 +336,8 @@ private:
     return success();
   }
 
-  /// The operands are the most trips, the first condition, and the first carried values. The loop
-  /// carries the number of the trip in place of the first.
+  /// The operands are the maximum trip count, the initial condition and the initial carried values.
+  /// The new loop carries the trip's number in place of that count.
   LogicalResult importLoop(Operation *op) {
     TypeRange types = op->getOperandTypes();
     if (types.size() < 2 || getOpaqueName(types[0]) != "int" || getOpaqueName(types[1]) != "bool" ||

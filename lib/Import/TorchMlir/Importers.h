@@ -34,8 +34,8 @@ std::optional<Combiner> matchCombiner(mlir::Value next, mlir::Value accumulator,
 /// `accumulators`, and the scalars in their block that depend on them.
 llvm::DenseSet<mlir::Value> findCarried(mlir::ValueRange accumulators);
 
-/// If `term`, summed over the loops not in `kept`, is a matrix product or a convolution of two of
-/// the inputs of `op`, builds that routine. The result has a dimension for each kept loop.
+/// If `term`, summed over the loops not in `kept`, is a matmul or a convolution of two of the
+/// inputs of `op`, builds that op. The result has a dimension for each kept loop.
 mlir::Value importContraction(mlir::OpBuilder &builder, mlir::linalg::LinalgOp op, mlir::Value term,
                               llvm::ArrayRef<int64_t> kept);
 

@@ -43,7 +43,7 @@ void foldSlice(Op op) {
   foldConstants(op, op.getStridesMutable(), op.getStaticStridesAttrName());
 }
 
-/// For an op that has an operand for each `?` of its result.
+/// The sizes of a result, for an op that has an operand for each `?` in it.
 Shape takeSizes(Operation *op, MutableOperandRange operands) {
   Shape shape(getShape(op->getResult(0)));
   ValueRange sizes(operands);

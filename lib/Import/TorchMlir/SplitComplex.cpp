@@ -214,7 +214,8 @@ struct SplitComplex : impl::SplitComplexBase<SplitComplex> {
     if (!function.getBody().hasOneBlock() ||
         (!walk.wasInterrupted() && llvm::none_of(function.getArgumentTypes(), isComplex)))
       return markAllAnalysesPreserved();
-    // A named op would not verify with its arithmetic in parts.
+    // Named ops become generics first, since their verifiers reject a body that computes the two
+    // parts.
     IRRewriter rewriter(&getContext());
     function.walk([&](linalg::LinalgOp op) {
       rewriter.setInsertionPoint(op);

@@ -1,4 +1,4 @@
-// Splits any linalg op into views, elementwise generics, reductions and routines.
+// Splits any linalg op into views, elementwise generics, reductions and library calls.
 
 #include "Importers.h"
 #include "cg/Analysis/Constants.h"
@@ -168,7 +168,8 @@ private:
                            : cg::matchCombiner(getYielded(result), getAccumulator(result), carried);
   }
 
-  /// For a result that the loops do not simply run over, as that of a fold or of a diagonal.
+  /// Builds a result whose indexing map is no permutation of the loops, as that of a fold or of a
+  /// diagonal.
   FailureOr<Value> scatter(unsigned result) {
     std::optional<Combiner> combiner = matchCombiner(result);
     if (!combiner && (carried.contains(getYielded(result)) || checksCarried()))

@@ -248,7 +248,7 @@ Replacements importTopk(OpBuilder &builder, tm_tensor::TopkOp op) {
                                           ImplicitLocOpBuilder nested(op.getLoc(), builder);
                                           return getPosition(nested, dimension).to(position).value;
                                         }));
-  // What the outputs hold competes too.
+  // The initial values in the outputs are candidates for the top k too.
   for (auto [tensor, output] : llvm::zip_equal(tensors, op.getOutputs()))
     tensor = createConcat(b, op.getLoc(), dimension, {tensor, output});
   return sortTogether(b, op, tensors, dimension);

@@ -44,7 +44,8 @@ std::vector<Allocation> Arenas::takeIdleBeyond(size_t maxCount, size_t maxBytes)
   while (true) {
     size_t count = 0, bytes = 0;
     auto victim = arenas.end();
-    // One that is too large by itself goes first, and then the least recently used.
+    // An arena that exceeds the limit by itself is released first, and then the least recently
+    // used.
     auto getRank = [&](const Arena &each) { return each.size > maxBytes ? 0 : each.lastUse; };
     for (auto each = arenas.begin(); each != arenas.end(); ++each) {
       if (each->second.leases > 0)

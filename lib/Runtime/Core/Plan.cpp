@@ -13,7 +13,8 @@
 
 namespace cg::runtime {
 
-/// Of all that follows the header. Weights stay out of the process's memory until they are used.
+/// The checksum of all that follows the header. Weights stay out of the process's memory until they
+/// are used.
 static uint32_t computeChecksum(std::span<std::byte> mapping) {
   constexpr size_t pieceSize = 16 << 20;
   std::vector<std::pair<uLong, size_t>> pieces((mapping.size() + pieceSize - 1) / pieceSize);

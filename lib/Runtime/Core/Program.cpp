@@ -117,7 +117,7 @@ void Program::poison(Bases bases) const {
     size_t dense = getElementSize(static_cast<plan::ElementType>(binding.type.element));
     for (int64_t size : std::span(binding.type.shape, binding.type.rank))
       dense *= size;
-    // The gaps in a strided output are not ours.
+    // The gaps in a strided output belong to the caller, so only dense outputs are poisoned.
     if (binding.role == CG_OUTPUT && binding.size == dense)
       fill(toIndex(plan::Base::FirstBinding) + number, dense);
   }

@@ -7,9 +7,12 @@
 #include <unsupported/Eigen/SpecialFunctions>
 
 // Clang's conversions of half types, which libgcc has only in part. Only their addresses are used.
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wreserved-identifier"
+// NOLINTBEGIN(readability-identifier-naming)
 extern "C" void __extendhfsf2(), __truncsfhf2(), __truncdfhf2(), __truncsfbf2(), __truncdfbf2();
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming)
+#pragma clang diagnostic pop
 
 namespace cg::runtime {
 namespace {

@@ -54,7 +54,7 @@ public:
   }
 
 private:
-  /// Converting the operands first leaves one product for Eigen to compile.
+  /// Converting the operands first leaves one instantiation of Eigen's matmul to compile.
   static Matrix multiply(const Matrix &lhs, const Matrix &rhs) { return lhs * rhs; }
 
   const std::vector<int64_t> &getShape(size_t operand) const {
@@ -172,7 +172,7 @@ private:
       write(2, {}, filters);
   }
 
-  /// One head's softmax, and the log of each row's sum.
+  /// One head's softmax, and each row's log-sum-exp.
   std::pair<Matrix, Matrix> weigh(const library::Attention &settings,
                                   const std::vector<int64_t> &head, const Matrix &keys) const {
     constexpr Real hidden = -std::numeric_limits<Real>::infinity();
@@ -195,7 +195,7 @@ private:
 
   void attend(const library::Attention &settings) const {
     size_t first = operands.size() - settings.outputCount;
-    // Both passes draw the same factors, though not cuDNN's.
+    // Both passes draw the same dropout mask, though not the one that cuDNN would.
     uint64_t seed = 0;
     if (settings.dropout > 0) {
       auto *key = reinterpret_cast<const uint64_t *>(

@@ -1,4 +1,4 @@
-// Plain versions of the library routines.
+// Plain versions of the calls to cuBLASLt and cuDNN.
 
 #ifndef CG_LIB_RUNTIME_HOST_LIBRARYCALLS_H
 #define CG_LIB_RUNTIME_HOST_LIBRARYCALLS_H

@@ -234,7 +234,7 @@ private:
     for (Operation &step : body.front().without_terminator()) {
       auto pool = dyn_cast<PoolOp>(step);
       if (pool && isHostBuffer(pool.getType())) {
-        // What uses it is reported.
+        // A pool on the host gets no place. The command that uses it is reported.
         places[pool] = {};
       } else if (pool) {
         place(pool, static_cast<plan::Base>(workspace->base()), end);

@@ -31,7 +31,8 @@ public:
   }
 
 private:
-  /// Results become trailing arguments, in which the tensors behind them then live.
+  /// Turns the results into trailing output arguments. The tensors behind them are computed
+  /// straight into those.
   void bindBoundary(func::FuncOp converted) {
     Block &body = *outer.createBlock(&converted.getBody());
     SmallVector<DictionaryAttr> attributes;
@@ -176,7 +177,8 @@ private:
   Value convertToMemoryCommand(FusionOp fusion, ArrayRef<Value> operands, ValueRange after) {
     auto relayout = fusion.getBody()->getTerminator()->getOperand(0).getDefiningOp<RelayoutOp>();
     auto target = cast<MemRefType>(operands.back().getType());
-    // Only kernels can overlap with their neighbours, or share a launch, which small ones need.
+    // Small copies and fills stay kernels: only kernels can use programmatic dependent launch, or
+    // be batched into one launch.
     constexpr int64_t fewestBytes = 1 << 20;
     if (fusion.getNumResults() != 1 || fusion.getTied() || !relayout ||
         getSpanBytes(target) < fewestBytes || !isDense(target.getShape(), getStrides(target)))

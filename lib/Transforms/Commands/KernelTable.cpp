@@ -27,7 +27,7 @@ static std::string describe(FusionOp fusion) {
   SetVector<StringRef> telling, plain;
   fusion.getBody()->walk([&](Operation *op) {
     if (isMatmulReduction(op))
-      telling.insert("product");
+      telling.insert("matmul");
     else if (auto reduce = dyn_cast<ReduceOp>(op))
       telling.insert(
           reduce.getKind() == arith::AtomicRMWKind::addf ? "sum" : stringifyEnum(reduce.getKind()));

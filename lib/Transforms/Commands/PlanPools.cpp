@@ -11,7 +11,7 @@ namespace cg {
 
 namespace {
 
-/// Smaller buffers are not worth an edge.
+/// Sharing the bytes of a smaller buffer is not worth an extra edge, which costs parallelism.
 constexpr int64_t largeBytes = 1 << 20;
 
 int64_t getPaddedBytes(MemRefType type) {
@@ -58,7 +58,8 @@ public:
       Layout tight = pack(/*distance=*/0);
       int64_t limit = tight.bytes + tight.bytes / 4 + slack;
       if (layout.bytes > limit) {
-        // A branch may then still overlap with the next few commands.
+        // Share only between commands that are far apart, as long as that fits, so that a branch
+        // can still overlap with the next few commands.
         for (unsigned distance = 16; layout.bytes > tight.bytes + slack; distance /= 2)
           layout = pack(distance);
         orderSharers(layout);
@@ -94,8 +95,8 @@ private:
     }
   }
 
-  /// Whether every use of `a` comes before every use of `b`: in the graph, or just in the text with
-  /// `distance` commands between them.
+  /// Whether every use of `a` comes before every use of `b`. The graph must order them, unless they
+  /// are over `distance` commands apart in program order, in which case an edge will be added.
   bool endsBefore(const Temporary &a, const Temporary &b, std::optional<unsigned> distance) const {
     if (!a.last.step || !b.first.step)
       return false;
@@ -111,7 +112,8 @@ private:
     });
   }
 
-  /// From the largest down, each temporary takes the lowest gap among those it may not share with.
+  /// First-fit packing, from the largest temporary down. Each takes the lowest gap between those
+  /// whose lifetimes overlap its own.
   Layout pack(std::optional<unsigned> distance) const {
     Layout layout;
     for (const Temporary &temporary : temporaries) {

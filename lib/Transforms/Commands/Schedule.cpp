@@ -14,7 +14,7 @@ namespace {
 struct Schedule : impl::ScheduleBase<Schedule> {
   void runOnOperation() override {
     for (auto region : getOperation().getOps<RegionOpInterface>()) {
-      // Ordering a race would hide it.
+      // Scheduling adds an edge for every conflict, which would hide a race in the input.
       if (failed(checkRaces(region))) {
         signalPassFailure();
         continue;

@@ -90,7 +90,8 @@ void fuse(Block &block, RefusalHandler refuse) {
   DenseSet<Value> stored;
   for (ArrayRef<Value> members : groups)
     stored.insert_range(outlines.emplace_back(block, roots, members).inputs);
-  // A root whose users all joined its kernel was fused after all.
+  // A root is reported as not fused only if it is stored. One whose users all joined its kernel is
+  // not.
   for (auto [root, reason] : rootReasons)
     if (stored.contains(root))
       reasons.try_emplace(root, reason);
@@ -102,7 +103,7 @@ void fuse(Block &block, RefusalHandler refuse) {
 
   SmallVector<std::pair<Value, Value>> replacements;
   for (Outline &outline : outlines) {
-    // A root without users is there for its checks.
+    // A root without users is still a result, so that its checks run.
     auto results = llvm::filter_to_vector(outline.members, [&](Value member) {
       return stored.contains(member) || member.use_empty();
     });

@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t maxArguments = 192;
 constexpr size_t maxMembers = 32;
-/// Their sums must fit in a thread's registers.
+/// The most matmuls in one kernel. Their accumulators must fit in a thread's registers.
 constexpr int64_t maxMatmuls = 8;
 /// Siblings further apart than this many roots would keep their results alive for too long.
 constexpr size_t siblingWindow = 32;
@@ -38,7 +38,7 @@ struct Domain {
 
 struct Group;
 
-/// A root, or a library routine.
+/// A root, or a library call.
 struct Node {
   Value tensor;
   size_t number;
@@ -52,7 +52,7 @@ struct Node {
 
 struct Group {
   SmallVector<Node *> members;
-  /// Absent for a library routine and for a scatter, which merge with nothing.
+  /// Absent for a library call and for a scatter, which merge with nothing.
   std::optional<Domain> domain;
 };
 
@@ -144,7 +144,8 @@ private:
     }
     if (!node.group->domain)
       return;
-    // The second steps of split reductions read different results of one kernel.
+    // Siblings also merge if they read different results of one kernel, as the second halves of
+    // split reductions do.
     for (Node *producer : node.group->domain->isReduction() ? producers : SmallVector<Node *>())
       for (Node *member : producer->group->members)
         for (Node *user : member->users)
@@ -162,7 +163,8 @@ private:
       if (other->group == node.group || !other->group->domain)
         continue;
       StringRef obstacle = findObstacle(*other->group, *node.group);
-      // Where sizes differ, the telling reason is why the producer is not recomputed.
+      // Where the sizes differ, the more useful remark is why the producer is stored and not
+      // recomputed.
       if (obstacle.empty())
         merge(*other->group, *node.group);
       else if (obstacle != differentSizes || other->group->domain->isReduction())
@@ -202,33 +204,34 @@ private:
     }
     auto members = llvm::concat<Node *>(a.members, b.members);
     auto isSum = [](Node *member) { return isMatmulReduction(member->tensor.getDefiningOp()); };
-    int64_t products = llvm::count_if(members, isSum);
-    if (products > 0 && llvm::any_of(members, [&](Node *member) {
+    int64_t matmuls = llvm::count_if(members, isSum);
+    if (matmuls > 0 && llvm::any_of(members, [&](Node *member) {
           return !isSum(member) && member->size != domain.rows;
         }))
-      return "a product shares its kernel only with what has the size of its result";
+      return "a matmul shares its kernel only with what has the size of its result";
     auto getSum = [&](const Group &group) {
       const auto *found = llvm::find_if(group.members, isSum);
       return found == group.members.end() ? ReduceOp() : (*found)->tensor.getDefiningOp<ReduceOp>();
     };
     if (getSum(a) && getSum(b) && !canShareThreads(getSum(a), getSum(b)))
-      return "the two products have different shapes";
+      return "the two matmuls have different shapes";
     if (isKeptApart(a, b) || isKeptApart(b, a))
       return "it ends a branch, or saves what a scatter then overwrites";
     size_t arguments = 0;
     for (Node *member : members)
       arguments += member->reads.size() + 1;
     if (a.members.size() + b.members.size() > maxMembers || arguments > maxArguments ||
-        products > maxMatmuls)
+        matmuls > maxMatmuls)
       return "the kernel would be too large";
     if (!readsOwnElements(a, b, domain) || !readsOwnElements(b, a, domain))
       return "its user reads elements that other threads compute";
     if (reachesIndirectly(a, b) || reachesIndirectly(b, a))
-      return "another kernel or routine must run between the two";
+      return "another kernel or library call must run between the two";
     return {};
   }
 
-  /// Whether each read of `producers` by `consumers` is of the element at hand.
+  /// Whether each thread of `consumers` reads only the elements of `producers` that it would
+  /// compute itself.
   bool readsOwnElements(const Group &consumers, const Group &producers, const Domain &domain) {
     auto getPosition = [&](int64_t size) {
       return size == domain.size ? domain.position : domain.rowPosition;

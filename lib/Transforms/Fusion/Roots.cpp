@@ -23,7 +23,8 @@ constexpr int64_t negligibleEvaluations = 1 << 12;
 /// These bound the code of one root, and with it compile time and the number of its arguments.
 constexpr int64_t maxCopies = 16;
 constexpr int64_t maxTreeSize = 128;
-/// A gather of at most one in this many elements computes just those.
+/// A gather that reads at most one in this many elements of a tensor recomputes them, so that the
+/// rest are never computed.
 constexpr int64_t sparseGather = 64;
 /// This many simple ops, as in a random number, cost as much as an exponential.
 constexpr unsigned longBody = 64;
@@ -53,10 +54,11 @@ struct Demand {
   int64_t copies = 0;
   /// Why it must be stored in any case, if it must.
   StringRef obstacle;
-  /// How many of the copies each block of a product repeats: for its few rows, or for their norms.
+  /// How many of the copies every block of a matmul kernel repeats, to get its few rows or their
+  /// norms.
   int64_t copiesInMatmuls = 0;
   bool isInFactor = false;
-  /// Some user is a reduction, a window or the like, which cannot join a product's kernel.
+  /// Some user is a reduction, a window or the like, which cannot be part of a matmul's epilogue.
   bool isRearranged = false;
 
   bool isOnlyOfMatmuls() const {
@@ -77,14 +79,15 @@ bool isTiledMatmul(Operation *op) {
   return isMatmulReduction(op) && MatmulSizes(cast<ReduceOp>(op)).rows > maxSkinnyRows;
 }
 
-/// Whether `op` gives the terms of a product, and several of its blocks read the same of `input`.
+/// Whether `op` is the multiplication of a matmul, and several blocks read the same elements of
+/// `input`.
 bool isSharedFactor(Operation *op, Value input) {
   Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
   return isa<linalg::GenericOp>(op) && isMatmulReduction(user) &&
          (input == op->getOperand(0) || isTiledMatmul(user));
 }
 
-/// Whether `op` computes each of its elements from the same one of its inputs.
+/// Whether each element of `op` depends only on the input elements at the same position.
 bool keepsElements(Operation *op) {
   if (auto view = dyn_cast<ViewOp>(op))
     return getNumElements(view) == getNumElements(view.getSource());
@@ -148,9 +151,9 @@ private:
     if (demand.copies > maxCopies)
       return "it has too many users to recompute it for each";
     if (demand.isInFactor && !isFree(op))
-      return "each block of a product would recompute it";
+      return "each block of a matmul would recompute it";
     if (demand.isRearranged && epilogues.contains(tensor) && isHalf(getElementTypeOrSelf(tensor)))
-      return "the kernel of a product computes it at no cost";
+      return "the kernel of a matmul computes it at no cost";
     if (demand.evaluations <= size)
       return {};
     if (demand.copies > 1 && leavesHalfUnrounded(op))
@@ -167,7 +170,7 @@ private:
   void visit(Operation *op) {
     if (!isFusible(op)) {
       for (Value operand : op->getOperands())
-        demands[operand].obstacle = isa<RoutineOpInterface>(op)   ? "a library routine reads it"
+        demands[operand].obstacle = isa<RoutineOpInterface>(op)   ? "a library call reads it"
                                     : isa<ControlOpInterface>(op) ? "a branch or a loop reads it"
                                                                   : "it leaves the region";
       return;
@@ -180,7 +183,7 @@ private:
         continue;
       Demand demand = demands.lookup(tensor);
       if (demand.isOnlyOfMatmuls() && demand.copies <= maxCopies && normalized.contains(tensor)) {
-        // Repeating a norm in each block of a product costs less than a kernel of its own.
+        // Repeating a norm in each block of a matmul costs less than a kernel of its own.
         if (isa<ReduceOp>(op))
           demand = {getNumElements(op->getOperand(0)), 1, {}, 1};
       } else if (!isa<ViewOp>(op)) {
@@ -251,7 +254,7 @@ private:
   DenseSet<Value> roots, memoryFree;
   /// Repeatable reductions, and what is computed from them element by element.
   DenseSet<Value> normalized;
-  /// Likewise for products on tensor cores.
+  /// Matmuls on tensor cores, and what is computed from them element by element.
   DenseSet<Value> epilogues;
   DenseMap<Value, Demand> demands;
 };

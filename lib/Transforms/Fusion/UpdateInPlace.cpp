@@ -37,7 +37,8 @@ void tie(OpResult result, OpOperand &operand) {
 /// Whether each thread reads of `operand` only the addresses at which it stores its results.
 bool readsOnlyOwnElements(OpOperand &operand) {
   auto fusion = cast<FusionOp>(operand.getOwner());
-  // Spare threads repeat the last element, and might fail a check on its new value.
+  // Threads past the end compute the last element again. In place they could read its new value,
+  // and fail a check on that.
   if (llvm::any_of(*fusion.getBody(), [](Operation &op) { return hasChecks(&op); }))
     return false;
   bool reduces = !fusion.getOps<ReduceOp>().empty();
@@ -45,7 +46,8 @@ bool readsOnlyOwnElements(OpOperand &operand) {
     IndexSpace space(fusion.getContext());
     Index index = space.addVariables(getShape(result));
     auto isOwn = [&](const Read &read) {
-      // Threads share the terms of a reduction, and take its two sizes of result differently.
+      // In a reduction kernel several threads read the same terms, and results of its two sizes are
+      // mapped to threads differently.
       bool isShared =
           reduces && (!read.isRegular || getNumElements(result) != getNumElements(read.tensor));
       return !isShared && space.linearize(read.index, getStrides(operand.get())) ==
@@ -106,7 +108,8 @@ private:
     return targets;
   }
 
-  /// Either all scatters from an argument to its update overwrite it, or none does.
+  /// Lets a chain of scatters from an argument to its `cg.update` write in place: all of them, or
+  /// none.
   void scatterIntoArgument(UpdateOp update) {
     Value first = update.getValue();
     SmallVector<OpOperand *> targets = followScatters(first);

@@ -35,7 +35,7 @@ void inheritLayout(Operation *op) {
   }
 }
 
-/// A transfer moves any dense layout as it is.
+/// A transfer copies raw bytes, so its source must be dense, and its result has the same layout.
 void assignTransfer(Operation *op) {
   requireOrRowMajor(op->getOpOperand(0), [](ArrayRef<int64_t> shape, const StridedView &view) {
     return isDense(shape, view.strides);
@@ -95,8 +95,7 @@ void assignControl(ControlOpInterface op) {
   }
 }
 
-/// What leaves the function needs a computed tensor of its own, which can then live in the
-/// caller's buffer.
+/// Makes each result a computed tensor of its own, which can then live in the caller's buffer.
 void assignResults(func::FuncOp function) {
   DenseSet<Value> claimed;
   for (ScatterOp scatter : function.getOps<ScatterOp>())
@@ -113,7 +112,8 @@ void assignResults(func::FuncOp function) {
         (view->base == tensor || isDense(getShape(tensor), wanted)) &&
         claimed.insert(view->base).second)
       return;
-    // A copy at the end would keep its source alive until then.
+    // The copy goes right after its source. At the end of the function it would keep the source
+    // alive until then.
     OpBuilder builder(function.getContext());
     builder.setInsertionPointAfterValue(tensor);
     result.set(RelayoutOp::create(builder, tensor.getLoc(), tensor, wanted));
@@ -124,7 +124,7 @@ void assignResults(func::FuncOp function) {
     claim(update.getValueMutable(), getStrides(update.getArgument()));
   for (OpOperand &result : terminator->getOpOperands())
     claim(result, getResultStrides(function, result.getOperandNumber()));
-  // Everything else reads the arguments' old values.
+  // Updates go last, since all other ops read the arguments' old values.
   for (UpdateOp update : updates)
     update->moveBefore(terminator);
 }

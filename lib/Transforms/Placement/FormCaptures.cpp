@@ -18,11 +18,11 @@ namespace cg {
 
 namespace {
 
-/// The host runs the even stages and the device the odd ones. Each op takes the earliest stage of
-/// its side, which gives the fewest regions.
-struct Stage {
+/// Host and device take turns: the host has the even rounds, and the device the odd ones. Each op
+/// takes the earliest round of its side, which gives the fewest regions.
+struct Round {
   SmallVector<Operation *> computations;
-  /// The transfers of values that this stage, or an earlier one, makes.
+  /// The transfers that follow this round, of values from it or from an earlier one.
   SmallVector<Operation *> transfers;
 };
 
@@ -38,10 +38,10 @@ public:
   void run() {
     copyConstantWorkToHost();
     eraseDeadOps(body);
-    for (auto &[number, stage] : assignStages()) {
-      if (!stage.computations.empty())
-        createRegion(stage.computations, /*onHost=*/number % 2 == 0);
-      for (Operation *transfer : stage.transfers)
+    for (auto &[number, round] : assignRounds()) {
+      if (!round.computations.empty())
+        createRegion(round.computations, /*onHost=*/number % 2 == 0);
+      for (Operation *transfer : round.transfers)
         moveWithViews(transfer, body, body.getTerminator()->getIterator());
     }
     Operation *terminator = body.getTerminator();
@@ -79,28 +79,28 @@ private:
     return hostCopies.lookup(tensor);
   }
 
-  std::map<int, Stage> assignStages() {
-    std::map<int, Stage> stages;
+  std::map<int, Round> assignRounds() {
+    std::map<int, Round> rounds;
     DenseMap<Value, int> ready, lastRead;
     for (Operation &op : body.without_terminator()) {
-      int stage = 0;
+      int round = 0;
       for (Value input : getTensorInputs(&op))
-        stage = std::max(stage, ready.lookup(input));
+        round = std::max(round, ready.lookup(input));
       if (auto update = dyn_cast<UpdateOp>(op))
-        stage = std::max(stage, lastRead.lookup(update.getArgument()));
+        round = std::max(round, lastRead.lookup(update.getArgument()));
       if (isa<ToDeviceOp, ToHostOp>(op)) {
-        stage += stage % 2 != isa<ToHostOp>(op) ? 1 : 0;
-        stages[stage++].transfers.push_back(&op);
+        round += round % 2 != isa<ToHostOp>(op) ? 1 : 0;
+        rounds[round++].transfers.push_back(&op);
       } else if (!isConstantLike(&op) && !isa<ViewOp>(op)) {
-        stage += (stage % 2 == 0) != hostOps.contains(&op) ? 1 : 0;
-        stages[stage].computations.push_back(&op);
+        round += (round % 2 == 0) != hostOps.contains(&op) ? 1 : 0;
+        rounds[round].computations.push_back(&op);
       }
       for (Value result : op.getResults())
-        ready[result] = stage;
+        ready[result] = round;
       for (Value input : getTensorInputs(&op))
-        lastRead[getViewBase(input)] = std::max(stage, lastRead.lookup(getViewBase(input)));
+        lastRead[getViewBase(input)] = std::max(round, lastRead.lookup(getViewBase(input)));
     }
-    return stages;
+    return rounds;
   }
 
   /// Views cost nothing, so each user gets its own, and only stored tensors cross regions.

@@ -17,15 +17,14 @@ namespace cg {
 
 namespace {
 
-/// As many as the gates of an LSTM.
+/// The most chunks that a matmul's result is split into. An LSTM has four gates.
 constexpr int64_t maxChunks = 4;
 
 bool keepsPositions(Operation *op) {
   return isReshape(op) || (isa<linalg::GenericOp>(op) && !isAlwaysStored(op) && !hasChecks(op));
 }
 
-/// The number of equal ranges of columns, if each user of the product reads within one.
-/// Otherwise 1.
+/// The number of equal ranges of columns, if each user of the matmul reads within one. Otherwise 1.
 int64_t countChunks(MatmulOp op) {
   Value tensor = op;
   while (tensor.hasOneUse() && keepsPositions(*tensor.user_begin()))
@@ -60,7 +59,7 @@ Value sumInChunks(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t chunks)
   return createConcat(b, b.getLoc(), 2, sums);
 }
 
-/// The sums of a skinny product, or null.
+/// The matmul as a reduction, or null unless it is skinny.
 Value generate(ImplicitLocOpBuilder &b, MatmulOp op) {
   MatmulSizes sizes(op);
   Type element = getElementTypeOrSelf(op.getLhs());

@@ -101,7 +101,8 @@ public:
   }
 
 private:
-  /// Leaves `builder` in a function that takes `inputs`, of which the last are those in `passed`.
+  /// Creates a function that takes `inputs`, and points `builder` into it. The last inputs are the
+  /// values in `passed`.
   func::FuncOp createBody(OpBuilder &builder, StringRef role, ValueRange inputs,
                           IRMapping &mapping) {
     auto parent = op->getParentOfType<func::FuncOp>();
@@ -142,7 +143,8 @@ private:
     return IfOp::create(outer, types, outer.getArrayAttr(names), inputs).getResults();
   }
 
-  /// The first region decides. It runs once before the loop, and then at the end of each trip.
+  /// The loop's first region computes the condition. It runs once before the loop, and then at the
+  /// end of each trip.
   SmallVector<Value> outlineLoop() {
     Region &decision = op->getRegion(0), &trip = op->getRegion(1);
     SmallVector<Value> inputs =
@@ -174,7 +176,7 @@ private:
   SmallVector<Value> constants, passed;
 };
 
-/// Inner ones first.
+/// Outlines every branch and loop in `region`, the inner ones first.
 LogicalResult outlineAll(Region &region, SymbolTable &symbols, unsigned depth) {
   for (Operation &op : llvm::make_early_inc_range(region.getOps())) {
     if (!needsGraph(&op))

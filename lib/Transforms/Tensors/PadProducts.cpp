@@ -56,7 +56,8 @@ void alignSides(OpBuilder &builder, MatmulOp op) {
   int64_t rows = lhsRunsDown ? getShortfall(getShape(op)[1], lhs) : 0;
   int64_t depth = !lhsRunsDown || rhsRunsDown ? getShortfall(getShape(lhs)[2], lhs) : 0;
   int64_t columns = getShortfall(getShape(op)[2], lhs);
-  // Spare rows would make the result, often a gradient, a copy. Their room in memory is enough.
+  // The rows are padded only in memory. A result with more rows, often a gradient, would need a
+  // copy to drop them.
   SmallVector<int64_t> shape(getShape(lhs));
   shape[2] += depth;
   op.getLhsMutable().assign(createView(builder, op.getLoc(), padMatrices(builder, lhs, rows, depth),

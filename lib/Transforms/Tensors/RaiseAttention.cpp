@@ -1,5 +1,5 @@
-// torch.export writes attention as extensions to f32, two products and a softmax. That form
-// stores every score, so this pass finds it and restores the routine.
+// torch.export writes attention as extensions to f32, two matmuls and a softmax. That form stores
+// every score, so this pass finds it and restores `cg.attention`.
 
 #include "Rounding.h"
 #include "cg/Analysis/Element.h"
@@ -41,7 +41,8 @@ Element skipScaling(Element element, double &scale) {
 
 class AttentionMatcher {
 public:
-  /// Supposes that `mix`, the product of probabilities and values, has `heads` heads.
+  /// Matches on the assumption that `mix`, the matmul of probabilities and values, has `heads`
+  /// heads.
   AttentionMatcher(MatmulOp mix, int64_t heads)
       : mix(mix), space(mix.getContext()), heads(heads), batches(getShape(mix)[0] / heads),
         queries(getShape(mix)[1]), keys(getShape(mix.getLhs())[2]), b(space.addVariable(batches)),
@@ -83,7 +84,7 @@ public:
     std::optional<Element> bias;
     Element product = *score;
     if (product.get<arith::AddFOp>()) {
-      // A plain softmax gives NaN where the bias hides every key, and the routine gives zero.
+      // A plain softmax gives NaN where the bias hides every key, and `cg.attention` gives zero.
       bias = product[1].getHolder() ? product[1] : product[1].skip<arith::ExtFOp>();
       if (!zeroesHiddenRows || !bias->getHolder())
         return;
@@ -153,7 +154,8 @@ private:
   MatmulOp mix;
   IndexSpace space;
   int64_t heads, batches, queries, keys;
-  /// Batch, head, query and key; then batch and head merged, as the products have them.
+  /// The indices of the batch, head, query and key; then batch and head merged, as the matmuls have
+  /// them.
   AffineExpr b, h, s, t, n;
   std::optional<Element> score;
   bool zeroesHiddenRows = false;

@@ -1,4 +1,4 @@
-// Whether f32 precision in a routine's result would be seen.
+// Whether anything would see the f32 precision of a library call's result.
 
 #ifndef CG_LIB_TRANSFORMS_TENSORS_ROUNDING_H
 #define CG_LIB_TRANSFORMS_TENSORS_ROUNDING_H

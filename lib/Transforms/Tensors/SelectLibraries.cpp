@@ -30,7 +30,7 @@ bool hasFewQueries(AttentionOp op) {
   ArrayRef<int64_t> query = getShape(op.getQuery()), value = getShape(op.getValue());
   int64_t batch = value[0] * value[1], rows = query[1] / value[1] * query[2];
   Type element = op.getType().getElementType();
-  // cuDNN splits more keys than this among its blocks.
+  // Beyond this many keys cuDNN splits them among its blocks, and is faster.
   constexpr int64_t maxKeys = 4096;
   return value[2] <= maxKeys &&
          isSkinnyMatmul({batch, rows, value[2], query[3]}, element, /*runsAlongDepth=*/true) &&

@@ -20,7 +20,7 @@ namespace cg {
 
 namespace {
 
-/// Any element of a tensor.
+/// An element of a tensor at a symbolic index, so that a match holds for all its elements.
 struct AnyElement {
   explicit AnyElement(Value tensor)
       : shape(getShape(tensor)), space(tensor.getContext()), variables(space.addVariables(shape)),
@@ -46,7 +46,7 @@ Value getUnextended(OpBuilder &builder, Value tensor) {
   return getUnextended(builder, tensor.getLoc(), any, any.element);
 }
 
-/// Products of half values are exact in f32, so the routine may as well take the halves.
+/// The product of two half values is exact in f32, so the library may as well take the halves.
 void narrowInputs(OpBuilder &builder, Operation *op) {
   Value lhs = getUnextended(builder, op->getOperand(0)),
         rhs = getUnextended(builder, op->getOperand(1));
@@ -55,7 +55,8 @@ void narrowInputs(OpBuilder &builder, Operation *op) {
     op->setOperands({lhs, rhs});
 }
 
-/// PyTorch, too, rounds a convolution before it adds the bias.
+/// Lets the library round a result that is only truncated afterwards. PyTorch, too, rounds a
+/// convolution before it adds the bias.
 void narrowResult(OpBuilder &builder, Operation *op) {
   Value result = op->getResult(0);
   Type half = getElementTypeOrSelf(op->getOperand(0)), wide = getElementTypeOrSelf(result);
@@ -67,8 +68,8 @@ void narrowResult(OpBuilder &builder, Operation *op) {
   result.replaceAllUsesExcept(extended, extended.getDefiningOp());
 }
 
-/// A bf16 product that is only extended, as a gradient under autocast is, need not be rounded.
-/// f16 keeps its rounding, since loss scaling relies on its overflow.
+/// A bf16 matmul that is only extended, as a gradient under autocast is, need not be rounded. f16
+/// keeps its rounding, since loss scaling relies on its overflow.
 void widenResult(OpBuilder &builder, MatmulOp op) {
   if (!op.getType().getElementType().isBF16() || op.getBias())
     return;

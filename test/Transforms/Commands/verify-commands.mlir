@@ -53,3 +53,10 @@ func.func @no_command(%x: memref<8xf32>, %y: memref<8xf32> {cg.output}) {
   }
   return
 }
+
+// -----
+
+// expected-error @below {{nothing writes this output}}
+func.func @unwritten_output(%y: memref<4xf32> {cg.output}) {
+  return
+}

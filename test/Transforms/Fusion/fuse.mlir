@@ -57,7 +57,7 @@ func.func @expensive_broadcast(%x: !t, %row: !rows) -> !t {
 // CHECK: cg.matmul
 // CHECK: cg.fusion
 func.func @routine_between(%x: !t) -> !t {
-  // expected-remark @below {{not fused: another kernel or routine must run between the two}}
+  // expected-remark @below {{not fused: another kernel or library call must run between the two}}
   %0 = linalg.exp ins(%x : !t) outs(%x : !t) -> !t
   %1 = cg.matmul <> (%0, %0) : (!t, !t) -> !t
   %2 = linalg.add ins(%0, %1 : !t, !t) outs(%x : !t) -> !t

@@ -37,7 +37,8 @@ struct Matmul {
   bool tf32;
 };
 
-/// A gradient takes that of the result, and then the other input.
+/// Which gradient of a convolution to compute. Its operands are the result's gradient, and then the
+/// convolution's other input.
 enum class Gradient : uint8_t { None, Input, Filter };
 
 struct Convolution {
@@ -51,8 +52,8 @@ struct Convolution {
 enum class Pass : uint8_t { Inference, Forward, Backward };
 
 /// The inputs are Q, K, V, a bias if any, and a seed if there is dropout. The forward pass gives
-/// the result and the log of its rows' sums. The backward pass takes those two and the result's
-/// gradient too, and gives the gradients of the first inputs.
+/// the result and each row's log-sum-exp. The backward pass also takes those two and the result's
+/// gradient, and gives the gradients of the first inputs.
 struct Attention {
   double scale;
   bool causal;

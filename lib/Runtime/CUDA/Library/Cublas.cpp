@@ -1,4 +1,4 @@
-// Matrix products through cuBLASLt.
+// Matmuls through cuBLASLt.
 
 #include "Call.h"
 
@@ -89,7 +89,8 @@ public:
         throw Failure("cuBLASLt needs a contiguous bias that is aligned to 16 bytes");
       set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
           CUBLASLT_EPILOGUE_BIAS);
-      // Until there is an address, this tells the heuristic the alignment.
+      // A placeholder until the call has an address: the heuristic reads only this pointer's
+      // alignment.
       set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
           uintptr_t(16));
     }
@@ -107,13 +108,14 @@ public:
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, getAlignment(lhs));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, getAlignment(result));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, getAlignment(result));
-    // The other schemes add partial products in the result's type.
+    // The other split-K schemes add their partial results in the result's type, which loses
+    // precision.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            static_cast<uint32_t>(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
     check(cublasLtMatmulAlgoGetHeuristic(handle, &operation, &a, &b, &c, &c, &preference,
                                          maxAlgorithms, ranked.data(), &found));
     if (found == 0)
-      throw Failure("cuBLASLt has no algorithm for this product");
+      throw Failure("cuBLASLt has no algorithm for this matmul");
   }
 
   bool select(size_t rank) override {

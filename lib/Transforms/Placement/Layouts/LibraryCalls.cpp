@@ -102,7 +102,8 @@ void assignBias(OpOperand &bias) {
   bias.set(createView(builder, loc, bias.get(), full, index));
 }
 
-/// Models transpose a result, or a gradient, back to the order in which they made the input.
+/// Orders the heads and positions of `result` as in `input`. Models transpose a result or a
+/// gradient back to that order, which is then free.
 Strides getHeadStrides(Value result, Value input) {
   Strides strides = getApparentStrides(input);
   return strides[2] > strides[1] ? getDenseStrides(getShape(result), {0, 2, 1, 3})
