@@ -151,5 +151,6 @@ PyModuleDef definition{.m_base = PyModuleDef_HEAD_INIT,
 
 } // namespace
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): Python's name.
+#pragma clang diagnostic ignored "-Wreserved-identifier"
+// NOLINTNEXTLINE(readability-identifier-naming): Python dictates the name.
 PyMODINIT_FUNC PyInit__bridge() { return PyModule_Create(&definition); }

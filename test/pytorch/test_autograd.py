@@ -1,5 +1,6 @@
 """What autograd promises around a compiled call: no gradient is lost, misread or out of date."""
 
+import contextlib
 import copy
 
 import pytest
@@ -157,7 +158,10 @@ def test_forward_mode_begins_after_the_first_call(needs_gradients, device):
     def function(x):
         return x.sin() * x
 
-    with pytest.warns(cg_mlir.FallbackWarning, match="forward-mode"):
+    # cg's guard has Dynamo trace again, and newer releases then skip the frame themselves.
+    reaches_cg = not needs_gradients or torch.__version__ < "2.12"
+    warning = pytest.warns(cg_mlir.FallbackWarning, match="forward-mode")
+    with warning if reaches_cg else contextlib.nullcontext():
         compare(observe, function, torch.compile(function, backend="cg"))
 
 

@@ -12,12 +12,12 @@ namespace {
 using Words = std::array<Scalar, 2>;
 
 /// The low and the high half of an i64.
-Words split(Scalar x) {
+Words splitWords(Scalar x) {
   Type i32 = x.b->getI32Type();
   return {x.to(i32), x.apply<arith::ShRUIOp>(x.like(32)).to(i32)};
 }
 
-Scalar widen(Scalar word) {
+Scalar zeroExtend(Scalar word) {
   return {word.b, arith::ExtUIOp::create(*word.b, word.b->getI64Type(), word.value),
           word.b->getI64Type()};
 }
@@ -25,17 +25,18 @@ Scalar widen(Scalar word) {
 /// The first 64 bits of Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2,
 /// 3").
 Scalar philox(Scalar key, Scalar counterLow, Scalar counterHigh) {
-  auto [k0, k1] = split(key);
-  auto [c0, c1] = split(counterLow);
-  auto [c2, c3] = split(counterHigh);
+  auto [k0, k1] = splitWords(key);
+  auto [c0, c1] = splitWords(counterLow);
+  auto [c2, c3] = splitWords(counterHigh);
   for (int round = 0; round < 10; ++round) {
-    Words first = split(widen(c0) * 0xD2511F53), second = split(widen(c2) * 0xCD9E8D57);
+    Words first = splitWords(zeroExtend(c0) * 0xD2511F53),
+          second = splitWords(zeroExtend(c2) * 0xCD9E8D57);
     std::tie(c0, c1, c2, c3) =
         std::tuple(second[1] ^ c1 ^ k0, second[0], first[1] ^ c3 ^ k1, first[0]);
     k0 = k0 + 0x9E3779B9;
     k1 = k1 + 0xBB67AE85;
   }
-  return widen(c1).apply<arith::ShLIOp>(key.like(32)) | widen(c0);
+  return zeroExtend(c1).apply<arith::ShLIOp>(key.like(32)) | zeroExtend(c0);
 }
 
 /// Floats are uniform in [0, 1), with as many bits as the type holds. Integers have 63 bits.
