@@ -21,6 +21,8 @@ Strides getStrides(Value tensor) {
   if (Operation *op = tensor.getDefiningOp(); isa<FusionOp, RegionOpInterface>(op)) {
     unsigned number = cast<OpResult>(tensor).getResultNumber();
     return getStrides(op->getRegion(0).front().getTerminator()->getOperand(number));
+  } else if (auto call = dyn_cast<ForeignCallOp>(op)) {
+    return call.getStrides(cast<OpResult>(tensor));
   } else if (auto routine = dyn_cast<AnyRoutineOp>(op); routine && routine.getLayouts()) {
     strides =
         cast<DenseI64ArrayAttr>(routine.getLayoutsAttr()[cast<OpResult>(tensor).getResultNumber()]);
@@ -102,6 +104,10 @@ int64_t getAlignment(const StridedView &view) {
 Value getOverwritten(OpResult result) {
   if (auto fusion = dyn_cast<FusionOp>(result.getOwner()))
     return fusion.getTiedOperand(result.getResultNumber());
+  if (auto call = dyn_cast<ForeignCallOp>(result.getOwner()))
+    return llvm::is_contained(call.getInPlace(), result.getResultNumber())
+               ? call.getUpdated(result)->get()
+               : Value();
   auto loop = dyn_cast<WhileOp>(result.getOwner());
   Value first = loop ? loop.getOperand(result.getResultNumber()) : Value();
   return first && first.getDefiningOp<FusionOp>() && first.hasOneUse() ? first : Value();

@@ -43,7 +43,8 @@ LogicalResult verifyNormalForm(Operation *op) {
     return op.emitError("unsupported op '") << op.getName() << "'";
   };
   if (!isFusible(op) && !isConstantLike(op) &&
-      !isa<RoutineOpInterface, IfOp, WhileOp, ToDeviceOp, ToHostOp, StageOp, UpdateOp>(op))
+      !isa<RoutineOpInterface, ForeignCallOp, IfOp, WhileOp, ToDeviceOp, ToHostOp, StageOp,
+           UpdateOp>(op))
     return reject(*op);
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic)

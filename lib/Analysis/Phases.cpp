@@ -49,7 +49,7 @@ LogicalResult verifyTensors(func::FuncOp function) {
 /// Constants and views become no command, and may stand anywhere.
 static bool isFree(Operation &op) { return isConstantLike(&op) || isa<ViewOp>(op); }
 
-/// Visits each transfer of `function`, and each op in its regions that does work.
+/// Visits each transfer and direct call of `function`, and each op in its regions that does work.
 static LogicalResult forEachWork(func::FuncOp function,
                                  function_ref<LogicalResult(Operation &)> visit) {
   for (Operation &step : function.front().without_terminator()) {
@@ -57,7 +57,7 @@ static LogicalResult forEachWork(func::FuncOp function,
       for (Operation &op : region.getBlock().without_terminator())
         if (!isFree(op) && failed(visit(op)))
           return failure();
-    } else if (isa<ToDeviceOp, ToHostOp>(step)) {
+    } else if (isa<ToDeviceOp, ToHostOp>(step) || isDirectCall(&step)) {
       if (failed(visit(step)))
         return failure();
     } else if (!isFree(step)) {
@@ -81,8 +81,8 @@ LogicalResult rejectInBody(Operation &op) {
 
 static LogicalResult verifyStaysOnDevice(func::FuncOp body) {
   return forEachWork(body, [](Operation &op) {
-    bool needsHost =
-        isa<ToDeviceOp, ToHostOp, StageOp, ParameterOp>(op) || isa<HostOp>(op.getParentOp());
+    bool needsHost = isa<ToDeviceOp, ToHostOp, StageOp, ParameterOp, ForeignCallOp>(op) ||
+                     isa<HostOp>(op.getParentOp());
     return needsHost ? rejectInBody(op) : success();
   });
 }
@@ -121,7 +121,8 @@ LogicalResult verifyFused(func::FuncOp function) {
   DenseSet<Value> stored(llvm::from_range, function.getArguments());
   return forEachWork(function, [&](Operation &op) -> LogicalResult {
     if (op.getParentOp() != function &&
-        !isa<FusionOp, RoutineOpInterface, ControlOpInterface, StageOp, UpdateOp>(op))
+        !isa<FusionOp, RoutineOpInterface, ForeignCallOp, ControlOpInterface, StageOp, UpdateOp>(
+            op))
       return op.emitOpError("is in no fusion; run --cg-fuse");
     auto fusion = dyn_cast<FusionOp>(op);
     if (fusion && !fusion.getOps<ScatterOp>().empty() && !fusion.getTied())

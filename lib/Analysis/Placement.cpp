@@ -29,6 +29,14 @@ std::optional<Placements> Placements::compute(func::FuncOp function) {
     valid = false;
   };
   for (Operation &op : function.front().without_terminator()) {
+    if (auto call = dyn_cast<ForeignCallOp>(op)) {
+      auto getSide = [](bool onHost) { return onHost ? Placement::Host : Placement::Device; };
+      for (OpOperand &input : op.getOpOperands())
+        require(op, input.get(), getSide(call.isOnHost(input)));
+      for (OpResult value : op.getResults())
+        result.placements[value] = getSide(call.isOnHost(value));
+      continue;
+    }
     Placement placement = Placement::Anywhere;
     if (isa<ToDeviceOp, ParameterOp, StageOp, ToHostOp>(op)) {
       require(op, op.getOperand(0), isa<ToHostOp>(op) ? Placement::Device : Placement::Host);

@@ -20,6 +20,11 @@ bool isConstantLike(mlir::Operation *op);
 bool isReshape(mlir::Operation *op);
 /// Whether a generated kernel can compute `op`.
 bool isFusible(mlir::Operation *op);
+/// Whether `op` is a foreign call that runs between regions.
+inline bool isDirectCall(mlir::Operation *op) {
+  auto call = mlir::dyn_cast<ForeignCallOp>(op);
+  return call && !call.getCapturable();
+}
 /// Reports `op`, or each op in its body, if it is not part of the normal form.
 mlir::LogicalResult verifyNormalForm(mlir::Operation *op);
 /// Whether `op` does arithmetic on half values, which kernels carry in f32 and do not round.

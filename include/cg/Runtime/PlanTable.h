@@ -44,6 +44,20 @@ void walk(const PlanT &table, Space space, const Visit &visit) {
         walk(*node, visit);
 }
 
+/// Those between graphs too, in program order.
+inline std::vector<const ForeignT *> getForeignCalls(const PlanT &table) {
+  std::vector<const ForeignT *> calls;
+  for (const auto &step : table.steps) {
+    if (const ForeignT *call = step->action.AsForeign())
+      calls.push_back(call);
+    if (const GraphT *graph = step->action.AsGraph())
+      for (const auto &node : graph->nodes)
+        if (const ForeignT *call = node->command.AsForeign())
+          calls.push_back(call);
+  }
+  return calls;
+}
+
 /// The status words of all kernels follow each other. For each kernel, where its own start; and
 /// last, how many there are.
 inline std::vector<size_t> getFirstWords(const PlanT &table) {
@@ -69,12 +83,14 @@ inline std::pair<size_t, size_t> getWatchedWords(const std::vector<size_t> &firs
   return {std::min(begin, end), end};
 }
 
-/// The kernel or routine that a command runs, or its kind.
+/// The kernel or the call that a command runs, or its kind.
 inline std::string getTitle(const PlanT &table, const CommandUnion &command) {
   if (const LaunchT *launch = command.AsLaunch())
     return table.kernels[launch->kernel]->name;
   if (const LibraryT *library = command.AsLibrary())
     return EnumNameRoutine(library->routine.type);
+  if (const ForeignT *call = command.AsForeign())
+    return call->callee;
   if (const ConditionalT *conditional = command.AsConditional())
     return isLoop(*conditional) ? "While" : "If";
   return EnumNameCommand(command.type);

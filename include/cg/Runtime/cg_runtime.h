@@ -24,7 +24,9 @@ typedef enum cg_status {
   CG_CHECK_FAILED = 5,
   CG_DEVICE_ERROR = 6,
   /* The GPU had faulted before the call, so the fault is that of earlier work. */
-  CG_EARLIER_ERROR = 7
+  CG_EARLIER_ERROR = 7,
+  /* The foreign handler reported a failure. */
+  CG_FOREIGN_ERROR = 8
 } cg_status;
 
 /* The message of the last call on this thread that did not return CG_OK. */
@@ -159,7 +161,7 @@ typedef struct cg_program_stats {
 } cg_program_stats;
 
 CG_API cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **program);
-/* Before the first launch: times the algorithms of large products and convolutions on scratch
+/* Before the first launch: times the algorithms of large matmuls and convolutions on scratch
  * memory, and takes the fastest. The disk cache keeps the choices. They may differ between runs
  * without it, and with them the last bits of results. */
 CG_API cg_status cg_program_tune(cg_program *program);
@@ -185,6 +187,42 @@ CG_API cg_status cg_program_wait(cg_program *program, cg_stream stream);
  * its node and source line. */
 CG_API void cg_program_set_debug(cg_program *program, int debug);
 CG_API cg_program_stats cg_program_get_stats(const cg_program *program);
+
+/* Foreign calls */
+
+/* Work on a GPU, as nodes that a graph can take. */
+typedef struct cg_recording cg_recording;
+
+/* Makes a plan's foreign calls. Both functions get a call's number, the addresses of its operands,
+ * and the stream of the launch. They run on the launching thread with none of the runtime's locks
+ * held, so they may launch programs themselves. */
+typedef struct cg_foreign_handler {
+  /* Queues the call's work on `stream`. Gives 0 on success. */
+  int (*run)(void *user, size_t call, void *const *operands, cg_stream stream);
+  /* Gives the same work as a recording, which the runtime releases. What that uses must last as
+   * long as the program. NULL means that the call is to be run from now on. */
+  cg_recording *(*record)(void *user, size_t call, void *const *operands, cg_stream stream);
+  void *user;
+} cg_foreign_handler;
+
+/* Before the first launch. A plan with foreign calls cannot be launched without a handler. */
+CG_API cg_status cg_program_set_foreign_handler(cg_program *program,
+                                                const cg_foreign_handler *handler);
+/* From now on this capturable call is recorded into its graph, once for each set of addresses.
+ * Until then it is run, and its graph is launched in pieces around it. The handler may call this.
+ */
+CG_API cg_status cg_program_allow_recording(cg_program *program, size_t call);
+
+/* A stream to record on, which lasts as long as the process. Other threads may synchronize the
+ * device while it is being captured. */
+CG_API cg_status cg_device_create_recording_stream(cg_device *device, cg_stream *stream);
+/* Records what `enqueue` queues on that stream, none of which runs. It fails if `enqueue` does not
+ * give 0, waits for the stream, or queues work that needs the host. */
+CG_API cg_status cg_device_record(cg_device *device, cg_stream stream, int (*enqueue)(void *user),
+                                  void *user, cg_recording **recording);
+/* Runs a recording once and waits for it, so that a handler can test it. */
+CG_API cg_status cg_recording_replay(cg_recording *recording, cg_stream stream);
+CG_API void cg_recording_release(cg_recording *recording);
 
 #ifdef __cplusplus
 }

@@ -26,12 +26,13 @@ static ParseResult parseBufferList(OpAsmParser &parser,
   return success();
 }
 
-static void printBufferList(OpAsmPrinter &printer, CommandOpInterface command, OperandRange buffers,
-                            TypeRange /*types*/, DenseI32ArrayAttr /*accesses*/) {
+static void printBufferList(OpAsmPrinter &printer, Operation * /*op*/, OperandRange buffers,
+                            TypeRange /*types*/, DenseI32ArrayAttr accesses) {
   printer << '(';
-  SmallVector<BufferUse> uses = command.getBufferUses();
-  llvm::interleaveComma(ArrayRef(uses).take_front(buffers.size()), printer, [&](BufferUse use) {
-    printer << stringifyAccess(use.access) << ' ' << use.getBuffer() << " : " << use.getType();
+  llvm::interleaveComma(llvm::zip(buffers, accesses.asArrayRef()), printer, [&](auto use) {
+    auto [buffer, access] = use;
+    printer << stringifyAccess(static_cast<Access>(access)) << ' ' << buffer << " : "
+            << buffer.getType();
   });
   printer << ')';
 }

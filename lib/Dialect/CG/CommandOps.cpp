@@ -44,6 +44,9 @@ LogicalResult FillOp::canonicalize(FillOp op, PatternRewriter &rewriter) {
 LogicalResult ConditionalOp::canonicalize(ConditionalOp op, PatternRewriter &rewriter) {
   return dropRepeatedTokens(op, rewriter);
 }
+LogicalResult RecordedCallOp::canonicalize(RecordedCallOp op, PatternRewriter &rewriter) {
+  return dropRepeatedTokens(op, rewriter);
+}
 LogicalResult LibraryOp::canonicalize(LibraryOp op, PatternRewriter &rewriter) {
   return dropRepeatedTokens(op, rewriter);
 }

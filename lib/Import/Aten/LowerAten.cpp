@@ -77,6 +77,11 @@ public:
     for (BlockArgument argument : function.getArguments())
       if (function.getArgAttr(argument.getArgNumber(), hostAttrName))
         onHost.insert(argument);
+    function.walk([&](ForeignCallOp call) {
+      for (OpResult result : call->getResults())
+        if (call.isOnHost(result))
+          onHost.insert(result);
+    });
     SmallVector<Operation *> lowered;
     bool valid = true;
     function.walk([&](Operation *op) {

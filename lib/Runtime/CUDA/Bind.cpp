@@ -6,8 +6,8 @@ namespace cg::runtime {
 
 static Extent toExtent(const plan::Extent &extent) { return {extent.x(), extent.y(), extent.z()}; }
 
-Command CudaModule::bind(const plan::CommandUnion &command, Bases bases, const std::byte *staged,
-                         CUgraphConditionalHandle handle) {
+Command CudaModule::bind(const plan::CommandUnion &command, Bases bases, cg_stream stream,
+                         const std::byte *staged, CUgraphConditionalHandle handle) {
   if (const plan::LaunchT *launch = command.AsLaunch()) {
     std::vector<Argument> arguments;
     arguments.reserve(launch->arguments.size() + 1);
@@ -29,6 +29,10 @@ Command CudaModule::bind(const plan::CommandUnion &command, Bases bases, const s
     plan::Buffer workspace = getWorkspace(*library);
     return Command::call(device, *calls.at(library), operands,
                          workspace.size() > 0 ? resolve(bases, workspace) : nullptr);
+  }
+  if (const plan::ForeignT *call = command.AsForeign()) {
+    std::unique_ptr<cg_recording> recorded = foreign.record(*call, bases, stream);
+    return Command::replay(device, std::move(static_cast<ForeignRecording &>(*recorded).recording));
   }
   if (const plan::CopyT *copy = command.AsCopy())
     return Command::copy(device, resolve(bases, *copy->target),

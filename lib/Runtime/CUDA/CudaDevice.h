@@ -10,6 +10,15 @@
 
 namespace cg::runtime {
 
+/// What a foreign handler has recorded.
+struct ForeignRecording : cg_recording {
+  ForeignRecording(Gpu &gpu, Recording recording) : gpu(gpu), recording(std::move(recording)) {}
+  void replay(cg_stream stream) override;
+
+  Gpu &gpu;
+  Recording recording;
+};
+
 class CudaDevice : public Device, public Gpu {
 public:
   CudaDevice(int ordinal, const cg_allocator *allocator);
@@ -26,6 +35,10 @@ public:
   std::optional<uint64_t> identify(cg_stream stream) override;
   std::shared_ptr<void> joinCapture(cg_stream stream, const std::shared_ptr<void> &owner,
                                     size_t size) override;
+
+  cg_stream createRecordingStream() override;
+  std::unique_ptr<cg_recording> recordForeign(cg_stream stream,
+                                              const std::function<void()> &enqueue) override;
 
   /// Assembles PTX, or finds its machine code in the disk cache. Several threads may do so at once.
   std::string assemble(const std::string &ptx, const std::string &name) const override;
@@ -51,8 +64,8 @@ public:
   Command bindAssertion();
   /// For a conditional, this is the kernel that sets `handle`. `staged` holds the source of a
   /// staged copy.
-  Command bind(const plan::CommandUnion &command, Bases bases, const std::byte *staged,
-               CUgraphConditionalHandle handle = 0);
+  Command bind(const plan::CommandUnion &command, Bases bases, cg_stream stream,
+               const std::byte *staged, CUgraphConditionalHandle handle = 0);
 
   CudaDevice &device;
   /// By kernel number; null for those that only the host runs.

@@ -15,8 +15,8 @@ namespace {
 /// that recurs gets an executable of its own, since even one patch slows the next launch.
 constexpr size_t maxExecutables = 8;
 constexpr size_t rememberedSets = 16;
-/// Recording a library call takes as long as this many patches of a kernel.
-constexpr size_t libraryCost = 16;
+/// Recording a call takes as long as this many patches of a kernel.
+constexpr size_t libraryCost = 16, foreignCost = 400;
 
 /// A graph, instantiated, and what its nodes now hold.
 struct Executable {
@@ -44,6 +44,7 @@ public:
 
   void launch(Bases bases, cg_stream stream) override {
     ContextScope scope(module.device.context);
+    launchStream = stream;
     stage(bases);
     // If an update fails halfway, the executable is lost with this list.
     std::list<Executable> chosen;
@@ -95,7 +96,9 @@ private:
     auto note = [&](const std::unique_ptr<plan::Buffer> &buffer) {
       if (buffer && buffer->size() > 0) {
         users[buffer->base()].push_back(number);
-        patchCosts[buffer->base()] += commands[number]->AsLibrary() ? libraryCost : 1;
+        patchCosts[buffer->base()] += commands[number]->AsLibrary()   ? libraryCost
+                                      : commands[number]->AsForeign() ? foreignCost
+                                                                      : 1;
       }
     };
     const plan::CommandUnion &command = *commands[number];
@@ -110,6 +113,9 @@ private:
       for (const auto &operand : library->operands)
         note(operand->buffer);
       note(std::make_unique<plan::Buffer>(module.getWorkspace(*library)));
+    } else if (const plan::ForeignT *call = command.AsForeign()) {
+      for (const plan::Buffer &operand : call->operands)
+        note(std::make_unique<plan::Buffer>(operand));
     } else if (const plan::CopyT *copy = command.AsCopy()) {
       if (isStaged(module.table, *copy) && copy->source->size() > 0) {
         stagedOffsets[number] = stagedBytes;
@@ -161,17 +167,17 @@ private:
     std::vector<Predecessor> checking;
     for (const auto &node : nodes) {
       std::vector<Predecessor> after;
-      // Debug mode makes a graph of each node, without its edges.
-      for (plan::Edge edge : nodes.size() > 1 ? std::span(node->after) : std::span<plan::Edge>())
-        after.push_back({numbers[edge.source()], edge.kind() == plan::EdgeKind::Programmatic});
+      nodes.forEachEdge(*node, [&](size_t source, plan::EdgeKind kind) {
+        after.push_back({numbers[source], kind == plan::EdgeKind::Programmatic});
+      });
       size_t number = numbers.emplace_back(builder.placed.size());
       auto bind = [&](CUgraphConditionalHandle handle) {
-        return module.bind(node->command, bases, getStagedSource(number), handle);
+        return module.bind(node->command, bases, launchStream, getStagedSource(number), handle);
       };
       if (const plan::ConditionalT *conditional = node->command.AsConditional())
         builder.addConditional(
             bind, after, module.takesTurns(*node), conditional->bodies.size(),
-            [&](size_t body) { addNodes(builder, conditional->bodies[body]->nodes, bases); });
+            [&](size_t body) { addNodes(builder, *conditional->bodies[body], bases); });
       else
         builder.add(bind(0), after, module.takesTurns(*node));
       if (hasChecks(*node))
@@ -235,8 +241,8 @@ private:
       ++module.counters.patches;
       const PlacedCommand &placed = executable.commands[number];
       return placed.update(executable.handle.get(),
-                           module.bind(*commands[number], bases, getStagedSource(number),
-                                       placed.handle.value_or(0)));
+                           module.bind(*commands[number], bases, launchStream,
+                                       getStagedSource(number), placed.handle.value_or(0)));
     });
   }
 
@@ -253,6 +259,7 @@ private:
   size_t stagedBytes = 0;
   std::optional<StagingRing> staging;
   std::byte *slot = nullptr;
+  cg_stream launchStream = nullptr;
 
   /// Both lists start with the most recently used.
   std::list<Executable> executables;

@@ -173,3 +173,34 @@ cg_program_stats cg_program_get_stats(const cg_program *program) {
   const Counters &counters = program->program->getCounters();
   return {counters.launches, counters.instantiations, counters.patches};
 }
+
+cg_status cg_program_set_foreign_handler(cg_program *program, const cg_foreign_handler *handler) {
+  return guard(program && handler && handler->run,
+               [&] { program->program->setForeignHandler(*handler); });
+}
+
+cg_status cg_program_allow_recording(cg_program *program, size_t call) {
+  return guard(program, [&] { program->program->allowRecording(call); });
+}
+
+cg_status cg_device_create_recording_stream(cg_device *device, cg_stream *stream) {
+  return guard(device && stream,
+               [&] { *stream = device->context->device->createRecordingStream(); });
+}
+
+cg_status cg_device_record(cg_device *device, cg_stream stream, int (*enqueue)(void *), void *user,
+                           cg_recording **recording) {
+  return guard(device && stream && enqueue && recording, [&] {
+    auto enqueueOrThrow = [&] {
+      if (enqueue(user) != 0)
+        throw Error(CG_FOREIGN_ERROR, "the work to record could not be queued");
+    };
+    *recording = device->context->device->recordForeign(stream, enqueueOrThrow).release();
+  });
+}
+
+cg_status cg_recording_replay(cg_recording *recording, cg_stream stream) {
+  return guard(recording, [&] { recording->replay(stream); });
+}
+
+void cg_recording_release(cg_recording *recording) { delete recording; }

@@ -5,18 +5,23 @@ namespace cg::runtime {
 /// CUDA does not tell when a stream is destroyed, so the arenas of old streams age out.
 static constexpr size_t maxIdleArenas = 16;
 
-Arenas::Lease::Lease(Arenas &arenas, uint64_t streamId) : arenas(arenas) {
+Arenas::Lease::Lease(Arenas &arenas, uint64_t streamId, bool standsApart)
+    : lane(streamId, standsApart ? 1 : 0), arenas(arenas) {
   {
     std::scoped_lock lock(arenas.mutex);
-    arena = &arenas.arenas[streamId];
+    while (standsApart && arenas.arenas[lane].leases > 0)
+      ++lane.second;
+    arena = &arenas.arenas[lane];
     arena->lastUse = ++arenas.clock;
     ++arena->leases;
   }
-  arena->turn.lock();
+  if (!standsApart)
+    arena->turn.lock();
 }
 
 Arenas::Lease::~Lease() {
-  arena->turn.unlock();
+  if (lane.second == 0)
+    arena->turn.unlock();
   std::vector<Allocation> excess;
   {
     std::scoped_lock lock(arenas.mutex);

@@ -7,6 +7,9 @@
 
 namespace cg::runtime {
 
+/// A stream's id, and which of its arenas: 0 for the one that calls take turns on.
+using Lane = std::pair<uint64_t, size_t>;
+
 /// Calls on a stream run in order, so the pools of all plans share one arena for each stream.
 ///
 /// An allocator may call into Python, so none is ever called under `mutex`.
@@ -23,12 +26,16 @@ public:
   /// A stream's arena, for as long as one call is being queued.
   class Lease {
   public:
-    Lease(Arenas &arenas, uint64_t streamId);
+    /// A call that runs its caller's code while it is queued must not make others wait, since that
+    /// code may launch programs too. It `standsApart`, in an arena that no other call is using.
+    Lease(Arenas &arenas, uint64_t streamId, bool standsApart);
     ~Lease();
     Lease(const Lease &) = delete;
     Lease &operator=(const Lease &) = delete;
 
     std::byte *reserve(size_t size, cg_stream stream);
+
+    Lane lane;
 
   private:
     Arenas &arenas;
@@ -53,7 +60,7 @@ private:
   Device &device;
   std::atomic<size_t> idleLimit = unlimited;
   std::mutex mutex;
-  std::map<uint64_t, Arena> arenas;
+  std::map<Lane, Arena> arenas;
   uint64_t clock = 0;
 };
 

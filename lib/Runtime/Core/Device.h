@@ -3,10 +3,11 @@
 #ifndef CG_LIB_RUNTIME_CORE_DEVICE_H
 #define CG_LIB_RUNTIME_CORE_DEVICE_H
 
-#include "Plan.h"
+#include "ForeignCalls.h"
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -17,8 +18,22 @@ struct Counters {
   std::atomic<uint64_t> launches, instantiations, patches;
 };
 
-/// All the nodes of a graph, or one alone, whose edges are then ignored.
-using Nodes = std::span<const std::unique_ptr<plan::NodeT>>;
+/// The nodes of a graph, or a run of them that is launched after those before it.
+struct Nodes : std::span<const std::unique_ptr<plan::NodeT>> {
+  Nodes(const plan::GraphT &graph) : span(graph.nodes) {}
+  Nodes(const plan::GraphT &graph, size_t first, size_t end)
+      : span(span(graph.nodes).subspan(first, end - first)), first(first) {}
+
+  /// Visits the edges into `node` from others of these nodes, with their sources' positions here.
+  template <typename Visit>
+  void forEachEdge(const plan::NodeT &node, const Visit &visit) const {
+    for (plan::Edge edge : node.after)
+      if (edge.source() >= first)
+        visit(edge.source() - first, edge.kind());
+  }
+
+  size_t first = 0;
+};
 
 /// One graph of a plan, ready to launch on one stream. One thread at a time uses it.
 class GraphInstance {
@@ -81,6 +96,7 @@ public:
   const plan::PlanT &table;
   const std::vector<size_t> firstWords;
   Counters counters{};
+  ForeignCalls foreign{table};
   /// Whether a failed check ends in a device-side assertion.
   bool asserts = false;
 
@@ -115,6 +131,15 @@ public:
   virtual std::shared_ptr<void>
   joinCapture(cg_stream /*stream*/, const std::shared_ptr<void> & /*owner*/, size_t /*size*/) {
     return nullptr;
+  }
+
+  virtual cg_stream createRecordingStream() {
+    throw Error(CG_INVALID_ARGUMENT, "the host device records nothing");
+  }
+  /// See `cg_device_record`.
+  virtual std::unique_ptr<cg_recording> recordForeign(cg_stream /*stream*/,
+                                                      const std::function<void()> & /*enqueue*/) {
+    throw Error(CG_INVALID_ARGUMENT, "the host device records nothing");
   }
 
   std::string chip;

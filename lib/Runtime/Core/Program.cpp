@@ -1,4 +1,5 @@
 #include "Program.h"
+#include "PiecewiseGraph.h"
 #include "Plugins.h"
 #include "Snapshot.h"
 
@@ -82,11 +83,25 @@ void Program::enableAssertions() {
   module->enableAssertions();
 }
 
-std::shared_ptr<Program::StreamState> Program::getState(uint64_t stream) {
+void Program::setForeignHandler(const cg_foreign_handler &handler) {
+  std::scoped_lock lock(mutex);
+  requireNoLaunch("be given a foreign handler");
+  module->foreign.handler = handler;
+}
+
+std::unique_ptr<GraphInstance> Program::instantiate(const plan::GraphT &graph) {
+  if (graph.space == plan::Space::Host)
+    return hostModule->instantiate(graph);
+  if (device.isHost || module->foreign.empty())
+    return module->instantiate(graph);
+  return std::make_unique<PiecewiseGraph>(*module, graph);
+}
+
+std::shared_ptr<Program::StreamState> Program::getState(Lane lane) {
   // CUDA does not tell when a stream is destroyed, so the graphs of old streams age out.
   constexpr size_t maxStreams = 128;
   std::scoped_lock lock(mutex);
-  auto found = states.find(stream);
+  auto found = states.find(lane);
   if (found == states.end()) {
     if (states.size() == maxStreams) {
       device.synchronizeAll();
@@ -96,12 +111,11 @@ std::shared_ptr<Program::StreamState> Program::getState(uint64_t stream) {
     auto state = std::make_shared<StreamState>();
     for (const auto &step : plan->table.steps) {
       const plan::GraphT *graph = step->action.AsGraph();
-      Module *owner = graph && graph->space == plan::Space::Host ? hostModule.get() : module.get();
-      state->graphs.push_back(graph ? owner->instantiate(graph->nodes) : nullptr);
+      state->graphs.push_back(graph ? instantiate(*graph) : nullptr);
     }
     if (host)
       state->hostPool = allocate(*host, plan->table.host_pool_size, nullptr);
-    found = states.emplace(stream, std::move(state)).first;
+    found = states.emplace(lane, std::move(state)).first;
   }
   found->second->lastUse = ++clock;
   return found->second;
@@ -125,6 +139,7 @@ void Program::poison(Bases bases) const {
 
 void Program::launch(Addresses addresses, cg_stream stream) {
   checkAddresses(plan->info, addresses);
+  module->foreign.requireHandler();
   bool hasWaited = false;
   try {
     queue(addresses, stream, hasWaited);
@@ -141,10 +156,14 @@ void Program::launch(Addresses addresses, cg_stream stream) {
 void Program::runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream) {
   for (size_t number = 0; number < graph.nodes.size(); ++number) {
     const plan::NodeT &node = *graph.nodes[number];
+    const plan::ForeignT *call = node.command.AsForeign();
     std::unique_ptr<GraphInstance> instance =
-        module->instantiate(Nodes(graph.nodes).subspan(number, 1));
+        call ? nullptr : module->instantiate({graph, number, number + 1});
     try {
-      instance->launch(bases, stream);
+      if (call)
+        module->foreign.run(*call, bases, stream);
+      else
+        instance->launch(bases, stream);
       wait(stream);
     } catch (const Error &error) {
       throw Error(error.status, node.location, ": node ", number, " (",
@@ -164,29 +183,47 @@ std::vector<std::byte *> Program::locate(std::byte *pool, std::byte *hostPool,
   return bases;
 }
 
+void Program::requireCapturable() const {
+  auto refuse = [](const std::string &location, const char *reason) {
+    return Error(
+        CG_INVALID_ARGUMENT, location, location.empty() ? "" : ": ",
+        "this call copies between the host and the device, so it cannot join a stream's capture: ",
+        reason);
+  };
+  for (const auto &step : plan->table.steps) {
+    const plan::TransferT *transfer = step->action.AsTransfer();
+    if (step->action.AsSynchronize() ||
+        (transfer && getSpace(plan->table, *transfer->target) == plan::Space::Host))
+      throw refuse("",
+                   "the host would wait for work that has not run. Keep the values on the device");
+    const char *frozen = "a replay would not read the host's tensor again. Move that to the device "
+                         "before the capture";
+    if (transfer)
+      throw refuse("", frozen);
+    if (const plan::GraphT *graph = step->action.AsGraph())
+      for (const auto &node : graph->nodes)
+        if (node->command.AsCopy() && isStaged(plan->table, *node->command.AsCopy()))
+          throw refuse(node->location, frozen);
+  }
+}
+
 /// Host work runs now, and host values keep what they hold now, as in any captured program.
 void Program::addToCapture(Addresses addresses, cg_stream stream) {
   const plan::PlanT &table = plan->table;
-  for (const auto &step : table.steps) {
-    const plan::GraphT *graph = step->action.AsGraph();
-    if (!graph || std::ranges::any_of(graph->nodes, [&](const auto &node) {
-          return node->command.AsCopy() && isStaged(table, *node->command.AsCopy());
-        }))
-      throw Error(
-          CG_INVALID_ARGUMENT,
-          "this call copies between the host and the device, so it cannot join a stream's capture");
-  }
+  requireCapturable();
   std::shared_ptr<void> pool =
       device.joinCapture(stream, shared_from_this(), module->getScratchBytes());
   Allocation hostPool = host ? allocate(*host, table.host_pool_size, nullptr) : Allocation();
   std::vector<std::byte *> bases =
       locate(static_cast<std::byte *>(pool.get()), hostPool.get(), addresses);
   for (const auto &step : table.steps) {
-    const plan::GraphT &graph = *step->action.AsGraph();
-    if (graph.space == plan::Space::Host)
-      hostModule->instantiate(graph.nodes)->launch(bases, stream);
+    const plan::GraphT *graph = step->action.AsGraph();
+    if (!graph)
+      module->foreign.run(*step->action.AsForeign(), bases, stream);
+    else if (graph->space == plan::Space::Host)
+      instantiate(*graph)->launch(bases, stream);
     else
-      module->instantiate(graph.nodes)->addToCapture(bases, stream);
+      instantiate(*graph)->addToCapture(bases, stream);
   }
 }
 
@@ -204,8 +241,8 @@ void Program::queue(Addresses addresses, cg_stream stream, bool &hasWaited) {
   if (debugs)
     device.synchronizeAll();
   awaitPinnedBindings(addresses, stream);
-  Arenas::Lease arena(context->arenas, *streamId);
-  std::shared_ptr<StreamState> state = getState(*streamId);
+  Arenas::Lease arena(context->arenas, *streamId, /*standsApart=*/!module->foreign.empty());
+  std::shared_ptr<StreamState> state = getState(arena.lane);
   std::vector<std::byte *> bases =
       locate(arena.reserve(module->getScratchBytes(), stream), state->hostPool.get(), addresses);
   if (device.poisons)
@@ -216,8 +253,10 @@ void Program::queue(Addresses addresses, cg_stream stream, bool &hasWaited) {
     snapshot = Snapshot(*plan, bases, device.isHost);
   try {
     runSteps(*state, bases, stream, hasWaited);
-  } catch (const std::exception &) {
-    snapshot.restore();
+  } catch (const Error &error) {
+    // A foreign call that fails keeps the updates before it, as in eager.
+    if (error.status != CG_FOREIGN_ERROR)
+      snapshot.restore();
     throw;
   }
   if (device.isHost && module->hasFailedCheck())
@@ -231,7 +270,7 @@ void Program::runSteps(StreamState &state, Bases bases, cg_stream stream, bool &
     const plan::ActionUnion &action = table.steps[number]->action;
     const plan::TransferT *transfer = action.AsTransfer();
     const plan::GraphT *graph = action.AsGraph();
-    hasWaited |= isStepwise || (!graph && number > 0);
+    hasWaited |= isStepwise || !module->foreign.empty() || (!graph && number > 0);
     if (graph && graph->space == plan::Space::Host) {
       state.graphs[number]->launch(bases, stream);
       hostModule->reportFailedCheck();
@@ -241,6 +280,9 @@ void Program::runSteps(StreamState &state, Bases bases, cg_stream stream, bool &
       else
         state.graphs[number]->launch(bases, stream);
       ++module->counters.launches;
+    } else if (const plan::ForeignT *call = action.AsForeign()) {
+      module->reportFailedCheck();
+      module->foreign.run(*call, bases, stream);
     } else if (!transfer) {
       wait(stream);
     } else if (getSpace(table, *transfer->source) == plan::Space::Host) {

@@ -42,6 +42,8 @@ public:
   void wait(cg_stream stream);
   void tune();
   void enableAssertions();
+  void setForeignHandler(const cg_foreign_handler &handler);
+  void allowRecording(size_t call) { module->foreign.allowRecording(call); }
   const cg_plan_info &getInfo() const { return plan->info; }
   const Counters &getCounters() const { return module->counters; }
 
@@ -56,13 +58,15 @@ private:
     uint64_t lastUse = 0;
   };
 
-  std::shared_ptr<StreamState> getState(uint64_t stream);
+  std::shared_ptr<StreamState> getState(Lane lane);
+  std::unique_ptr<GraphInstance> instantiate(const plan::GraphT &graph);
   void requireNoLaunch(const char *action) const;
   void awaitPinnedBindings(Addresses addresses, cg_stream stream);
   void poison(Bases bases) const;
   /// Sets `hasWaited` before the host waits for the call's own work.
   void queue(Addresses addresses, cg_stream stream, bool &hasWaited);
   void runSteps(StreamState &state, Bases bases, cg_stream stream, bool &hasWaited);
+  void requireCapturable() const;
   void addToCapture(Addresses addresses, cg_stream stream);
   std::vector<std::byte *> locate(std::byte *pool, std::byte *hostPool, Addresses addresses) const;
   void runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream);
@@ -77,7 +81,7 @@ private:
   /// The bindings that the host reads or writes while a call is queued.
   std::vector<size_t> hostBindings;
   std::mutex mutex;
-  std::map<uint64_t, std::shared_ptr<StreamState>> states;
+  std::map<Lane, std::shared_ptr<StreamState>> states;
   uint64_t clock = 0;
 };
 

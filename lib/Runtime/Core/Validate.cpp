@@ -50,6 +50,9 @@ public:
         require(check(*transfer->source) != check(*transfer->target) &&
                     transfer->source->size() == transfer->target->size(),
                 "transfer");
+      } else if (const plan::ForeignT *call = step->action.AsForeign()) {
+        for (const plan::Buffer &operand : call->operands)
+          check(operand);
       }
     }
   }
@@ -97,6 +100,10 @@ private:
                 "conditional");
         for (const auto &body : conditional->bodies)
           check(*body, /*isBody=*/true);
+      } else if (const plan::ForeignT *call = node.command.AsForeign()) {
+        require(graph.space == plan::Space::Device && !isBody, "foreign call");
+        for (const plan::Buffer &operand : call->operands)
+          require(check(operand) == plan::Space::Device, "foreign call");
       } else {
         check(*node.command.AsLibrary(), graph.space);
       }

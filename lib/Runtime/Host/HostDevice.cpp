@@ -28,6 +28,8 @@ public:
       run(*launch, bases);
     } else if (const plan::LibraryT *library = command.AsLibrary()) {
       runLibraryCall(*library, bases);
+    } else if (const plan::ForeignT *call = command.AsForeign()) {
+      foreign.run(*call, bases, nullptr);
     } else if (const plan::CopyT *copy = command.AsCopy()) {
       std::copy_n(resolve(bases, *copy->source), copy->source->size(),
                   resolve(bases, *copy->target));
@@ -75,6 +77,9 @@ private:
         run(*conditional, bases);
         continue;
       }
+      // Eager would have raised its error before it came to this call.
+      if (node.command.AsForeign())
+        module.reportFailedCheck();
       try {
         module.run(node.command, bases);
       } catch (const Error &error) {
@@ -86,23 +91,22 @@ private:
   void run(const plan::ConditionalT &conditional, Bases bases) {
     auto holds = [&] { return *resolve(bases, *conditional.condition) != std::byte{0}; };
     if (!isLoop(conditional))
-      return run(conditional.bodies[holds() ? 0 : 1]->nodes, bases);
+      return run(*conditional.bodies[holds() ? 0 : 1], bases);
     std::span<uint32_t> watched = module.getWatchedWords(conditional);
     while (holds() && std::ranges::none_of(watched, std::identity()))
-      run(conditional.bodies.front()->nodes, bases);
+      run(*conditional.bodies.front(), bases);
   }
 
   /// In the checking mode, any order that the edges allow. Otherwise program order.
   std::vector<size_t> getOrder(Nodes nodes) {
     size_t count = nodes.size();
-    if (count == 1)
-      return {0};
     std::vector<size_t> order, ready, waiting(count);
     std::vector<std::vector<size_t>> successors(count);
     for (size_t number = 0; number < count; ++number) {
-      waiting[number] = nodes[number]->after.size();
-      for (plan::Edge edge : nodes[number]->after)
-        successors[edge.source()].push_back(number);
+      nodes.forEachEdge(*nodes[number], [&](size_t source, plan::EdgeKind) {
+        ++waiting[number];
+        successors[source].push_back(number);
+      });
       if (!module.seed)
         order.push_back(number);
       else if (waiting[number] == 0)

@@ -204,6 +204,10 @@ private:
 } // namespace
 
 Error writeCppSource(const CompiledPlan &plan, raw_ostream &os) {
+  if (std::vector<const plan::ForeignT *> calls = getForeignCalls(plan.table); !calls.empty())
+    return createStringError(calls.front()->location +
+                             ": emitted C++ cannot make the foreign call " + calls.front()->callee +
+                             "; use the runtime, with a foreign handler");
   for (const auto &step : plan.table.steps)
     if (const plan::GraphT *graph = step->action.AsGraph();
         graph && graph->space == plan::Space::Host)

@@ -148,6 +148,12 @@ private:
           noteWrite(transfer.getTarget());
           return addStep(describeMove<plan::TransferT>(transfer));
         })
+        .Case([&](DirectCallOp call) {
+          for (BufferUse use : call.getBufferUses())
+            if (use.writes())
+              noteWrite(use.getBuffer());
+          return addStep(describeCall(call));
+        })
         .Case([&](SynchronizeOp) { return addStep(plan::SynchronizeT()); })
         .Case([&](RegionOpInterface region) { return addGraph(region); })
         .Default([&](Operation *) { return rejectLeftover(op); });
@@ -166,6 +172,18 @@ private:
     move.source = describe(op.getSource());
     move.target = describe(op.getTarget());
     return move;
+  }
+
+  template <typename Op>
+  plan::ForeignT describeCall(Op op) {
+    plan::ForeignT call;
+    call.number = op.getNumber();
+    call.callee = op.getCallee();
+    call.location = describeLocation(op.getLoc());
+    for (size_t i : llvm::seq(op.getPasses() ? op.getPasses()->size() : op.getBuffers().size()))
+      call.operands.push_back(
+          *describe(op.getBuffers()[op.getPasses() ? (*op.getPasses())[i] : i]));
+    return call;
   }
 
   void noteWrite(Value buffer) {
@@ -273,6 +291,10 @@ private:
       return describeConditional(conditional, command);
     if (auto copy = dyn_cast<CopyOp>(op)) {
       command.Set(describeMove<plan::CopyT>(copy));
+    } else if (auto foreign = dyn_cast<RecordedCallOp>(op)) {
+      if (depth > 0)
+        return rejectInBody(*op);
+      command.Set(describeCall(foreign));
     } else if (auto fill = dyn_cast<FillOp>(op)) {
       APInt pattern = *getFillPattern(fill.getValue());
       plan::FillT described;

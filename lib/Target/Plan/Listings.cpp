@@ -32,6 +32,7 @@ static void writeNodes(const plan::PlanT &table, const plan::GraphT &graph,
     os << "    " << name
        << " [label=" << quote(getTitle(table, node->command) + "\n" + node->location)
        << (node->command.AsLibrary() ? ", style=filled" : "")
+       << (node->command.AsForeign() ? ", style=rounded" : "")
        << (graph.space == plan::Space::Host ? ", shape=ellipse" : "") << "];\n";
     for (plan::Edge edge : node->after)
       os << "    " << prefix << edge.source() << " -> " << name
@@ -55,6 +56,9 @@ void writeDot(const CompiledPlan &plan, raw_ostream &os) {
     os << "  subgraph cluster_" << step << " {\n    label=\"step " << step << "\";\n";
     if (const plan::GraphT *graph = entry->action.AsGraph())
       writeNodes(plan.table, *graph, "n" + utostr(step) + "_", os);
+    else if (const plan::ForeignT *call = entry->action.AsForeign())
+      os << "    step" << step << " [label=" << quote(call->callee + "\n" + call->location)
+         << ", style=rounded];\n";
     else
       os << "    step" << step << " [label=" << plan::EnumNameAction(entry->action.type) << "];\n";
     os << "  }\n";

@@ -29,7 +29,7 @@ public:
     json::Array nodes;
     int64_t graphCount = 0;
     for (Operation &step : function.front()) {
-      if (isa<UploadOp, ReadBackOp, SynchronizeOp>(step))
+      if (isa<UploadOp, ReadBackOp, SynchronizeOp, DirectCallOp>(step))
         nodes.push_back(describe(&step));
       auto region = dyn_cast<RegionOpInterface>(step);
       if (!region || region.getBlock().getOps<CommandOpInterface>().empty())
@@ -71,6 +71,8 @@ private:
       node["name"] = launch.getKernel().getLeafReference().getValue();
     if (auto library = dyn_cast<LibraryOp>(op))
       node["name"] = library.getRoutine().getAbstractAttribute().getName();
+    if (isa<RecordedCallOp, DirectCallOp>(op))
+      node["name"] = json::fixUTF8(op->getAttrOfType<StringAttr>("callee").getValue());
     if (auto conditional = dyn_cast<ConditionalOp>(op)) {
       json::Array &bodies = *(node["bodies"] = json::Array()).getAsArray();
       for (auto name : conditional.getBodies().getAsRange<FlatSymbolRefAttr>())

@@ -99,6 +99,10 @@ private:
       return;
     if (auto region = dyn_cast<RegionOpInterface>(op))
       return convertRegion(region);
+    if (auto call = dyn_cast<ForeignCallOp>(op)) {
+      convertCall(call, {});
+      return;
+    }
     Value source = getBuffer(op.getOperand(0), isa<ToDeviceOp>(op));
     Value target = define(op.getResult(0), isa<ToHostOp>(op));
     if (isa<ToHostOp>(op))
@@ -123,6 +127,10 @@ private:
   }
 
   void convertCommand(Operation &op, bool onHost, SmallVector<Value> &after) {
+    if (auto call = dyn_cast<ForeignCallOp>(op)) {
+      after = {convertCall(call, after)};
+      return;
+    }
     auto operands = llvm::map_to_vector(op.getOperands(),
                                         [&](Value tensor) { return getBuffer(tensor, onHost); });
     for (OpResult tensor : op.getResults()) {
@@ -142,6 +150,37 @@ private:
                               /*staged=*/true)};
     else if (operands[0] != operands[1])
       after = {CopyOp::create(inner, op.getLoc(), Value(), after, operands[1], operands[0])};
+  }
+
+  /// Gives the token, if the call becomes a command.
+  Value convertCall(ForeignCallOp op, ValueRange after) {
+    SmallVector<Value> used;
+    SmallVector<int32_t> accesses;
+    auto use = [&](Value buffer, Access access) {
+      used.push_back(buffer);
+      accesses.push_back(static_cast<int32_t>(access));
+      return std::ssize(used) - 1;
+    };
+    for (OpOperand &input : op->getOpOperands())
+      use(getBuffer(input.get(), op.isOnHost(input)), Access::Read);
+    auto passes = llvm::to_vector(llvm::seq(std::ssize(op.getInputs())));
+    for (OpResult result : op->getResults()) {
+      if (getOverwritten(result)) {
+        passes.push_back(op.getUpdated(result)->getOperandNumber());
+        buffers[result] = used[passes.back()];
+        accesses[passes.back()] = static_cast<int32_t>(Access::ReadWrite);
+      } else {
+        passes.push_back(use(define(result, op.isOnHost(result)), Access::Write));
+      }
+    }
+    // The handler does not get the order value.
+    DenseI64ArrayAttr passed = outer.getDenseI64ArrayAttr(ArrayRef(passes).drop_back());
+    if (op.getCapturable())
+      return RecordedCallOp::create(inner, op.getLoc(), TokenType::get(op.getContext()), Value(),
+                                    after, op.getNumber(), op.getCallee(), used, accesses, passed);
+    DirectCallOp::create(outer, op.getLoc(), op.getNumber(), op.getCallee(), used, accesses,
+                         passed);
+    return {};
   }
 
   /// A loop works on its results, which start as copies of its first inputs.

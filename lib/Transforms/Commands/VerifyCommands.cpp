@@ -64,8 +64,8 @@ LogicalResult verify(Operation *op, WrittenBytes &written) {
     return success(llvm::all_of(region.getBlock().without_terminator(), [&](Operation &nested) {
       return succeeded(verify(&nested, written));
     }));
-  if (auto command = dyn_cast<CommandOpInterface>(op)) {
-    auto uses = command.getBufferUses();
+  if (auto command = dyn_cast<CommandOpInterface>(op); command || isa<DirectCallOp>(op)) {
+    auto uses = command ? command.getBufferUses() : cast<DirectCallOp>(op).getBufferUses();
     for (BufferUse use : uses)
       if (!use.writes() && failed(written.read(op, use.getBuffer(), isa<CopyOp>(op))))
         return failure();

@@ -171,6 +171,7 @@ private:
     if (!isFusible(op)) {
       for (Value operand : op->getOperands())
         demands[operand].obstacle = isa<RoutineOpInterface>(op)   ? "a library call reads it"
+                                    : isa<ForeignCallOp>(op)      ? "a foreign call reads it"
                                     : isa<ControlOpInterface>(op) ? "a branch or a loop reads it"
                                                                   : "it leaves the region";
       return;

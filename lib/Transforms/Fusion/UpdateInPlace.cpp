@@ -13,12 +13,13 @@ namespace cg {
 
 namespace {
 
-/// The operand of a fusion that its scatter targets, or null.
-OpOperand *getScatterTarget(Operation *op) {
-  if (auto fusion = dyn_cast_if_present<FusionOp>(op))
+/// The operand that a scatter or a foreign call changes to give `tensor`, or null.
+OpOperand *getTarget(Value tensor) {
+  if (auto fusion = tensor.getDefiningOp<FusionOp>())
     for (ScatterOp scatter : fusion.getOps<ScatterOp>())
       return &fusion->getOpOperand(cast<BlockArgument>(scatter.getTarget()).getArgNumber());
-  return nullptr;
+  auto call = tensor.getDefiningOp<ForeignCallOp>();
+  return call ? call.getUpdated(cast<OpResult>(tensor)) : nullptr;
 }
 
 BlockArgument getInner(OpOperand &operand) {
@@ -26,6 +27,11 @@ BlockArgument getInner(OpOperand &operand) {
 }
 
 void tie(OpResult result, OpOperand &operand) {
+  if (auto call = dyn_cast<ForeignCallOp>(result.getOwner())) {
+    SmallVector<int64_t> inPlace(call.getInPlace());
+    inPlace.push_back(result.getResultNumber());
+    return call.setInPlace(inPlace);
+  }
   auto fusion = cast<FusionOp>(result.getOwner());
   SmallVector<int64_t> tied(fusion.getNumResults(), -1);
   if (fusion.getTied())
@@ -74,18 +80,17 @@ public:
 
   void run() {
     SmallVector<UpdateOp> updates;
-    SmallVector<OpOperand *> targets;
-    for (auto region : body.getOps<RegionOpInterface>()) {
-      llvm::append_range(updates, region.getBlock().getOps<UpdateOp>());
-      for (FusionOp fusion : region.getBlock().getOps<FusionOp>())
-        if (OpOperand *target = getScatterTarget(fusion))
-          targets.push_back(target);
-    }
+    SmallVector<OpResult> changed;
+    body.walk([&](Operation *op) {
+      if (auto update = dyn_cast<UpdateOp>(op))
+        updates.push_back(update);
+      llvm::append_range(changed, llvm::make_filter_range(op->getResults(), getTarget));
+    });
     for (UpdateOp update : updates)
-      scatterIntoArgument(update);
-    for (OpOperand *target : targets)
-      if (!cast<FusionOp>(target->getOwner()).getTied())
-        scatterIntoTemporary(*target);
+      overwriteArgument(update);
+    for (OpResult result : changed)
+      if (!getOverwritten(result))
+        overwriteTemporary(result);
     for (UpdateOp update : updates)
       computeIntoArgument(update);
 
@@ -97,39 +102,43 @@ public:
   }
 
 private:
-  /// The scatters that lead to `tensor`, last first. `tensor` becomes the target of the first.
-  static SmallVector<OpOperand *> followScatters(Value &tensor) {
-    SmallVector<OpOperand *> targets;
+  /// The results of the scatters and calls that lead to `tensor`, last first. `tensor` becomes the
+  /// target of the first.
+  static SmallVector<OpResult> followChanges(Value &tensor) {
+    SmallVector<OpResult> results;
     tensor = lookInside(getViewBase(tensor));
-    while (OpOperand *target = getScatterTarget(tensor.getDefiningOp())) {
-      targets.push_back(target);
+    while (OpOperand *target = getTarget(tensor)) {
+      results.push_back(cast<OpResult>(tensor));
       tensor = lookInside(target->get());
     }
-    return targets;
+    return results;
   }
 
-  /// Lets a chain of scatters from an argument to its `cg.update` write in place: all of them, or
+  /// Lets a chain of changes from an argument to its `cg.update` write in place: all of them, or
   /// none.
-  void scatterIntoArgument(UpdateOp update) {
+  void overwriteArgument(UpdateOp update) {
     Value first = update.getValue();
-    SmallVector<OpOperand *> targets = followScatters(first);
+    SmallVector<OpResult> results = followChanges(first);
     size_t earlierEdges = edges.size();
     if (first != update.getArgument() ||
-        !llvm::all_of(targets, [&](OpOperand *target) { return tryToOverwrite(*target); }))
+        !llvm::all_of(results, [&](OpResult result) { return tryToOverwrite(*getTarget(result)); }))
       return dropEdges(earlierEdges);
-    for (OpOperand *target : targets)
-      tie(target->getOwner()->getOpResult(0), *target);
+    for (OpResult result : results)
+      tie(result, *getTarget(result));
   }
 
-  void scatterIntoTemporary(OpOperand &target) {
-    OpResult result = target.getOwner()->getOpResult(0);
-    bool isInPlace = !isa<BlockArgument>(target.get()) && tryToOverwrite(target);
-    tie(result, isInPlace ? target : giveCopy(target));
+  /// A scatter must be in place, if need be on a copy. A foreign call makes its own copy.
+  void overwriteTemporary(OpResult result) {
+    OpOperand &target = *getTarget(result);
+    if (!isa<BlockArgument>(target.get()) && tryToOverwrite(target))
+      tie(result, target);
+    else if (isa<FusionOp>(result.getOwner()))
+      tie(result, giveCopy(target));
   }
 
   void computeIntoArgument(UpdateOp update) {
     Value first = update.getValue(), argument = update.getArgument();
-    followScatters(first);
+    followChanges(first);
     auto fusion = first.getDefiningOp<FusionOp>();
     if (!fusion || first.getType() != argument.getType() ||
         !isSameLayout(getShape(first), getStrides(first), getStrides(argument)))
@@ -172,7 +181,14 @@ private:
   }
 
   bool tryToOverwrite(OpOperand &target) {
-    return getInner(target).hasOneUse() && orderReadersBefore(target.getOwner(), target.get());
+    Operation *writer = target.getOwner();
+    Value tensor = target.get();
+    auto isTarget = [&](Value operand) { return getViewBase(operand) == tensor; };
+    bool isSoleUse = isa<FusionOp>(writer)
+                         ? getInner(target).hasOneUse()
+                         : !isConstantLike(tensor.getDefiningOp()) &&
+                               llvm::count_if(writer->getOperands(), isTarget) == 1;
+    return isSoleUse && orderReadersBefore(writer, tensor);
   }
 
   /// Fails, and changes nothing, if some other reader of `tensor` must run after `writer`.
@@ -183,10 +199,10 @@ private:
     SetVector<Operation *> later = getDescendants(writer);
     for (Operation *reader : readers)
       if (later.contains(reader) || isa<YieldOp, UpdateOp>(reader) ||
-          writer->getParentOp()->isBeforeInBlock(body.findAncestorOpInBlock(*reader)))
+          body.findAncestorOpInBlock(*writer)->isBeforeInBlock(body.findAncestorOpInBlock(*reader)))
         return false;
     for (Operation *reader : readers)
-      if (reader->getBlock() == writer->getBlock()) {
+      if (reader->getBlock() == writer->getBlock() && writer->getBlock() != &body) {
         edges.emplace_back(reader, writer);
         successors[reader].push_back(writer);
       }

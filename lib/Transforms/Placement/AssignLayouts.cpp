@@ -43,12 +43,12 @@ void assignTransfer(Operation *op) {
   setStrides(op, getApparentStrides(op->getOperand(0)));
 }
 
-/// Stores what is computed from a scatter's target and is still needed once the scatter runs, so
-/// that the scatter may overwrite its target.
-void saveOldReads(ScatterOp op) {
+/// Stores what is computed from `target` and is still needed once `op` runs, so that `op` may
+/// overwrite it.
+void saveOldReads(Operation *op, Value target) {
   OpBuilder builder(op);
   SetVector<Value> derived;
-  derived.insert(op.getTarget());
+  derived.insert(target);
   for (size_t next = 0; next < derived.size(); ++next) {
     Value tensor = derived[next], saved;
     for (OpOperand *use : llvm::to_vector(llvm::make_pointer_range(tensor.getUses()))) {
@@ -76,7 +76,7 @@ void assignScatter(ScatterOp op) {
         RelayoutOp::create(builder, op.getLoc(), target, getRowMajorStrides(getShape(target))));
   }
   setStrides(op, getStrides(op.getTarget()));
-  saveOldReads(op);
+  saveOldReads(op, op.getTarget());
 }
 
 /// Inputs get the layouts that the bodies take.
@@ -95,11 +95,31 @@ void assignControl(ControlOpInterface op) {
   }
 }
 
+/// A foreign call takes its inputs with fixed strides. It gets an argument as the caller gave it,
+/// and any other tensor aligned.
+void assignCall(ForeignCallOp op) {
+  for (OpOperand &input : op.getInputsMutable()) {
+    Strides strides = op.getStrides(input);
+    auto isUsable = [&](ArrayRef<int64_t> shape, const StridedView &view) {
+      return isSameLayout(shape, view.strides, strides) &&
+             (view.base == input.get() || getAlignment(view) >= vectorBytes);
+    };
+    require(input, isUsable, strides);
+  }
+  for (OpResult result : op->getResults())
+    if (OpOperand *updated = op.getUpdated(result))
+      saveOldReads(op, updated->get());
+}
+
 /// Makes each result a computed tensor of its own, which can then live in the caller's buffer.
 void assignResults(func::FuncOp function) {
   DenseSet<Value> claimed;
   for (ScatterOp scatter : function.getOps<ScatterOp>())
     claimed.insert(scatter.getTarget());
+  for (ForeignCallOp call : function.getOps<ForeignCallOp>())
+    for (OpResult result : call->getResults())
+      if (OpOperand *updated = call.getUpdated(result))
+        claimed.insert(updated->get());
   auto claim = [&](OpOperand &result, ArrayRef<int64_t> wanted) {
     Value tensor = result.get();
     if (getNumElements(tensor) == 0)
@@ -138,6 +158,8 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
         assignScatter(scatter);
       } else if (auto control = dyn_cast<ControlOpInterface>(op)) {
         assignControl(control);
+      } else if (auto call = dyn_cast<ForeignCallOp>(op)) {
+        assignCall(call);
       } else if (isa<ToDeviceOp, StageOp, ToHostOp>(op)) {
         assignTransfer(&op);
       } else if (isa<linalg::GenericOp, ReduceOp, tensor::InsertSliceOp, tensor::ConcatOp>(op) &&

@@ -22,7 +22,7 @@ namespace {
 /// takes the earliest round of its side, which gives the fewest regions.
 struct Round {
   SmallVector<Operation *> computations;
-  /// The transfers that follow this round, of values from it or from an earlier one.
+  /// The transfers and direct calls that follow this round, on values from it or an earlier one.
   SmallVector<Operation *> transfers;
 };
 
@@ -53,9 +53,15 @@ private:
   /// Values computed from constants stay on the device. The host gets copies of those it needs.
   void copyConstantWorkToHost() {
     for (Operation &op : body.without_terminator())
-      if (!isa<ToHostOp, ControlOpInterface>(op) &&
-          placements[isa<UpdateOp>(op) ? op.getOperand(0) : op.getResult(0)] == Placement::Host)
+      if (auto call = dyn_cast<ForeignCallOp>(op)) {
+        for (OpOperand &input : op.getOpOperands())
+          if (call.isOnHost(input))
+            input.set(getHostCopy(input.get()));
+      } else if (!isa<ToHostOp, ControlOpInterface>(op) &&
+                 placements[isa<UpdateOp>(op) ? op.getOperand(0) : op.getResult(0)] ==
+                     Placement::Host) {
         moveToHost(&op);
+      }
     for (OpOperand &result : body.getTerminator()->getOpOperands())
       if (getResultPlacement(function, result.getOperandNumber()) == Placement::Host)
         result.set(getHostCopy(result.get()));
@@ -82,13 +88,19 @@ private:
   std::map<int, Round> assignRounds() {
     std::map<int, Round> rounds;
     DenseMap<Value, int> ready, lastRead;
+    // A direct call may raise an error or look at an argument, so no work moves across one.
+    int firstOpen = 0;
     for (Operation &op : body.without_terminator()) {
-      int round = 0;
+      int round = firstOpen;
       for (Value input : getTensorInputs(&op))
         round = std::max(round, ready.lookup(input));
       if (auto update = dyn_cast<UpdateOp>(op))
         round = std::max(round, lastRead.lookup(update.getArgument()));
-      if (isa<ToDeviceOp, ToHostOp>(op)) {
+      if (isDirectCall(&op)) {
+        round = std::max(round, rounds.empty() ? 0 : rounds.rbegin()->first);
+        rounds[round].transfers.push_back(&op);
+        firstOpen = ++round;
+      } else if (isa<ToDeviceOp, ToHostOp>(op)) {
         round += round % 2 != isa<ToHostOp>(op) ? 1 : 0;
         rounds[round++].transfers.push_back(&op);
       } else if (!isConstantLike(&op) && !isa<ViewOp>(op)) {

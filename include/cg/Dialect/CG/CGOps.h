@@ -67,6 +67,12 @@ struct CaptureObstacle {
   llvm::StringRef remedy;
 };
 
+/// The type of the value that orders two foreign calls. As a tensor of one byte that one call
+/// writes and the next reads, it orders them in every pass, with no rule of its own.
+inline mlir::RankedTensorType getOrderType(mlir::MLIRContext *context) {
+  return mlir::RankedTensorType::get({}, mlir::IntegerType::get(context, 8));
+}
+
 bool isBufferType(mlir::Type type);
 bool isHostBuffer(mlir::Type type);
 mlir::MemRefType getBufferType(mlir::ShapedType shape, llvm::ArrayRef<int64_t> strides,

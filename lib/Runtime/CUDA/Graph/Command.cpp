@@ -57,8 +57,12 @@ Command Command::fill(Gpu &gpu, void *target, size_t size, unsigned pattern, uns
 
 Command Command::call(Gpu &gpu, library::Call &call, const std::vector<void *> &operands,
                       void *workspace) {
+  return replay(gpu, gpu.record(call, operands, workspace));
+}
+
+Command Command::replay(Gpu &gpu, Recording recording) {
   Command command(gpu);
-  command.recording = gpu.record(call, operands, workspace);
+  command.recording = std::move(recording);
   // The nodes are copied where possible, since programmatic edges cannot reach into a child graph.
   for (CUgraphNode node : command.recording.chain)
     command.addCopyOf(node);

@@ -34,7 +34,7 @@ inline Argument byValue(const void *value, size_t size) {
 }
 
 /// A command for one set of addresses, as a chain of nodes. It serves to create them and to update
-/// them. Only a library call has more than one.
+/// them. Only a recorded call has more than one.
 class Command {
 public:
   static Command launch(Gpu &gpu, CUfunction function, Extent grid, Extent block,
@@ -44,6 +44,7 @@ public:
   static Command fill(Gpu &gpu, void *target, size_t size, unsigned pattern, unsigned patternSize);
   static Command call(Gpu &gpu, library::Call &call, const std::vector<void *> &operands,
                       void *workspace);
+  static Command replay(Gpu &gpu, Recording recording);
   /// Gives `handle` the value of the byte at `condition`, or false once a `watched` word is set.
   static Command setCondition(Gpu &gpu, CUgraphConditionalHandle handle, const void *condition,
                               std::span<uint32_t> watched);

@@ -7,6 +7,7 @@
 #include "CUDA/Library/Call.h"
 #include "Driver.h"
 
+#include <functional>
 #include <mutex>
 
 namespace cg::runtime {
@@ -46,6 +47,10 @@ public:
   CUfunction getAssertionKernel();
   /// The work of a library call on these addresses, as a graph. Nothing runs.
   Recording record(library::Call &call, const std::vector<void *> &operands, void *workspace);
+  /// A stream for the overload below, which lasts as long as the process.
+  CUstream createCaptureStream();
+  /// What `enqueue` queues on `stream`, which no other thread may use meanwhile.
+  Recording record(CUstream stream, const std::function<void()> &enqueue);
 
   int ordinal;
   /// 90 for sm_90.

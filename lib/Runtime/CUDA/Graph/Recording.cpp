@@ -63,16 +63,24 @@ struct RecordingStream {
     CG_CUDA(cuDeviceGetDevResource, device, &multiprocessors, CU_DEV_RESOURCE_TYPE_SM);
     CUdevResourceDesc description = nullptr;
     CG_CUDA(cuDevResourceGenerateDesc, &description, &multiprocessors, 1);
-    CUgreenCtx green = nullptr;
     // Not every way to share a GPU allows green contexts.
     if (getDriver().cuGreenCtxCreate(&green, description, device, CU_GREEN_CTX_DEFAULT_STREAM) !=
         CUDA_SUCCESS) {
-      CG_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+      green = nullptr;
       CG_CUDA(cuCtxGetCurrent, &context);
-      return;
+    } else {
+      CG_CUDA(cuCtxFromGreenCtx, &context, green);
     }
-    CG_CUDA(cuCtxFromGreenCtx, &context, green);
-    CG_CUDA(cuGreenCtxStreamCreate, &stream, green, CU_STREAM_NON_BLOCKING, 0);
+    stream = createAnother();
+  }
+
+  CUstream createAnother() const {
+    CUstream created = nullptr;
+    if (green)
+      CG_CUDA(cuGreenCtxStreamCreate, &created, green, CU_STREAM_NON_BLOCKING, 0);
+    else
+      CG_CUDA(cuStreamCreate, &created, CU_STREAM_NON_BLOCKING);
+    return created;
   }
 
   static RecordingStream &get(int ordinal) {
@@ -85,6 +93,7 @@ struct RecordingStream {
   std::mutex mutex;
   CUstream stream = nullptr;
   CUcontext context = nullptr;
+  CUgreenCtx green = nullptr;
 };
 
 /// Nodes would run in the context that they were recorded in.
@@ -113,8 +122,18 @@ void moveKernels(CUgraph graph, CUcontext context) {
 } // namespace
 
 Recording Gpu::record(library::Call &call, const std::vector<void *> &operands, void *workspace) {
-  auto &[mutex, stream, streamContext] = RecordingStream::get(ordinal);
-  std::scoped_lock lock(mutex);
+  RecordingStream &shared = RecordingStream::get(ordinal);
+  std::scoped_lock lock(shared.mutex);
+  return record(shared.stream, [&] {
+    // Some of cuDNN's engines fail unless the stream's context is the current one.
+    ContextScope scope(shared.context);
+    call.enqueue(shared.stream, operands, workspace);
+  });
+}
+
+CUstream Gpu::createCaptureStream() { return RecordingStream::get(ordinal).createAnother(); }
+
+Recording Gpu::record(CUstream stream, const std::function<void()> &enqueue) {
   // After a kernel of ours, the recording shows whether the library's first one may start early.
   CUfunction probe = getFillKernel();
   uint64_t zero = 0;
@@ -129,9 +148,7 @@ Recording Gpu::record(library::Call &call, const std::vector<void *> &operands, 
     size_t count = 0;
     CG_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &last, nullptr, &count);
     probeNode = status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? *last : nullptr;
-    // Some of cuDNN's engines fail unless the stream's context is the current one.
-    ContextScope scope(streamContext);
-    call.enqueue(stream, operands, workspace);
+    enqueue();
   } catch (const std::exception &) {
     failure = std::current_exception();
   }
@@ -140,7 +157,7 @@ Recording Gpu::record(library::Call &call, const std::vector<void *> &operands, 
   Recording recording{{recorded, {context}}};
   if (failure)
     std::rethrow_exception(failure);
-  check(result, "recording a library call");
+  check(result, "recording a call");
   findChain(recording, probeNode);
   CG_CUDA(cuGraphDestroyNode, probeNode);
   moveKernels(recorded, context);
