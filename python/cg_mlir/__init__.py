@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 from cg_mlir._errors import (
     CheckFailedError,
@@ -33,10 +33,13 @@ __all__ = [
     "explain",
     "export",
     "load",
+    "mark_capturable",
     "stats",
     "synchronize",
 ]
 __version__ = version("cg-mlir")
+
+_Op = TypeVar("_Op")
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
@@ -66,6 +69,17 @@ def load(path: PathLike, *, recover: bool = False) -> LoadedPlan:
     """Opens a plan. It holds machine code, so load only one that you trust. `recover` is as the
     option of `torch.compile`, for calls on CUDA tensors."""
     return LoadedPlan(path, recover)
+
+
+def mark_capturable(op: _Op) -> _Op:
+    """Vouches that the kernels which `op` launches depend on its arguments alone: on their layouts
+    and addresses, and not on their values or on any state of the host. Graphs that are compiled
+    afterwards hold a recording of the op. Takes `torch.ops.ns.op`, one of its overloads, or what
+    `torch.library.custom_op` gives, and returns it."""
+    from cg_mlir._torch.capturable import vouch
+
+    vouch(op)
+    return op
 
 
 def synchronize() -> None:

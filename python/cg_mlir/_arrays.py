@@ -94,6 +94,20 @@ def call(program: Program, storages: Sequence[Storage]) -> list[Array]:
     return [storage.array for storage in storages if storage.binding.role != Role.INPUT]
 
 
+def _view_as_bound(array: Array, dtype: str, binding: Binding, name: str) -> Array:
+    """An exported plan binds complex numbers as pairs along a last axis, and FP8 as integers."""
+    if dtype == binding.dtype or not dtype.startswith(("complex", "float8")):
+        return array
+    if array.dtype != dtype:
+        raise Error(f"{name} has dtype {array.dtype}, and the model needs {dtype}")
+    return (array[..., None] if array.dtype.kind == "c" else array).view(binding.dtype)
+
+
+def _view_as_returned(array: Array, dtype: str) -> Array:
+    is_paired = dtype.startswith("complex") and array.dtype.kind != "c"
+    return array.view(dtype)[..., 0] if is_paired else array.view(dtype)
+
+
 class ArrayRunner:
     """For a loaded plan. It runs on the GPU if one is usable, and copies the arrays both ways."""
 
@@ -103,14 +117,15 @@ class ArrayRunner:
         except UnavailableError:
             device = Device.host()
         self._program = Program(plan, device)
-        self._output_dtypes = output_dtypes
-        taken = sum(each.role != Role.OUTPUT for each in get_bindings(plan))
-        self._key_count = taken - len(input_dtypes)
+        self._input_dtypes, self._output_dtypes = input_dtypes, output_dtypes
+        self._inputs = [each for each in get_bindings(plan) if each.role != Role.OUTPUT]
+        self._key_count = len(self._inputs) - len(input_dtypes)
 
     def __call__(self, given: Sequence[Any], names: Sequence[str]) -> list[Array]:
         for array, name in zip(given, names, strict=True):
             if not isinstance(array, np.ndarray | np.generic):
                 raise Error(f"{name} is a {type(array).__name__}, and the plan needs an array")
+        given = list(map(_view_as_bound, given, self._input_dtypes, self._inputs, names))
         plan, keys = self._program.plan, np.random.randint(2**63, size=(self._key_count, 2))
         storages = prepare(plan, [*map(np.asarray, given), *keys], [*names, *["a key"] * len(keys)])
         inputs = (each for each in storages if each.binding.role != Role.OUTPUT)
@@ -126,4 +141,4 @@ class ArrayRunner:
         for number, storage in written.items():
             given[number][...] = storage.array
         outputs = (each.array for each in storages if each.binding.role == Role.OUTPUT)
-        return [x.view(dtype) for x, dtype in zip(outputs, self._output_dtypes, strict=True)]
+        return list(map(_view_as_returned, outputs, self._output_dtypes))

@@ -76,6 +76,15 @@ class Allocator(ctypes.Structure):
     _fields_ = (("allocate", Allocate), ("release", Release), ("user", c_void_p))
 
 
+RunCall = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_size_t), c_void_p)
+RecordCall = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_size_t, POINTER(c_size_t), c_void_p)
+Enqueue = ctypes.CFUNCTYPE(c_int, c_void_p)
+
+
+class ForeignHandler(ctypes.Structure):
+    _fields_ = (("run", RunCall), ("record", RecordCall), ("user", c_void_p))
+
+
 CalleeCallback = ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_void_p)
 LimitCallback = ctypes.CFUNCTYPE(None, c_char_p, c_int64, c_int64, c_int64, c_void_p)
 RefusalCallback = ctypes.CFUNCTYPE(None, c_size_t, c_char_p, c_void_p)
@@ -99,6 +108,12 @@ _FALLIBLE = {
     "cg_program_enable_assertions": (_HANDLE,),
     "cg_program_launch": (_HANDLE, POINTER(Tensor), c_size_t, c_void_p),
     "cg_program_wait": (_HANDLE, c_void_p),
+    "cg_program_set_foreign_handler": (_HANDLE, POINTER(ForeignHandler)),
+    "cg_program_allow_recording": (_HANDLE, c_size_t),
+    "cg_program_forget_recordings": (_HANDLE,),
+    "cg_device_create_recording_stream": (_HANDLE, POINTER(c_void_p)),
+    "cg_device_record": (_HANDLE, c_void_p, Enqueue, c_void_p, POINTER(_HANDLE)),
+    "cg_recording_replay": (_HANDLE, c_void_p),
 }
 _ON_HANDLE = {
     "cg_plan_release": None,
@@ -107,6 +122,7 @@ _ON_HANDLE = {
     "cg_device_get_chip": c_char_p,
     "cg_device_get_multiprocessors": c_int,
     "cg_program_release": None,
+    "cg_recording_release": None,
     "cg_program_get_stats": ProgramStats,
 }
 _ERRORS = {3: UnavailableError, 5: CheckFailedError, 7: EarlierError}

@@ -59,6 +59,12 @@ class Report:
         return sum(len(x.device_nodes) * x.calls for x in self.plans if not x.is_backward)
 
     @property
+    def recorded(self) -> list[Note]:
+        """The foreign calls inside the graphs."""
+        nodes = (node for plan in self.plans for node in plan.device_nodes)
+        return [Note(each.source, each.name) for each in nodes if each.kind == "recorded_call"]
+
+    @property
     def is_one_graph(self) -> bool:
         return self.graphs == 1 and not self.splits and not self.fallbacks
 
@@ -119,6 +125,7 @@ class Report:
         ]
         tables += [
             self._tabulate_plans(),
+            _tally("Recorded calls", "Op", self.recorded),
             _tally("Legalized constants", "Outcome", (x for y in self.plans for x in y.constants)),
             self._tabulate_fusions(),
             _tally("Refusals to fuse", "Reason", (x for y in self.plans for x in y.refusals)),

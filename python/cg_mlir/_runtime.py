@@ -106,6 +106,17 @@ class Program(_Handle):
     def enable_assertions(self) -> None:
         _native.runtime().cg_program_enable_assertions(self.handle)
 
+    def set_foreign_handler(self, handler: _native.ForeignHandler, needs: object) -> None:
+        """`needs` is kept for as long as the program, whose recordings use it."""
+        _native.runtime().cg_program_set_foreign_handler(self.handle, handler)
+        self._handler_needs = needs
+
+    def allow_recording(self, call: int) -> None:
+        _native.runtime().cg_program_allow_recording(self.handle, call)
+
+    def forget_recordings(self) -> None:
+        _native.runtime().cg_program_forget_recordings(self.handle)
+
     def launch(self, addresses: Sequence[int], stream: int = 0) -> None:
         """Queues a call on tensors that have the types of the plan's bindings."""
         info = self.plan.info

@@ -8,7 +8,7 @@ class Stats:
     launches: int = 0
     """Graphs launched, on a GPU or on the host device."""
     fallbacks: int = 0
-    """Ops handed back to PyTorch."""
+    """Ops that PyTorch ran between graphs."""
     compilations: int = 0
     """Plans compiled."""
     cache_hits: int = 0

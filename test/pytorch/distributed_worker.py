@@ -81,21 +81,24 @@ def sharded_around_compiled_modules():
         assert_close(sharded.to_local(), whole.chunk(dist.get_world_size())[dist.get_rank()])
 
 
-def collectives_between_graphs():
+def collectives(launches):
     def function(x):
         total = all_reduce(x * 2, "sum", dist.group.WORLD)
         return all_reduce(total + x, "max", dist.group.WORLD) - 1
 
     compiled, ranks = torch.compile(function, backend="cg", fullgraph=True), dist.get_world_size()
-    for step in range(3):
+    held = []
+    for step in range(12):
         x = torch.full((5,), float(dist.get_rank() + step), device=device)
+        # The tensors of each rank move at other times.
+        held += [x] * (step % (2 + dist.get_rank()))
         with (
             warnings.catch_warnings(action="ignore", category=cg_mlir.FallbackWarning),
             counting() as count,
         ):
             result = compiled(x)
         assert result.tolist() == [2 * sum(range(step, step + ranks)) + step + ranks - 2] * 5
-        assert count.launches == 3, count
+        assert step < 3 or count.launches == launches, count
 
 
 dist.init_process_group(backend)
@@ -104,6 +107,11 @@ for splits_graphs in (True, False):
     torch.compiler.reset()
     data_parallel_with_a_different_task_each_step(splits_graphs)
 sharded_around_compiled_modules()
-collectives_between_graphs()
+collectives(launches=3)
+torch.compiler.reset()
+cg_mlir.mark_capturable(torch.ops._c10d_functional.all_reduce)
+# Gloo takes a GPU's tensors through the host, which no graph can hold.
+if (backend, device) != ("gloo", "cuda"):
+    collectives(launches=1)
 dist.destroy_process_group()
 print("rank passed")

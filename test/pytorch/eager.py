@@ -101,6 +101,16 @@ def check(function, *arguments, compiled=None, **tolerance):
     return got
 
 
+def check_one_launch(function, make_arguments, **tolerance):
+    """On new tensors each time, and past the calls that warm up what is recorded."""
+    compiled, held = strict(function), []
+    for call in range(6):
+        held.append(make_arguments())
+        with counting() as count:
+            held.append(check(function, *held[-1], compiled=compiled, **tolerance))
+        assert call < 3 or (count.launches, count.fallbacks) == (1, 0)
+
+
 def stall():
     """Keeps the current stream busy for long enough that the host runs ahead."""
     torch.cuda._sleep(200_000_000)

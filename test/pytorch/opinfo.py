@@ -1,7 +1,9 @@
 """Runs an entry of PyTorch's operator database through cg, and compares it with eager."""
 
+import contextlib
 import warnings
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 from torch._subclasses import FakeTensorMode
@@ -9,6 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import cg_mlir
 from cg_mlir._torch.backend import backend
+from cg_mlir._torch.run import planner
 from eager import duplicate
 from support import relative_error
 
@@ -18,6 +21,7 @@ MODES = {
     "bf16": (torch.bfloat16, False),
     "int64": (torch.int64, False),
     "bool": (torch.bool, False),
+    "c64": (torch.complex64, False),
     "f32_backward": (torch.float32, True),
     "bf16_backward": (torch.bfloat16, True),
 }
@@ -33,7 +37,7 @@ ANY_POSITION = ("topk", "kthvalue", "median", "nanmedian", "mode", "sort", "msor
 
 class Outcome(NamedTuple):
     kind: str
-    """`compiled`, `fallback`, or `untraceable` if Dynamo gives cg no whole graph."""
+    """`generated`, `recorded`, `fallback`, or `untraceable` if Dynamo gives cg no whole graph."""
     reason: str = ""
 
 
@@ -88,10 +92,26 @@ def _compile(function, strict):
     return torch.compile(function, backend=compile_graph, fullgraph=True, dynamic=False)
 
 
+def _is_inexact(leaf):
+    dtype = leaf.dtype if isinstance(leaf, torch.Tensor) else leaf
+    return isinstance(dtype, torch.dtype) and (dtype.is_floating_point or dtype.is_complex)
+
+
 def _widen(leaf):
-    if isinstance(leaf, torch.dtype) and leaf.is_floating_point:
-        return torch.float64
-    return leaf.double() if isinstance(leaf, torch.Tensor) and leaf.is_floating_point() else leaf
+    if not _is_inexact(leaf):
+        return leaf
+    if isinstance(leaf, torch.dtype):
+        return torch.promote_types(leaf, torch.float64)
+    return leaf.to(_widen(leaf.dtype))
+
+
+def _halve(leaf):
+    return leaf.mul_(0.5) if isinstance(leaf, torch.Tensor) and _is_inexact(leaf) else leaf
+
+
+def _get_reals(tensor):
+    tensor = _widen(tensor.detach().cpu()).resolve_conj()
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def _compare(got, want, get_exact):
@@ -100,13 +120,12 @@ def _compare(got, want, get_exact):
         try:
             torch.testing.assert_close(ours, theirs, equal_nan=True)
         except AssertionError:
-            if not (isinstance(theirs, torch.Tensor) and theirs.is_floating_point()):
+            if not (isinstance(theirs, torch.Tensor) and _is_inexact(theirs)):
                 raise
             assert (ours.dtype, ours.device) == (theirs.dtype, theirs.device)
             exact = tree_leaves(get_exact())[number]
             errors = [
-                relative_error(each.detach().cpu().double(), exact.detach().cpu().double())
-                for each in (ours, theirs)
+                relative_error(_get_reals(each), _get_reals(exact)) for each in (ours, theirs)
             ]
             epsilon = torch.finfo(ours.dtype).eps * (1 if ours.itemsize == 2 else 8)
             if errors[0] > max(2 * errors[1], epsilon):
@@ -143,6 +162,10 @@ def _is_undefined(entry, sample, backward):
     return entry.name == "__rmod__" and not x.is_floating_point() and not x.all()
 
 
+def _name(site):
+    return site.op.function.overloadpacket.__name__
+
+
 def _check_sample(entry, sample, backward):
     def function(x, args, kwargs):
         results = entry.op(x, *args, **kwargs)
@@ -160,10 +183,19 @@ def _check_sample(entry, sample, backward):
         want = observe(function)
     except (RuntimeError, ValueError, TypeError, AssertionError):
         return None
-    outcome = Outcome("compiled")
+    outcome = Outcome("generated")
     try:
         try:
-            got = observe(_compile(function, strict=True))
+            compiled = _compile(function, strict=True)
+            with mock.patch.object(planner, "ForeignLaunch", wraps=planner.ForeignLaunch) as made:
+                got = observe(compiled)
+            if made.called:
+                sites = (site for call in made.call_args_list for site in call.args[1])
+                outcome = Outcome("recorded", ", ".join(sorted({_name(each) for each in sites})))
+                # The first call only runs such an op. A replay must not give an earlier result.
+                with contextlib.suppress(RuntimeError):
+                    observe(compiled, _halve)
+                got = observe(compiled)
         except cg_mlir.UnsupportedError as error:
             outcome = Outcome(
                 "fallback", str(error).partition("compile ")[2].rpartition(". With")[0]
@@ -193,5 +225,5 @@ def check_entry(entry, device, dtype, backward):
         warnings.simplefilter("ignore")
         samples = _choose_samples(entry, device, dtype, backward)
         outcomes = [each for sample in samples if (each := _check_sample(entry, sample, backward))]
-    order = ["fallback", "compiled", "untraceable"]
+    order = ["fallback", "recorded", "generated", "untraceable"]
     return min(outcomes, key=lambda each: order.index(each.kind), default=None)

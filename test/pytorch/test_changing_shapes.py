@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from cg_mlir import CompileError, FallbackWarning
 from cg_mlir._torch.run import background, executor
-from cg_mlir._torch.run.steps import Launch
+from cg_mlir._torch.run.launch import Launch
 from eager import check, counting, deterministic
 from support import execute
 

@@ -6,7 +6,6 @@ import warnings
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch.testing import assert_close
 
 import cg_mlir
@@ -77,11 +76,8 @@ def with_gaps(x):
 
 
 FALLBACKS = {
-    "determinant": lambda x: torch.linalg.det(x[:, :4] * 2) + x,
-    "complex": lambda x: torch.fft.rfft(x + 1).abs() * 2,
-    "bytes": lambda x: (x + 1).view(torch.uint8) + 1,
+    "singular_values": lambda x: torch.linalg.svdvals(x * 2)[:, None] + x,
     "unique": lambda x: (x * 2).long().unique() + 1,
-    "bags": lambda x: F.embedding_bag((x > 0).long(), x) + 1,
     "mutating": mutating,
     "branching": branching,
     "self_overlap": with_gaps,
@@ -99,7 +95,7 @@ def test_fallback(name, device, captures_data):
 
 def test_a_fallback_takes_live_numbers(device):
     def function(x, limit):
-        return torch.nan_to_num(x.sin().to(torch.complex64) * limit).real + limit
+        return scaled(x.sin(), limit) + limit
 
     compiled = torch.compile(function, backend="cg")
     with pytest.warns(cg_mlir.FallbackWarning):  # noqa: PT031
@@ -109,18 +105,18 @@ def test_a_fallback_takes_live_numbers(device):
 
 def test_other_random_ops_use_pytorchs_generator(device):
     def function(x):
-        return x[torch.randperm(99, device=x.device)] + 1
+        return torch.poisson(x * 2.0) + 1
 
     compiled, x = torch.compile(function, backend="cg"), torch.arange(99, device=device)
     torch.manual_seed(3)
-    with pytest.warns(cg_mlir.FallbackWarning, match="randperm"):
+    with pytest.warns(cg_mlir.FallbackWarning, match="poisson"):
         got = [compiled(x) for _ in range(2)]
     torch.manual_seed(3)
     assert_close(got, [function(x) for _ in range(2)])
 
 
 def test_a_graph_that_cannot_be_followed_runs_in_pytorch(device):
-    x = torch.randn(4, dtype=torch.complex64, device=device)
+    x = torch.randn(4, dtype=torch.complex64, device=device).conj()
     with pytest.warns(cg_mlir.FallbackWarning, match="this whole graph"):
         assert_close(torch.compile(lambda x: x.conj() * x, backend="cg")(x), x.conj() * x)
 

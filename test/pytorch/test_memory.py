@@ -1,11 +1,14 @@
 """Scratch memory comes from PyTorch's allocator, and goes back to it when it is idle."""
 
 import gc
+import resource
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
-from eager import strict
+import cg_mlir
+from eager import counting, strict, strict_for_threads
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -65,3 +68,45 @@ def test_running_out_of_memory_is_pytorchs_error():
     with pytest.raises(torch.OutOfMemoryError):
         compiled(torch.ones(300_000, 8, device="cuda"))
     assert compiled(torch.ones(30, 8, device="cuda")).item() == 7200
+
+
+@torch.library.custom_op("cg_test::rolled", mutates_args=())
+def rolled(x: torch.Tensor) -> torch.Tensor:
+    return x.roll(1, 0) + x.roll(2, 0)
+
+
+rolled.register_fake(torch.empty_like)
+cg_mlir.mark_capturable(rolled)
+
+
+def test_many_foreign_calls_on_moving_tensors_from_threads():
+    def function(x):
+        return torch.fft.rfft(rolled(x) * 2).abs()[..., 0]
+
+    compiled, rows = strict_for_threads(function), torch.rand(64, 8, 256, device="cuda")
+    wanted, streams = function(rows.transpose(0, 1)), [torch.cuda.Stream() for _ in range(4)]
+    compiled(rows[0])
+    torch.cuda.synchronize()
+
+    def call(stream, count):
+        with torch.no_grad(), torch.cuda.stream(stream):
+            errors = [
+                (compiled(rows[n % 64]) - wanted[:, n % 64]).abs().max() for n in range(count)
+            ]
+            return torch.stack(errors).max().item()
+
+    def measure(count):
+        assert max(threads.map(call, streams, [count] * 4)) < 1e-2
+        return (
+            measure_allocated(),
+            torch.cuda.memory_reserved(),
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10,
+        )
+
+    with ThreadPoolExecutor(4) as threads:
+        before = measure(2500)
+        with counting() as count:
+            after = measure(2500)
+    assert count.fallbacks == 0
+    assert after[:2] <= before[:2]
+    assert after[2] - before[2] < 8 << 20

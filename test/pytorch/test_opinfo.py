@@ -13,7 +13,8 @@ pytest.importorskip("expecttest")
 from torch.testing._internal.common_methods_invocations import op_db
 
 SHARE = 0.03
-MISSING = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+OPERATORS = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+BETWEEN_GRAPHS = OPERATORS.partition("## Between graphs")[2]
 # On a few elements whose terms cancel, these gradients are over twice as far off as eager's.
 LESS_EXACT = {
     "bf16_backward": "_batch_norm_with_update addcdiv cross linalg.cross nn.functional.batch_norm "
@@ -42,4 +43,4 @@ def test_entry(entry, mode, device, record_property):
     if not outcome:
         pytest.skip("PyTorch does not run it so")
     record_property("outcome", " ".join(outcome).strip())
-    assert outcome.kind != "fallback" or f"`{get_name(entry)}`" in MISSING, outcome.reason
+    assert outcome.kind != "fallback" or f"`{get_name(entry)}`" in BETWEEN_GRAPHS, outcome.reason

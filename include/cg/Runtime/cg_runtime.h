@@ -212,15 +212,19 @@ CG_API cg_status cg_program_set_foreign_handler(cg_program *program,
  * Until then it is run, and its graph is launched in pieces around it. The handler may call this.
  */
 CG_API cg_status cg_program_allow_recording(cg_program *program, size_t call);
+/* Waits for the device, destroys the program's graphs, and allows no recording until told again.
+ * For when something that a recording uses is about to go. */
+CG_API cg_status cg_program_forget_recordings(cg_program *program);
 
 /* A stream to record on, which lasts as long as the process. Other threads may synchronize the
  * device while it is being captured. */
 CG_API cg_status cg_device_create_recording_stream(cg_device *device, cg_stream *stream);
 /* Records what `enqueue` queues on that stream, none of which runs. It fails if `enqueue` does not
- * give 0, waits for the stream, or queues work that needs the host. */
+ * give 0, waits for the stream, or copies host memory. */
 CG_API cg_status cg_device_record(cg_device *device, cg_stream stream, int (*enqueue)(void *user),
                                   void *user, cg_recording **recording);
-/* Runs a recording once and waits for it, so that a handler can test it. */
+/* Runs a recording once and waits for it, so that a handler can test it. If `stream` is being
+ * captured, the recording joins the capture instead. */
 CG_API cg_status cg_recording_replay(cg_recording *recording, cg_stream stream);
 CG_API void cg_recording_release(cg_recording *recording);
 

@@ -2,6 +2,7 @@
 
 #include "CudaDevice.h"
 #include "Graph/GraphBuilder.h"
+#include "OpenCapture.h"
 #include "Staging.h"
 
 #include <deque>
@@ -68,19 +69,10 @@ public:
 
   void addToCapture(Bases bases, cg_stream stream) override {
     ContextScope scope(module.device.context);
-    CUstreamCaptureStatus status{};
-    CUgraph target = nullptr;
-    const CUgraphNode *last = nullptr;
-    const CUgraphEdgeData *kinds = nullptr;
-    size_t count = 0;
-    CG_CUDA(cuStreamGetCaptureInfo, static_cast<CUstream>(stream), &status, nullptr, &target, &last,
-            &kinds, &count);
-    std::vector roots(last, last + count);
-    GraphBuilder builder(module.device, target, roots);
+    OpenCapture capture(static_cast<CUstream>(stream));
+    GraphBuilder builder(module.device, capture.graph, capture.last);
     addGraph(builder, bases);
-    std::vector<CUgraphNode> leaves = builder.getLeaves();
-    CG_CUDA(cuStreamUpdateCaptureDependencies, static_cast<CUstream>(stream), leaves.data(),
-            nullptr, leaves.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+    capture.continueAfter(builder.getLeaves());
   }
 
 private:

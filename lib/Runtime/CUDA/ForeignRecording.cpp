@@ -1,26 +1,24 @@
 // Records the work of a foreign call, and refuses what a replay would get wrong.
 
 #include "CudaDevice.h"
+#include "Graph/GraphBuilder.h"
+#include "OpenCapture.h"
 
 namespace cg::runtime {
 
-static bool isOnDevice(CUmemorytype type, CUdeviceptr address) {
-  if (type != CU_MEMORYTYPE_UNIFIED)
-    return type != CU_MEMORYTYPE_HOST;
-  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-  void *answer = &type;
-  CG_CUDA(cuPointerGetAttributes, 1, &attribute, &answer, address);
-  return type == CU_MEMORYTYPE_DEVICE;
-}
-
 /// Host memory may have been freed by the time of a replay, and a child graph can hold no node that
-/// allocates.
-static bool staysOnDevice(CUgraphNode node) {
+/// allocates or branches.
+static bool isReplayable(CudaDevice &device, CUgraphNode node) {
   CUgraphNodeType type{};
   CG_CUDA(cuGraphNodeGetType, node, &type);
   if (type != CU_GRAPH_NODE_TYPE_MEMCPY)
-    return type == CU_GRAPH_NODE_TYPE_KERNEL || type == CU_GRAPH_NODE_TYPE_MEMSET ||
-           type == CU_GRAPH_NODE_TYPE_EMPTY;
+    return type != CU_GRAPH_NODE_TYPE_MEM_ALLOC && type != CU_GRAPH_NODE_TYPE_MEM_FREE &&
+           type != CU_GRAPH_NODE_TYPE_CONDITIONAL;
+  auto isOnDevice = [&](CUmemorytype memory, CUdeviceptr address) {
+    if (memory == CU_MEMORYTYPE_UNIFIED)
+      return device.getMemoryType(address) == CU_MEMORYTYPE_DEVICE;
+    return memory != CU_MEMORYTYPE_HOST;
+  };
   CUDA_MEMCPY3D copy;
   CG_CUDA(cuGraphMemcpyNodeGetParams, node, &copy);
   return isOnDevice(copy.srcMemoryType, copy.srcDevice) &&
@@ -36,19 +34,20 @@ std::unique_ptr<cg_recording> CudaDevice::recordForeign(cg_stream stream,
                                                         const std::function<void()> &enqueue) {
   ContextScope scope(context);
   Recording recording = record(static_cast<CUstream>(stream), enqueue);
-  size_t count = 0;
-  CG_CUDA(cuGraphGetNodes, recording.graph.get(), nullptr, &count);
-  std::vector<CUgraphNode> nodes(count);
-  if (count > 0)
-    CG_CUDA(cuGraphGetNodes, recording.graph.get(), nodes.data(), &count);
-  if (!std::ranges::all_of(nodes, staysOnDevice))
-    throw Error(CG_INVALID_ARGUMENT,
-                "it queues work other than kernels, fills and copies on the device");
+  if (!std::ranges::all_of(getNodes(recording.graph.get()),
+                           [&](CUgraphNode node) { return isReplayable(*this, node); }))
+    throw Error(CG_INVALID_ARGUMENT, "it copies host memory, allocates or branches in the stream");
   return std::make_unique<ForeignRecording>(*this, std::move(recording));
 }
 
 void ForeignRecording::replay(cg_stream stream) {
   ContextScope scope(gpu.context);
+  if (OpenCapture capture(static_cast<CUstream>(stream)); capture.graph) {
+    Command command = Command::nest(gpu, recording.graph.get());
+    GraphBuilder builder(gpu, capture.graph, capture.last);
+    builder.add(std::move(command), {});
+    return capture.continueAfter(builder.getLeaves());
+  }
   CUgraphExec instance = nullptr;
   CG_CUDA(cuGraphInstantiate, &instance, recording.graph.get(), 0);
   Owned<CUgraphExec, &Driver::cuGraphExecDestroy> executable(instance, {gpu.context});

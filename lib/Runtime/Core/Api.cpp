@@ -183,6 +183,10 @@ cg_status cg_program_allow_recording(cg_program *program, size_t call) {
   return guard(program, [&] { program->program->allowRecording(call); });
 }
 
+cg_status cg_program_forget_recordings(cg_program *program) {
+  return guard(program, [&] { program->program->forgetRecordings(); });
+}
+
 cg_status cg_device_create_recording_stream(cg_device *device, cg_stream *stream) {
   return guard(device && stream,
                [&] { *stream = device->context->device->createRecordingStream(); });

@@ -41,6 +41,11 @@ public:
     allowed.at(number) = true;
   }
 
+  void forbidRecording() {
+    for (auto &[number, isAllowed] : allowed)
+      isAllowed = false;
+  }
+
   bool mayRecord(const plan::ForeignT &call) const { return allowed.at(call.number); }
 
   void run(const plan::ForeignT &call, Bases bases, cg_stream stream) const {

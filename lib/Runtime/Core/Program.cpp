@@ -89,6 +89,15 @@ void Program::setForeignHandler(const cg_foreign_handler &handler) {
   module->foreign.handler = handler;
 }
 
+void Program::forgetRecordings() {
+  module->foreign.forbidRecording();
+  device.synchronizeAll();
+  // Releasing memory may call the caller's allocator, which must not happen under the lock.
+  decltype(states) dropped;
+  std::scoped_lock lock(mutex);
+  dropped.swap(states);
+}
+
 std::unique_ptr<GraphInstance> Program::instantiate(const plan::GraphT &graph) {
   if (graph.space == plan::Space::Host)
     return hostModule->instantiate(graph);

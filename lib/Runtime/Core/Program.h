@@ -44,6 +44,7 @@ public:
   void enableAssertions();
   void setForeignHandler(const cg_foreign_handler &handler);
   void allowRecording(size_t call) { module->foreign.allowRecording(call); }
+  void forgetRecordings();
   const cg_plan_info &getInfo() const { return plan->info; }
   const Counters &getCounters() const { return module->counters; }
 

@@ -42,6 +42,35 @@ def register_fake(name: str, fake: Callable[..., Any], library: torch.library.Li
     simple_registry.singleton.find(name).fake_impl.register(fake, __name__, lib=library)
 
 
+def _call_before(owner: Any, name: str, hook: Callable[[], None]) -> None:
+    original = getattr(owner, name)
+
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        hook()
+        return original(*args, **kwargs)
+
+    setattr(owner, name, hooked)
+
+
+def call_before_dropping_cufft_plans(hook: Callable[[], None]) -> None:
+    """PyTorch has no hook for `cufft_plan_cache.clear()`, nor for a change of its `max_size`."""
+    _call_before(torch, "_cufft_clear_plan_cache", hook)
+    _call_before(torch, "_cufft_set_plan_cache_max_size", hook)
+
+
+def call_before_destroying_process_groups(hook: Callable[[], None]) -> None:
+    """PyTorch has no hook for `destroy_process_group`, which shuts each group down."""
+    _call_before(torch.distributed.ProcessGroup, "shutdown", hook)
+
+
+def get_triton_op_body(function: Any) -> Callable[..., Any] | None:
+    """The Python function behind an op of `torch.library.triton_op`."""
+    name = function.name() if isinstance(function, torch._ops.OpOverload) else None
+    if name not in torch._library.triton.triton_ops_to_kernels:
+        return None
+    return torch._library.custom_ops.OPDEFS[name]._abstract_fn
+
+
 # AOTAutograd's graphs
 
 

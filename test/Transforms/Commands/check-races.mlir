@@ -129,3 +129,15 @@ func.func @early_write(%a: memref<4xi32>) {
   }
   return
 }
+
+// -----
+
+func.func @a_call_and_a_fill(%a: memref<4xi32>) {
+  cg.capture {
+    // expected-note @below {{the other command is here}}
+    %0 = cg.recorded_call 0 "f"(read %a : memref<4xi32>)
+    // expected-error @below {{race}}
+    %1 = cg.fill 0 : i32 into %a : memref<4xi32>
+  }
+  return
+}

@@ -32,3 +32,31 @@ func.func @constant_work_is_done_on_both_sides() -> (tensor<f32> {cg.host}, tens
   %1 = cg.reduce addf %0 over [0] : tensor<2xf32> -> tensor<f32>
   return %1, %1 : tensor<f32>, tensor<f32>
 }
+
+// CHECK-LABEL: @capturable_call_joins_a_region
+// CHECK-NEXT: cg.capture
+// CHECK-NEXT: cg.reduce
+// CHECK-NEXT: cg.call capturable 0 "f"
+// CHECK-NEXT: cg.reduce
+// CHECK-NOT: cg.capture
+func.func @capturable_call_joins_a_region(%x: !t) -> tensor<f32> {
+  %0 = cg.reduce addf %x over [0] : !t -> tensor<4xf32>
+  %1, %order = cg.call capturable 0 "f"(%0) : (tensor<4xf32>) -> tensor<4xf32>
+  %2 = cg.reduce mulf %1 over [0] : tensor<4xf32> -> tensor<f32>
+  return %2 : tensor<f32>
+}
+
+// The minimum does not depend on the call, and still stays after it.
+// CHECK-LABEL: @nothing_crosses_another_call
+// CHECK-NEXT: cg.capture
+// CHECK-NEXT: cg.reduce addf
+// CHECK-NEXT: cg.yield
+// CHECK: cg.call 0 "f"
+// CHECK-NEXT: cg.capture
+// CHECK-NEXT: cg.reduce minimumf
+func.func @nothing_crosses_another_call(%x: !t) -> (tensor<4xf32>, tensor<4xf32>) {
+  %0 = cg.reduce addf %x over [0] : !t -> tensor<4xf32>
+  %1, %order = cg.call 0 "f"(%0) : (tensor<4xf32>) -> tensor<4xf32>
+  %2 = cg.reduce minimumf %x over [0] : !t -> tensor<4xf32>
+  return %1, %2 : tensor<4xf32>, tensor<4xf32>
+}

@@ -71,6 +71,12 @@ Command Command::replay(Gpu &gpu, Recording recording) {
   return command;
 }
 
+Command Command::nest(Gpu &gpu, CUgraph graph) {
+  Command command(gpu);
+  command.addLink(CU_GRAPH_NODE_TYPE_GRAPH).graph.graph = graph;
+  return command;
+}
+
 Command Command::setCondition(Gpu &gpu, CUgraphConditionalHandle handle, const void *condition,
                               std::span<uint32_t> watched) {
   return launch(gpu, gpu.getConditionKernel(), {}, {32},

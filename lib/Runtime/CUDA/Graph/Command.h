@@ -45,6 +45,8 @@ public:
   static Command call(Gpu &gpu, library::Call &call, const std::vector<void *> &operands,
                       void *workspace);
   static Command replay(Gpu &gpu, Recording recording);
+  /// A copy of `graph`, as one node.
+  static Command nest(Gpu &gpu, CUgraph graph);
   /// Gives `handle` the value of the byte at `condition`, or false once a `watched` word is set.
   static Command setCondition(Gpu &gpu, CUgraphConditionalHandle handle, const void *condition,
                               std::span<uint32_t> watched);

@@ -67,6 +67,8 @@ private:
   CUfunction fill = nullptr, condition = nullptr, assertion = nullptr;
 };
 
+std::vector<CUgraphNode> getNodes(CUgraph graph);
+
 } // namespace cg::runtime
 
 #endif

@@ -11,15 +11,22 @@
 
 namespace cg::runtime {
 
+std::vector<CUgraphNode> getNodes(CUgraph graph) {
+  size_t count = 0;
+  CG_CUDA(cuGraphGetNodes, graph, nullptr, &count);
+  std::vector<CUgraphNode> nodes(count);
+  if (count > 0)
+    CG_CUDA(cuGraphGetNodes, graph, nodes.data(), &count);
+  return nodes;
+}
+
 /// Orders the nodes, or leaves the chain empty if they cannot be copied. `probe` is the root.
 static void findChain(Recording &recording, CUgraphNode probe) {
   CUgraph graph = recording.graph.get();
-  size_t nodeCount = 0, edgeCount = 0;
-  CG_CUDA(cuGraphGetNodes, graph, nullptr, &nodeCount);
+  size_t edgeCount = 0;
   CG_CUDA(cuGraphGetEdges, graph, nullptr, nullptr, nullptr, &edgeCount);
-  std::vector<CUgraphNode> pending(nodeCount), sources(edgeCount), targets(edgeCount), chain;
+  std::vector<CUgraphNode> pending = getNodes(graph), sources(edgeCount), targets(edgeCount), chain;
   std::vector<CUgraphEdgeData> kinds(edgeCount), edges;
-  CG_CUDA(cuGraphGetNodes, graph, pending.data(), &nodeCount);
   if (edgeCount > 0)
     CG_CUDA(cuGraphGetEdges, graph, sources.data(), targets.data(), kinds.data(), &edgeCount);
   auto isReady = [&](CUgraphNode node) {
@@ -98,12 +105,7 @@ struct RecordingStream {
 
 /// Nodes would run in the context that they were recorded in.
 void moveKernels(CUgraph graph, CUcontext context) {
-  size_t count = 0;
-  CG_CUDA(cuGraphGetNodes, graph, nullptr, &count);
-  std::vector<CUgraphNode> nodes(count);
-  if (count > 0)
-    CG_CUDA(cuGraphGetNodes, graph, nodes.data(), &count);
-  for (CUgraphNode node : nodes) {
+  for (CUgraphNode node : getNodes(graph)) {
     CUgraphNodeType type{};
     CG_CUDA(cuGraphNodeGetType, node, &type);
     if (type != CU_GRAPH_NODE_TYPE_KERNEL)

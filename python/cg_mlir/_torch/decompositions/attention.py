@@ -59,7 +59,7 @@ def _is_too_large(given: dict[str, Any]) -> bool:
 def is_left_to_pytorch(given: dict[str, Any], has_backward: bool) -> bool:
     """For the arguments of one of PyTorch's forward kernels."""
     return (
-        libraries.prefers_pytorch()
+        libraries.prefers_pytorch(is_capturable=given["dropout_p"] == 0)
         and not _fits_cudnn(given, has_backward)
         and _is_too_large(given)
     )

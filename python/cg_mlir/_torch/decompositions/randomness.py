@@ -190,6 +190,35 @@ def _rrelu_in_place(x: Tensor, *settings: Any, **options: Any) -> Any:
     return result if result is NotImplemented else x.copy_(result)
 
 
+def _multinomial(
+    weights: Tensor, count: int, replacement: bool = False, generator: Any = None
+) -> Any:
+    if (
+        generator is not None
+        or weights.numel() == 0
+        or not (replacement or count <= weights.shape[-1])
+    ):
+        return NotImplemented
+    weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
+    message = "probability tensor contains either `inf`, `nan` or element < 0"
+    weights = ops.checked(weights, (weights >= 0) & (weights < math.inf), message)
+    largest = weights.amax(-1, keepdim=True)
+    message = "invalid multinomial distribution (sum of probabilities <= 0)"
+    if replacement and count > 1:
+        ends = (weights / ops.checked(largest, largest > 0, message)).double().cumsum(-1)
+        points = draw((*weights.shape[:-1], count), torch.float64, weights.device) * ends[..., -1:]
+        return torch.searchsorted(ends, points, right=True).clamp(max=weights.shape[-1] - 1)
+    # A race: each category waits for an exponential time, at a rate that is its weight.
+    speeds = weights / -torch.log(_uniform(weights).clamp(min=2**-25))
+    winners = speeds.argmax(-1, keepdim=True) if count == 1 else speeds.topk(count).indices
+    return ops.checked(winners, (largest > 0).expand(winners.shape), message)
+
+
+def _permutation(count: int, dtype: Any = torch.int64, **options: Any) -> Any:
+    like = torch.empty(count, dtype=dtype or torch.int64, **options)
+    return _filling(lambda like: _uniform(like, torch.int64).argsort())(like)
+
+
 def _from_default_generator(decomposition: Callable[..., Any]) -> Callable[..., Any]:
     def sample(*args: Any, generator: Any = None, **kwargs: Any) -> Any:
         return decomposition(*args, **kwargs) if generator is None else NotImplemented
@@ -231,5 +260,7 @@ RANDOM_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
         p, p, generator=generator
     ),
     aten.native_dropout.default: _dropout,
+    aten.multinomial.default: _multinomial,
+    aten.randperm.default: _permutation,
 }
 """Each gives `NotImplemented` for what it leaves to PyTorch's generator."""

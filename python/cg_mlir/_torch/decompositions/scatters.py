@@ -61,21 +61,6 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Any:
     return source.flatten().index_select(0, (mask.cumsum(0) - 1).where(mask, 0)).where(mask, x)
 
 
-def _histc(x: Tensor, bins: int = 100, low: Any = 0, high: Any = 0) -> Any:
-    if x.numel() == 0 or x.itemsize < 4 or not x.is_floating_point():
-        return NotImplemented
-    x = x.flatten()
-    if low == high:
-        low, high = x.min(), x.max()
-        aten._assert_async.msg(low.isfinite() & high.isfinite(), "the range of histc is not finite")
-        low, high = low.where(low != high, low - 1), high.where(low != high, high + 1)
-    else:
-        low, high = x.new_full((), low), x.new_full((), high)
-    is_inside = (x >= low) & (x <= high)
-    places = ((x - low) * bins / (high - low)).where(is_inside, 0).long().clamp(max=bins - 1)
-    return places.new_zeros(bins).scatter_add(0, places, is_inside.long())
-
-
 def _repeat_interleave(repeats: Tensor, output_size: int | None = None) -> Any:
     if output_size is None or repeats.numel() == 0:
         return NotImplemented
@@ -101,7 +86,6 @@ SCATTERS: dict[Any, Callable[..., Any]] = {
     aten.put.default: _put,
     **dict.fromkeys([aten.index_fill.int_Scalar, aten.index_fill.int_Tensor], _index_fill),
     aten.masked_scatter.default: _masked_scatter,
-    aten.histc.default: _histc,
     aten.repeat_interleave.Tensor: _repeat_interleave,
     aten.embedding_renorm.default: _embedding_renorm,
 }

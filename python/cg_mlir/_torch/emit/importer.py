@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
+from cg_mlir._torch.dtypes import ELEMENT_TYPES
+from cg_mlir._torch.emit.calls import CallSite, name_callee
 from cg_mlir._torch.emit.syntax import (
-    ELEMENT_TYPES,
     Value,
+    format_array,
     join_types,
     make_signless,
     name_value,
@@ -52,6 +54,8 @@ class Importer:
         self._op: Op | None = None
         self._location = ""
         self._depth = 1
+        self._order = ""
+        """The value that orders the next foreign call after the last."""
         self.written: dict[Storage, None] = {}
         self.owners: list[Op | None] = []
         """For each call in the IR, the op that it is part of."""
@@ -140,8 +144,13 @@ class Importer:
                 (self._current[storage],) = self._call("zeros", [], [base], storage.device)
         return self._reinterpret(self._current[storage], base, dtype, storage.device)
 
+    def _negate(self, value: Value, like: Ref) -> Value:
+        return self._call("neg", [value], [like.layout], like.storage.device)[0]
+
     def _read(self, ref: Ref) -> Value:
         storage, layout = ref.storage, ref.layout
+        if layout.is_neg:
+            return self._negate(self._read(Ref(storage, layout.plain)), ref)
         base = self._load(storage, layout.dtype)
         if layout[1:] == storage.layout[1:]:
             return base
@@ -153,7 +162,9 @@ class Importer:
         return self._views[base, layout]
 
     def _store(self, ref: Ref, value: Value) -> None:
-        storage, layout = ref.storage, ref.layout
+        storage, layout = ref.storage, ref.layout.plain
+        if ref.layout.is_neg:
+            value = self._negate(value, ref)
         if layout != storage.layout or value.type != tensor_type(layout.shape, layout.dtype):
             base = self._load(storage, layout.dtype)
             arguments = [
@@ -182,6 +193,8 @@ class Importer:
         data = (
             part.data.detach()
             .cpu()
+            .resolve_conj()
+            .resolve_neg()
             .contiguous()
             .reshape(-1)
             .view(torch.uint8)
@@ -223,6 +236,28 @@ class Importer:
         self._op = op
         self._add_parts(op)
         self._op = None
+
+    def add_call(self, number: int, site: CallSite) -> None:
+        self._locate(site.op.source)
+        for storage in site.zeros:
+            self._load_signless(storage)
+            self.written[storage] = None
+        inputs = [self._load_signless(each) for each in site.inputs]
+        given = [*site.updated, *site.results]
+        results, storages = self._define(given, "r"), [*site.inputs, *given]
+        on_host = [n for n, each in enumerate(storages) if self._is_host(each.device)]
+        updates = [*map(site.inputs.index, site.updated), *[-1] * len(site.results)]
+        layouts = ", ".join(format_array(each.layout.strides) for each in storages)
+        after = f" after({self._order})" if self._order else ""
+        self._order = f"%order{number}"
+        self._emit(
+            f"{', '.join([*results, self._order])} = cg.call {'capturable ' * site.is_capturable}"
+            f"{number} {quote(name_callee(site.op))}({', '.join(inputs)}){after} "
+            f"{{layouts = [{layouts}], host = {format_array(on_host)}, "
+            f"updates = {format_array(updates)}}} : ({join_types(inputs)}) -> ({join_types(results)})"
+        )
+        self._current.update(zip(given, results, strict=True))
+        self.written.update(dict.fromkeys(given))
 
     def _add_parts(self, op: Op) -> None:
         self._locate(op.source)
@@ -313,7 +348,7 @@ class Importer:
         layout = storage.layout
         attributes = ["cg.host"] * self._is_host(storage.device)
         if len(layout.shape) > 1:
-            attributes.append(f"cg.strides = array<i64: {', '.join(map(str, layout.strides))}>")
+            attributes.append(f"cg.strides = {format_array(layout.strides)}")
         if is_argument and storage.alignment != 16 and not storage.is_misaligned:
             attributes.append(f"cg.alignment = {storage.alignment}")
         return tensor_type(

@@ -5,18 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-ELEMENT_TYPES = {
-    torch.bool: "i1",
-    torch.uint8: "ui8",
-    torch.int8: "i8",
-    torch.int16: "i16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-    torch.float16: "f16",
-    torch.bfloat16: "bf16",
-    torch.float32: "f32",
-    torch.float64: "f64",
-}
+from cg_mlir._torch.dtypes import ELEMENT_TYPES
 
 
 def quote(text: str) -> str:
@@ -28,8 +17,7 @@ def quote(text: str) -> str:
 
 
 def tensor_type(shape: Sequence[int], dtype: torch.dtype) -> str:
-    # Only the generator state that attention gives has another dtype.
-    return f"tensor<{''.join(f'{size}x' for size in shape)}{ELEMENT_TYPES.get(dtype, 'ui64')}>"
+    return f"tensor<{''.join(f'{size}x' for size in shape)}{ELEMENT_TYPES[dtype]}>"
 
 
 def make_signless(dtype: torch.dtype) -> torch.dtype:
@@ -51,3 +39,7 @@ def name_value(name: str, shape: Sequence[int], dtype: torch.dtype) -> Value:
 
 def join_types(values: Iterable[Value]) -> str:
     return ", ".join(value.type for value in values)
+
+
+def format_array(numbers: Sequence[int]) -> str:
+    return f"array<i64{': ' * bool(numbers)}{', '.join(map(str, numbers))}>"

@@ -1,4 +1,4 @@
-"""A run of ops as a file of IR, and what it means when the compiler rejects that file."""
+"""A segment as a file of IR, and what it means when the compiler rejects that file."""
 
 import hashlib
 import itertools
@@ -12,9 +12,10 @@ import torch
 from cg_mlir._compiler import find_aten_refusals, leave_reproducer
 from cg_mlir._errors import CompileError
 from cg_mlir._files import PathLike
+from cg_mlir._torch.dtypes import ELEMENT_TYPES
+from cg_mlir._torch.emit.calls import choose_device, find_call_sites
 from cg_mlir._torch.emit.importer import Importer
-from cg_mlir._torch.emit.syntax import ELEMENT_TYPES
-from cg_mlir._torch.trace.record import Call, Control, Op, Storage, StreamOp
+from cg_mlir._torch.trace.record import Call, Control, Op, Storage, StreamOp, Write
 
 Ops = Sequence[Op | StreamOp]
 
@@ -36,6 +37,15 @@ def storages_in(ops: Ops) -> set[Storage]:
     return {storage for op in ops if isinstance(op, Op) for storage in op.storages}
 
 
+def find_writes(ops: Ops) -> set[Storage]:
+    """The storages that these ops are sure to change."""
+    written: set[Storage] = set()
+    for op in (each for each in ops if isinstance(each, Op)):
+        compiled = (part.target.storage for part in op.parts if isinstance(part, Write))
+        written.update(op.written if op.refusal else compiled)
+    return written
+
+
 class RefusedError(Exception):
     """These ops cannot be compiled after all. Each has been given its reason."""
 
@@ -48,7 +58,7 @@ def _refuse_host_controls(ops: list[Op], device: torch.device) -> None:
         op
         for op in ops
         for part in op.parts
-        if isinstance(part, Control) and part.condition.storage.device != device
+        if not op.refusal and isinstance(part, Control) and part.condition.storage.device != device
     ]
     for op in refused:
         op.refusal = "all its tensors are on the CPU, in a graph that uses a GPU"
@@ -67,13 +77,18 @@ class Translation:
     ) -> None:
         """The function takes the storages in `first` whether it uses them or not."""
         self.ops = [op for op in ops if isinstance(op, Op)]
-        places = (each.device for each in (*first, *storages_in(ops)))
-        self.device = next((each for each in places if each.type == "cuda"), torch.device("cpu"))
+        self.device = choose_device(self.ops, first)
         _refuse_host_controls(self.ops, self.device)
         importer = Importer(self.device, existing, first)
         uses_streams = any(isinstance(op, StreamOp) or op.stream is not None for op in ops)
+        sites = find_call_sites(self.ops, self.device, existing, kept)
+        self.calls = list(sites.values())
+        numbers = itertools.count()
         for op in ops:
-            importer.add(op, uses_streams)
+            if isinstance(op, Op) and op.refusal:
+                importer.add_call(next(numbers), sites[op])
+            else:
+                importer.add(op, uses_streams)
         settings = ["aten.cpu"]
         if self.device.type == "cuda":
             settings = list(itertools.compress(_SETTINGS, precision))
@@ -81,13 +96,16 @@ class Translation:
             settings.append(f"aten.default_dtype = {ELEMENT_TYPES[dtype]}")
         self.text, self.inputs, self.outputs = importer.finish(kept, settings)
         self.written = [storage for storage in self.inputs if storage in importer.written]
+        unsure = {each for site in self.calls for each in site.op.maybe_written} - find_writes(ops)
+        self.versioned = [each for each in self.written if each not in unsure]
+        """Those of `written` whose version counters must advance."""
         self._owners = importer.owners
 
     @property
     def has_effects(self) -> bool:
         parts = (part for op in self.ops for part in op.walk_parts())
         has_checks = any(isinstance(part, Call) and not part.results for part in parts)
-        return bool(self.outputs or self.written or has_checks)
+        return bool(self.outputs or self.written or has_checks or self.calls)
 
     @contextmanager
     def compiling(self, options: str, dump: PathLike | None = None) -> Iterator[Path]:

@@ -21,6 +21,7 @@ from cg_mlir._torch.run import background, devices, segment_cache
 from cg_mlir._torch.run.fast_path import FastPath
 from cg_mlir._torch.run.planner import PlannedSegment, find_written_slots, plan_segment
 from cg_mlir._torch.trace import inspection, modes
+from cg_mlir._torch.trace.libraries import Strictness
 from cg_mlir._torch.trace.lifting import lift
 from cg_mlir._torch.trace.numbers import DTYPES, get_kind, get_value
 from cg_mlir._torch.trace.record import Op, Segment
@@ -162,8 +163,10 @@ class Executor:
                 slots[number] = torch.scalar_tensor(
                     given[number], dtype=DTYPES[type(given[number])], device="cpu"
                 )
-            for step in segment.steps:
-                step(slots)
+            for slot, make in segment.makers:
+                slots[slot] = make()
+            if segment.launch:
+                segment.launch(slots)
             if segment.ask is None:
                 break
             answers.append(segment.ask(slots))
@@ -265,7 +268,7 @@ class Executor:
                 overlaps,
                 request.static,
                 answers,
-                options.strict,
+                Strictness(bool(options.strict)),
                 background.give_way,
             )
         except StaticArguments as more:

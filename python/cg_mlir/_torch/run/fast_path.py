@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.run.planner import PlannedSegment
-from cg_mlir._torch.run.steps import Launch, get_items
+from cg_mlir._torch.run.slots import get_items
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,12 +28,10 @@ class FastPath:
         settings: object,
     ) -> Self | None:
         """For a segment that needs nothing but a launch on its `count` arguments."""
-        launch, places = (
-            segment.steps[0] if len(segment.steps) == 1 else None,
-            segment.gather.plain_places,
-        )
+        launch, places = segment.launch, segment.gather.plain_places
         if (
-            not isinstance(launch, Launch)
+            launch is None
+            or segment.makers
             or not launch.is_direct
             or segment.numbers
             or segment.switches

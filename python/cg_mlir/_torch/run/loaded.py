@@ -5,19 +5,21 @@ from typing import Any
 
 import torch
 
+from cg_mlir._bindings import Binding as PlanBinding
 from cg_mlir._bindings import Role, get_bindings
 from cg_mlir._errors import Error
 from cg_mlir._runtime import Plan
 from cg_mlir._torch import _bridge
 from cg_mlir._torch.ops import draw_key
 from cg_mlir._torch.run import devices
-from cg_mlir._torch.run.steps import Binding, Launch, allocate
+from cg_mlir._torch.run.launch import Binding, Launch
+from cg_mlir._torch.run.slots import allocate
 from cg_mlir._torch.trace.record import Layout, Storage
 
 
 def _fits(tensor: Any, storage: Storage, name: str) -> bool:
     """Whether the plan can use the tensor where it lies. Raises if no copy would do either."""
-    layout = storage.layout
+    layout = storage.held
     if not isinstance(tensor, torch.Tensor):
         raise Error(f"{name} is a {type(tensor).__name__}, and the plan needs a tensor")
     for what, given, wanted in (
@@ -33,6 +35,12 @@ def _fits(tensor: Any, storage: Storage, name: str) -> bool:
         and tensor.data_ptr() % storage.alignment == 0
         and not (tensor.is_neg() or tensor.is_conj())
     )
+
+
+def _get_layout(binding: PlanBinding, dtype: torch.dtype) -> Layout:
+    if dtype.is_complex and not binding.dtype.startswith("complex"):
+        return Layout(dtype, binding.shape[:-1], tuple(each // 2 for each in binding.strides[:-1]))
+    return Layout(dtype, binding.shape, binding.strides)
 
 
 class TensorRunner:
@@ -57,16 +65,18 @@ class TensorRunner:
         storages = []
         for each in bindings:
             is_output = each.role == Role.OUTPUT
-            layout = Layout(getattr(torch, next(dtypes[is_output])), each.shape, each.strides)
+            layout = _get_layout(each, getattr(torch, next(dtypes[is_output])))
             place = torch.device("cpu") if each.on_host else device
-            storages.append(Storage(next(slots[is_output]), place, layout, layout, each.alignment))
+            storages.append(
+                Storage(next(slots[is_output]), place, layout.carrier, layout, each.alignment)
+            )
         inputs = [each for each in storages if each.slot < count]
         self._inputs, self._keys = inputs[: len(input_dtypes)], inputs[len(input_dtypes) :]
         self._outputs = [each for each in storages if each.slot >= count]
         self._written = [
             x for x, y in zip(storages, bindings, strict=True) if y.role == Role.MUTATED
         ]
-        binding = Binding(plan, device, storages, self._outputs, self._written)
+        binding = Binding(plan, device, storages, self._outputs, self._written, self._written)
         self._gpu = device.index if device.type == "cuda" else -1
         with torch.cuda.device(self._gpu):
             self._launch = Launch(binding, debug=False, tune=devices.may_vary(), recover=recover)
@@ -86,7 +96,7 @@ class TensorRunner:
         if self._written:
             self._refuse_overlaps(given, names)
         for each in misfits:
-            slots[each.slot] = allocate(each.layout, each.device).copy_(given[each.slot].detach())
+            slots[each.slot] = allocate(each.held, each.device).copy_(given[each.slot].detach())
         self._launch(slots)
         for each in misfits:
             if each in self._written:

@@ -1,33 +1,43 @@
-"""Compiles a segment: one plan for each run of ops between those that PyTorch must run."""
+"""Compiles a segment to one plan."""
 
-import itertools
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch._ops import OpOverload
+import torch
 
 from cg_mlir import _cache
 from cg_mlir._compiler import compile_to_bytes, get_target
 from cg_mlir._stats import counters
-from cg_mlir._torch.emit.translation import Precision, RefusedError, Translation, storages_in
-from cg_mlir._torch.fallbacks import announce
+from cg_mlir._torch.capturable import get_aten_name
+from cg_mlir._torch.emit.calls import CallSite
+from cg_mlir._torch.emit.translation import (
+    Precision,
+    RefusedError,
+    Translation,
+    find_writes,
+    storages_in,
+)
 from cg_mlir._torch.ops import draw_key
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.run import devices
+from cg_mlir._torch.run.foreign.call import ForeignCall
+from cg_mlir._torch.run.foreign.handler import ForeignLaunch, announce_call
+from cg_mlir._torch.run.launch import Binding, Launch
 from cg_mlir._torch.run.results import Results
-from cg_mlir._torch.run.steps import Binding, Fallback, Launch, Slots, allocate, resolve
+from cg_mlir._torch.run.slots import Slots, allocate, resolve
 from cg_mlir._torch.trace.numbers import DTYPES
-from cg_mlir._torch.trace.record import Op, Segment, Storage, StreamOp, Write, refs_in
-
-Step = Callable[[Slots], None]
+from cg_mlir._torch.trace.record import Op, Segment, refs_in
 
 
 @dataclass
 class PlannedSegment:
-    steps: list[Step]
+    makers: list[tuple[int, Callable[[], torch.Tensor]]]
+    """These fill the slots of the keys and slabs, before the launch."""
+    launch: Launch | None
     padding: list[None]
     """The slots that the segment adds."""
     numbers: list[int]
@@ -41,52 +51,23 @@ class PlannedSegment:
     last_use: int = 0
 
 
-def _falls_back(op: Op | StreamOp) -> bool:
-    return isinstance(op, Op) and bool(op.refusal)
+def _get_foreign_ops(segment: Segment) -> list[Op]:
+    return [op for op in (*segment.ops, segment.question) if isinstance(op, Op) and op.refusal]
 
 
 def find_written_slots(segment: Segment) -> set[int]:
     # A later segment may write any argument, when it is too late to group them.
     if segment.question:
         return set(range(segment.first_slot))
-    return _find_compiled_writes(segment)
-
-
-def _find_compiled_writes(segment: Segment) -> set[int]:
-    parts = (
-        part for op in segment.ops if isinstance(op, Op) and not op.refusal for part in op.parts
-    )
-    return {part.target.storage.slot for part in parts if isinstance(part, Write)}
-
-
-def _is_pure(op: Op) -> bool:
-    function = op.function
-    return (
-        isinstance(function, OpOverload)
-        and function.namespace == "aten"
-        and not function._schema.is_mutable
-    )
+    unsure = (each for op in _get_foreign_ops(segment) for each in op.maybe_written)
+    return {each.slot for each in (*find_writes(segment.ops), *unsure)}
 
 
 def _has_effects(segment: Segment, argument_count: int) -> bool:
-    in_pytorch = [
-        op for op in (*segment.ops, segment.question) if isinstance(op, Op) and op.refusal
-    ]
-    writes_argument = any(slot < argument_count for slot in _find_compiled_writes(segment))
-    return writes_argument or not all(map(_is_pure, in_pytorch))
-
-
-def _release(released: list[int], slots: Slots) -> None:
-    for slot in released:
-        slots[slot] = None
-
-
-def _draw(key: Storage, slots: Slots) -> None:
-    slots[key.slot] = draw_key(key.device)
-
-
-def _allocate(slab: Storage, slots: Slots) -> None:
-    slots[slab.slot] = allocate(slab.layout, slab.device)
+    return any(each.slot < argument_count for each in find_writes(segment.ops)) or not all(
+        get_aten_name(op.function) and not op.function._schema.is_mutable
+        for op in _get_foreign_ops(segment)
+    )
 
 
 def _get_plan(source: Path, text: str, target: str, dumps: bool) -> bytes:
@@ -101,70 +82,43 @@ def _get_plan(source: Path, text: str, target: str, dumps: bool) -> bytes:
     return plan
 
 
-def _compile(translation: Translation, options: Options, is_last_segment: bool) -> list[Step]:
+def _compile(segment: Segment, options: Options, precision: Precision) -> Launch | None:
+    existing = {*range(segment.first_slot), *(each.slot for each in segment.keys + segment.slabs)}
+    translation = Translation(segment.ops, existing, segment.kept, precision)
+    for site in translation.calls:
+        if not site.is_capturable:
+            announce_call(site, options)
     if not translation.has_effects:
-        return []
+        return None
     target = get_target(devices.open_device(translation.device))
     with translation.compiling(target, options.dump) as source:
         if options.observer:
             options.observer.note_plan(translation, source)
-            if is_last_segment:
-                return []
+            if not segment.question:
+                return None
         plan = _get_plan(source, translation.text, target, bool(options.dump))
     inputs, outputs = translation.inputs, translation.outputs
-    binding = Binding(plan, translation.device, inputs + outputs, outputs, translation.written)
-    return [Launch(binding, options.debug, options.tune and devices.may_vary(), options.recover)]
+    binding = Binding(
+        plan,
+        translation.device,
+        inputs + outputs,
+        outputs,
+        translation.written,
+        translation.versioned,
+    )
+    tunes = options.tune and devices.may_vary()
+    if translation.calls:
+        return ForeignLaunch(binding, translation.calls, options, tunes)
+    return Launch(binding, options.debug, tunes, options.recover)
 
 
-def _announce_fallback(op: Op, options: Options) -> None:
-    device = next((ref.storage.device for ref in refs_in((op.args, op.results))), None)
-    announce(str(op.function), op.refusal, op.source, options, device)
-
-
-def _plan_steps(segment: Segment, options: Options, precision: Precision) -> list[Step]:
-    # A segment that cannot compile under `strict` fails before any work is spent on it.
-    for op in segment.ops:
-        if isinstance(op, Op) and op.refusal:
-            _announce_fallback(op, options)
-    runs = [list(run) for _, run in itertools.groupby(segment.ops, _falls_back)]
-    existing = {*range(segment.first_slot), *(each.slot for each in segment.keys + segment.slabs)}
-    last_uses = {
-        storage: number for number, op in enumerate(segment.ops) for storage in storages_in([op])
-    }
-    bound = storages_in([op for op in segment.ops if not _falls_back(op)])
-    bound |= segment.kept if segment.question else set()
-    steps: list[Step] = [partial(_draw, key) for key in segment.keys]
-    steps += [partial(_allocate, slab) for slab in segment.slabs]
-    done = 0
-    while runs:
-        run = runs.pop(0)
-        used = storages_in(run)
-        kept = segment.kept | {storage for storage in used if last_uses[storage] >= done + len(run)}
-        if _falls_back(run[0]):
-            steps += [Fallback(op, bound) for op in run if isinstance(op, Op)]
-        else:
-            try:
-                translation = Translation(run, existing, kept, precision)
-                steps += _compile(translation, options, is_last_segment=not segment.question)
-            except RefusedError as error:
-                for op in error.ops:
-                    _announce_fallback(op, options)
-                runs[:0] = [list(part) for _, part in itertools.groupby(run, _falls_back)]
-                continue
-        done += len(run)
-        existing.update(storage.slot for storage in used)
-        if runs:
-            steps.append(
-                partial(
-                    _release,
-                    [
-                        each.slot
-                        for each in used - kept
-                        if each.slot >= segment.first_slot and each.slab_offset is None
-                    ],
-                )
-            )
-    return steps
+def _compile_around_refusals(
+    segment: Segment, options: Options, precision: Precision
+) -> Launch | None:
+    while True:
+        # The ops that the compiler has refused are foreign calls in the next attempt.
+        with contextlib.suppress(RefusedError):
+            return _compile(segment, options, precision)
 
 
 def _resolve_all(refs: Sequence[Any], slots: Slots) -> tuple[Any, ...]:
@@ -177,8 +131,9 @@ def plan_segment(
     question, written = segment.question, find_written_slots(segment)
     ask: Callable[[Slots], tuple[Any, ...]] | None = None
     if isinstance(question, Op):
-        _announce_fallback(question, options)
-        ask = Fallback(question, ()).answer
+        site = CallSite(question, "")
+        announce_call(site, options)
+        ask = ForeignCall(site).answer
     elif question:
         ask = partial(_resolve_all, question)
     used = storages_in(segment.ops) | {ref.storage for ref in refs_in((question, segment.outputs))}
@@ -187,12 +142,16 @@ def plan_segment(
         for each in used
         if each.slot < len(arguments) and type(arguments[each.slot]) in DTYPES
     ]
+    makers: list[tuple[int, Callable[[], torch.Tensor]]] = [
+        *((key.slot, partial(draw_key, key.device)) for key in segment.keys),
+        *((slab.slot, partial(allocate, slab.layout, slab.device)) for slab in segment.slabs),
+    ]
     padding = [None] * (segment.slot_count - segment.first_slot)
     gather = Results(segment.outputs, segment.slot_count)
-    steps = _plan_steps(segment, options, precision)
+    launch = _compile_around_refusals(segment, options, precision)
     if options.observer:
         options.observer.note_segment(segment)
     has_effects = _has_effects(segment, len(arguments))
     return PlannedSegment(
-        steps, padding, numbers, written, has_effects, ask, gather, segment.switches
+        makers, launch, padding, numbers, written, has_effects, ask, gather, segment.switches
     )

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from cg_mlir._torch.run.steps import Slots, get_items, resolve, view
+from cg_mlir._torch.run.slots import Slots, get_items, resolve, view
 from cg_mlir._torch.trace.record import Output, Passed, Ref, Repeat
 
 

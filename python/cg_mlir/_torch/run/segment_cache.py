@@ -13,8 +13,8 @@ from cg_mlir import _cache
 from cg_mlir._stats import counters
 from cg_mlir._torch.fallbacks import Source, find_caller, find_source
 from cg_mlir._torch.options import Options
+from cg_mlir._torch.run.foreign.handler import ForeignLaunch
 from cg_mlir._torch.run.planner import PlannedSegment
-from cg_mlir._torch.run.steps import Fallback, Launch
 from cg_mlir._torch.trace import libraries, modes, streams
 
 _KNOWN_MODULES = ("torch", "_operator", "math", "builtins")
@@ -101,13 +101,11 @@ def load(entry: bytes) -> PlannedSegment | None:
     if data is None:
         return None
     segment: PlannedSegment = pickle.loads(data)
-    counters.cache_hits += sum(isinstance(step, Launch) for step in segment.steps)
+    counters.cache_hits += segment.launch is not None
     return segment
 
 
 def store(entry: bytes, segment: PlannedSegment) -> None:
-    """Leaves out a segment that hands anything to PyTorch, since planning it gives the warnings."""
-    if not (
-        segment.ask or segment.switches or any(isinstance(each, Fallback) for each in segment.steps)
-    ):
+    """Leaves out a segment with foreign calls: ops cannot be pickled, and planning gives the warnings."""
+    if not (segment.ask or segment.switches or isinstance(segment.launch, ForeignLaunch)):
         _cache.store(entry, pickle.dumps(segment))

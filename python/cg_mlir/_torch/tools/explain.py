@@ -15,11 +15,12 @@ from cg_mlir._report import Report
 from cg_mlir._report_parts import Note, PlanReport
 from cg_mlir._stats import counters
 from cg_mlir._torch.backend import compile_graph
+from cg_mlir._torch.capturable import VOUCH_FOR_IT
 from cg_mlir._torch.emit.translation import Translation
 from cg_mlir._torch.fallbacks import KEEP_SIZES_FIXED, SIZE_NEEDS_RUNNING, Source, find_caller
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.run import devices
-from cg_mlir._torch.run.steps import allocate
+from cg_mlir._torch.run.slots import allocate
 from cg_mlir._torch.tools import portability
 from cg_mlir._torch.tools.breaks import collecting_breaks
 from cg_mlir._torch.tools.dry_run import dry_run, unwrap
@@ -94,6 +95,9 @@ class _Explainer:
         advice = "Write it with other ops, or move it out of the compiled function."
         if SIZE_NEEDS_RUNNING in reason:
             advice = KEEP_SIZES_FIXED
+        elif VOUCH_FOR_IT in reason:
+            reason, _, advice = reason.partition(f". {VOUCH_FOR_IT}")
+            advice = f"{VOUCH_FOR_IT}{advice}."
         what = f"{subject} runs in PyTorch: {reason}"
         self._report.fallbacks.append(Note(str(source), what, advice))
 

@@ -14,15 +14,17 @@ from cg_mlir import _signature
 from cg_mlir._compiler import get_chip_options, run_compiler
 from cg_mlir._files import PathLike, replacing, resolve_target
 from cg_mlir._torch import _bridge
-from cg_mlir._torch.emit.syntax import ELEMENT_TYPES
+from cg_mlir._torch.decompositions import carried
+from cg_mlir._torch.emit.calls import name_callee
 from cg_mlir._torch.emit.translation import RefusedError, Translation, get_precision_settings
 from cg_mlir._torch.fallbacks import KEEP_SIZES_FIXED, UntraceableError
 from cg_mlir._torch.run import devices
 from cg_mlir._torch.run.planner import find_written_slots
-from cg_mlir._torch.run.steps import view
+from cg_mlir._torch.run.slots import view
 from cg_mlir._torch.tools import portability
 from cg_mlir._torch.tools.capture import Capture, capture_call, refuse
 from cg_mlir._torch.trace import inspection, repairs
+from cg_mlir._torch.trace.libraries import Strictness
 from cg_mlir._torch.trace.lifting import lift
 from cg_mlir._torch.trace.record import Layout, Op, Segment
 from cg_mlir._torch.trace.recorder import StaticArguments
@@ -35,9 +37,13 @@ _NEEDS_VALUE = f"a size depends on data. {KEEP_SIZES_FIXED}"
 
 
 def _check_tensor(tensor: torch.Tensor, place: str) -> None:
-    if not is_plain(tensor) or tensor.layout != torch.strided or tensor.dtype not in ELEMENT_TYPES:
+    if not (
+        is_plain(tensor) and tensor.layout == torch.strided and carried.is_supported(tensor.dtype)
+    ):
         reason = f"it is a {type(tensor).__name__} of {tensor.dtype}, in layout {tensor.layout}"
-        raise refuse(None, place, f"{reason}. A plan holds plain, strided tensors of real numbers.")
+        raise refuse(
+            None, place, f"{reason}. A plan holds plain, strided tensors of the usual dtypes."
+        )
 
 
 def _describe(value: Any, place: str) -> tuple[_signature.Tree, list[torch.Tensor]]:
@@ -98,7 +104,7 @@ def _trace(module: fx.GraphModule, arguments: list[Any]) -> Segment:
             raise refuse(None, "this function", "it uses `as_strided`, and a weight is a view")
     try:
         plain, _ = extract_streams(module, keeps_branches=True)
-        segment = trace(plain, arguments, [], {}, [], must_compile=True)
+        segment = trace(plain, arguments, [], {}, [], Strictness.NO_PYTORCH)
     except StaticArguments:
         raise refuse(None, "this function", _NEEDS_VALUE) from None
     except UntraceableError as error:
@@ -179,4 +185,6 @@ def export(
         _write_plan(capture, inputs + named, outputs, signature, chip, path)
     except RefusedError as error:
         op = error.ops[0]
-        raise refuse(op.source, op.function, f"{op.refusal}. A plan cannot call PyTorch.") from None
+        raise refuse(
+            op.source, name_callee(op), f"{op.refusal}. A plan cannot call PyTorch."
+        ) from None

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from cg_mlir._compiler import aten_signatures
 from cg_mlir._torch import ops
+from cg_mlir._torch.decompositions import carried
 from cg_mlir._torch.decompositions.attention import (
     BACKWARD_PASSES,
     FORWARD_PASSES,
@@ -22,7 +23,7 @@ from cg_mlir._torch.decompositions.rewrites import (
     written_arguments,
 )
 from cg_mlir._torch.decompositions.table import DECOMPOSITIONS
-from cg_mlir._torch.emit.syntax import ELEMENT_TYPES
+from cg_mlir._torch.dtypes import ELEMENT_TYPES, get_carrier
 from cg_mlir._torch.trace import libraries
 from cg_mlir._torch.trace.numbers import SYMBOLIC, LiveNumbers, NeedsValueError, symbols_in
 from cg_mlir._torch.trace.record import Call, Constant, Layout, Part, Ref, Storage, Write
@@ -89,7 +90,7 @@ def _refuse_slow_forms(function: OpOverload, args: tuple[Any, ...], kwargs: dict
     """Without cuDNN, PyTorch's own kernels for these are far better than what cg generates."""
     if function in (aten.convolution.default, aten.convolution_backward.default):
         is_off = args[0].is_cuda and not libraries.get_cudnn_use().convolution
-        if is_off and libraries.prefers_pytorch():
+        if is_off and libraries.prefers_pytorch(is_capturable=True):
             raise NotCompilableError("`torch.backends.cudnn.enabled` is off")
     elif function in FORWARD_PASSES or function in BACKWARD_PASSES:
         # Here one of PyTorch's kernels has a backward pass only if AOTAutograd left both to it.
@@ -130,7 +131,8 @@ class Expander(TorchDispatchMode):
 
     def lift(self, data: torch.Tensor) -> torch.Tensor:
         fake = torch.empty(data.shape, dtype=data.dtype, device=data.device)
-        self.parts.append(Constant(self._storages.add(fake), data))
+        self._storages.add(fake)
+        self.parts.append(Constant(self._refer_to_carrier(fake), data))
         return fake
 
     def expand(
@@ -147,14 +149,16 @@ class Expander(TorchDispatchMode):
         ):
             raise NotCompilableError("it is not one of PyTorch's own kernels")
         # The later results of attention describe a generator. The compiler refuses any use of them.
-        for tensor in tensors_in(
-            (args, kwargs, result[0] if function in FORWARD_PASSES else result)
-        ):
-            if tensor.dtype not in ELEMENT_TYPES or tensor.device.type not in ("cpu", "cuda"):
+        tensors = tensors_in((args, kwargs, result[0] if function in FORWARD_PASSES else result))
+        for tensor in tensors:
+            if not carried.is_supported(tensor.dtype) or tensor.device.type not in ("cpu", "cuda"):
                 raise NotCompilableError(f"cg has no {tensor.dtype} on {tensor.device.type}")
             stored = self._storages.ref(tensor).storage.layout.dtype
-            if stored not in ELEMENT_TYPES or stored.itemsize != tensor.dtype.itemsize:
+            if stored.itemsize != get_carrier(tensor.dtype).itemsize:
                 raise NotCompilableError(f"it reads {stored} memory as {tensor.dtype}")
+        is_carried = any(each.dtype not in ELEMENT_TYPES for each in tensors) or any(
+            isinstance(leaf, complex) for leaf in tree_leaves((args, kwargs))
+        )
         if kwargs.get("pin_memory"):
             raise NotCompilableError("it allocates pinned memory")
 
@@ -164,7 +168,12 @@ class Expander(TorchDispatchMode):
         written = written_arguments(function)
         if kwargs.get("generator") is not None:
             raise NotCompilableError("it draws from a generator of its own")
-        if callee in aten_signatures():
+        decomposition = (
+            carried.find_decomposition(function, result)
+            if is_carried
+            else DECOMPOSITIONS.get(function)
+        )
+        if callee in aten_signatures() and not is_carried:
             self._call(callee, list(by_name(function, args, kwargs).values()), result)
         elif function is ops.draw:
             key = self._keys.get(result.device)
@@ -190,10 +199,10 @@ class Expander(TorchDispatchMode):
             with self:
                 values = functional(*given[:count], **options)
             self._write(targets, values)
-        elif function in DECOMPOSITIONS and self._open.count(function) < _MAX_RECURSION:
+        elif decomposition and self._open.count(function) < _MAX_RECURSION:
             self._open.append(function)
             with self:
-                values = DECOMPOSITIONS[function](*args, **kwargs)
+                values = decomposition(*args, **kwargs)
             self._open.pop()
             if values is NotImplemented:
                 raise NotCompilableError("PyTorch does not decompose it for these arguments")
@@ -223,21 +232,31 @@ class Expander(TorchDispatchMode):
             if target is value or not isinstance(target, torch.Tensor):
                 continue
             if target.numel() == 0:
-                self.parts.append(Call("zeros", [], [self._storages.ref(target)]))
+                self.parts.append(Call("zeros", [], [self._refer_to_carrier(target)]))
                 continue
             if not isinstance(value, torch.Tensor) or value.numel() != target.numel():
                 raise NotCompilableError("its decomposition gives other sizes")
             with self:
                 value = value.reshape(target.shape)
+                if target.dtype not in ELEMENT_TYPES:
+                    target, value = (
+                        carried.view_carrier(target),
+                        carried.get_memory_values(value, target),
+                    )
+                elif value.dtype not in ELEMENT_TYPES:
+                    value = carried.convert(value, target.dtype)
             self.parts.append(Write(self._storages.ref(target), self._storages.ref(value)))
 
     def _call(self, callee: str, arguments: list[Any], result: object) -> None:
         for parameter, argument in zip(aten_signatures()[callee], arguments, strict=False):
             if parameter.needs_constant and symbols_in(argument):
                 raise NeedsValueError
-        if any(isinstance(leaf, complex) for leaf in tree_leaves(arguments)):
-            raise NotCompilableError("cg has no complex numbers")
-        self.parts.append(Call(callee, self.refer(arguments), self.refer(tensors_in(result))))
+        results = list(map(self._refer_to_carrier, tensors_in(result)))
+        self.parts.append(Call(callee, self.refer(arguments), results))
+
+    def _refer_to_carrier(self, tensor: torch.Tensor) -> Ref:
+        ref = self._storages.ref(tensor)
+        return Ref(ref.storage, ref.layout.carrier)
 
     def refer(self, tree: Any) -> Any:
         """`tree`, with a `Ref` for each tensor and live number."""

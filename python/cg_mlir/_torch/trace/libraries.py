@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import torch
@@ -16,8 +17,15 @@ IS_TRAINING = "cg_is_training"
 """In a module's metadata: it is a forward or a backward pass."""
 
 
+class Strictness(IntEnum):
+    LENIENT = 0
+    NO_FALLBACKS = 1
+    """Recorded calls are allowed."""
+    NO_PYTORCH = 2
+
+
 class _Trace(NamedTuple):
-    must_compile: bool
+    strictness: Strictness
     restricts_attention: bool
     is_training: bool
 
@@ -51,9 +59,15 @@ def get_float_bits(tensor: torch.Tensor) -> int:
     return tensor.dtype.itemsize * 8 if tensor.is_floating_point() else 0
 
 
-def prefers_pytorch() -> bool:
+def prefers_pytorch(is_capturable: bool) -> bool:
     """Whether to hand PyTorch an op that cg could generate, but only slowly or with much memory."""
-    return not _trace.get().must_compile
+    return _trace.get().strictness <= (
+        Strictness.NO_FALLBACKS if is_capturable else Strictness.LENIENT
+    )
+
+
+def forbids_fallbacks() -> bool:
+    return _trace.get().strictness > Strictness.LENIENT
 
 
 def is_training() -> bool:
@@ -65,9 +79,9 @@ def describe(module: fx.GraphModule) -> tuple[bool, bool]:
 
 
 @contextlib.contextmanager
-def choosing(module: fx.GraphModule, must_compile: bool) -> Iterator[None]:
+def choosing(module: fx.GraphModule, strictness: Strictness) -> Iterator[None]:
     """For one trace."""
-    token = _trace.set(_Trace(must_compile, *describe(module)))
+    token = _trace.set(_Trace(strictness, *describe(module)))
     try:
         yield
     finally:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch.utils._pytree import tree_leaves
 
+from cg_mlir._torch.dtypes import get_carrier
 from cg_mlir._torch.fallbacks import Source
 from cg_mlir._torch.trace.libraries import CudnnUse
 
@@ -20,14 +21,36 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int = 0
+    is_conj: bool = False
+    is_neg: bool = False
+    """These two are PyTorch's bits: the values are the conjugates or negatives of the memory's."""
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> Self:
-        return cls(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+        place = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
+        return cls(tensor.dtype, *place, tensor.is_conj(), tensor.is_neg())
 
     @classmethod
     def flat(cls, dtype: torch.dtype, size: int) -> Self:
         return cls(dtype, (size,), (1,))
+
+    @property
+    def plain(self) -> Self:
+        """The memory as it is."""
+        return self._replace(is_conj=False, is_neg=False)
+
+    @property
+    def carrier(self) -> Self:
+        """The memory in a dtype that the compiler has. A complex number is a pair along a last axis."""
+        layout = self.plain._replace(dtype=get_carrier(self.dtype))
+        if not self.dtype.is_complex:
+            return layout
+        strides = *(2 * stride for stride in self.strides), 1
+        return layout._replace(shape=(*self.shape, 2), strides=strides, offset=2 * self.offset)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     @property
     def size(self) -> int:
@@ -134,7 +157,11 @@ class Op:
     cudnn: CudnnUse
     parts: list[Part] = field(default_factory=list)
     refusal: str = ""
-    """Why it runs in PyTorch, if it does."""
+    """Why it is a foreign call, if it is one."""
+    written: set[Storage] = field(default_factory=set)
+    """What PyTorch declares that it writes."""
+    maybe_written: set[Storage] = field(default_factory=set)
+    """What it may write besides."""
 
     def walk_parts(self) -> Iterator[Part]:
         """Those in bodies too."""
@@ -143,6 +170,14 @@ class Op:
             for body in part.bodies if isinstance(part, Control) else ():
                 for op in body:
                     yield from op.walk_parts()
+
+    @cached_property
+    def operands(self) -> list[Storage]:
+        return list(dict.fromkeys(ref.storage for ref in refs_in((self.args, self.kwargs))))
+
+    @cached_property
+    def created(self) -> list[Storage]:
+        return [ref.storage for ref in self.results if ref]
 
     @cached_property
     def storages(self) -> set[Storage]:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
@@ -14,13 +15,13 @@ from torch._subclasses.fake_tensor import (
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import TreeSpec, tree_leaves, tree_map_only, tree_unflatten
 
-from cg_mlir._torch import ops
-from cg_mlir._torch.decompositions import rewrites
+from cg_mlir._torch import capturable, internals, ops
+from cg_mlir._torch.decompositions import counting, rewrites
 from cg_mlir._torch.decompositions.attention import FORWARD_PASSES
 from cg_mlir._torch.decompositions.randomness import Keys
 from cg_mlir._torch.decompositions.table import DECOMPOSITIONS
 from cg_mlir._torch.fallbacks import SIZE_NEEDS_RUNNING, UntraceableError, find_caller
-from cg_mlir._torch.trace import libraries, strides
+from cg_mlir._torch.trace import effects, libraries, strides
 from cg_mlir._torch.trace.expansion import (
     LIFTS,
     Expander,
@@ -35,6 +36,13 @@ from cg_mlir._torch.trace.record import Call, Op, Ref, Segment, Storage, StreamO
 from cg_mlir._torch.trace.storages import Storages
 
 aten = torch.ops.aten
+
+# AOTAutograd's forms of an op that writes its arguments. Each copies those, and then calls the op.
+_FUNCTIONAL_WRAPPERS = (
+    "auto_functionalized",
+    "auto_functionalized_v2",
+    "triton_kernel_wrapper_functional",
+)
 
 
 class SegmentEnd(BaseException):
@@ -113,9 +121,28 @@ class Recorder(TorchDispatchMode):
             return FORWARD_PASSES[function](*args, **kwargs)
         if str(function).startswith("aten._foreach_"):
             return rewrites.foreach(function, args, kwargs)
+        if function is aten.bincount.default:
+            return counting.bincount(self._read_count, *args, **kwargs)
+        if getattr(function, "__name__", "") in _FUNCTIONAL_WRAPPERS:
+            return function.py_kernels[DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
+        if body := internals.get_triton_op_body(function):
+            return body(*args, **kwargs)
+        if str(function) == "_c10d_functional.wait_tensor.default" and self._is_awaited(args[0]):
+            return args[0].clone()
         if function is aten._assert_scalar.default and symbols_in(args):
             raise NeedsValueError
         return function.decompose(*args, **kwargs) if is_composite(function) else NotImplemented
+
+    def _is_awaited(self, tensor: torch.Tensor) -> bool:
+        """A collective that is vouched for waits for itself, inside its recording."""
+        storage = self.storages.ref(tensor).storage
+        ops = (each for each in reversed(self.ops) if isinstance(each, Op))
+        last = next((op for op in ops if storage in (*op.created, *op.written)), None)
+        return bool(
+            last
+            and capturable.is_collective(last.function)
+            and capturable.is_vouched(last.function)
+        )
 
     @contextmanager
     def nesting(self) -> Iterator[list[Op]]:
@@ -287,7 +314,15 @@ class Recorder(TorchDispatchMode):
             if symbols_in((args, kwargs)):
                 raise
             op.refusal = f"its decomposition fails with {error!r}"
+        if op.refusal and symbols_in((args, kwargs)) and libraries.forbids_fallbacks():
+            # A recording holds the values of its numbers.
+            if capturable.is_trusted(function) or capturable.is_vouched(function):
+                raise NeedsValueError
         op.args, op.kwargs = self.refer(before)
+        op.written, op.maybe_written = (
+            {self.storages.ref(tensor).storage for tensor in tensors_in(each)}
+            for each in effects.find_writes(function, args, kwargs)
+        )
         self._changed.update(ref.storage for ref in refs_in(before) if op.refusal)
         self._changed.update(part.target.storage for part in op.parts if isinstance(part, Write))
         self.ops.append(op)

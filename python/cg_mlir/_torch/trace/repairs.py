@@ -1,4 +1,4 @@
-"""Edits to Dynamo's graph, where tracing it further would not give eager's results.
+"""Edits to Dynamo's graph, where tracing it further would not give eager's results, or one graph.
 
 They come before AOTAutograd, which decomposes these calls where cg cannot intervene.
 """
@@ -12,7 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 from torch._prims_common import suggest_memory_format
 
+from cg_mlir._torch.decompositions.bags import embedding_bag
 from cg_mlir._torch.trace.inspection import get_example, walk
+from cg_mlir._torch.trace.known_sizes import fix_bincount_size
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -59,7 +61,11 @@ def inline_region(region: fx.GraphModule, _identifier: object, *arguments: Any) 
     return fx.Interpreter(region).run(*arguments)
 
 
-_REPLACEMENTS: dict[Any, Callable[..., Any]] = {F.one_hot: one_hot, F.interpolate: interpolate}
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    F.one_hot: one_hot,
+    F.interpolate: interpolate,
+    F.embedding_bag: embedding_bag,
+}
 
 
 def _separate_results(call: fx.Node) -> fx.GraphModule:
@@ -94,6 +100,8 @@ def _separate_results(call: fx.Node) -> fx.GraphModule:
 def apply(module: fx.GraphModule) -> None:
     edited = set()
     for node in list(walk(module)):
+        if fix_bincount_size(node):
+            edited.add(node.graph.owning_module)
         if node.op != "call_function":
             continue
         is_higher_order = isinstance(node.target, torch._ops.HigherOrderOperator)

@@ -18,15 +18,16 @@ def is_plain(value: object) -> bool:
     return type(value) in (torch.Tensor, torch.nn.Parameter)
 
 
-def require_plain(tensor: torch.Tensor) -> None:
-    if (
-        tensor.layout != torch.strided
-        or tensor.is_nested
-        or tensor.is_quantized
-        or tensor.is_conj()
-        or tensor.is_neg()
-    ):
-        raise UntraceableError("it has a sparse, nested, quantized or conjugate tensor")
+def _require_strided(tensor: torch.Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        raise UntraceableError("it has a sparse, nested or quantized tensor")
+
+
+def require_plain(argument: torch.Tensor) -> None:
+    _require_strided(argument)
+    # A call's key does not hold these bits.
+    if argument.is_conj() or argument.is_neg():
+        raise UntraceableError("an argument is a lazy conjugate or negative; use `resolve_conj()`")
 
 
 class Storages:
@@ -40,17 +41,18 @@ class Storages:
         self._known[reference.cdata] = reference, storage
 
     def find(self, fake: torch.Tensor) -> Storage | None:
-        require_plain(fake)
+        _require_strided(fake)
         entry = self._known.get(fake.untyped_storage()._cdata)
         return entry and entry[1]
 
     def add(self, fake: torch.Tensor) -> Ref:
         """For the first tensor in a storage."""
-        layout = base = Layout.of(fake)
+        layout = Layout.of(fake)
+        base = layout.plain
         size = fake.untyped_storage().nbytes() // fake.dtype.itemsize
         if not layout.is_dense or layout.size != size:
             base = Layout.flat(fake.dtype, size)
-        storage = Storage(self.slot_count, fake.device, base, base)
+        storage = Storage(self.slot_count, fake.device, base.carrier, base)
         self.slot_count += 1
         self._register(fake, storage)
         return Ref(storage, layout)
@@ -96,5 +98,5 @@ class Storages:
                 fakes[number] = FakeTensor(
                     mode, meta.requires_grad_(arguments[number].requires_grad), first.device
                 )
-            self._register(memory, Storage(lowest, first.device, base, held, alignment))
+            self._register(memory, Storage(lowest, first.device, base.carrier, held, alignment))
         return fakes

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._C import DispatchKey
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -38,6 +39,7 @@ _WRAPPERS = {
     "wrap_activation_checkpoint": 1,
 }
 _CONTROLS = ("cond", "while_loop")
+_FLEX_ATTENTION = ("flex_attention", "flex_attention_backward")
 
 
 class _Interpreter(fx.Interpreter):
@@ -68,6 +70,10 @@ class _Interpreter(fx.Interpreter):
             return self._run_graph(args[0], *args[_WRAPPERS[target.name()] :])
         if isinstance(target, HigherOrderOperator) and target.name() in _CONTROLS and not kwargs:
             return trace_control(self._recorder, self._run_graph, target, args)
+        if isinstance(target, HigherOrderOperator) and target.name() in _FLEX_ATTENTION:
+            # Eager's own form, which stores every score. It indexes through a function mode.
+            with torch._C._EnableTorchFunction():
+                return target.py_kernels[DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
         if target is inline_region:
             return self._run_graph(args[0], *args[2:])
         if target is ops.draw and self._is_body:
@@ -177,7 +183,7 @@ def trace(
     overlaps: list[tuple[int, int, int]],
     static: dict[int, Any],
     answers: Sequence[Any],
-    must_compile: bool,
+    strictness: libraries.Strictness,
     pause: Callable[[], None] = lambda: None,
 ) -> Segment:
     """Records the next segment. `answers` has the values that the earlier segments read back.
@@ -192,7 +198,7 @@ def trace(
     recorder = Recorder(storages, numbers, arguments, static, answers)
     with (
         modes.isolated(module) as switches,
-        libraries.choosing(module, must_compile),
+        libraries.choosing(module, strictness),
         counting_draws(find_free_number(module)),
         recorder.finding_static_arguments(),
     ):

@@ -18,7 +18,7 @@ from cg_mlir._torch.decompositions.randomness import RANDOM_DECOMPOSITIONS, coun
 from cg_mlir._torch.fallbacks import announce, describe_failure, find_caller
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.run.executor import Executor, run_in_pytorch
-from cg_mlir._torch.run.steps import get_items
+from cg_mlir._torch.run.slots import get_items
 from cg_mlir._torch.trace import inspection, libraries, modes
 from cg_mlir._torch.trace.storages import is_plain
 from cg_mlir._torch.training.partition import partition
@@ -136,7 +136,7 @@ def _tracing(module: fx.GraphModule, options: Options) -> Iterator[None]:
         torch.backends.mkldnn.flags(enabled=False) if has_lstm else contextlib.nullcontext(),
         # Eager runs each gradient in the dtype of its forward op, not under the forward's autocast.
         torch._functorch.config.patch(backward_pass_autocast="off"),
-        libraries.choosing(module, options.strict),
+        libraries.choosing(module, libraries.Strictness(bool(options.strict))),
         counting_draws(),
     ):
         yield

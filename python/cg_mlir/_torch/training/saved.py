@@ -14,7 +14,7 @@ from torch import fx
 
 from cg_mlir._torch import ops
 from cg_mlir._torch.decompositions.attention import FORWARD_PASSES
-from cg_mlir._torch.emit.syntax import ELEMENT_TYPES
+from cg_mlir._torch.dtypes import ELEMENT_TYPES
 from cg_mlir._torch.emit.translation import get_precision_settings
 from cg_mlir._torch.trace.expansion import has_symbolic_layout, may_lower
 from cg_mlir._torch.trace.record import Layout
