@@ -39,6 +39,19 @@ def test_complex_ops_are_generated(device, name):
     assert not cg_mlir.explain(COMPLEX[name], x, y).recorded
 
 
+def test_lazy_arguments(device):
+    def function(x, y):
+        y.add_(1)
+        return x * (1 + 2j) + y, x[1:], torch.fft.fft(x)
+
+    compiled = strict(function)
+    for is_lazy in (False, True, False, True):
+        pair = torch.randn(2, 8, dtype=torch.cfloat, device=device)
+        ours, theirs = (x.conj() if is_lazy else x for x in (pair, pair.clone()))
+        got, want = compiled(ours[0], ours[1].imag), function(theirs[0], theirs[1].imag)
+        assert_close((got, ours), (want, theirs))
+
+
 def test_a_rotary_embedding_is_one_kernel(device):
     def rotate(x, turns):
         pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
@@ -105,7 +118,7 @@ def test_export(device, tmp_path):
         x *= turns
         return x.sum(0), (small.float() * weight.float()).to(torch.float8_e5m2)
 
-    x, small = torch.randn(3, 5, dtype=torch.cfloat, device=device), weight.flip(0)
+    x, small = torch.randn(3, 5, dtype=torch.cfloat, device=device), weight.clone()
     cg_mlir.export(function, (x, small), tmp_path / "plan.cg")
     plan, ours, array = cg_mlir.load(tmp_path / "plan.cg"), x.clone(), x.cpu().numpy().copy()
     got, want = plan(ours, small), function(x, small)

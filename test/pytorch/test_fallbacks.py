@@ -116,9 +116,11 @@ def test_other_random_ops_use_pytorchs_generator(device):
 
 
 def test_a_graph_that_cannot_be_followed_runs_in_pytorch(device):
-    x = torch.randn(4, dtype=torch.complex64, device=device).conj()
+    x = torch.randn(4, device=device)
     with pytest.warns(cg_mlir.FallbackWarning, match="this whole graph"):
-        assert_close(torch.compile(lambda x: x.conj() * x, backend="cg")(x), x.conj() * x)
+        assert_close(
+            torch.compile(lambda x, y: x + y.zero_(), backend="cg")(x, x.view(torch.int32)), x
+        )
 
 
 @pytest.mark.parametrize(

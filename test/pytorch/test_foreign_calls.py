@@ -39,7 +39,7 @@ def lenient(function):
 def test_a_vouched_op_with_temporaries(device, shape):
     smooth = define(lambda x: (x.roll(1, 1) + x.roll(-1, 1)) / 4 + x)
     check_one_launch(
-        lambda x: (smooth(smooth(x.sin()).t().relu()), smooth(x)), normal(device, shape)
+        lambda x: (smooth(smooth(x.sin()).t().relu()).sum(0), smooth(x)), normal(device, shape)
     )
 
 
@@ -190,6 +190,16 @@ def test_a_vouched_op_that_draws_stays_seeded(device):
 def spectrum(x):
     window = torch.hann_window(400, device=x.device)
     return torch.stft(x / 10, 400, 160, window=window, return_complex=True).abs().square()
+
+
+@pytest.mark.parametrize("name", ["hann", "hamming", "blackman", "bartlett"])
+def test_windows_need_no_call(device, name):
+    def function(x):
+        window = getattr(torch, f"{name}_window")
+        forms = itertools.product((0, 1, 2, 7, 400), (True, False))
+        return [window(*each, device=device) * x for each in forms], window(9, dtype=torch.float64)
+
+    check(function, torch.ones(1, device=device))
 
 
 def solve(a, b):

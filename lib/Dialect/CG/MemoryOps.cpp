@@ -32,14 +32,14 @@ static constexpr CaptureObstacle allocation{"allocates memory",
 CaptureObstacle AllocOp::getObstacle() { return allocation; }
 CaptureObstacle PoolOp::getObstacle() { return allocation; }
 
-/// The next call reuses scratch memory, so only commands and transfers may use it or its slices.
+/// The next call reuses scratch memory, so only commands, transfers and calls may use it.
 static LogicalResult verifyNoEscape(Value scratch) {
   for (SmallVector<Value> pending{scratch}; !pending.empty();) {
     Value buffer = pending.pop_back_val();
     for (Operation *user : buffer.getUsers()) {
       if (auto slice = dyn_cast<SliceOp>(user)) {
         pending.push_back(slice);
-      } else if (!isa<CommandOpInterface, UploadOp, ReadBackOp>(user)) {
+      } else if (!isa<CommandOpInterface, UploadOp, ReadBackOp, DirectCallOp>(user)) {
         InFlightDiagnostic error =
             emitError(buffer.getLoc(), "pool memory escapes, but the next call will reuse it");
         error.attachNote(user->getLoc())

@@ -12,7 +12,7 @@ from cg_mlir._torch.options import Options
 from cg_mlir._torch.run import devices
 from cg_mlir._torch.run.executor import Executor, run_in_pytorch
 from cg_mlir._torch.trace import inspection, repairs
-from cg_mlir._torch.trace.storages import require_plain
+from cg_mlir._torch.trace.storages import require_strided
 from cg_mlir._torch.trace.streams import extract_streams
 
 # Without a GPU, PyTorch points a global at a thread-local of the first thread that traces, and
@@ -40,7 +40,7 @@ def compile_graph(
     try:
         for example in examples:
             if isinstance(example, torch.Tensor) and not with_autograd:
-                require_plain(example)
+                require_strided(example)
         plain, boundary = extract_streams(module, keeps_branches=not with_autograd)
     except UntraceableError as error:
         announce("this whole graph", str(error), error.source, options)

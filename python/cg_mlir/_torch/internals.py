@@ -68,7 +68,7 @@ def get_triton_op_body(function: Any) -> Callable[..., Any] | None:
     name = function.name() if isinstance(function, torch._ops.OpOverload) else None
     if name not in torch._library.triton.triton_ops_to_kernels:
         return None
-    return torch._library.custom_ops.OPDEFS[name]._abstract_fn
+    return torch._library.custom_ops.OPDEFS[name]._abstract_fn  # type: ignore[no-any-return]
 
 
 # AOTAutograd's graphs

@@ -49,9 +49,9 @@ func.func @missing_buffer(%x: memref<4xf32>) {
 // -----
 
 func.func @direct_call_in_a_region(%x: memref<4xf32>) {
-  // expected-note @below {{}}
+  // expected-error @below {{calls the host}}
   cg.capture {
-    // expected-error @below {{calls the host}}
+    // expected-note @below {{end the region first, or use cg.recorded_call}}
     cg.direct_call 0 "f"(read %x : memref<4xf32>)
   }
   return

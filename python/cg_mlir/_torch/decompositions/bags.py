@@ -27,7 +27,7 @@ def _reduce_runs(rows: Tensor, counts: Tensor, starts: Tensor, bag_count: int, m
     starts = ops.checked(
         starts,
         is_valid,
-        "the offsets of embedding_bag must rise from 0 to at most its input's length",
+        "embedding_bag's offsets must rise from 0, within its input's length",
     )
     positions = torch.arange(length, device=rows.device)
     bags = torch.searchsorted(starts, positions, right=True) - 1
@@ -51,9 +51,9 @@ def _reduce_runs(rows: Tensor, counts: Tensor, starts: Tensor, bag_count: int, m
 
 def embedding_bag(
     input: Tensor, weight: Tensor, offsets: Tensor | None = None, max_norm: float | None = None,
-    norm_type: float = 2, scale_grad_by_freq: bool = False, mode: str = "mean", sparse: bool = False,
-    per_sample_weights: Tensor | None = None, include_last_offset: bool = False,
-    padding_idx: int | None = None,
+    norm_type: float = 2, scale_grad_by_freq: bool = False, mode: str = "mean",
+    sparse: bool = False, per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False, padding_idx: int | None = None,
 ) -> Any:  # fmt: skip
     """Dynamo has already run PyTorch's function on these arguments, and so checked them."""
     bag_count = input.shape[0] if offsets is None else offsets.shape[0] - include_last_offset

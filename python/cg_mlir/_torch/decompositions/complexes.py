@@ -128,7 +128,7 @@ def _power(x: Tensor, exponent: Any) -> Any:
 
 
 def _matmul(left: Tensor, right: Tensor) -> Tensor:
-    """One real matmul, of the pairs on the left with a two-by-two block for each number on the right."""
+    """One real matmul: the left's pairs, times a two-by-two block for each number on the right."""
     c, d = split(right, right.dtype)
     blocks = torch.stack([torch.stack([c, d], -1), torch.stack([-d, c], -1)], -3)
     is_plain = not (left.is_conj() or left.is_neg())

@@ -57,11 +57,9 @@ def _count_values(x: Tensor, weights: Tensor | None, bins: int) -> Tensor:
 
 
 def _find_size(x: Tensor, minlength: int) -> Tensor:
-    return (
-        (x.max().long() + 1).clamp(min=minlength)
-        if x.numel()
-        else x.new_full((), minlength, dtype=torch.int64)
-    )
+    if x.numel() == 0:
+        return x.new_full((), minlength, dtype=torch.int64)
+    return torch.clamp(x.max().long() + 1, min=minlength)
 
 
 def is_countable(x: Tensor, weights: Tensor | None) -> bool:

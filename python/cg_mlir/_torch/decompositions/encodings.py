@@ -78,7 +78,7 @@ def _decode_fp8(x: Tensor) -> Tensor:
     value = value.where((size <= form.largest) & (code != form.nan), math.nan)
     if form.infinity not in (form.nan, form.largest):
         value = value.where(size != form.infinity, math.inf)
-    return value.where(code < _SIGN, -value)
+    return torch.where(code < _SIGN, value, -value)
 
 
 def _decode_unsigned(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -101,7 +101,7 @@ def _encode_unsigned(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def decode(x: Tensor, wanted: torch.dtype) -> Tensor:
-    """In a dtype that the compiler has, and from which converting to `wanted` gives eager's value."""
+    """In a dtype that the compiler has, whose conversion to `wanted` gives eager's value."""
     return _decode_fp8(x) if x.dtype in FP8 else _decode_unsigned(x, wanted)
 
 

@@ -16,6 +16,7 @@ from cg_mlir._torch.decompositions.gradients import GRADIENTS
 from cg_mlir._torch.decompositions.orderings import ORDERINGS
 from cg_mlir._torch.decompositions.randomness import RANDOM_DECOMPOSITIONS
 from cg_mlir._torch.decompositions.scatters import SCATTERS
+from cg_mlir._torch.decompositions.windows import WINDOWS
 
 aten = torch.ops.aten
 
@@ -124,5 +125,6 @@ DECOMPOSITIONS = (
     | ARITHMETIC
     | ORDERINGS
     | SCATTERS
+    | WINDOWS
     | _OWN
 )

@@ -25,7 +25,7 @@ class CallSite:
     zeros: Sequence[Storage] = ()
     """Results that the plan uses, and that hold nothing."""
     pending: Sequence[Storage] = ()
-    """The inputs that are the caller's, and whose new values may not yet be in the caller's memory."""
+    """The caller's tensors whose new values may not yet be in the caller's memory."""
     slotted: Collection[Storage] = ()
     """The results to put in their slots."""
     released: Sequence[Storage] = ()

@@ -254,7 +254,8 @@ class Importer:
             f"{', '.join([*results, self._order])} = cg.call {'capturable ' * site.is_capturable}"
             f"{number} {quote(name_callee(site.op))}({', '.join(inputs)}){after} "
             f"{{layouts = [{layouts}], host = {format_array(on_host)}, "
-            f"updates = {format_array(updates)}}} : ({join_types(inputs)}) -> ({join_types(results)})"
+            f"updates = {format_array(updates)}}} "
+            f": ({join_types(inputs)}) -> ({join_types(results)})"
         )
         self._current.update(zip(given, results, strict=True))
         self.written.update(dict.fromkeys(given))

@@ -89,6 +89,7 @@ class Executor:
         written = b"\1" * 2 * count if self._whole_storages else b""
         static, self._live = inspection.split_numbers(module)
         self._needs = _Needs(tuple(static), written)
+        self._lazy = inspection.find_possibly_lazy(module)
         self._segments: dict[tuple[Any, ...], PlannedSegment | None] = {}
         self._last_segment: PlannedSegment | None = None
         self._fast_path: FastPath | None = None
@@ -106,7 +107,9 @@ class Executor:
         devices.raise_failed_check()
         if self._supply:
             given += self._supply(*given)
-        settings = get_precision_settings(), modes.get_flags(), devices.get_current_gpu()
+        # The bridge cannot read these bits.
+        bits = self._lazy and tuple((given[n].is_conj(), given[n].is_neg()) for n in self._lazy)
+        settings = get_precision_settings(), modes.get_flags(), devices.get_current_gpu(), bits
         fast_path = self._fast_path
         if (
             fast_path

@@ -106,6 +106,6 @@ def load(entry: bytes) -> PlannedSegment | None:
 
 
 def store(entry: bytes, segment: PlannedSegment) -> None:
-    """Leaves out a segment with foreign calls: ops cannot be pickled, and planning gives the warnings."""
+    """Leaves out foreign calls: ops cannot be pickled, and planning gives their warnings."""
     if not (segment.ask or segment.switches or isinstance(segment.launch, ForeignLaunch)):
         _cache.store(entry, pickle.dumps(segment))

@@ -31,7 +31,7 @@ def view(base: torch.Tensor, layout: Layout) -> torch.Tensor:
     offset = (
         int(base.storage_offset()) * base.dtype.itemsize // layout.dtype.itemsize + layout.offset
     )
-    if layout.dtype == base.dtype:
+    if layout.dtype == base.dtype and not (base.is_conj() or base.is_neg()):
         part = base.as_strided(layout.shape, layout.strides, offset)
     else:
         part = torch.empty(0, dtype=layout.dtype, device=base.device)

@@ -16,7 +16,7 @@ _PURE_HIGHER_ORDER_OPS = ("with_effects", "scan", "associative_scan", "map_impl"
 @cache
 def _find_undeclared_writes(function: OpOverload) -> list[str]:
     """Batch normalization updates its running statistics, though its schema does not say so."""
-    info = torch._C._SchemaInfo(function._schema)  # type: ignore[call-arg]
+    info = torch._C._SchemaInfo(function._schema)
     names = (each.name for each in function._schema.arguments)
     return [x for x in names if info.is_mutable(x) and x not in written_arguments(function)]
 

@@ -84,3 +84,13 @@ def addresses_storages(module: fx.GraphModule) -> bool:
     """Whether the graph can tell where its arguments lie in their storages."""
     targets = {str(node.target) for node in walk(module) if node.op.startswith("call")}
     return any("as_strided" in target or "storage_offset" in target for target in targets)
+
+
+def find_possibly_lazy(module: fx.GraphModule) -> tuple[int, ...]:
+    """The arguments that may be lazy conjugates or negatives of their memory."""
+    examples = map(get_example, module.graph.find_nodes(op="placeholder"))
+    return tuple(
+        number
+        for number, each in enumerate(examples)
+        if isinstance(each, torch.Tensor) and (each.is_complex() or each.is_neg())
+    )

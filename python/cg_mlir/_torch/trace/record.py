@@ -41,7 +41,7 @@ class Layout(NamedTuple):
 
     @property
     def carrier(self) -> Self:
-        """The memory in a dtype that the compiler has. A complex number is a pair along a last axis."""
+        """The memory in a dtype that the compiler has. Complex numbers gain a last axis of two."""
         layout = self.plain._replace(dtype=get_carrier(self.dtype))
         if not self.dtype.is_complex:
             return layout

@@ -314,10 +314,14 @@ class Recorder(TorchDispatchMode):
             if symbols_in((args, kwargs)):
                 raise
             op.refusal = f"its decomposition fails with {error!r}"
-        if op.refusal and symbols_in((args, kwargs)) and libraries.forbids_fallbacks():
+        must_be_recorded = op.refusal and libraries.forbids_fallbacks()
+        if (
+            must_be_recorded
+            and symbols_in((args, kwargs))
+            and (capturable.is_trusted(function) or capturable.is_vouched(function))
+        ):
             # A recording holds the values of its numbers.
-            if capturable.is_trusted(function) or capturable.is_vouched(function):
-                raise NeedsValueError
+            raise NeedsValueError
         op.args, op.kwargs = self.refer(before)
         op.written, op.maybe_written = (
             {self.storages.ref(tensor).storage for tensor in tensors_in(each)}

@@ -18,16 +18,9 @@ def is_plain(value: object) -> bool:
     return type(value) in (torch.Tensor, torch.nn.Parameter)
 
 
-def _require_strided(tensor: torch.Tensor) -> None:
+def require_strided(tensor: torch.Tensor) -> None:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise UntraceableError("it has a sparse, nested or quantized tensor")
-
-
-def require_plain(argument: torch.Tensor) -> None:
-    _require_strided(argument)
-    # A call's key does not hold these bits.
-    if argument.is_conj() or argument.is_neg():
-        raise UntraceableError("an argument is a lazy conjugate or negative; use `resolve_conj()`")
 
 
 class Storages:
@@ -41,7 +34,7 @@ class Storages:
         self._known[reference.cdata] = reference, storage
 
     def find(self, fake: torch.Tensor) -> Storage | None:
-        _require_strided(fake)
+        require_strided(fake)
         entry = self._known.get(fake.untyped_storage()._cdata)
         return entry and entry[1]
 
@@ -83,7 +76,7 @@ class Storages:
             dtype, alignment = first.dtype, math.gcd(first.data_ptr(), 16)
             layouts = {}
             for number, distance in distances.items():
-                require_plain(arguments[number])
+                require_strided(arguments[number])
                 if arguments[number].dtype != dtype or distance % dtype.itemsize:
                     raise UntraceableError("its arguments overlap, but not element by element")
                 layouts[number] = Layout.of(arguments[number])._replace(
@@ -98,5 +91,7 @@ class Storages:
                 fakes[number] = FakeTensor(
                     mode, meta.requires_grad_(arguments[number].requires_grad), first.device
                 )
+                torch._C._set_conj(fakes[number], layout.is_conj)
+                torch._C._set_neg(fakes[number], layout.is_neg)
             self._register(memory, Storage(lowest, first.device, base.carrier, held, alignment))
         return fakes

@@ -149,7 +149,7 @@ class ForeignCall:
             return op.function(*args, **kwargs)
 
     def _check(self, result: Any, ref: Ref) -> bool:
-        """Plans rely on what the op's fake implementation gave. False for a result that is left out."""
+        """Plans rely on what the fake implementation gave. False for a result that is left out."""
         if result is not None and _describe(result) != (wanted := _describe_ref(ref)):
             raise Error(
                 f"{self._op.source}: {self._op.function} gave {_describe(result)}, and its fake "

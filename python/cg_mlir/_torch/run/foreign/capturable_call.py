@@ -19,7 +19,7 @@ _WARM_UP_RUNS = 2
 
 def _describe_failure(error: Exception) -> str:
     summary = next(iter(str(error).splitlines()), type(error).__name__)
-    return f"recording it failed, as it does for an op that waits for the GPU or draws random numbers ({summary})"
+    return f"recording it failed, as for an op that waits or draws random numbers ({summary})"
 
 
 class CapturableCall(ForeignCall):

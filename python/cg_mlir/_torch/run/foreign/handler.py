@@ -136,7 +136,7 @@ class ForeignLaunch(Launch):
             call.collectives.clear()
 
     def _check_fourier_plans(self) -> None:
-        """A replay does not count as a use, so a full cache soon drops the plans that it relies on."""
+        """A replay does not count as a use, so a full cache soon drops the plans that it needs."""
         gpu = self._binding.device.index
         if torch._cufft_get_plan_cache_size(gpu) >= torch._cufft_get_plan_cache_max_size(gpu):
             transforms, self._transforms = self._transforms, []

@@ -1,4 +1,4 @@
-"""Records PyTorch's work on a GPU, with its temporaries in a private pool of PyTorch's allocator."""
+"""Records PyTorch's work on a GPU, with its temporaries in a private pool of its allocator."""
 
 import contextlib
 import ctypes
@@ -23,14 +23,14 @@ def _get_blocks(pool: tuple[int, int], is_in_use: bool) -> list[tuple[int, int, 
     """The stream, address and size of each."""
     return [
         (segment["stream"], block["address"], block["size"])
-        for segment in torch.cuda.memory_snapshot(pool, include_traces=False)  # type: ignore[no-untyped-call]
+        for segment in torch.cuda.memory_snapshot(pool, include_traces=False)
         for block in segment["blocks"]
         if (block["state"] == "active_allocated") == is_in_use
     ]
 
 
 def _release(gpu: int, pool: tuple[int, int], stream: int) -> None:
-    # PyTorch keeps a cuBLAS workspace for each stream, and later recordings use it wherever it lies.
+    # PyTorch keeps a cuBLAS workspace for each stream, which later recordings use.
     if all(owner != stream for owner, _, _ in _get_blocks(pool, is_in_use=True)):
         torch._C._cuda_releasePool(gpu, pool)
 
@@ -82,13 +82,13 @@ class Recording:
 
 class Recorder:
     """For the graphs that are launched on one stream. Their recorded calls run one after another,
-    and so share their temporaries, and the workspaces that PyTorch keeps for the recording stream."""
+    and so share their temporaries, and PyTorch's workspaces for the recording stream."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self._handle = device, devices.open_device(device).handle
         stream = ctypes.c_void_p()
         _native.runtime().cg_device_create_recording_stream(self._handle, ctypes.byref(stream))
-        self._stream = torch.cuda.ExternalStream(stream.value or 0, device)  # type: ignore[no-untyped-call]
+        self._stream = torch.cuda.ExternalStream(stream.value or 0, device)
         self._pool: Callable[[], Pool | None] = lambda: None
 
     def create_pool(self) -> Pool:

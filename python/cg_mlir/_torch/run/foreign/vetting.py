@@ -46,8 +46,8 @@ def replays_faithfully(
 ) -> bool:
     """Records the op on copies of its operands, and compares a replay with a run on other values.
 
-    Work that strays onto another stream runs once, while the rest is recorded, and so does a read by
-    the host. The floats are random because a first call often has zeros, which would hide both.
+    Work on another stream, or a read by the host, runs once while the rest is recorded. The floats
+    are random because a first call often has zeros, which would hide both.
     """
     site, device = call.site, recorder.device
     generator = torch.Generator(device).manual_seed(0)
