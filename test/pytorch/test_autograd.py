@@ -141,8 +141,7 @@ def test_a_gradient_is_lazily_conjugate(device):
     def function(x):
         return torch.complex(x.sin(), x * x)
 
-    with pytest.warns(cg_mlir.FallbackWarning):
-        compare(observe, function, torch.compile(function, backend="cg"))
+    compare(observe, function)
 
 
 @pytest.mark.parametrize("needs_gradients", [False, True])

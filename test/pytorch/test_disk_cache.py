@@ -116,10 +116,10 @@ def test_one_of_pytorchs_decorators_may_hide_it(decorate):
 
 def test_a_fallback_warns_again_and_its_plans_are_reused(device):
     def function(x):
-        return torch.linalg.det(x + 1) * 2
+        return torch.linalg.svdvals(x + 1) * 2
 
     x = torch.randn(3, 3, device=device)
-    for expected in (2, 0):
+    for expected in (1, 0):
         compiled = torch.compile(function, backend="cg")
         with pytest.warns(cg_mlir.FallbackWarning):
             assert count_compilations(function, x, compiled=compiled) == expected

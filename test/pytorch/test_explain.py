@@ -51,7 +51,7 @@ def test_the_pool_and_its_live_peak():
 
 def with_troubles(x):
     y = (x + torch.tensor([1.0, 2, 3], device=x.device)).softmax(0)
-    y = y * y.det()
+    y = y * y.svd().S
     if y.sum() > 0:
         y = y.exp()
     return y.cos()
@@ -64,7 +64,7 @@ def test_each_split_and_fallback_has_a_line_and_a_way_out(device):
     assert (split.source, fallback.source) == (line_of(with_troubles, 3), line_of(with_troubles, 2))
     assert "Data-dependent branching" in split.what
     assert "torch." in split.way_out
-    assert "_linalg_det" in fallback.what
+    assert "_linalg_svd" in fallback.what
     assert {each.source for each in report.plans[0].constants} == {line_of(with_troubles, 1)}
     with counting() as count, pytest.warns(cg_mlir.FallbackWarning):
         torch.compile(with_troubles, backend="cg")(x)

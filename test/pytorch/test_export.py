@@ -245,7 +245,6 @@ REFUSALS = {
     "size": (lambda x: x[x > 0].sum(), r"test_export.py:\d+: .*a size depends on data"),
     "number": (lambda x: x.sum().item(), "only running it tells"),
     "object": (lambda x: [x + 1, x.dtype], r"result\[1\], which is a dtype"),
-    "complex": (lambda x: torch.fft.fft(x), "complex64"),
     "python_state": (Counting(), r"second call would differ .*calls"),
     "replaced_tensor": (Replacing(), "second call would differ"),
     "python_random": (lambda x: x * random.random(), "cannot export this function"),

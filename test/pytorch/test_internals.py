@@ -222,3 +222,34 @@ def test_reporting_graph_breaks(function, offset):
     assert found[0].cause
     assert found[0].hint
     assert any(each.skips_frame for each in found) == (function is breaks_in_a_loop)
+
+
+def test_call_before_dropping_cufft_plans(monkeypatch):
+    calls, cache = [], torch.backends.cuda.cuFFTPlanCache(0)
+    monkeypatch.setattr(torch, "_cufft_clear_plan_cache", lambda _: calls.append("clear"))
+    monkeypatch.setattr(vars(type(cache))["max_size"], "setter", lambda *_: calls.append("resize"))
+    internals.call_before_dropping_cufft_plans(lambda: calls.append("hook"))
+    cache.clear()
+    cache.max_size = 1
+    assert calls == ["hook", "clear", "hook", "resize"]
+
+
+def test_call_before_destroying_process_groups(monkeypatch):
+    dist, calls = torch.distributed, []
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setattr(dist.ProcessGroup, "shutdown", vars(dist.ProcessGroup)["shutdown"])
+    internals.call_before_destroying_process_groups(lambda: calls.append(dist.is_initialized()))
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    dist.destroy_process_group()
+    assert calls == [True]
+
+
+def test_get_triton_op_body():
+    def body(x: torch.Tensor) -> torch.Tensor:
+        return x + 1
+
+    torch.library.triton_op("cg_test_internals::with_kernels", body, mutates_args=())
+    torch.library.custom_op("cg_test_internals::opaque", body, mutates_args=())
+    ops = torch.ops.cg_test_internals
+    assert internals.get_triton_op_body(ops.with_kernels.default) is body
+    assert internals.get_triton_op_body(ops.opaque.default) is None

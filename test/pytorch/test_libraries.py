@@ -128,12 +128,9 @@ def test_convolution_follows_its_flag(is_strict, cuda):
     inputs = [torch.randn(shape, device=cuda) for shape in [(4, 64, 16, 16), (64, 64, 3, 3)]]
     compiled = torch.compile(convolve, backend="cg", options={"strict": is_strict})
     differentiate(compiled, inputs)
-    warns = pytest.warns(cg_mlir.FallbackWarning, match="cudnn.enabled")
-    with (
-        torch.backends.cudnn.flags(enabled=False),
-        contextlib.nullcontext() if is_strict else warns,
-    ):
-        got = differentiate(compiled, inputs)
+    with torch.backends.cudnn.flags(enabled=False), counting() as gained:
+        *_, got = (differentiate(compiled, inputs) for _ in range(3))
+    assert gained.fallbacks == 0
     # cuDNN would round the inputs to TF32.
     assert_near(got, differentiate(convolve, [each.double() for each in inputs]), 1e-5)
 
@@ -177,13 +174,14 @@ def test_long_attention_keeps_pytorchs_dropout_masks(head_size, dtype, cuda):
 
 def test_long_attention_stays_in_the_graph_under_strict(cuda):
     inputs = make_halves(*[(1, 8, 2048, 256)] * 3)
+    differentiate(compiled := strict(attend), inputs)
     with counting() as gained:
-        assert_near(differentiate(strict(attend), inputs), differentiate(attend, inputs), 0.02)
+        assert_near(differentiate(compiled, inputs), differentiate(attend, inputs), 0.02)
     assert (gained.launches, gained.fallbacks) == (2, 0)
 
 
 def test_long_attention_on_the_cpu_is_pytorchs():
     inputs = [torch.randn(1, 2, 3000, 4) for _ in range(3)]
-    with pytest.warns(cg_mlir.FallbackWarning, match="would store every score"):
-        got = differentiate(torch.compile(attend, backend="cg"), inputs)
+    assert "flash_attention" in cg_mlir.explain(attend, *inputs).recorded[0].what
+    got = differentiate(strict(attend), inputs)
     assert_near(got, differentiate(attend, inputs), 1e-6)

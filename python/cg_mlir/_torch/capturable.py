@@ -42,6 +42,12 @@ _OTHERS = {
 LISTED = FOURIER_TRANSFORMS | LINEAR_ALGEBRA | _ATTENTION_AND_RNNS | _OTHERS
 """With the pointwise ones, these are the ATen ops that test/pytorch records on a GPU."""
 
+_WAITING = {
+    "_linalg_check_errors", "_linalg_eigh", "_linalg_eigvals", "_linalg_svd", "cholesky",
+    "cholesky_inverse", "linalg_eig", "linalg_matrix_exp", "linalg_pinv",
+}  # fmt: skip
+"""Vouching for these would be in vain."""
+
 _LARGEST_BATCHED_MATRIX = 512
 """Above this PyTorch gives batches to MAGMA, whose kernels read host memory that is then freed."""
 
@@ -127,6 +133,8 @@ def find_obstacle(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if is_trusted(function):
         obstacle = _get_obstacle(get_aten_name(function), by_name(function, args, kwargs))
         return f"It cannot be recorded, since {obstacle}" if obstacle else None
+    if get_aten_name(function) in _WAITING:
+        return "It cannot be recorded, since it waits for the GPU"
     if is_vouched(function):
         return None
     if not isinstance(function, OpOverload) or torch.Tag.nondeterministic_seeded in function.tags:

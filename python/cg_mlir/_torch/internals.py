@@ -55,7 +55,7 @@ def _call_before(owner: Any, name: str, hook: Callable[[], None]) -> None:
 def call_before_dropping_cufft_plans(hook: Callable[[], None]) -> None:
     """PyTorch has no hook for `cufft_plan_cache.clear()`, nor for a change of its `max_size`."""
     _call_before(torch, "_cufft_clear_plan_cache", hook)
-    _call_before(torch, "_cufft_set_plan_cache_max_size", hook)
+    _call_before(vars(torch.backends.cuda.cuFFTPlanCache)["max_size"], "setter", hook)
 
 
 def call_before_destroying_process_groups(hook: Callable[[], None]) -> None:

@@ -82,7 +82,7 @@ def _get_parts(x: Any, dtype: torch.dtype) -> tuple[Any, ...]:
     return (encodings.encode_number(x, dtype),)
 
 
-def _apply_to_parts(function: OpOverload, dtype: torch.dtype, *args: Any, **kwargs: Any) -> Any:
+def _apply_to_parts(function: OpOverload, dtype: torch.dtype, /, *args: Any, **kwargs: Any) -> Any:
     given = by_name(function, args, kwargs)
     is_scaled = isinstance(given.get("alpha"), complex) or given.get("reduce") == "multiply"
     if is_scaled or (not dtype.is_complex and (given.get("accumulate") or given.get("reduce"))):
