@@ -2,6 +2,8 @@
 names the function of `_torch/internals.py` to adapt."""
 
 import ctypes
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -253,3 +255,12 @@ def test_get_triton_op_body():
     ops = torch.ops.cg_test_internals
     assert internals.get_triton_op_body(ops.with_kernels.default) is body
     assert internals.get_triton_op_body(ops.opaque.default) is None
+
+
+def test_silence_linalg_notice():
+    script = (
+        "import torch; from cg_mlir._torch import internals; internals.silence_linalg_notice();"
+        "print(torch.backends.cuda.preferred_linalg_library('cusolver').name)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("Cusolver\n", "")

@@ -13,6 +13,12 @@ from eager import counting, strict, strict_for_threads
 pytestmark = pytest.mark.usefixtures("cuda")
 
 
+@pytest.fixture(autouse=True)
+def without_earlier_programs(fresh_dynamo):
+    """Releasing one also releases the idle scratch memory of the others."""
+    gc.collect()
+
+
 def square(x):
     return (x @ x.t()).sum()
 

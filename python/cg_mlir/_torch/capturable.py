@@ -33,11 +33,11 @@ _ATTENTION_AND_RNNS = {
 _OTHERS = {
     "_adaptive_avg_pool3d_backward", "_cdist_backward", "_grouped_mm", "_int_mm", "_pdist_backward",
     "_scaled_mm", "_to_copy", "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa",
-    "adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward", "as_strided_scatter",
+    "adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward", "addbmm", "as_strided_scatter",
     "convolution", "convolution_backward", "copy", "copy_", "cumprod", "grid_sampler_2d",
     "grid_sampler_2d_backward", "grid_sampler_3d", "grid_sampler_3d_backward", "hash_tensor",
-    "histc", "prod", "replication_pad1d_backward", "replication_pad2d_backward",
-    "replication_pad3d_backward", "std", "var",
+    "histc", "logcumsumexp", "prod", "replication_pad1d_backward", "replication_pad2d_backward",
+    "replication_pad3d_backward", "std", "std_mean", "var", "var_mean",
 }  # fmt: skip
 LISTED = FOURIER_TRANSFORMS | LINEAR_ALGEBRA | _ATTENTION_AND_RNNS | _OTHERS
 """With the pointwise ones, these are the ATen ops that test/pytorch records on a GPU."""

@@ -12,7 +12,9 @@ import contextlib
 import ctypes
 import logging
 import re
+import warnings
 from collections.abc import Callable, Iterator
+from functools import cache
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -61,6 +63,21 @@ def call_before_dropping_cufft_plans(hook: Callable[[], None]) -> None:
 def call_before_destroying_process_groups(hook: Callable[[], None]) -> None:
     """PyTorch has no hook for `destroy_process_group`, which shuts each group down."""
     _call_before(torch.distributed.ProcessGroup, "shutdown", hook)
+
+
+@cache
+def silence_linalg_notice() -> None:
+    """The first choice of a library for linear algebra prints that this is experimental. Inside one
+    of PyTorch's methods, that becomes a Python warning, which can be ignored."""
+
+    def choose(value: float) -> float:
+        preferred = torch.backends.cuda.preferred_linalg_library()
+        torch.backends.cuda.preferred_linalg_library("cusolver")
+        torch.backends.cuda.preferred_linalg_library(preferred)
+        return value
+
+    with warnings.catch_warnings(action="ignore"):
+        torch.zeros(1, device="cpu").apply_(choose)
 
 
 def get_triton_op_body(function: Any) -> Callable[..., Any] | None:

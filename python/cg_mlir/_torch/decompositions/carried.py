@@ -122,6 +122,10 @@ def find_decomposition(function: OpOverload, result: Any) -> Callable[..., Any] 
         return lambda x, source, *_: source.expand(x.shape)
     if name in ("ones", "ones_like", "new_ones"):
         return lambda *_, **__: torch.ones(result.shape, dtype=torch.int8, device=result.device)
+    if name in _MOVES and ("_like" in name or "new_" in name) and dtype in ELEMENT_TYPES:
+        return lambda x, *args, **kwargs: function(
+            torch.empty(x.shape, dtype=dtype, device=x.device), *args, **kwargs
+        )
     is_complex = dtype.is_complex
     acts_on_parts = name in _MOVES or name in (_LINEAR if is_complex else _BITWISE)
     if acts_on_parts and dtype not in ELEMENT_TYPES:

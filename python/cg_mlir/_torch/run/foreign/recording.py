@@ -11,9 +11,12 @@ from typing import Any
 import torch
 
 from cg_mlir import _native
+from cg_mlir._torch import internals
 from cg_mlir._torch.run import devices
 from cg_mlir._torch.run.foreign.call import view_address
 from cg_mlir._torch.trace.record import Layout
+
+_MOST_CAPTURED_EVENTS = 1000
 
 lock = threading.RLock()
 """Held to record, and to use a pool."""
@@ -80,6 +83,16 @@ class Recording:
         return self._address
 
 
+def _drop_captured_events(device: torch.device) -> None:
+    """A pinned tensor that is freed during a recording leaves an event that cannot be queried. Each
+    such event makes one later allocation of pinned memory fail, wherever that is."""
+    torch.cuda.synchronize(device)
+    for _ in range(_MOST_CAPTURED_EVENTS):
+        with contextlib.suppress(torch.AcceleratorError):
+            torch.empty(1, device="cpu", pin_memory=True)
+            return
+
+
 class Recorder:
     """For the graphs that are launched on one stream. Their recorded calls run one after another,
     and so share their temporaries, and PyTorch's workspaces for the recording stream."""
@@ -126,6 +139,8 @@ class Recorder:
                     ctypes.byref(recording),
                 )
         finally:
+            if not recording:
+                _drop_captured_events(self.device)
             if raised:
                 raise raised.pop()
         return Recording(recording.value or 0)
@@ -140,9 +155,10 @@ def get_recorder(device: torch.device, _launch_stream: int) -> Recorder:
 def avoiding_magma() -> Iterator[None]:
     """MAGMA's kernels read host memory that is freed after the call."""
     with lock:
+        internals.silence_linalg_notice()
         preferred = torch.backends.cuda.preferred_linalg_library()
-        torch._C._set_linalg_preferred_backend(torch._C._LinalgBackend.Cusolver)
+        torch.backends.cuda.preferred_linalg_library("cusolver")
         try:
             yield
         finally:
-            torch._C._set_linalg_preferred_backend(preferred)
+            torch.backends.cuda.preferred_linalg_library(preferred)
