@@ -7,7 +7,7 @@ import warnings
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed._functional_collectives import all_reduce
+from torch.distributed._functional_collectives import all_gather_tensor, all_reduce
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.testing import assert_close
@@ -83,7 +83,8 @@ def sharded_around_compiled_modules():
 
 def collectives(launches):
     def function(x):
-        total = all_reduce(x * 2, "sum", dist.group.WORLD)
+        total = all_reduce(x * 1, "sum", dist.group.WORLD)
+        total = total + all_gather_tensor(x * 1, 0, dist.group.WORLD).view(-1, 5).sum(0)
         return all_reduce(total + x, "max", dist.group.WORLD) - 1
 
     compiled, ranks = torch.compile(function, backend="cg", fullgraph=True), dist.get_world_size()
@@ -107,9 +108,10 @@ for splits_graphs in (True, False):
     torch.compiler.reset()
     data_parallel_with_a_different_task_each_step(splits_graphs)
 sharded_around_compiled_modules()
-collectives(launches=3)
+collectives(launches=2)
 torch.compiler.reset()
 cg_mlir.mark_capturable(torch.ops._c10d_functional.all_reduce)
+cg_mlir.mark_capturable(torch.ops._c10d_functional.all_gather_into_tensor)
 # Gloo takes a GPU's tensors through the host, which no graph can hold.
 if (backend, device) != ("gloo", "cuda"):
     collectives(launches=1)

@@ -101,6 +101,10 @@ def check(function, *arguments, compiled=None, **tolerance):
     return got
 
 
+def normal(device, *shapes):
+    return lambda: [torch.randn(each, device=device) for each in shapes]
+
+
 def check_one_launch(function, make_arguments, **tolerance):
     """On new tensors each time, and past the calls that warm up what is recorded."""
     compiled, held = strict(function), []

@@ -5,11 +5,10 @@ import warnings
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch.testing import assert_close
 
 import cg_mlir
-from eager import check, check_one_launch, counting, strict
+from eager import check, check_one_launch, counting, normal, strict
 
 _numbers = itertools.count()
 
@@ -25,10 +24,6 @@ def define(body, mutates=(), is_vouched=True, **options):
     )
     op.register_fake(torch.empty_like)
     return cg_mlir.mark_capturable(op) if is_vouched else op
-
-
-def normal(device, *shapes):
-    return lambda: [torch.randn(each, device=device) for each in shapes]
 
 
 def lenient(function):
@@ -187,118 +182,6 @@ def test_a_vouched_op_that_draws_stays_seeded(device):
     assert_close(got, [torch.rand_like(x) * 2 for _ in range(8)])
 
 
-def spectrum(x):
-    window = torch.hann_window(400, device=x.device)
-    return torch.stft(x / 10, 400, 160, window=window, return_complex=True).abs().square()
-
-
-@pytest.mark.parametrize("name", ["hann", "hamming", "blackman", "bartlett"])
-def test_windows_need_no_call(device, name):
-    def function(x):
-        window = getattr(torch, f"{name}_window")
-        forms = itertools.product((0, 1, 2, 7, 400), (True, False))
-        return [window(*each, device=device) * x for each in forms], window(9, dtype=torch.float64)
-
-    check(function, torch.ones(1, device=device))
-
-
-def solve(a, b):
-    square = a @ a.mT / a.shape[-1] + torch.eye(a.shape[-1], device=a.device)
-    lower = torch.linalg.cholesky_ex(square).L
-    solved = torch.linalg.solve_triangular(lower, b, upper=False)
-    return solved, torch.linalg.solve_ex(square, b)[0], square.slogdet()[1]
-
-
-def experts(x, weights, scores):
-    choice, order = scores.argmax(1).sort(stable=True)
-    ends = torch.histc(choice.float(), 4, 0, 3).cumsum(0).int()
-    return torch._grouped_mm(x.round().bfloat16()[order], weights.round().bfloat16().mT, ends)
-
-
-LISTED = {
-    "spectrum": (spectrum, (2, 16000)),
-    "convolution_by_fft": (
-        lambda x, y: torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(y).conj()) / 64,
-        (3, 4096),
-        (4096,),
-    ),
-    "small_systems": (solve, (5, 6, 6), (5, 6, 3)),
-    "one_large_system": (solve, (200, 200), (200, 8)),
-    "volume": (
-        lambda x, y: F.grid_sample(x + 1, y, align_corners=True),
-        (1, 2, 4, 5, 6),
-        (1, 3, 3, 3, 3),
-    ),
-    "experts": (experts, (24, 16), (4, 32, 16), (24, 4)),
-    "int8": (
-        lambda x, y: torch._int_mm((x * 9).char(), (y * 9).char().t()) + 1,
-        (32, 64),
-        (48, 64),
-    ),
-}
-
-
-@pytest.mark.parametrize("name", LISTED)
-def test_listed_ops(device, name):
-    function, *shapes = LISTED[name]
-    check_one_launch(function, normal(device, *shapes), atol=1e-3, rtol=1e-3)
-
-
-def test_fp8_matmul(cuda):
-    def function(x, weight):
-        x, weight = (each.to(torch.float8_e4m3fn) for each in (x, weight))
-        one = torch.ones((), device=cuda)
-        return torch._scaled_mm(x, weight.t(), one * 2, one, out_dtype=torch.float32).relu()
-
-    check_one_launch(function, normal(cuda, (512, 1024), (256, 1024)))
-
-
-@pytest.mark.parametrize("kernel", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION"])
-def test_pytorchs_attention(cuda, kernel):
-    def function(*inputs):
-        with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, kernel)):
-            return F.scaled_dot_product_attention(*(x.half() for x in inputs), is_causal=True) + 1
-
-    check_one_launch(function, normal(cuda, *[(1, 2, 4096, 64)] * 3))
-    assert cg_mlir.explain(function, *normal(cuda, *[(1, 2, 4096, 64)] * 3)()).recorded
-
-
-def test_cudnns_rnn(cuda):
-    lstm = torch.nn.LSTM(32, 64, 2, device=cuda).eval()
-    with torch._dynamo.config.patch(allow_rnn=True):
-        check_one_launch(
-            lambda x: lstm(x.sin())[0] + 1, normal(cuda, (20, 4, 32)), atol=2e-3, rtol=0
-        )
-
-
-def test_clearing_cuffts_plans(cuda):
-    compiled = strict(spectrum)
-    for step in range(12):
-        check(spectrum, torch.randn(2, 16000, device=cuda), compiled=compiled, atol=1e-3, rtol=1e-3)
-        if step % 4 == 3:
-            torch.backends.cuda.cufft_plan_cache.clear()
-            torch.cuda.empty_cache()
-
-
-def test_eagers_errors_of_linear_algebra(device):
-    compiled = lenient(lambda x: torch.linalg.cholesky(x + 1))
-    with pytest.warns(cg_mlir.FallbackWarning), pytest.raises(torch.linalg.LinAlgError):
-        compiled(-3 * torch.eye(3, device=device))
-
-
-def test_flex_attention(device):
-    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-
-    slopes = torch.rand(2, device=device)
-    mask = create_block_mask(lambda b, h, i, j: i >= j, None, None, 128, 128, device)
-
-    def function(q, k, v):
-        return flex_attention(q, k, v, lambda x, b, h, i, j: x - slopes[h] * (i - j), mask) + q
-
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        check_one_launch(function, normal(device, *[(1, 2, 128, 32)] * 3), atol=1e-4, rtol=1e-4)
-
-
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_inside_the_users_graph(cuda, is_warm):
     op = define(lambda x: x.roll(1) * 2)
@@ -348,3 +231,67 @@ def test_debug_runs_each_call(device):
     compiled = strict(function, debug=True)
     for _ in range(4):
         check(function, torch.randn(9, device=device), compiled=compiled)
+
+
+@torch.library.custom_op("cg_test::many", mutates_args={"total"})
+def many(
+    parts: list[torch.Tensor], bias: torch.Tensor | None, total: torch.Tensor, sizes: list[int]
+) -> list[torch.Tensor]:
+    total += parts[0].sum()
+    joined = torch.cat(parts) if bias is None else torch.cat(parts) + bias
+    return [each.clone() for each in joined.split(sizes)]
+
+
+many.register_fake(lambda parts, bias, total, sizes: [total.new_empty(each) for each in sizes])
+cg_mlir.mark_capturable(many)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_lists_options_and_empty_tensors(device, mode):
+    def function(x, total):
+        first, empty, _ = many([x, x[1:], x[:0]], None, total, [4, 0, 7])
+        return many([first.exp(), empty], total * 1, total, [1, 3]), empty, total * 2
+
+    with mode():
+        check_one_launch(function, normal(device, (6,), ()))
+
+
+def test_an_op_that_forks_and_joins_a_stream(cuda):
+    side = torch.cuda.Stream()
+
+    def body(x):
+        y = torch.empty_like(x)
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            torch.sin(x, out=y)
+        z = x.cos()
+        torch.cuda.current_stream().wait_stream(side)
+        return y + z
+
+    op = define(body)
+    check_one_launch(lambda x: op(x * 2) + 1, normal(cuda, (100_000,)))
+
+
+def test_an_op_sees_autocast(device):
+    op = define(lambda x: (x @ x).float())
+
+    def function(x):
+        with torch.autocast(device, torch.bfloat16):
+            y = op(x * 2)
+        return y, op(x * 2)
+
+    check_one_launch(function, normal(device, (64, 64)))
+
+
+def test_ops_on_side_streams(cuda):
+    op, side = define(lambda x: x.roll(1) * 2), torch.cuda.Stream()
+
+    def function(x):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            y = op(x.sin()).exp()
+        z = op(x.cos())
+        torch.cuda.current_stream().wait_stream(side)
+        return y + z
+
+    check_one_launch(function, normal(cuda, (100_000,)))

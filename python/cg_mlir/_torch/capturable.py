@@ -15,10 +15,10 @@ from cg_mlir._torch.trace.record import refs_in
 
 FOURIER_TRANSFORMS = {"_fft_c2c", "_fft_c2r", "_fft_r2c"}
 LINEAR_ALGEBRA = {
-    "_linalg_det", "_linalg_slogdet", "_linalg_solve_ex", "cholesky_solve", "geqrf",
-    "linalg_cholesky_ex", "linalg_householder_product", "linalg_inv_ex", "linalg_ldl_factor_ex",
-    "linalg_ldl_solve", "linalg_lu", "linalg_lu_factor_ex", "linalg_lu_solve", "linalg_qr",
-    "linalg_solve_triangular", "lu_unpack", "ormqr", "triangular_solve",
+    "_linalg_det", "_linalg_slogdet", "_linalg_solve_ex", "cholesky_solve", "linalg_cholesky_ex",
+    "linalg_householder_product", "linalg_inv_ex", "linalg_ldl_factor_ex", "linalg_lu",
+    "linalg_lu_factor_ex", "linalg_lu_solve", "linalg_qr", "linalg_solve_triangular", "lu_unpack",
+    "ormqr", "triangular_solve",
 }  # fmt: skip
 # Each of these draws random numbers only for dropout.
 _ATTENTION_AND_RNNS = {
@@ -31,10 +31,12 @@ _ATTENTION_AND_RNNS = {
     "_cudnn_rnn",
 }  # fmt: skip
 _OTHERS = {
-    "_adaptive_avg_pool3d_backward", "_cdist_backward", "_grouped_mm", "_int_mm", "_pdist_backward",
-    "_scaled_mm", "_to_copy", "_upsample_bicubic2d_aa", "_upsample_bilinear2d_aa",
-    "adaptive_max_pool2d_backward", "adaptive_max_pool3d_backward", "addbmm", "as_strided_scatter",
-    "convolution", "convolution_backward", "copy", "copy_", "cumprod", "grid_sampler_2d",
+    "_adaptive_avg_pool3d_backward", "_cdist_backward", "_embedding_bag_forward_only",
+    "_grouped_mm", "_int_mm", "_pdist_backward", "_scaled_mm", "_to_copy", "_upsample_bicubic2d_aa",
+    "_upsample_bicubic2d_aa_backward", "_upsample_bilinear2d_aa",
+    "_upsample_bilinear2d_aa_backward", "adaptive_max_pool2d_backward",
+    "adaptive_max_pool3d_backward", "addbmm", "as_strided_scatter", "convolution",
+    "convolution_backward", "copy", "copy_", "cumprod", "grid_sampler_2d",
     "grid_sampler_2d_backward", "grid_sampler_3d", "grid_sampler_3d_backward", "hash_tensor",
     "histc", "logcumsumexp", "prod", "replication_pad1d_backward", "replication_pad2d_backward",
     "replication_pad3d_backward", "std", "std_mean", "var", "var_mean",
@@ -133,6 +135,8 @@ def find_obstacle(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if is_trusted(function):
         obstacle = _get_obstacle(get_aten_name(function), by_name(function, args, kwargs))
         return f"It cannot be recorded, since {obstacle}" if obstacle else None
+    if get_aten_name(function) == "linalg_ldl_solve":
+        return "It cannot be recorded, since cuSOLVER faults when it is"
     if get_aten_name(function) in _WAITING:
         return "It cannot be recorded, since it waits for the GPU"
     if is_vouched(function):
