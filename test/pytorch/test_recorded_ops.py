@@ -125,7 +125,6 @@ LINEAR_ALGEBRA = {
     "cholesky": lambda a, b: torch.cholesky_solve(b, torch.linalg.cholesky_ex(a).L),
     "inverse": lambda a, b: (torch.linalg.inv_ex(a)[0], a.det(), a.slogdet()[1]),
     "lu": lambda a, b: (solve_by_lu(a, b), torch.linalg.solve_ex(a, b)[0], *torch.linalg.lu(a)),
-    "ldl": lambda a, b: torch.linalg.ldl_factor_ex(a)[0].tril(),
     "qr": lambda a, b: tuple(torch.linalg.qr(a)),
     "reflectors": lambda a, b: (
         torch.linalg.householder_product(a, b[..., 0]),

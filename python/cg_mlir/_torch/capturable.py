@@ -16,9 +16,9 @@ from cg_mlir._torch.trace.record import refs_in
 FOURIER_TRANSFORMS = {"_fft_c2c", "_fft_c2r", "_fft_r2c"}
 LINEAR_ALGEBRA = {
     "_linalg_det", "_linalg_slogdet", "_linalg_solve_ex", "cholesky_solve", "linalg_cholesky_ex",
-    "linalg_householder_product", "linalg_inv_ex", "linalg_ldl_factor_ex", "linalg_lu",
-    "linalg_lu_factor_ex", "linalg_lu_solve", "linalg_qr", "linalg_solve_triangular", "lu_unpack",
-    "ormqr", "triangular_solve",
+    "linalg_householder_product", "linalg_inv_ex", "linalg_lu", "linalg_lu_factor_ex",
+    "linalg_lu_solve", "linalg_qr", "linalg_solve_triangular", "lu_unpack", "ormqr",
+    "triangular_solve",
 }  # fmt: skip
 # Each of these draws random numbers only for dropout.
 _ATTENTION_AND_RNNS = {
@@ -109,8 +109,6 @@ def _get_obstacle(name: str, given: dict[str, Any]) -> str:
         layouts = [ref.layout for ref in refs_in(given)]
         if any(len(x.shape) > 2 and max(x.shape[-2:]) > _LARGEST_BATCHED_MATRIX for x in layouts):
             return "PyTorch may give batches of such large matrices to MAGMA"
-        if layouts[0].dtype.is_complex and given.get("hermitian"):
-            return "PyTorch gives it to MAGMA"
     return ""
 
 
@@ -135,8 +133,8 @@ def find_obstacle(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if is_trusted(function):
         obstacle = _get_obstacle(get_aten_name(function), by_name(function, args, kwargs))
         return f"It cannot be recorded, since {obstacle}" if obstacle else None
-    if get_aten_name(function) == "linalg_ldl_solve":
-        return "It cannot be recorded, since cuSOLVER faults when it is"
+    if get_aten_name(function).startswith("linalg_ldl"):
+        return "It cannot be recorded, since cuSOLVER's LDL solver faults in a recording"
     if get_aten_name(function) in _WAITING:
         return "It cannot be recorded, since it waits for the GPU"
     if is_vouched(function):
