@@ -5,8 +5,28 @@ import random
 import pytest
 import torch
 
+import cg_mlir
 from eager import check
 from support import list_seeds
+
+
+def define_ops(name):
+    def mix(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return (x + y.max()).contiguous()
+
+    def bump(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return x.add_(y.min()).sum().reshape(1)
+
+    mix = torch.library.custom_op(f"cg_test::{name}_mix", mix, mutates_args=())
+    bump = torch.library.custom_op(f"cg_test::{name}_bump", bump, mutates_args={"x"})
+    mix.register_fake(lambda x, y: x.new_empty(x.shape))
+    bump.register_fake(lambda x, y: x.new_empty(1))
+    return {f"{name}_mix": mix, f"{name}_bump": bump}
+
+
+FOREIGN = define_ops("direct") | {
+    name: cg_mlir.mark_capturable(op) for name, op in define_ops("recorded").items()
+}
 
 
 def random_view(rng, x):
@@ -24,12 +44,14 @@ def random_view(rng, x):
     return rng.choice(choices)
 
 
-def random_statement(rng, values):
+def random_statement(rng, values, calls):
     """`target` is a value, and `source` another one, brought to its shape."""
     name, other = rng.choice(list(values)), rng.choice(list(values))
     x = values[name]
     if rng.random() < 0.4:
         return name + random_view(rng, x)
+    if calls and rng.random() < 0.4:
+        return f"{rng.choice(list(FOREIGN))}({name}, {other})"
     repeats = -(-x.numel() // values[other].numel())
     source = f"({other}.flatten().repeat({repeats})[:{x.numel()}].view({tuple(x.shape)}) + 1)"
     dimension = rng.randrange(x.dim())
@@ -56,7 +78,9 @@ def random_statement(rng, values):
 
 
 @pytest.mark.parametrize("seed", list_seeds(40))
-def test_random_mutation(seed, device):
+@pytest.mark.parametrize("calls", [False, True])
+@pytest.mark.filterwarnings("ignore:.*direct_(mix|bump)")
+def test_random_mutation(seed, calls, device):
     rng = random.Random(seed)
     bases = [torch.randint(99, (4, 6, 8), device=device) for _ in range(2)]
     values = {}
@@ -68,12 +92,15 @@ def test_random_mutation(seed, device):
     arguments = list(values.values())
     lines = []
     for number in range(rng.randint(4, 14)):
-        lines.append(f"v{number} = {random_statement(rng, values)}")
-        exec(lines[-1], {"torch": torch}, values)
+        lines.append(f"v{number} = {random_statement(rng, values, calls)}")
+        exec(lines[-1], {"torch": torch, **FOREIGN}, values)
     source = "\n    ".join(
         ["def program(a, b, c):", *lines, f"return {', '.join(rng.sample(list(values), 3))}"]
     )
     print(source)
-    scope = {"torch": torch}
+    scope = {"torch": torch, **FOREIGN}
     exec(source, scope)
-    check(scope["program"], *arguments)
+    compiled = torch.compile(scope["program"], backend="cg", fullgraph=True) if calls else None
+    # On a GPU, the fourth call replays what was recorded.
+    for _ in range(4 if calls else 1):
+        check(scope["program"], *arguments, compiled=compiled)

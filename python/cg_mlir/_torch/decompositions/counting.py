@@ -52,7 +52,7 @@ def _count_values(x: Tensor, weights: Tensor | None, bins: int) -> Tensor:
     else:
         amounts = weights if weights.dtype == torch.float32 else weights.double()
     if x.numel() == 0 or bins == 0:
-        return x.new_zeros(bins, dtype=amounts.dtype if x.numel() else torch.int64)
+        return torch.zeros(bins, dtype=amounts.dtype if x.numel() else torch.int64, device=x.device)
     return _count(x.clamp(0, bins - 1), amounts.where(x < bins, 0), bins)
 
 

@@ -84,7 +84,7 @@ def _decode_fp8(x: Tensor) -> Tensor:
 def _decode_unsigned(x: Tensor, dtype: torch.dtype) -> Tensor:
     bits = x.view(get_carrier(x.dtype)).long()
     if x.dtype != torch.uint64:
-        return bits & (2 ** (8 * x.itemsize) - 1)
+        return bits.bitwise_and(2 ** (8 * x.itemsize) - 1)
     if not (dtype.is_floating_point or dtype.is_complex):
         return bits
     # The lowest bit is kept, so that halving does not change how it rounds.

@@ -108,7 +108,9 @@ class Executor:
         if self._supply:
             given += self._supply(*given)
         # The bridge cannot read these bits.
-        bits = self._lazy and tuple((given[n].is_conj(), given[n].is_neg()) for n in self._lazy)
+        bits = (
+            tuple((given[n].is_conj(), given[n].is_neg()) for n in self._lazy) if self._lazy else ()
+        )
         settings = get_precision_settings(), modes.get_flags(), devices.get_current_gpu(), bits
         fast_path = self._fast_path
         if (
