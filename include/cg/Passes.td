@@ -26,6 +26,18 @@ def SelectEntry : Pass<"cg-select-entry", "::mlir::ModuleOp"> {
                         "Fail if there is no such one, instead of keeping all functions">];
 }
 
+def SubstituteSizes : Pass<"cg-substitute-sizes", "::mlir::ModuleOp"> {
+  let summary = "Give the symbols of a function fixed values";
+  let description = [{
+    The values must satisfy the ranges and the guards. The function is then static, and has the same
+    arguments and results. Without either option, or without symbols, the pass does nothing.
+  }];
+  let options = [ListOption<"sizes", "sizes", "int64_t", "A value for each of `cg.symbols`">,
+                 ListOption<"shapes", "shapes", "std::string",
+                            "In place of those, a shape such as 2x3, or `scalar`, for each argument">];
+  let dependentDialects = ["::cg::CGDialect"];
+}
+
 def VerifyInput : Pass<"cg-verify-input", "::mlir::ModuleOp"> {
   let summary = "Report functions that mix tensors and buffers";
 }
@@ -59,6 +71,11 @@ def SpecializeShapes : TensorPass<"cg-specialize-shapes"> {
   let description = "Scalar arguments and results become tensors of rank 0.";
   let options = [ListOption<"shapes", "shapes", "std::string",
                             "A shape such as 2x3, or `scalar`, for each argument">];
+}
+
+def CanonicalizeInput : Pass<"cg-canonicalize-input", "::mlir::func::FuncOp"> {
+  let summary = "Canonicalize, without the patterns that would lose symbolic sizes";
+  let description = "This folds the arithmetic on sizes that torch-mlir leaves.";
 }
 
 def LowerGlobals : Pass<"cg-lower-globals", "::mlir::ModuleOp"> {

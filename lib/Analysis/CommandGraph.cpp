@@ -10,7 +10,7 @@ namespace cg {
 
 Footprint::Footprint(Value buffer) : root(buffer), type(cast<MemRefType>(buffer.getType())) {
   while (auto slice = root.getDefiningOp<SliceOp>()) {
-    begin += slice.getOffsetAttr().getInt();
+    begin += slice.getOffset();
     root = slice.getSource();
   }
   end = begin + getSpanBytes(type);
@@ -36,8 +36,13 @@ static bool canReach(ArrayRef<Steps> steps, int64_t distance, int &budget) {
   return false;
 }
 
+static bool mayIntersect(Size begin, Size end, Size otherBegin, Size otherEnd) {
+  return !isKnownAtMost(end, otherBegin) && !isKnownAtMost(otherEnd, begin) && begin != end &&
+         otherBegin != otherEnd;
+}
+
 bool Footprint::overlaps(const Footprint &other) const {
-  if (root != other.root || std::max(begin, other.begin) >= std::min(end, other.end))
+  if (root != other.root || !mayIntersect(begin, end, other.begin, other.end))
     return false;
   // The buffers overlap if some steps forward from our first byte, and some steps back from the
   // other's last byte, reach the same byte.
@@ -45,12 +50,16 @@ bool Footprint::overlaps(const Footprint &other) const {
   for (MemRefType buffer : {type, other.type}) {
     int64_t bytes = getElementBytes(buffer.getElementType());
     counts[1] += bytes - 1;
-    for (auto [size, stride] : llvm::zip_equal(buffer.getShape(), getStrides(buffer)))
+    for (auto [size, stride] : llvm::zip_equal(getShape(buffer), getStrides(buffer))) {
+      if (!areConstant({size, stride}))
+        return true;
       if (stride != 0)
-        counts[stride * bytes] += size - 1;
+        counts[stride.hint() * bytes] += size.hint() - 1;
+    }
   }
   int budget = 100000;
-  return canReach(SmallVector<Steps>(counts.begin(), counts.end()), other.end - 1 - begin, budget);
+  std::optional<int64_t> distance = (other.end - 1 - begin).getConstant();
+  return !distance || canReach(SmallVector<Steps>(counts.begin(), counts.end()), *distance, budget);
 }
 
 bool mayOverlap(Operation *predecessor, Operation *command) {
@@ -98,19 +107,19 @@ struct Touch {
   BufferUse use;
   Footprint footprint;
   /// Later writes have covered the bytes outside this range.
-  int64_t begin = footprint.begin, end = footprint.end;
+  Size begin = footprint.begin, end = footprint.end;
 };
 
 /// Drops the earlier accesses that `write` overwrites. A later command that conflicts with one of
 /// them also conflicts with `write`, so no race is lost.
 void cover(SmallVector<Touch> &touches, const Touch &write) {
   for (Touch &touch : touches) {
-    if (write.begin <= touch.begin)
-      touch.begin = std::max(touch.begin, write.end);
-    if (write.end >= touch.end)
-      touch.end = std::min(touch.end, write.begin);
+    if (isKnownAtMost(write.begin, touch.begin) && isKnownAtMost(touch.begin, write.end))
+      touch.begin = write.end;
+    if (isKnownAtMost(touch.end, write.end) && isKnownAtMost(write.begin, touch.end))
+      touch.end = write.begin;
   }
-  llvm::erase_if(touches, [](const Touch &touch) { return touch.begin >= touch.end; });
+  llvm::erase_if(touches, [](const Touch &touch) { return isKnownAtMost(touch.end, touch.begin); });
 }
 
 } // namespace
@@ -126,10 +135,10 @@ void CommandGraph::forEachConflict(function_ref<void(const Conflict &)> visit) c
       Touches &touches = earlier[touch.footprint.root];
       auto compareWith = [&](SmallVector<Touch> &others) {
         for (const Touch &other : others)
-          if (other.begin < touch.end && touch.begin < other.end &&
+          if (mayIntersect(other.begin, other.end, touch.begin, touch.end) &&
               other.footprint.overlaps(touch.footprint))
             visit({other.command, number, other.use, use});
-        if (use.writes() && isDense(use.getType().getShape(), getStrides(use.getType())))
+        if (use.writes() && isDense(getShape(use.getType()), getStrides(use.getType())))
           cover(others, touch);
       };
       compareWith(touches.writes);

@@ -1,5 +1,5 @@
 #include "cg/Analysis/Constants.h"
-#include "cg/Support/Strides.h"
+#include "cg/Dialect/CG/CGOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/OwningOpRef.h"
@@ -58,6 +58,8 @@ TypedAttr ConstantData::getElement(int64_t position) const {
 }
 
 TypedAttr getSplatValue(Value tensor) {
+  if (auto splat = tensor.getDefiningOp<SplatOp>())
+    return splat.getValue();
   ElementsAttr value;
   if (!matchPattern(tensor, m_Constant(&value)) ||
       (!value.isSplat() && value.getNumElements() != 1))

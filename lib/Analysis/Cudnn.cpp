@@ -30,8 +30,8 @@ SmallVector<CudnnLimit> getCudnnLimits(CudnnOperation operation) {
 
 static bool isWithinLimits(CudnnOperation operation, TypeRange tensors,
                            llvm::StringMap<int64_t> quantities) {
-  auto sizes = llvm::map_to_vector(
-      tensors, [](Type type) { return getNumElements(cast<ShapedType>(type).getShape()); });
+  auto sizes =
+      llvm::map_to_vector(tensors, [](Type type) { return getNumElements(getShape(type)).hint(); });
   Type element = getElementTypeOrSelf(tensors.front());
   quantities.insert({"float_bits", isa<FloatType>(element) ? element.getIntOrFloatBitWidth() : 0});
   quantities.insert({"most_elements", *llvm::max_element(sizes)});
@@ -43,7 +43,8 @@ static bool isWithinLimits(CudnnOperation operation, TypeRange tensors,
 }
 
 bool isCudnnAttention(CudnnOperation operation, ValueRange tensors, double scale, bool isCausal) {
-  ArrayRef<int64_t> query = getShape(tensors[0]), value = getShape(tensors[2]);
+  SmallVector<int64_t> query = getHints(getShape(tensors[0])),
+                       value = getHints(getShape(tensors[2]));
   return isWithinLimits(operation, tensors,
                         {{"batch", query[0]},
                          {"heads", query[1]},

@@ -50,6 +50,8 @@ AffineExpr getAffineResult(IndexSpace &space, Operation *op, ArrayRef<AffineExpr
     return {};
   if (auto index = dyn_cast<linalg::IndexOp>(op))
     return loopIndex[index.getDim()];
+  if (auto size = dyn_cast<SizeOp>(op))
+    return space.getConstant(size.getValue());
   if (APInt constant; matchPattern(op, m_ConstantInt(&constant)))
     return constant.isSignedIntN(40) ? space.getConstant(constant.getSExtValue()) : AffineExpr();
   if (isa<arith::IndexCastOp>(op))
@@ -59,16 +61,12 @@ AffineExpr getAffineResult(IndexSpace &space, Operation *op, ArrayRef<AffineExpr
   AffineExpr lhs = getOperand(0), rhs = getOperand(1);
   if (!lhs || !rhs)
     return {};
-  auto getMagnitude = [&](AffineExpr expr) {
-    Interval bounds = space.getInterval(expr);
-    return std::max(std::abs(bounds.min), std::abs(bounds.max));
-  };
-  int64_t a = getMagnitude(lhs), b = getMagnitude(rhs);
+  Size a = space.getInterval(lhs).getMagnitude(), b = space.getInterval(rhs).getMagnitude();
   if (!isa<arith::MulIOp>(op))
-    return a + b > maxSpan ? AffineExpr()
-                           : space.simplify(isa<arith::AddIOp>(op) ? lhs + rhs : lhs - rhs);
-  bool isLinear = isa<AffineConstantExpr>(lhs) || isa<AffineConstantExpr>(rhs);
-  return isLinear && getNumElements({a, b}) <= maxSpan ? space.simplify(lhs * rhs) : AffineExpr();
+    return (a + b).max() > maxSpan ? AffineExpr()
+                                   : space.simplify(isa<arith::AddIOp>(op) ? lhs + rhs : lhs - rhs);
+  bool isLinear = lhs.isSymbolicOrConstant() || rhs.isSymbolicOrConstant();
+  return isLinear && (a * b).max() <= maxSpan ? space.simplify(lhs * rhs) : AffineExpr();
 }
 
 AffineExpr Element::toAffine(int depth) const {
@@ -95,9 +93,9 @@ TypedAttr Element::fold(int depth) const {
                                         APInt(64, 0));
       };
       Interval bounds = space->getInterval(space->simplify(lhs - rhs));
-      if (holdsAt(bounds.min) != holdsAt(bounds.max))
+      if (holdsAt(bounds.min.min()) != holdsAt(bounds.max.max()))
         return {};
-      return IntegerAttr::get(value.getType(), APInt(1, holdsAt(bounds.min)));
+      return IntegerAttr::get(value.getType(), APInt(1, holdsAt(bounds.min.min())));
     }
   }
   SmallVector<Attribute> operands;

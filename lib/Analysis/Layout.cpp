@@ -1,14 +1,12 @@
 #include "cg/Analysis/Layout.h"
 #include "cg/Support/IndexSpace.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace cg {
 
 Strides getStrides(Value tensor) {
-  DenseI64ArrayAttr strides;
+  Attribute strides;
   if (auto argument = dyn_cast<BlockArgument>(tensor)) {
     Operation *owner = argument.getOwner()->getParentOp();
     unsigned number = argument.getArgNumber();
@@ -24,20 +22,19 @@ Strides getStrides(Value tensor) {
   } else if (auto call = dyn_cast<ForeignCallOp>(op)) {
     return call.getStrides(cast<OpResult>(tensor));
   } else if (auto routine = dyn_cast<AnyRoutineOp>(op); routine && routine.getLayouts()) {
-    strides =
-        cast<DenseI64ArrayAttr>(routine.getLayoutsAttr()[cast<OpResult>(tensor).getResultNumber()]);
+    strides = routine.getLayoutsAttr()[cast<OpResult>(tensor).getResultNumber()];
   } else if (auto relayout = dyn_cast<RelayoutOp>(op)) {
     strides = relayout.getStridesAttr();
   } else {
-    strides = op->getAttrOfType<DenseI64ArrayAttr>(stridesAttrName);
+    strides = op->getAttr(stridesAttrName);
   }
-  return strides ? Strides(strides.asArrayRef()) : getRowMajorStrides(getShape(tensor));
+  return strides ? Strides(getSizes(strides)) : getRowMajorStrides(getShape(tensor));
 }
 
 Strides getArgumentStrides(func::FuncOp function, unsigned argument) {
-  if (auto strides = function.getArgAttrOfType<DenseI64ArrayAttr>(argument, stridesAttrName))
-    return Strides(strides.asArrayRef());
-  return getRowMajorStrides(cast<ShapedType>(function.getArgumentTypes()[argument]).getShape());
+  if (Attribute strides = function.getArgAttr(argument, stridesAttrName))
+    return Strides(getSizes(strides));
+  return getRowMajorStrides(getShape(function.getArgumentTypes()[argument]));
 }
 
 int64_t getArgumentAlignment(func::FuncOp function, unsigned argument) {
@@ -46,9 +43,15 @@ int64_t getArgumentAlignment(func::FuncOp function, unsigned argument) {
 }
 
 Strides getResultStrides(func::FuncOp function, unsigned result) {
-  if (auto strides = function.getResultAttrOfType<DenseI64ArrayAttr>(result, stridesAttrName))
-    return Strides(strides.asArrayRef());
-  return getRowMajorStrides(cast<ShapedType>(function.getResultTypes()[result]).getShape());
+  if (Attribute strides = function.getResultAttr(result, stridesAttrName))
+    return Strides(getSizes(strides));
+  return getRowMajorStrides(getShape(function.getResultTypes()[result]));
+}
+
+Strides getChannelsLastStrides(ArrayRef<Size> shape) {
+  auto order = llvm::to_vector(llvm::seq<int64_t>(shape.size()));
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return getDenseStrides(shape, order);
 }
 
 Value getViewBase(Value tensor) {
@@ -73,7 +76,7 @@ std::optional<StridedView> getStridedView(Value tensor) {
   }
   LinearForm address = space.getLinearForm(space.linearize(index, getStrides(tensor)));
   if (!llvm::all_of(address.terms, [](LinearForm::Term term) {
-        return isa<AffineDimExpr>(term.atom) && term.coefficient > 0;
+        return isa<AffineDimExpr>(term.atom) && isKnownNonNegative(term.coefficient);
       }))
     return std::nullopt;
   return StridedView{tensor, address.constant, llvm::map_to_vector(variables, [&](AffineExpr v) {
@@ -88,7 +91,7 @@ Strides getApparentStrides(Value tensor) {
 
 int64_t getAlignment(Value value) {
   if (auto slice = value.getDefiningOp<SliceOp>())
-    return std::gcd(getAlignment(slice.getSource()), slice.getOffsetAttr().getInt());
+    return getCommonDivisor(getAlignment(slice.getSource()), slice.getOffset());
   auto argument = dyn_cast<BlockArgument>(value);
   if (!argument)
     return poolAlignment;
@@ -97,8 +100,8 @@ int64_t getAlignment(Value value) {
 }
 
 int64_t getAlignment(const StridedView &view) {
-  return std::gcd(getAlignment(view.base),
-                  view.offset * getElementBytes(getTensorType(view.base).getElementType()));
+  return getCommonDivisor(getAlignment(view.base),
+                          view.offset * getElementBytes(getTensorType(view.base).getElementType()));
 }
 
 Value getOverwritten(OpResult result) {

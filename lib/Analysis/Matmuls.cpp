@@ -9,7 +9,7 @@ namespace cg {
 
 MatmulSizes::MatmulSizes(ArrayRef<ReduceOp> sums) : matmuls(std::ssize(sums)) {
   ReduceOp op = sums.front();
-  ArrayRef<int64_t> sizes = *op.getProduct();
+  ArrayRef<Size> sizes = *op.getProduct();
   batch = sizes[0];
   rows = sizes[1];
   columns = sizes[2];
@@ -33,7 +33,8 @@ AffineExpr getMatmulPosition(IndexSpace &space, ReduceOp op, AffineExpr batch, A
 std::optional<std::array<Value, 2>> getHalfFactors(ReduceOp op) {
   auto terms = op.getSource().getDefiningOp<linalg::GenericOp>();
   if (!terms || terms.getInputs().size() != 2 || isAlwaysStored(terms) || hasChecks(terms) ||
-      MatmulSizes(op).depth % 8 != 0 || MatmulSizes(op).columns % 8 != 0)
+      !MatmulSizes(op).depth.isConstant() || MatmulSizes(op).depth % 8 != 0 ||
+      MatmulSizes(op).columns % 8 != 0)
     return std::nullopt;
   auto product = terms.getBody()->getTerminator()->getOperand(0).getDefiningOp<arith::MulFOp>();
   IndexSpace space(op.getContext());
@@ -57,12 +58,12 @@ std::optional<std::array<Value, 2>> getHalfFactors(ReduceOp op) {
 /// by its bandwidth to one multiprocessor, or by its latency.
 static double estimateNanoseconds(const MatmulSizes &sizes, const Tile &tile, const Chip &chip) {
   constexpr int64_t residentWarps = 16;
-  int64_t blocks = sizes.countTiles(tile.rows, tile.columns),
+  int64_t blocks = sizes.countTiles(tile.rows, tile.columns).hint(),
           each = llvm::divideCeilSigned(blocks, chip.multiprocessors);
-  int64_t loaded =
-      (std::min(tile.rows, sizes.rows) + sizes.matmuls * tile.columns) * sizes.depth * 2;
+  int64_t loaded = (std::min(tile.rows, sizes.rows.hint()) + sizes.matmuls * tile.columns) *
+                   sizes.depth.hint() * 2;
   int64_t combined = sizes.matmuls * tile.rows * tile.columns * (4 * tile.warps + 8);
-  int64_t trips = llvm::divideCeilSigned(sizes.depth, Tile::stepDepth * tile.warps * tile.unroll);
+  int64_t trips = ceilDiv(sizes.depth.hint(), Tile::stepDepth * tile.warps * tile.unroll);
   int64_t waves = llvm::divideCeilSigned(each * tile.warps, residentWarps);
   // A thread runs the epilogue for its results one after another.
   int64_t results = sizes.matmuls * tile.rows * tile.columns / (32 * tile.warps);
@@ -77,7 +78,7 @@ static double estimateNanoseconds(const MatmulSizes &sizes, const Tile &tile, co
 
 Tile chooseTile(const MatmulSizes &sizes, const Chip &chip) {
   constexpr int64_t maxSums = 64, maxLoads = 16, sharedBytes = 48 << 10;
-  int64_t steps = llvm::divideCeilSigned(sizes.depth, Tile::stepDepth);
+  int64_t steps = ceilDiv(sizes.depth.hint(), Tile::stepDepth);
   Tile best{16, 8, 1, 1, INFINITY};
   for (int64_t rows : {16, 32, 64})
     for (int64_t columns : {8, 16, 24, 32, 64})

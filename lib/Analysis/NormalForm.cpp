@@ -9,7 +9,7 @@ using namespace mlir;
 namespace cg {
 
 bool isConstantLike(Operation *op) {
-  return isa_and_present<arith::ConstantOp, tensor::EmptyOp>(op);
+  return isa_and_present<arith::ConstantOp, SplatOp, tensor::EmptyOp>(op);
 }
 
 bool isReshape(Operation *op) {
@@ -22,9 +22,11 @@ bool isReshape(Operation *op) {
          space.flatten(index, getShape(view));
 }
 
+ArrayRef<Size> getLoopShape(linalg::GenericOp op) { return getShape(op->getOperand(0)); }
+
 bool isFusible(Operation *op) {
-  return isa<ViewOp, RelayoutOp, ReduceOp, ScatterOp, ParameterOp, linalg::GenericOp,
-             tensor::ConcatOp, tensor::InsertSliceOp>(op);
+  return isa<ViewOp, RelayoutOp, ReduceOp, ScatterOp, ParameterOp, linalg::GenericOp, ConcatOp,
+             InsertSliceOp>(op);
 }
 
 static bool isNormalScalarOp(Operation &op) {
@@ -32,7 +34,7 @@ static bool isNormalScalarOp(Operation &op) {
   if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp, math::IsNormalOp>(op))
     return false;
   return llvm::none_of(op.getResultTypes(), llvm::IsaPred<ShapedType>) &&
-         (isa<linalg::IndexOp, linalg::YieldOp, tensor::ExtractOp, cf::AssertOp, SpecialOp,
+         (isa<linalg::IndexOp, linalg::YieldOp, tensor::ExtractOp, cf::AssertOp, SpecialOp, SizeOp,
               scf::IfOp, scf::WhileOp, scf::ConditionOp, scf::YieldOp>(op) ||
           (isa_and_present<arith::ArithDialect, math::MathDialect>(op.getDialect()) &&
            op.getNumResults() == 1));
@@ -52,6 +54,13 @@ LogicalResult verifyNormalForm(Operation *op) {
   for (OpOperand *input : generic.getDpsInputOperands())
     if (!generic.getMatchingIndexingMap(input).isIdentity())
       return op->emitOpError("reindexes an input; run --cg-import-linalg");
+  // Upstream's verifier takes any `?` for equal to any other.
+  for (OpOperand &operand : op->getOpOperands()) {
+    auto type = dyn_cast<ShapedType>(operand.get().getType());
+    if (type && (!isSizedTensor(type) ||
+                 getShape(type) != getLoopShape(generic).take_front(type.getRank())))
+      return op->emitOpError("has operands whose sizes are not known to agree");
+  }
   LogicalResult result = success();
   generic.getBody()->walk([&](Operation *nested) {
     if (!isNormalScalarOp(*nested))

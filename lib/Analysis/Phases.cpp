@@ -143,7 +143,7 @@ LogicalResult verifyScheduled(func::FuncOp function) {
   WalkResult walk = function.walk([](Operation *op) -> WalkResult {
     if (auto command = dyn_cast<CommandOpInterface>(op); command && command.getStream())
       return op->emitOpError("is on a stream; run --cg-streams-to-dependencies first");
-    if (isa<AllocOp>(op) && getNumElements(op->getResult(0)) > 0)
+    if (isa<AllocOp>(op) && getNumElements(op->getResult(0)) != 0)
       return op->emitOpError("is in no pool; run --cg-plan-pools");
     return success();
   });

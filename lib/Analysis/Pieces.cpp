@@ -8,7 +8,7 @@ namespace cg {
 Index Piece::getIndex(IndexSpace &space, ArrayRef<AffineExpr> index) const {
   Index local;
   for (auto [expr, offset, step] : llvm::zip_equal(index, offsets, steps))
-    local.push_back(space.simplify((expr - offset).floorDiv(step)));
+    local.push_back(space.simplify(floorDiv(expr - offset, step)));
   return local;
 }
 
@@ -19,9 +19,9 @@ std::optional<SmallVector<AffineExpr>> Piece::getMargins(IndexSpace &space,
     for (AffineExpr margin :
          {expr - offset, (size - 1) * step + offset - expr, -((expr - offset) % step)}) {
       margin = space.simplify(margin);
-      if (space.getInterval(margin).max < 0)
+      if (isKnownLess(space.getInterval(margin).max, 0))
         return std::nullopt;
-      if (space.getInterval(margin).min < 0)
+      if (!isKnownNonNegative(space.getInterval(margin).min))
         margins.push_back(margin);
     }
   }
@@ -29,16 +29,15 @@ std::optional<SmallVector<AffineExpr>> Piece::getMargins(IndexSpace &space,
 }
 
 SmallVector<Piece> getPieces(Operation *op) {
-  if (!isa<tensor::InsertSliceOp, tensor::ConcatOp>(op))
+  if (!isa<InsertSliceOp, ConcatOp>(op))
     return {};
   size_t rank = getShape(op->getResult(0)).size();
-  SmallVector<int64_t> offsets(rank, 0), ones(rank, 1);
-  if (auto insert = dyn_cast<tensor::InsertSliceOp>(op))
-    return {{insert.getSource(), to_vector(insert.getStaticOffsets()),
-             to_vector(insert.getStaticStrides())},
+  Shape offsets(rank, 0), ones(rank, 1);
+  if (auto insert = dyn_cast<InsertSliceOp>(op))
+    return {{insert.getSource(), Shape(insert.getOffsets()), Shape(insert.getSteps())},
             {insert.getDest(), offsets, ones}};
   SmallVector<Piece> pieces;
-  uint64_t dimension = cast<tensor::ConcatOp>(op).getDim();
+  uint64_t dimension = cast<ConcatOp>(op).getDim();
   for (Value input : op->getOperands()) {
     pieces.push_back({input, offsets, ones});
     offsets[dimension] += getShape(input)[dimension];

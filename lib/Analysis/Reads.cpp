@@ -2,6 +2,7 @@
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Pieces.h"
 
 using namespace mlir;
@@ -20,7 +21,7 @@ static SmallVector<Read> getDirectReads(IndexSpace &space, const Read &read) {
   SmallVector<Read> reads;
   if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
     Index loops = read.index;
-    for (int64_t size : llvm::drop_begin(generic.getStaticLoopRanges(), loops.size()))
+    for (Size size : llvm::drop_begin(getLoopShape(generic), loops.size()))
       loops.push_back(space.addVariable(size));
     bool isSequential = loops.size() != read.index.size();
     for (Value input : generic.getInputs())
@@ -86,7 +87,7 @@ bool ReductionShape::hasContiguousRows(function_ref<bool(Value)> isStored) const
        collectReads(space, op.getSource(), getSourceIndex(space, row, column), isStored)) {
     Strides strides = getStrides(read.tensor);
     AffineExpr address = space.linearize(read.index, strides);
-    int64_t span = getSpan(getShape(read.tensor), strides);
+    int64_t span = getSpan(getShape(read.tensor), strides).hint();
     int64_t alongRow = std::abs(space.getFirstStep(address, column));
     int64_t acrossRows = std::abs(space.getFirstStep(address, row));
     if (alongRow != 0)

@@ -41,7 +41,8 @@ bool isRepeatableReduction(Operation *op) {
   constexpr int64_t maxElements = 1 << 14;
   auto reduce = dyn_cast<ReduceOp>(op);
   return reduce && !reduce.getProduct() && getNumElements(reduce.getResult()) == 1 &&
-         getNumElements(reduce.getSource()) <= maxElements;
+         getNumElements(reduce.getSource()).isConstant() &&
+         getNumElements(reduce.getSource()).max() <= maxElements;
 }
 
 } // namespace cg

@@ -1,6 +1,8 @@
 #include "cg/Builders/Decompositions.h"
+#include "cg/Analysis/Libraries.h"
 #include "cg/Analysis/Matmuls.h"
 #include "cg/Builders/Matmuls.h"
+#include "cg/Builders/Scalar.h"
 #include "cg/Builders/Tensors.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -17,14 +19,14 @@ Value decompose(ImplicitLocOpBuilder &b, MatmulOp op) {
 
 Value decompose(ImplicitLocOpBuilder &b, ConvolutionOp op) {
   ConvolutionAttr routine = op.getRoutine();
-  ArrayRef<int64_t> filter = getShape(op.getFilter());
-  SmallVector<int64_t> padding{0, 0}, shape(getShape(op));
+  ArrayRef<Size> filter = getShape(op.getFilter());
+  Shape padding{0, 0}, shape(getShape(op));
   llvm::append_range(padding, routine.getPadding().asArrayRef());
   llvm::append_range(shape, filter.drop_front());
   ArrayRef<AffineExpr> output = b.getMultiDimIdentityMap(shape.size()).getResults();
   ArrayRef<AffineExpr> tap = output.drop_front(filter.size());
   Index inputIndex{output[0],
-                   output[1].floorDiv(filter[0] / routine.getGroups()) * filter[1] + tap[0]};
+                   floorDiv(output[1], filter[0] / routine.getGroups()) * filter[1] + tap[0]};
   for (int64_t i : llvm::seq(routine.getStrides().size()))
     inputIndex.push_back(output[i + 2] * routine.getStrides()[i] +
                          tap[i + 1] * routine.getDilations()[i]);
@@ -45,7 +47,7 @@ static Value createSoftmax(ImplicitLocOpBuilder &b, Value scores) {
   RankedTensorType type = getTensorType(scores);
   auto overRow = [&](Kind kind, Value terms) {
     int64_t last = type.getRank() - 1;
-    return createBroadcast(b, loc, createReduce(b, loc, kind, terms, last), type.getShape(), last);
+    return createBroadcast(b, loc, createReduce(b, loc, kind, terms, last), getShape(type), last);
   };
   Value largest = overRow(Kind::maximumf, scores);
   Value weights =
@@ -65,23 +67,33 @@ static Value createSoftmax(ImplicitLocOpBuilder &b, Value scores) {
 
 Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
   Location loc = b.getLoc();
-  ArrayRef<int64_t> query = getShape(op.getQuery()), value = getShape(op.getValue());
+  ArrayRef<Size> query = getShape(op.getQuery()), value = getShape(op.getValue());
   Type element = op.getType().getElementType(), wide = getAccumulatorType(element);
   // Heads that share keys are stacked as rows, so keys and values are not repeated.
-  int64_t batch = value[0] * value[1], rows = query[1] / value[1] * query[2], keys = value[2];
+  Size batch = value[0] * value[1], rows = query[1] / value[1] * query[2], keys = value[2];
+  // Tensor cores and vectors want rows of whole vectors. Further keys are added for that, and
+  // hidden.
+  if (!keys.isConstant() && !hasFewQueries(op))
+    keys = roundUp(keys, vectorBytes / getElementBytes(element));
+  auto addKeys = [&](Value tensor, size_t dimension) {
+    Shape low(4, 0), high = low;
+    high[dimension] = keys - value[2];
+    return createPad(b, loc, tensor, low, high, b.getZeroAttr(getElementTypeOrSelf(tensor)));
+  };
   auto multiply = [&](Value lhs, Value rhs, Type result) {
-    return MatmulOp::create(b, RankedTensorType::get({batch, rows, getShape(rhs)[2]}, result),
+    return MatmulOp::create(b, getTensorType({batch, rows, getShape(rhs)[2]}, result),
                             createReshape(b, loc, lhs, {batch, rows, getShape(rhs)[1]}), rhs,
                             /*bias=*/Value(), MatmulAttr::get(b.getContext(), /*tf32=*/false));
   };
   ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(3).getResults();
-  Value transposed = createView(b, loc, createReshape(b, loc, op.getKey(), {batch, keys, query[3]}),
-                                {batch, query[3], keys}, {i[0], i[2], i[1]});
-  auto type = RankedTensorType::get({query[0], query[1], query[2], keys}, wide);
+  Value transposed =
+      createView(b, loc, createReshape(b, loc, addKeys(op.getKey(), 2), {batch, keys, query[3]}),
+                 {batch, query[3], keys}, {i[0], i[2], i[1]});
+  auto type = getTensorType({query[0], query[1], query[2], keys}, wide);
   SmallVector<Value> inputs{
-      createReshape(b, loc, multiply(op.getQuery(), transposed, wide), type.getShape())};
+      createReshape(b, loc, multiply(op.getQuery(), transposed, wide), getShape(type))};
   if (op.getBias())
-    inputs.push_back(createFloatCast(b, loc, op.getBias(), wide));
+    inputs.push_back(createFloatCast(b, loc, addKeys(op.getBias(), 3), wide));
   Value scores = createElementwise(b, loc, type, inputs, [&](OpBuilder &nested, ValueRange in) {
     ImplicitLocOpBuilder n(loc, nested);
     auto constant = [&](double x) { return arith::ConstantOp::create(n, n.getFloatAttr(wide, x)); };
@@ -89,15 +101,19 @@ Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
         arith::MulFOp::create(n, in[0], constant(op.getRoutine().getScale().getValueAsDouble()));
     if (op.getBias())
       score = arith::AddFOp::create(n, score, in[1]);
-    if (!op.getRoutine().getCausal())
-      return score;
-    Value row = linalg::IndexOp::create(n, 2), column = linalg::IndexOp::create(n, 3);
-    Value isVisible = arith::CmpIOp::create(n, arith::CmpIPredicate::sle, column, row);
-    return arith::SelectOp::create(n, isVisible, score, constant(-INFINITY)).getResult();
+    auto keepIf = [&](Scalar isVisible) {
+      score = arith::SelectOp::create(n, isVisible.value, score, constant(-INFINITY));
+    };
+    if (op.getRoutine().getCausal())
+      keepIf(getPosition(n, 3) <= getPosition(n, 2));
+    if (keys != value[2])
+      keepIf(getPosition(n, 3) < getInteger(n, value[2]));
+    return score;
   });
   Value probabilities = createFloatCast(b, loc, createSoftmax(b, scores), element);
-  Value mixed = multiply(probabilities,
-                         createReshape(b, loc, op.getValue(), {batch, keys, value[3]}), element);
+  Value mixed =
+      multiply(probabilities,
+               createReshape(b, loc, addKeys(op.getValue(), 2), {batch, keys, value[3]}), element);
   return createReshape(b, loc, mixed, getShape(op));
 }
 

@@ -5,7 +5,7 @@ using namespace mlir;
 namespace cg {
 
 Value createViewOfElements(OpBuilder &builder, Location loc, const Element &element,
-                           ArrayRef<AffineExpr> variables, ArrayRef<int64_t> shape) {
+                           ArrayRef<AffineExpr> variables, ArrayRef<Size> shape) {
   DenseMap<AffineExpr, AffineExpr> renaming;
   for (auto [dimension, variable] : llvm::enumerate(variables))
     renaming[variable] = builder.getAffineDimExpr(dimension);

@@ -24,8 +24,8 @@ Value createContraction(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t r
 }
 
 Value createMatmulReduction(ImplicitLocOpBuilder &b, Value lhs, Value rhs) {
-  ArrayRef<int64_t> rows = getShape(lhs);
-  SmallVector<int64_t> shape{rows[0], rows[1], getShape(rhs)[2], rows[2]};
+  ArrayRef<Size> rows = getShape(lhs);
+  Shape shape{rows[0], rows[1], getShape(rhs)[2], rows[2]};
   ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(4).getResults();
   lhs = createView(b, b.getLoc(), lhs, shape, {i[0], i[1], i[3]});
   rhs = createView(b, b.getLoc(), rhs, shape, {i[0], i[3], i[2]});

@@ -1,6 +1,6 @@
 #include "cg/Builders/Scalar.h"
 #include "cg/Analysis/Constants.h"
-#include "cg/Support/Strides.h"
+#include "cg/Dialect/CG/CGOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/Matchers.h"
 
@@ -70,12 +70,17 @@ Scalar getInteger(ImplicitLocOpBuilder &b, int64_t value) {
   return {&b, arith::ConstantOp::create(b, b.getI64IntegerAttr(value)), b.getI64Type()};
 }
 
+Scalar getInteger(ImplicitLocOpBuilder &b, Size value) {
+  return value.isConstant() ? getInteger(b, value.hint())
+                            : Scalar{&b, SizeOp::create(b, b.getI64Type(), value), b.getI64Type()};
+}
+
 Scalar getPosition(ImplicitLocOpBuilder &b, int64_t dimension) {
   return {&b, arith::IndexCastOp::create(b, b.getI64Type(), linalg::IndexOp::create(b, dimension)),
           b.getI64Type()};
 }
 
-Scalar getFlatPosition(ImplicitLocOpBuilder &b, ArrayRef<int64_t> shape, size_t first) {
+Scalar getFlatPosition(ImplicitLocOpBuilder &b, ArrayRef<Size> shape, size_t first) {
   Scalar position = getInteger(b, 0);
   for (int64_t dimension : llvm::seq(static_cast<int64_t>(first), std::ssize(shape)))
     position = position * getInteger(b, shape[dimension]) + getPosition(b, dimension);

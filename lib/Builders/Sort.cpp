@@ -17,7 +17,7 @@ namespace {
 /// A row of up to `longestCount` elements is sorted by counting alone, as one run.
 constexpr int64_t longestCount = 512, firstRun = 64, mergedRuns = 8;
 
-Value map(ImplicitLocOpBuilder &b, ArrayRef<int64_t> shape, Type element, ValueRange inputs,
+Value map(ImplicitLocOpBuilder &b, ArrayRef<Size> shape, Type element, ValueRange inputs,
           function_ref<Scalar(ImplicitLocOpBuilder &, ArrayRef<Scalar>)> body) {
   auto build = [&](OpBuilder &builder, ValueRange arguments) {
     ImplicitLocOpBuilder nested(b.getLoc(), builder);
@@ -25,7 +25,7 @@ Value map(ImplicitLocOpBuilder &b, ArrayRef<int64_t> shape, Type element, ValueR
         llvm::map_to_vector(arguments, [&](Value v) { return Scalar{&nested, v, v.getType()}; });
     return body(nested, scalars).to(element).value;
   };
-  return createElementwise(b, b.getLoc(), RankedTensorType::get(shape, element), inputs, build);
+  return createElementwise(b, b.getLoc(), getTensorType(shape, element), inputs, build);
 }
 
 Scalar read(Value tensor, ArrayRef<Scalar> index) {
@@ -60,7 +60,7 @@ public:
                       [](ImplicitLocOpBuilder &nested, auto) { return getPosition(nested, 1); });
     for (Value places = count(run);; run *= mergedRuns) {
       order = move(order, places);
-      if (run >= length)
+      if (run >= std::min(length.max(), maxSpan))
         return order;
       keys = move(keys, places);
       places = search(run);
@@ -91,7 +91,7 @@ private:
   }
 
   Value search(int64_t run) {
-    int64_t runs = std::min(mergedRuns, llvm::divideCeilSigned(length, run));
+    int64_t runs = std::min(mergedRuns, ceilDiv(length.max(), run));
     auto countBefore = [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
       Scalar own = getPosition(nested, 1), end = getInteger(nested, length);
       Scalar size = getInteger(nested, run), group = getInteger(nested, run * mergedRuns);
@@ -111,13 +111,13 @@ private:
 
   Value move(Value tensor, Value places) {
     return ScatterOp::create(b, createZeros(b, b.getLoc(), getTensorType(tensor)), tensor, places,
-                             AffineMap::get(3, 0, {i[0], i[2]}, b.getContext()), ArrayRef(length),
+                             AffineMap::get(3, 0, {i[0], i[2]}, b.getContext()), length,
                              /*combiner=*/nullptr);
   }
 
   ImplicitLocOpBuilder &b;
   Value keys;
-  int64_t rows, length;
+  Size rows, length;
   ArrayRef<AffineExpr> i;
 };
 
@@ -125,9 +125,9 @@ private:
 
 Value createSortOrder(ImplicitLocOpBuilder &b, Value tensor, Type dtype, int64_t dimension,
                       bool descends) {
-  SmallVector<int64_t> shape(getShape(tensor)), others = shape;
-  int64_t length = shape[dimension], rows = getNumElements(tensor) / length;
+  Shape shape(getShape(tensor)), others = shape;
   others.erase(others.begin() + dimension);
+  Size length = shape[dimension], rows = getNumElements(others);
   Type key = b.getIntegerType(getElementBytes(dtype) == 8 ? 64 : 32);
   Value keys = map(b, shape, key, tensor, [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
     Scalar ascending = getKey({&nested, in[0].value, dtype}, key);
@@ -137,10 +137,10 @@ Value createSortOrder(ImplicitLocOpBuilder &b, Value tensor, Type dtype, int64_t
   IndexSpace space(b.getContext());
   Index inRows = space.addVariables({rows, length}), index = space.unflatten(inRows[0], others);
   index.insert(index.begin() + dimension, inRows[1]);
-  int64_t run = length <= longestCount ? length : firstRun;
+  int64_t run = length.isConstant() && length.max() <= longestCount ? length.max() : firstRun;
   // The padding stays at the end, since no key is larger.
   keys = createPad(b, b.getLoc(), createView(b, b.getLoc(), keys, {rows, length}, index), {0, 0},
-                   {0, llvm::mod(-length, run)}, getIdentity(Kind::mins, key));
+                   {0, roundUp(length, run) - length}, getIdentity(Kind::mins, key));
 
   IndexSpace resultSpace(b.getContext());
   index = resultSpace.addVariables(shape);

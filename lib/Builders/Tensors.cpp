@@ -8,9 +8,14 @@ using Kind = arith::AtomicRMWKind;
 
 namespace cg {
 
+Value createEmpty(OpBuilder &builder, Location loc, RankedTensorType type) {
+  return type.hasStaticShape() ? tensor::EmptyOp::create(builder, loc, type, ValueRange())
+                               : createZeros(builder, loc, type);
+}
+
 Value createElementwise(OpBuilder &builder, Location loc, RankedTensorType type, ValueRange inputs,
                         ScalarBuilder body) {
-  Value empty = tensor::EmptyOp::create(builder, loc, type, ValueRange());
+  Value empty = createEmpty(builder, loc, type);
   SmallVector<AffineMap> maps(inputs.size() + 1, builder.getMultiDimIdentityMap(type.getRank()));
   SmallVector<utils::IteratorType> loops(type.getRank(), utils::IteratorType::parallel);
   auto buildBody = [&](OpBuilder &nested, Location, ValueRange arguments) {
@@ -31,6 +36,8 @@ Value createFloatCast(OpBuilder &builder, Location loc, Value tensor, Type eleme
 }
 
 Value createSplat(OpBuilder &builder, Location loc, RankedTensorType type, Attribute value) {
+  if (!type.hasStaticShape())
+    return SplatOp::create(builder, loc, type, cast<TypedAttr>(value));
   return arith::ConstantOp::create(builder, loc, DenseElementsAttr::get(type, value));
 }
 
@@ -40,18 +47,18 @@ Value createZeros(OpBuilder &builder, Location loc, RankedTensorType type) {
 
 Value createReduce(OpBuilder &builder, Location loc, Kind kind, Value source,
                    ArrayRef<int64_t> dimensions) {
-  SmallVector<int64_t> shape(getShape(source));
+  Shape shape(getShape(source));
   for (int64_t dimension : llvm::reverse(dimensions))
     shape.erase(shape.begin() + dimension);
-  RankedTensorType type = getTensorType(source).clone(shape);
+  RankedTensorType type = getTensorType(shape, source);
   if (getNumElements(source) == 0)
     return createSplat(builder, loc, type, getIdentity(kind, type.getElementType()));
-  if (getNumElements(source) == type.getNumElements())
+  if (getNumElements(source) == getNumElements(shape))
     return createReshape(builder, loc, source, shape);
   return ReduceOp::create(builder, loc, type, kind, source, dimensions, /*product=*/nullptr);
 }
 
-Value createBroadcast(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> shape,
+Value createBroadcast(OpBuilder &builder, Location loc, Value source, ArrayRef<Size> shape,
                       ArrayRef<int64_t> dimensions) {
   Index index;
   for (int64_t dimension : llvm::seq<int64_t>(shape.size()))
@@ -60,29 +67,32 @@ Value createBroadcast(OpBuilder &builder, Location loc, Value source, ArrayRef<i
   return createView(builder, loc, source, shape, index);
 }
 
-Value createPad(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> low,
-                ArrayRef<int64_t> high, Attribute value) {
-  SmallVector<int64_t> shape(getShape(source));
+Value createPad(OpBuilder &builder, Location loc, Value source, ArrayRef<Size> low,
+                ArrayRef<Size> high, Attribute value) {
+  Shape shape(getShape(source));
   for (auto [size, before, after] : llvm::zip_equal(shape, low, high))
     size += before + after;
   if (ArrayRef(shape) == getShape(source))
     return source;
-  Value background = createSplat(builder, loc, getTensorType(source).clone(shape), value);
+  Value background = createSplat(builder, loc, getTensorType(shape, source), value);
   if (getNumElements(source) == 0)
     return background;
-  return tensor::InsertSliceOp::create(builder, loc, background.getType(), source, background,
-                                       ValueRange(), ValueRange(), ValueRange(), low,
-                                       getShape(source), SmallVector<int64_t>(shape.size(), 1));
+  return InsertSliceOp::create(builder, loc, background.getType(), source, background, low,
+                               ArrayRef(Shape(shape.size(), 1)));
 }
 
 /// A kernel takes a limited number of pointers, so a long list becomes a tree.
 Value createConcat(OpBuilder &builder, Location loc, uint64_t dimension, ValueRange inputs) {
   constexpr size_t maxInputs = 32;
-  auto filled = llvm::filter_to_vector(inputs, [](Value v) { return getNumElements(v) > 0; });
+  auto filled = llvm::filter_to_vector(inputs, [](Value v) { return getNumElements(v) != 0; });
   if (filled.size() == 1)
     return filled[0];
-  if (filled.size() <= maxInputs)
-    return tensor::ConcatOp::create(builder, loc, dimension, filled);
+  if (filled.size() <= maxInputs) {
+    Shape shape(getShape(filled[0]));
+    for (Value input : llvm::drop_begin(filled))
+      shape[dimension] += getShape(input)[dimension];
+    return ConcatOp::create(builder, loc, getTensorType(shape, filled[0]), dimension, filled);
+  }
   SmallVector<Value> parts;
   for (size_t first = 0; first < filled.size(); first += maxInputs)
     parts.push_back(createConcat(builder, loc, dimension,
@@ -91,16 +101,16 @@ Value createConcat(OpBuilder &builder, Location loc, uint64_t dimension, ValueRa
 }
 
 /// Each round combines up to `radix` partial results, `reach` apart, so a scan of n elements is
-/// log(n) windowed reductions.
+/// log(n) windowed reductions. A symbolic length gets the rounds of its greatest value.
 Value createScan(OpBuilder &builder, Location loc, Kind kind, Value source, int64_t dimension) {
   constexpr int64_t radix = 16;
   RankedTensorType type = getTensorType(source);
   Type wide = getAccumulatorType(type.getElementType());
-  int64_t rank = type.getRank(), length = type.getDimSize(dimension);
+  int64_t rank = type.getRank(), length = getShape(type)[dimension].max();
   Value value = createFloatCast(builder, loc, source, wide);
-  for (int64_t reach = 1; reach < length; reach *= radix) {
+  for (int64_t reach = 1; reach < std::min(length, maxSpan); reach *= radix) {
     int64_t taps = std::min(radix, llvm::divideCeilSigned(length, reach));
-    SmallVector<int64_t> low(rank, 0), high(rank, 0), shape(type.getShape());
+    Shape low(rank, 0), high(rank, 0), shape(getShape(type));
     low[dimension] = (taps - 1) * reach;
     shape.push_back(taps);
     Index index(builder.getMultiDimIdentityMap(rank).getResults());
@@ -111,12 +121,12 @@ Value createScan(OpBuilder &builder, Location loc, Kind kind, Value source, int6
   return createFloatCast(builder, loc, value, type.getElementType());
 }
 
-void setStrides(Operation *op, ArrayRef<int64_t> strides) {
-  ArrayRef<int64_t> shape = getShape(op->getResult(0));
+void setStrides(Operation *op, ArrayRef<Size> strides) {
+  ArrayRef<Size> shape = getShape(op->getResult(0));
   if (isSameLayout(shape, strides, getRowMajorStrides(shape)))
     op->removeAttr(stridesAttrName);
   else
-    op->setAttr(stridesAttrName, DenseI64ArrayAttr::get(op->getContext(), strides));
+    op->setAttr(stridesAttrName, getSizesAttr(op->getContext(), strides));
 }
 
 } // namespace cg

@@ -2,6 +2,7 @@
 #include "cg/Driver/Driver.h"
 #include "cg/Driver/cg_compiler.h"
 #include "cg/Import/Aten.h"
+#include "cg/Passes.h"
 #include "cg/Support/Files.h"
 #include "cg/Target/Plan.h"
 #include "cg/Target/Report.h"
@@ -60,10 +61,23 @@ void cg_list_aten_callees(void (*on_callee)(const char *, const char *, void *),
       [&](const char *callee, const char *signature) { on_callee(callee, signature, user); });
 }
 
+/// A call that needs a fixed value for a symbol would otherwise hide whether it is refused.
+static LogicalResult substituteHints(ModuleOp module) {
+  cg::SubstituteSizesOptions options;
+  for (auto function : module.getOps<func::FuncOp>())
+    if (options.sizes.empty())
+      options.sizes = cg::getHints(cg::getSymbols(function));
+  PassManager passes(module.getContext());
+  passes.addPass(cg::createSubstituteSizes(options));
+  return passes.run(module);
+}
+
 void cg_find_aten_refusals(const char *input_path, void (*on_refusal)(size_t, const char *, void *),
                            void *user) {
   (void)cg::withModule(input_path, llvm::nulls(), [&](ModuleOp module) {
     module.getContext()->loadAllAvailableDialects();
+    if (failed(substituteHints(module)))
+      return failure();
     DenseMap<Operation *, size_t> numbers;
     module.walk([&](cg::aten::CallOp op) { numbers.try_emplace(op, numbers.size()); });
     for (auto function : module.getOps<func::FuncOp>())

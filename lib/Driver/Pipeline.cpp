@@ -28,7 +28,9 @@ struct Options : PassPipelineOptions<Options> {
                             llvm::cl::desc("The function to compile, among several")};
   ListOption<std::string> shapes{
       *this, "shapes",
-      llvm::cl::desc("For a model with ? sizes: a shape such as 2x3, or scalar, for each input")};
+      llvm::cl::desc("To fix a model's ? sizes: a shape such as 2x3, or scalar, for each input")};
+  ListOption<int64_t> sizes{*this, "sizes",
+                            llvm::cl::desc("To fix a function's symbols: a value for each")};
   Option<bool> tf32{*this, "tf32",
                     llvm::cl::desc("Let libraries round f32 inputs to TensorFloat-32")};
   Option<bool> products{
@@ -61,14 +63,15 @@ void addDump(OpPassManager &module, const Options &options, StringRef name) {
 
 void addTensorsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createSelectEntry({.entry = options.entry}));
+  module.addPass(createSubstituteSizes(
+      {.sizes = llvm::to_vector(options.sizes), .shapes = llvm::to_vector(options.shapes)}));
   module.addPass(createVerifyInput());
   module.addPass(createExpandRoundingModes());
   OpPassManager &entry = module.nest<func::FuncOp>();
   entry.addPass(createImportTorch());
   entry.addPass(createLowerAten());
   entry.addPass(createSpecializeShapes({.shapes = llvm::to_vector(options.shapes)}));
-  // This folds the shape arithmetic that torch-mlir leaves.
-  entry.addPass(createCanonicalizerPass());
+  entry.addPass(createCanonicalizeInput());
   module.addPass(createLowerGlobals());
   module.addNestedPass<func::FuncOp>(createSplitComplex());
   module.addPass(createOutlineControlFlow());

@@ -2,14 +2,11 @@
 #include "cg/Support/Strides.h"
 #include "llvm/Support/MathExtras.h"
 
-#include <numeric>
-
 using namespace mlir;
-using llvm::divideFloorSigned;
 
 namespace cg {
 
-void LinearForm::add(AffineExpr atom, int64_t coefficient) {
+void LinearForm::add(AffineExpr atom, Size coefficient) {
   auto *found = llvm::find_if(terms, [&](Term term) { return term.atom == atom; });
   if (found == terms.end())
     found = &terms.emplace_back(atom, 0);
@@ -18,15 +15,15 @@ void LinearForm::add(AffineExpr atom, int64_t coefficient) {
     terms.erase(found);
 }
 
-void LinearForm::add(const LinearForm &other, int64_t factor) {
+void LinearForm::add(const LinearForm &other, Size factor) {
   for (Term term : other.terms)
     add(term.atom, term.coefficient * factor);
   constant += other.constant * factor;
 }
 
-int64_t LinearForm::getCoefficient(AffineExpr atom) const {
+Size LinearForm::getCoefficient(AffineExpr atom) const {
   const auto *found = llvm::find_if(terms, [&](Term term) { return term.atom == atom; });
-  return found == terms.end() ? 0 : found->coefficient;
+  return found == terms.end() ? Size(0) : found->coefficient;
 }
 
 namespace {
@@ -34,14 +31,13 @@ namespace {
 /// An atom of the form `operand floordiv divisor` or `operand mod divisor`.
 struct Division {
   AffineExpr operand;
-  int64_t divisor;
+  Size divisor;
 };
 
 std::optional<Division> matchDivision(AffineExpr atom, AffineExprKind kind) {
   if (atom.getKind() != kind)
     return std::nullopt;
-  auto binary = cast<AffineBinaryOpExpr>(atom);
-  return Division{binary.getLHS(), cast<AffineConstantExpr>(binary.getRHS()).getValue()};
+  return Division{cast<AffineBinaryOpExpr>(atom).getLHS(), getDivisor(atom)};
 }
 
 std::optional<Division> matchLoneDivision(const LinearForm &form, AffineExprKind kind) {
@@ -56,19 +52,22 @@ bool precedes(AffineExpr a, AffineExpr b) {
     return a.getKind() > b.getKind();
   if (auto variable = dyn_cast<AffineDimExpr>(a))
     return variable.getPosition() < cast<AffineDimExpr>(b).getPosition();
-  if (auto constant = dyn_cast<AffineConstantExpr>(a))
-    return constant.getValue() < cast<AffineConstantExpr>(b).getValue();
+  if (isa<AffineConstantExpr, AffineSymbolExpr>(a))
+    return precedesInForm(toSize(a), toSize(b));
   auto x = cast<AffineBinaryOpExpr>(a), y = cast<AffineBinaryOpExpr>(b);
   return x.getLHS() != y.getLHS() ? precedes(x.getLHS(), y.getLHS())
                                   : precedes(x.getRHS(), y.getRHS());
 }
 
 /// Writes `form` as `high * radix + low`, with in `high` all that `radix` divides.
-void split(const LinearForm &form, int64_t radix, LinearForm &high, LinearForm &low) {
-  high = {{}, divideFloorSigned(form.constant, radix)};
-  low = {{}, form.constant - high.constant * radix};
+void split(const LinearForm &form, Size radix, LinearForm &high, LinearForm &low) {
+  auto [quotient, remainder] = divideForms(form.constant, radix);
+  // Long division leaves a negative constant if it takes too much, as from `2 * radix - 1`.
+  bool isShort = quotient != 0 && remainder.max() < 0;
+  high = {{}, isShort ? quotient - 1 : quotient};
+  low = {{}, isShort ? remainder + radix : remainder};
   for (auto [atom, coefficient] : form.terms) {
-    if (coefficient % radix == 0)
+    if (isKnownMultiple(coefficient, radix))
       high.add(atom, coefficient / radix);
     else
       low.add(atom, coefficient);
@@ -77,15 +76,15 @@ void split(const LinearForm &form, int64_t radix, LinearForm &high, LinearForm &
 
 /// Makes a form of `expr`, which MLIR may have rewritten while building it, without simplifying.
 LinearForm decompose(AffineExpr expr) {
-  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
-    return {{}, constant.getValue()};
+  if (expr.isSymbolicOrConstant())
+    return {{}, toSize(expr)};
   LinearForm form;
   auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
   if (expr.getKind() == AffineExprKind::Add) {
     form = decompose(binary.getLHS());
     form.add(decompose(binary.getRHS()), 1);
   } else if (expr.getKind() == AffineExprKind::Mul) {
-    form.add(decompose(binary.getLHS()), cast<AffineConstantExpr>(binary.getRHS()).getValue());
+    form.add(decompose(binary.getLHS()), toSize(binary.getRHS()));
   } else {
     form.add(expr, 1);
   }
@@ -94,17 +93,15 @@ LinearForm decompose(AffineExpr expr) {
 
 } // namespace
 
-AffineExpr IndexSpace::getConstant(int64_t value) const {
-  return getAffineConstantExpr(value, context);
-}
+AffineExpr IndexSpace::getConstant(Size value) const { return toAffine(context, value); }
 
-AffineExpr IndexSpace::addVariable(int64_t size) {
-  sizes.push_back(std::max<int64_t>(size, 1));
+AffineExpr IndexSpace::addVariable(Size size) {
+  sizes.push_back(size.max() < 1 ? 1 : size);
   return getAffineDimExpr(sizes.size() - 1, context);
 }
 
-Index IndexSpace::addVariables(ArrayRef<int64_t> shape) {
-  return llvm::map_to_vector(shape, [&](int64_t size) { return addVariable(size); });
+Index IndexSpace::addVariables(ArrayRef<Size> shape) {
+  return llvm::map_to_vector(shape, [&](Size size) { return addVariable(size); });
 }
 
 AffineExpr IndexSpace::build(LinearForm form) const {
@@ -121,10 +118,10 @@ LinearForm IndexSpace::getLinearForm(AffineExpr expr) {
   if (auto found = forms.find(expr); found != forms.end())
     return found->second;
   LinearForm form;
-  if (auto constant = dyn_cast<AffineConstantExpr>(expr)) {
-    form.constant = constant.getValue();
+  if (expr.isSymbolicOrConstant()) {
+    form.constant = toSize(expr);
   } else if (auto variable = dyn_cast<AffineDimExpr>(expr)) {
-    if (sizes[variable.getPosition()] > 1)
+    if (sizes[variable.getPosition()].max() > 1)
       form.add(expr, 1);
   } else {
     auto binary = cast<AffineBinaryOpExpr>(expr);
@@ -153,61 +150,67 @@ LinearForm IndexSpace::getLinearForm(AffineExpr expr) {
 }
 
 /// Finds a factor `radix` of `divisor` with `form = high * radix + low` and `0 <= low < radix`.
-bool IndexSpace::splitOffDigit(const LinearForm &form, int64_t divisor, int64_t &radix,
-                               LinearForm &high, LinearForm &low) {
-  SmallVector<int64_t> coefficients =
-      llvm::map_to_vector(form.terms, [](auto term) { return std::abs(term.coefficient); });
-  llvm::sort(coefficients, std::greater<>());
+bool IndexSpace::splitOffDigit(const LinearForm &form, Size divisor, Size &radix, LinearForm &high,
+                               LinearForm &low) {
+  Shape coefficients = llvm::map_to_vector(form.terms, [](auto term) { return term.coefficient; });
+  llvm::stable_sort(coefficients,
+                    [](Size a, Size b) { return std::abs(a.hint()) > std::abs(b.hint()); });
   radix = divisor;
-  for (int64_t coefficient : coefficients) {
-    radix = std::gcd(radix, coefficient);
+  for (Size coefficient : coefficients) {
+    radix = getCommonFactor(radix, coefficient);
     if (radix == 1)
       return false;
     split(form, radix, high, low);
-    Interval bounds = getInterval(low);
-    if (bounds.min >= 0 && bounds.max < radix)
+    if (getInterval(low).isWithin(radix))
       return true;
   }
   return false;
 }
 
-LinearForm IndexSpace::divide(const LinearForm &form, int64_t divisor) {
+/// The quotient, if it is the same for all values of the variables.
+std::optional<Size> IndexSpace::findOnlyQuotient(const LinearForm &form, Size divisor) {
+  Interval bounds = getInterval(form);
+  if (bounds.isWithin(divisor))
+    return 0;
+  Size quotient = bounds.min / divisor;
+  return quotient == bounds.max / divisor ? std::optional(quotient) : std::nullopt;
+}
+
+LinearForm IndexSpace::divide(const LinearForm &form, Size divisor) {
   LinearForm quotient, rest, high, low;
   split(form, divisor, quotient, rest);
-  Interval bounds = getInterval(rest);
-  int64_t radix = 0;
+  Size radix = 0;
   auto inner = matchLoneDivision(rest, AffineExprKind::FloorDiv);
   auto modulo = matchLoneDivision(rest, AffineExprKind::Mod);
-  if (divideFloorSigned(bounds.min, divisor) == divideFloorSigned(bounds.max, divisor))
-    quotient.constant += divideFloorSigned(bounds.min, divisor);
+  if (std::optional<Size> only = findOnlyQuotient(rest, divisor))
+    quotient.constant += *only;
   else if (splitOffDigit(rest, divisor, radix, high, low))
     quotient.add(divide(high, divisor / radix), 1);
   else if (inner)
     quotient.add(divide(getLinearForm(inner->operand), inner->divisor * divisor), 1);
-  else if (modulo && modulo->divisor % divisor == 0)
+  else if (modulo && isKnownMultiple(modulo->divisor, divisor))
     quotient.add(
         remainder(divide(getLinearForm(modulo->operand), divisor), modulo->divisor / divisor), 1);
   else
-    quotient.add(decompose(build(rest).floorDiv(divisor)), 1);
+    quotient.add(decompose(floorDiv(build(rest), divisor)), 1);
   return quotient;
 }
 
-LinearForm IndexSpace::remainder(const LinearForm &form, int64_t divisor) {
+LinearForm IndexSpace::remainder(const LinearForm &form, Size divisor) {
   LinearForm rest, high, low;
   split(form, divisor, high, rest);
-  Interval bounds = getInterval(rest);
-  if (divideFloorSigned(bounds.min, divisor) == divideFloorSigned(bounds.max, divisor)) {
-    rest.constant -= divideFloorSigned(bounds.min, divisor) * divisor;
+  if (std::optional<Size> only = findOnlyQuotient(rest, divisor)) {
+    rest.constant -= *only * divisor;
     return rest;
   }
-  if (int64_t radix = 0; splitOffDigit(rest, divisor, radix, high, low)) {
+  if (Size radix = 0; splitOffDigit(rest, divisor, radix, high, low)) {
     low.add(remainder(high, divisor / radix), radix);
     return low;
   }
   for (auto [atom, coefficient] : rest.terms) {
     // An inner remainder only removes multiples of what is removed here anyway.
     auto inner = matchDivision(atom, AffineExprKind::Mod);
-    if (inner && inner->divisor * coefficient % divisor == 0) {
+    if (inner && isKnownMultiple(inner->divisor * coefficient, divisor)) {
       LinearForm unwrapped = rest;
       unwrapped.add(atom, -coefficient);
       unwrapped.add(getLinearForm(inner->operand), coefficient);
@@ -225,7 +228,7 @@ bool IndexSpace::mergeDigits(LinearForm &form) {
     if (!low)
       continue;
     LinearForm whole = getLinearForm(low->operand), quotient = divide(whole, low->divisor);
-    int64_t weight = coefficient * low->divisor;
+    Size weight = coefficient * low->divisor;
     auto tryReplace = [&](const LinearForm &high, auto makeJoined) {
       if (high.terms.empty() || !llvm::all_of(high.terms, [&](auto term) {
             return term.atom != atom && form.getCoefficient(term.atom) == term.coefficient * weight;
@@ -258,8 +261,11 @@ Interval IndexSpace::getInterval(const LinearForm &form) {
   Interval sum{form.constant, form.constant};
   for (auto [atom, coefficient] : form.terms) {
     Interval bounds = getInterval(atom);
-    sum.min += coefficient * (coefficient > 0 ? bounds.min : bounds.max);
-    sum.max += coefficient * (coefficient > 0 ? bounds.max : bounds.min);
+    Size first = coefficient * bounds.min, last = coefficient * bounds.max;
+    bool grows = isKnownNonNegative(coefficient);
+    bool shrinks = !grows && isKnownAtMost(coefficient, 0);
+    sum.min += grows ? first : shrinks ? last : minimum(first, last);
+    sum.max += grows ? last : shrinks ? first : maximum(first, last);
   }
   return sum;
 }
@@ -267,6 +273,8 @@ Interval IndexSpace::getInterval(const LinearForm &form) {
 Interval IndexSpace::getInterval(AffineExpr expr) {
   if (auto variable = dyn_cast<AffineDimExpr>(expr))
     return {0, sizes[variable.getPosition()] - 1};
+  if (expr.isSymbolicOrConstant())
+    return {toSize(expr), toSize(expr)};
   if (auto modulo = matchDivision(expr, AffineExprKind::Mod))
     return {0, modulo->divisor - 1};
   if (auto found = intervals.find(expr); found != intervals.end())
@@ -274,8 +282,7 @@ Interval IndexSpace::getInterval(AffineExpr expr) {
   Interval bounds{};
   if (auto quotient = matchDivision(expr, AffineExprKind::FloorDiv)) {
     bounds = getInterval(quotient->operand);
-    bounds = {divideFloorSigned(bounds.min, quotient->divisor),
-              divideFloorSigned(bounds.max, quotient->divisor)};
+    bounds = {bounds.min / quotient->divisor, bounds.max / quotient->divisor};
   } else {
     bounds = getInterval(getLinearForm(expr));
   }
@@ -287,7 +294,7 @@ Index IndexSpace::apply(AffineMap map, ArrayRef<AffineExpr> index) {
                              [&](AffineExpr expr) { return simplify(expr.replaceDims(index)); });
 }
 
-AffineExpr IndexSpace::linearize(ArrayRef<AffineExpr> index, ArrayRef<int64_t> strides) {
+AffineExpr IndexSpace::linearize(ArrayRef<AffineExpr> index, ArrayRef<Size> strides) {
   LinearForm sum;
   for (auto [expr, stride] : llvm::zip_equal(index, strides))
     sum.add(getLinearForm(expr), stride);
@@ -296,22 +303,22 @@ AffineExpr IndexSpace::linearize(ArrayRef<AffineExpr> index, ArrayRef<int64_t> s
   return build(sum);
 }
 
-AffineExpr IndexSpace::flatten(ArrayRef<AffineExpr> index, ArrayRef<int64_t> shape) {
+AffineExpr IndexSpace::flatten(ArrayRef<AffineExpr> index, ArrayRef<Size> shape) {
   return linearize(index, getRowMajorStrides(shape));
 }
 
-Index IndexSpace::unflatten(AffineExpr position, ArrayRef<int64_t> shape) {
+Index IndexSpace::unflatten(AffineExpr position, ArrayRef<Size> shape) {
   return unflattenInMemoryOrder(position, shape, getRowMajorStrides(shape));
 }
 
-Index IndexSpace::unflattenInMemoryOrder(AffineExpr position, ArrayRef<int64_t> shape,
-                                         ArrayRef<int64_t> strides) {
+Index IndexSpace::unflattenInMemoryOrder(AffineExpr position, ArrayRef<Size> shape,
+                                         ArrayRef<Size> strides) {
   SmallVector<int64_t> order = getDimensionOrder(strides);
   Strides dense = getDenseStrides(shape, order);
   Index index(shape.size(), getConstant(0));
   bool outermost = true;
   for (int64_t dimension : order) {
-    if (shape[dimension] <= 1)
+    if (shape[dimension].max() <= 1)
       continue;
     LinearForm digit = divide(getLinearForm(position), dense[dimension]);
     index[dimension] = simplify(build(outermost ? digit : remainder(digit, shape[dimension])));
@@ -327,29 +334,42 @@ int64_t IndexSpace::getFirstStep(AffineExpr expr, AffineExpr variable) const {
   return evaluate(expr, point) - origin;
 }
 
+Size getDivisor(AffineExpr division) { return toSize(cast<AffineBinaryOpExpr>(division).getRHS()); }
+
+AffineMap getIndexMap(MLIRContext *context, unsigned variables, ArrayRef<AffineExpr> index) {
+  unsigned symbols = 0;
+  for (AffineExpr expr : index)
+    expr.walk([&](AffineExpr part) {
+      if (auto symbol = dyn_cast<AffineSymbolExpr>(part))
+        symbols = std::max(symbols, symbol.getPosition() + 1);
+    });
+  return AffineMap::get(variables, symbols, index, context);
+}
+
 int64_t evaluate(AffineExpr expr, ArrayRef<int64_t> variables) {
-  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
-    return constant.getValue();
+  if (isa<AffineConstantExpr, AffineSymbolExpr>(expr))
+    return toSize(expr).hint();
   if (auto variable = dyn_cast<AffineDimExpr>(expr))
     return variables[variable.getPosition()];
   auto binary = cast<AffineBinaryOpExpr>(expr);
   int64_t lhs = evaluate(binary.getLHS(), variables), rhs = evaluate(binary.getRHS(), variables);
+  int64_t divisor = std::max<int64_t>(rhs, 1);
   switch (expr.getKind()) {
   case AffineExprKind::Add:
     return lhs + rhs;
   case AffineExprKind::Mul:
     return lhs * rhs;
   case AffineExprKind::Mod:
-    return llvm::mod(lhs, rhs);
+    return llvm::mod(lhs, divisor);
   case AffineExprKind::CeilDiv:
-    return llvm::divideCeilSigned(lhs, rhs);
+    return ceilDiv(lhs, divisor);
   default:
-    return divideFloorSigned(lhs, rhs);
+    return llvm::divideFloorSigned(lhs, divisor);
   }
 }
 
-bool isIndexMap(AffineMap map) {
-  bool valid = map.getNumSymbols() == 0;
+bool isIndexMap(AffineMap map, size_t symbols) {
+  bool valid = map.getNumSymbols() == symbols;
   map.walkExprs([&](AffineExpr expr) {
     if (auto constant = dyn_cast<AffineConstantExpr>(expr))
       valid &= constant.getValue() >= -maxSpan && constant.getValue() <= maxSpan;
@@ -357,7 +377,8 @@ bool isIndexMap(AffineMap map) {
     if (!binary || expr.getKind() == AffineExprKind::Add)
       return;
     auto constant = dyn_cast<AffineConstantExpr>(binary.getRHS());
-    valid &= constant && (expr.getKind() == AffineExprKind::Mul || constant.getValue() > 0);
+    valid &= constant ? expr.getKind() == AffineExprKind::Mul || constant.getValue() > 0
+                      : binary.getRHS().isSymbolicOrConstant();
   });
   return valid;
 }

@@ -8,13 +8,11 @@ using namespace llvm;
 
 namespace cg {
 
-static int64_t saturate(uint64_t value) { return std::min<uint64_t>(value, INT64_MAX); }
-
-int64_t getNumElements(ArrayRef<int64_t> shape) {
-  uint64_t count = 1;
-  for (int64_t size : shape)
-    count = SaturatingMultiply<uint64_t>(count, size);
-  return saturate(count);
+Size getNumElements(ArrayRef<Size> shape) {
+  Size count = 1;
+  for (Size size : shape)
+    count *= size;
+  return count;
 }
 
 int64_t getElementBytes(mlir::Type element) {
@@ -33,53 +31,59 @@ mlir::Type getAccumulatorType(mlir::Type element) {
   return isHalf(element) ? mlir::Float32Type::get(element.getContext()) : element;
 }
 
-Strides getRowMajorStrides(ArrayRef<int64_t> shape) {
+Strides getRowMajorStrides(ArrayRef<Size> shape) {
   return getDenseStrides(shape, to_vector(seq<int64_t>(shape.size())));
 }
 
-Strides getDenseStrides(ArrayRef<int64_t> shape, ArrayRef<int64_t> order) {
+Strides getDenseStrides(ArrayRef<Size> shape, ArrayRef<int64_t> order) {
   Strides strides(shape.size());
-  int64_t stride = 1;
+  Size stride = 1;
   for (int64_t dimension : reverse(order)) {
     strides[dimension] = stride;
-    stride = getNumElements({stride, std::max<int64_t>(shape[dimension], 1)});
+    stride *= shape[dimension] == 0 ? 1 : shape[dimension];
   }
   return strides;
 }
 
-SmallVector<int64_t> getDimensionOrder(ArrayRef<int64_t> strides) {
+SmallVector<int64_t> getDimensionOrder(ArrayRef<Size> strides) {
   SmallVector<int64_t> order = to_vector(seq<int64_t>(strides.size()));
-  stable_sort(order, [&](int64_t a, int64_t b) { return strides[a] > strides[b]; });
+  // Two strides tie at the hints if a size between them is 1 there.
+  auto getKey = [&](int64_t i) { return std::pair(strides[i].hint(), strides[i].max()); };
+  stable_sort(order, [&](int64_t a, int64_t b) { return getKey(a) > getKey(b); });
   return order;
 }
 
-int64_t getSpan(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
-  if (is_contained(shape, 0))
+Size getSpan(ArrayRef<Size> shape, ArrayRef<Size> strides) {
+  Size count = getNumElements(shape), span = 1;
+  if (count == 0)
     return 0;
-  uint64_t span = 1;
   for (auto [size, stride] : zip_equal(shape, strides))
-    span = SaturatingMultiplyAdd<uint64_t>(size - 1, stride, span);
-  return saturate(span);
+    span += (size - 1) * stride;
+  return span == count ? span : span * minimum(count, 1);
 }
 
-bool isNonOverlapping(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
+bool isNonOverlapping(ArrayRef<Size> shape, ArrayRef<Size> strides) {
   if (is_contained(shape, 0))
     return true;
   SmallVector<int64_t> order = getDimensionOrder(strides);
-  int64_t covered = 1;
+  Size covered = 1;
   for (int64_t dimension : reverse(order)) {
-    if (shape[dimension] > 1 && strides[dimension] < covered)
+    if (shape[dimension].max() > 1 && !isKnownAtMost(covered, strides[dimension]))
       return false;
     covered += (shape[dimension] - 1) * strides[dimension];
   }
   return true;
 }
 
-bool isDense(ArrayRef<int64_t> shape, ArrayRef<int64_t> strides) {
+bool overlapsAtHints(ArrayRef<Size> shape, ArrayRef<Size> strides) {
+  return !isNonOverlapping(asSizes(getHints(shape)), asSizes(getHints(strides)));
+}
+
+bool isDense(ArrayRef<Size> shape, ArrayRef<Size> strides) {
   return getSpan(shape, strides) == getNumElements(shape) && isNonOverlapping(shape, strides);
 }
 
-bool isSameLayout(ArrayRef<int64_t> shape, ArrayRef<int64_t> a, ArrayRef<int64_t> b) {
+bool isSameLayout(ArrayRef<Size> shape, ArrayRef<Size> a, ArrayRef<Size> b) {
   return is_contained(shape, 0) || all_of(seq(shape.size()), [&](size_t dimension) {
            return shape[dimension] == 1 || a[dimension] == b[dimension];
          });

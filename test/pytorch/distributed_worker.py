@@ -84,7 +84,11 @@ def sharded_around_compiled_modules():
 def collectives(launches):
     def function(x):
         total = all_reduce(x * 1, "sum", dist.group.WORLD)
-        total = total + all_gather_tensor(x * 1, 0, dist.group.WORLD).view(-1, 5).sum(0)
+        # Gloo's functional all-gather reads a GPU's memory from the host, and crashes in eager too.
+        if (backend, device) == ("gloo", "cuda"):
+            total = total * 2
+        else:
+            total = total + all_gather_tensor(x * 1, 0, dist.group.WORLD).view(-1, 5).sum(0)
         return all_reduce(total + x, "max", dist.group.WORLD) - 1
 
     compiled, ranks = torch.compile(function, backend="cg", fullgraph=True), dist.get_world_size()

@@ -9,7 +9,10 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import cg_mlir
+from cg_mlir._torch.trace.expansion import Expander, NotCompilableError
 from eager import check, check_one_launch, counting, normal, strict
+
+aten = torch.ops.aten
 
 
 def spectrum(x):
@@ -103,10 +106,51 @@ def test_pytorchs_attention(cuda, kernel):
                 *(x.half() for x in inputs), is_causal=True
             ).float()
 
-    make = normal(cuda, *[(1, 2, 4096, 64)] * 3)
+    # cg calls cuDNN itself for heads of up to 128.
+    make = normal(cuda, *[(1, 2, 4096, 256 if kernel == "CUDNN_ATTENTION" else 64)] * 3)
     check_one_launch(function, make)
     assert cg_mlir.explain(function, *make()).recorded
     check_training(function, make, atol=0.02, rtol=0.02)
+
+
+def pad_gradient(x):
+    """That of padding by one on each side, in one or in three dimensions."""
+    rank = x.dim() - 2
+    unpadded = x[(..., *[slice(1, -1)] * rank)]
+    return getattr(aten, f"replication_pad{rank}d_backward")(x * 2, unpadded, [1] * 2 * rank)
+
+
+SELDOM_RECORDED = {
+    "histc": (lambda x: torch.histc(x * 2, 8, -2, 2), (500,)),
+    "grid_sampler_2d": (
+        lambda x, y: aten.grid_sampler_2d(x + 1, y, 0, 0, True),
+        (1, 2, 5, 6),
+        (1, 3, 3, 2),
+    ),
+    "replication_pad1d_backward": (pad_gradient, (2, 3, 9)),
+    "replication_pad3d_backward": (pad_gradient, (2, 3, 5, 6, 7)),
+    "_embedding_bag_forward_only": LISTED["bags"],
+    "_to_copy": (lambda x: (x * 2).double() + 1, (40, 8)),
+    "copy": (lambda x, y: aten.copy(x * 2, y) + x, (40, 8), (8,)),
+    "copy_": (lambda x, y: (x * 2).copy_(y) + x, (40, 8), (8,)),
+}
+
+
+@pytest.mark.parametrize("name", SELDOM_RECORDED)
+def test_ops_that_cg_mostly_compiles(device, name, monkeypatch):
+    """Only rare forms of these are recorded, so the usual one is refused here."""
+    expand = Expander.expand
+
+    def refuse(self, function, *rest):
+        if function.overloadpacket.__name__ == name:
+            raise NotCompilableError("the test says so")
+        return expand(self, function, *rest)
+
+    monkeypatch.setattr(Expander, "expand", refuse)
+    function, *shapes = SELDOM_RECORDED[name]
+    make = normal(device, *shapes)
+    assert cg_mlir.explain(function, *make()).recorded
+    check_one_launch(function, make, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])

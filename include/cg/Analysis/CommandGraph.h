@@ -12,12 +12,13 @@ namespace cg {
 struct Footprint {
   explicit Footprint(mlir::Value buffer);
 
-  /// Exact for strided buffers, unless the search runs long; then it errs towards true.
+  /// Exact for strided buffers, unless the search runs long or has symbols; then it errs towards
+  /// true.
   bool overlaps(const Footprint &other) const;
 
   mlir::Value root;
   mlir::MemRefType type;
-  int64_t begin = 0, end = 0;
+  Size begin, end;
 };
 
 /// Two uses of the same bytes, at least one a write. `first` does not come after `second`.

@@ -26,7 +26,8 @@ struct CudnnLimit {
 
 llvm::SmallVector<CudnnLimit> getCudnnLimits(CudnnOperation operation);
 
-/// `tensors` start with the query, the key and the value, and include all that may be large.
+/// These two judge symbolic sizes by their hints. `tensors` start with the query, the key and the
+/// value, and include all that may be large.
 bool isCudnnAttention(CudnnOperation operation, mlir::ValueRange tensors, double scale,
                       bool isCausal);
 /// `tensors` are the types of the two operands and of the result.

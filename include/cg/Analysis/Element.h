@@ -49,8 +49,8 @@ private:
   Index index, holderIndex;
 };
 
-/// The affine form of a 64-bit constant or of index arithmetic, given those of its operands; null
-/// if there is none, or if it might overflow.
+/// The affine form of a 64-bit constant, a size or index arithmetic, given those of its operands;
+/// null if there is none, or if it might overflow.
 mlir::AffineExpr getAffineResult(IndexSpace &space, mlir::Operation *op,
                                  llvm::ArrayRef<mlir::AffineExpr> loopIndex,
                                  llvm::function_ref<mlir::AffineExpr(unsigned)> getOperand);

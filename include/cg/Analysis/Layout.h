@@ -15,6 +15,9 @@ int64_t getArgumentAlignment(mlir::func::FuncOp function, unsigned argument);
 /// The strides in which the caller wants a result.
 Strides getResultStrides(mlir::func::FuncOp function, unsigned result);
 
+/// Dense strides in which dimension 1 is the innermost.
+Strides getChannelsLastStrides(llvm::ArrayRef<Size> shape);
+
 /// The first tensor behind any views.
 mlir::Value getViewBase(mlir::Value tensor);
 
@@ -30,7 +33,7 @@ mlir::Value getFirstOccupant(mlir::Value tensor);
 /// A tensor that can be addressed in the memory of `base`. All figures count elements.
 struct StridedView {
   mlir::Value base;
-  int64_t offset;
+  Size offset;
   Strides strides;
 };
 

@@ -19,18 +19,18 @@ inline bool isMatmulReduction(mlir::Operation *op) {
 
 /// The sizes of the matmuls that one kernel computes, all of one shape. `depth` is K.
 struct MatmulSizes {
-  MatmulSizes(int64_t batch, int64_t rows, int64_t columns, int64_t depth)
+  MatmulSizes(Size batch, Size rows, Size columns, Size depth)
       : batch(batch), rows(rows), columns(columns), depth(depth) {}
   explicit MatmulSizes(MatmulOp op)
       : MatmulSizes(getShape(op)[0], getShape(op)[1], getShape(op)[2], getShape(op.getLhs())[2]) {}
   explicit MatmulSizes(llvm::ArrayRef<ReduceOp> sums);
 
-  int64_t countTiles(int64_t tileRows, int64_t tileColumns) const {
-    return batch * llvm::divideCeilSigned(rows, tileRows) *
-           llvm::divideCeilSigned(columns, tileColumns);
+  Size countTiles(Size tileRows, Size tileColumns) const {
+    return batch * ceilDiv(rows, tileRows) * ceilDiv(columns, tileColumns);
   }
 
-  int64_t matmuls = 1, batch = 1, rows = 1, columns = 1, depth = 1;
+  int64_t matmuls = 1;
+  Size batch = 1, rows = 1, columns = 1, depth = 1;
 };
 
 /// Whether one thread can compute the same element of both matmuls.
@@ -40,7 +40,7 @@ mlir::AffineExpr getMatmulPosition(IndexSpace &space, ReduceOp op, mlir::AffineE
                                    mlir::AffineExpr row, mlir::AffineExpr column);
 
 /// The two operands of a matmul, if tensor cores can take them: they are of one half type, K is a
-/// multiple of the vector width, and they are broadcast along the columns and the rows.
+/// constant multiple of the vector width, and they are broadcast along the columns and the rows.
 std::optional<std::array<mlir::Value, 2>> getHalfFactors(ReduceOp op);
 
 /// The part of a matmul that one block computes on tensor cores. Its warps use split-K.
@@ -57,6 +57,7 @@ struct Tile {
   double nanoseconds;
 };
 
+/// The best tile at the hints.
 Tile chooseTile(const MatmulSizes &sizes, const Chip &chip);
 
 } // namespace cg

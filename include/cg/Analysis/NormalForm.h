@@ -14,10 +14,14 @@
 
 namespace cg {
 
-/// Constants and `tensor.empty`: ops that belong to no region, and that cost nothing to repeat.
+/// Constants, splats and `tensor.empty`: ops that belong to no region, and that cost nothing to
+/// repeat.
 bool isConstantLike(mlir::Operation *op);
 /// Whether `op` is a view that keeps every element at its row-major position.
 bool isReshape(mlir::Operation *op);
+/// The sizes of the loops of a generic in the normal form.
+llvm::ArrayRef<Size> getLoopShape(mlir::linalg::GenericOp op);
+
 /// Whether a generated kernel can compute `op`.
 bool isFusible(mlir::Operation *op);
 /// Whether `op` is a foreign call that runs between regions.

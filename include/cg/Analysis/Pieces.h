@@ -11,7 +11,7 @@ namespace cg {
 /// Part of a concatenation or insertion: `result[offsets + i * steps] = tensor[i]`.
 struct Piece {
   mlir::Value tensor;
-  llvm::SmallVector<int64_t> offsets, steps;
+  Shape offsets, steps;
 
   /// The index in `tensor`, which is meaningful only where the piece covers `index`.
   Index getIndex(IndexSpace &space, llvm::ArrayRef<mlir::AffineExpr> index) const;

@@ -32,7 +32,7 @@ struct ReductionShape {
   bool hasContiguousRows(llvm::function_ref<bool(mlir::Value)> isStored) const;
 
   mutable ReduceOp op;
-  int64_t rows, columns;
+  Size rows, columns;
 };
 
 } // namespace cg

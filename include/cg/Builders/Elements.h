@@ -10,7 +10,7 @@ namespace cg {
 /// The tensor whose elements are `element`, as `variables` run over `shape`. It must have a holder.
 mlir::Value createViewOfElements(mlir::OpBuilder &builder, mlir::Location loc,
                                  const Element &element, llvm::ArrayRef<mlir::AffineExpr> variables,
-                                 llvm::ArrayRef<int64_t> shape);
+                                 llvm::ArrayRef<Size> shape);
 
 } // namespace cg
 

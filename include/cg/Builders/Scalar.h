@@ -3,6 +3,7 @@
 #ifndef CG_BUILDERS_SCALAR_H
 #define CG_BUILDERS_SCALAR_H
 
+#include "cg/Support/Size.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 namespace cg {
@@ -34,10 +35,11 @@ struct Scalar {
 };
 
 Scalar getInteger(mlir::ImplicitLocOpBuilder &b, int64_t value);
+Scalar getInteger(mlir::ImplicitLocOpBuilder &b, Size value);
 /// The i64 position along a dimension of the generic.
 Scalar getPosition(mlir::ImplicitLocOpBuilder &b, int64_t dimension);
 /// The row-major position within the dimensions of `shape` from `first` on.
-Scalar getFlatPosition(mlir::ImplicitLocOpBuilder &b, llvm::ArrayRef<int64_t> shape, size_t first);
+Scalar getFlatPosition(mlir::ImplicitLocOpBuilder &b, llvm::ArrayRef<Size> shape, size_t first);
 
 Scalar select(Scalar condition, Scalar ifTrue, Scalar ifFalse);
 /// These two give a NaN if either operand is one.

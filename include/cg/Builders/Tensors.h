@@ -11,6 +11,8 @@ namespace cg {
 
 using ScalarBuilder = llvm::function_ref<mlir::Value(mlir::OpBuilder &, mlir::ValueRange)>;
 
+/// A tensor whose elements nothing reads, for the `outs` of a generic.
+mlir::Value createEmpty(mlir::OpBuilder &builder, mlir::Location loc, mlir::RankedTensorType type);
 /// Builds a generic over `inputs`, which all have the shape of `type`.
 mlir::Value createElementwise(mlir::OpBuilder &builder, mlir::Location loc,
                               mlir::RankedTensorType type, mlir::ValueRange inputs,
@@ -26,10 +28,9 @@ mlir::Value createReduce(mlir::OpBuilder &builder, mlir::Location loc,
                          llvm::ArrayRef<int64_t> dimensions);
 /// Repeats `source` along new `dimensions`, to reach `shape`.
 mlir::Value createBroadcast(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
-                            llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<int64_t> dimensions);
+                            llvm::ArrayRef<Size> shape, llvm::ArrayRef<int64_t> dimensions);
 mlir::Value createPad(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
-                      llvm::ArrayRef<int64_t> low, llvm::ArrayRef<int64_t> high,
-                      mlir::Attribute value);
+                      llvm::ArrayRef<Size> low, llvm::ArrayRef<Size> high, mlir::Attribute value);
 /// At least one input must have elements.
 mlir::Value createConcat(mlir::OpBuilder &builder, mlir::Location loc, uint64_t dimension,
                          mlir::ValueRange inputs);
@@ -38,7 +39,7 @@ mlir::Value createScan(mlir::OpBuilder &builder, mlir::Location loc,
                        mlir::arith::AtomicRMWKind kind, mlir::Value source, int64_t dimension);
 
 /// Records the strides in which the result of `op` is stored. Row-major ones need no attribute.
-void setStrides(mlir::Operation *op, llvm::ArrayRef<int64_t> strides);
+void setStrides(mlir::Operation *op, llvm::ArrayRef<Size> strides);
 
 } // namespace cg
 

@@ -13,7 +13,8 @@ void forEachCallee(llvm::function_ref<void(const char *callee, const char *signa
 
 using RefusalHandler = llvm::function_ref<void(CallOp, llvm::StringRef reason)>;
 
-/// Reports every call that it cannot lower. The function is of no use after a failure.
+/// Reports every call that it cannot lower. A symbol that must be a constant gets an error, and is
+/// no refusal. The function is of no use after a failure.
 mlir::LogicalResult lowerCalls(mlir::func::FuncOp function, RefusalHandler refuse);
 
 } // namespace cg::aten

@@ -3,7 +3,7 @@
 #ifndef CG_SUPPORT_INDEXSPACE_H
 #define CG_SUPPORT_INDEXSPACE_H
 
-#include "mlir/IR/AffineExpr.h"
+#include "cg/Support/Size.h"
 #include "mlir/IR/AffineMap.h"
 #include "llvm/ADT/DenseMap.h"
 
@@ -14,32 +14,38 @@ using Index = llvm::SmallVector<mlir::AffineExpr>;
 
 /// Inclusive bounds.
 struct Interval {
-  int64_t min, max;
+  Size min, max;
+
+  /// Whether it is known to lie in `[0, size)`.
+  bool isWithin(Size size) const { return isKnownNonNegative(min) && isKnownLess(max, size); }
+  /// A bound on the absolute values, over all sizes.
+  int64_t getMagnitude() const { return std::max({-min.min(), max.max(), int64_t(0)}); }
 };
 
 /// `constant + sum(coefficient * atom)`, where an atom is a variable, a quotient or a remainder.
 struct LinearForm {
   struct Term {
     mlir::AffineExpr atom;
-    int64_t coefficient;
+    Size coefficient;
   };
   llvm::SmallVector<Term> terms;
-  int64_t constant = 0;
+  Size constant = 0;
 
-  void add(mlir::AffineExpr atom, int64_t coefficient);
-  void add(const LinearForm &other, int64_t factor);
-  int64_t getCoefficient(mlir::AffineExpr atom) const;
+  void add(mlir::AffineExpr atom, Size coefficient);
+  void add(const LinearForm &other, Size factor);
+  Size getCoefficient(mlir::AffineExpr atom) const;
 };
 
 /// Owns variables (affine dimensions) that run from 0 to a size, and simplifies expressions with
-/// those ranges. MLIR's own simplifier lacks them, so it cannot undo a reshape.
+/// those ranges. MLIR's own simplifier lacks them, so it cannot undo a reshape. Factors, divisors
+/// and terms may be symbolic sizes, as `toAffine` writes them.
 class IndexSpace {
 public:
   explicit IndexSpace(mlir::MLIRContext *context) : context(context) {}
 
-  mlir::AffineExpr getConstant(int64_t value) const;
-  mlir::AffineExpr addVariable(int64_t size);
-  Index addVariables(llvm::ArrayRef<int64_t> shape);
+  mlir::AffineExpr getConstant(Size value) const;
+  mlir::AffineExpr addVariable(Size size);
+  Index addVariables(llvm::ArrayRef<Size> shape);
 
   /// A canonical form: expressions that differ only by reshapes come out identical.
   mlir::AffineExpr simplify(mlir::AffineExpr expr);
@@ -47,38 +53,46 @@ public:
   Interval getInterval(mlir::AffineExpr expr);
 
   Index apply(mlir::AffineMap map, llvm::ArrayRef<mlir::AffineExpr> index);
-  mlir::AffineExpr linearize(llvm::ArrayRef<mlir::AffineExpr> index,
-                             llvm::ArrayRef<int64_t> strides);
+  mlir::AffineExpr linearize(llvm::ArrayRef<mlir::AffineExpr> index, llvm::ArrayRef<Size> strides);
   /// The position of `index` in row-major order, and its inverse.
-  mlir::AffineExpr flatten(llvm::ArrayRef<mlir::AffineExpr> index, llvm::ArrayRef<int64_t> shape);
-  Index unflatten(mlir::AffineExpr position, llvm::ArrayRef<int64_t> shape);
+  mlir::AffineExpr flatten(llvm::ArrayRef<mlir::AffineExpr> index, llvm::ArrayRef<Size> shape);
+  Index unflatten(mlir::AffineExpr position, llvm::ArrayRef<Size> shape);
   /// The index of the element that comes at `position` when walking memory in ascending order.
-  Index unflattenInMemoryOrder(mlir::AffineExpr position, llvm::ArrayRef<int64_t> shape,
-                               llvm::ArrayRef<int64_t> strides);
+  Index unflattenInMemoryOrder(mlir::AffineExpr position, llvm::ArrayRef<Size> shape,
+                               llvm::ArrayRef<Size> strides);
 
-  /// How much `expr` grows when `variable` goes from 0 to 1, with all others at 0.
+  /// How much `expr` grows when `variable` goes from 0 to 1, with all others at 0, at the hints.
   int64_t getFirstStep(mlir::AffineExpr expr, mlir::AffineExpr variable) const;
 
 private:
   mlir::AffineExpr build(LinearForm form) const;
   Interval getInterval(const LinearForm &form);
-  LinearForm divide(const LinearForm &form, int64_t divisor);
-  LinearForm remainder(const LinearForm &form, int64_t divisor);
-  bool splitOffDigit(const LinearForm &form, int64_t divisor, int64_t &radix, LinearForm &high,
+  std::optional<Size> findOnlyQuotient(const LinearForm &form, Size divisor);
+  LinearForm divide(const LinearForm &form, Size divisor);
+  LinearForm remainder(const LinearForm &form, Size divisor);
+  bool splitOffDigit(const LinearForm &form, Size divisor, Size &radix, LinearForm &high,
                      LinearForm &low);
   bool mergeDigits(LinearForm &form);
 
   mlir::MLIRContext *context;
-  llvm::SmallVector<int64_t> sizes;
+  Shape sizes;
   llvm::DenseMap<mlir::AffineExpr, LinearForm> forms;
   llvm::DenseMap<mlir::AffineExpr, Interval> intervals;
 };
 
-/// The value of `expr` for the given values of its variables.
+/// The divisor of a quotient or a remainder.
+Size getDivisor(mlir::AffineExpr division);
+
+/// A map from `variables` dimensions to `index`, which may hold sizes.
+mlir::AffineMap getIndexMap(mlir::MLIRContext *context, unsigned variables,
+                            llvm::ArrayRef<mlir::AffineExpr> index);
+
+/// The value of `expr` for the given values of its variables, at the hints.
 int64_t evaluate(mlir::AffineExpr expr, llvm::ArrayRef<int64_t> variables);
 
-/// Whether a map has no symbols, multiplies only by constants and divides only by positive ones.
-bool isIndexMap(mlir::AffineMap map);
+/// Whether a map has `symbols` symbols, multiplies only by those and by constants, and divides only
+/// by those and by positive constants.
+bool isIndexMap(mlir::AffineMap map, size_t symbols = 0);
 
 } // namespace cg
 

@@ -14,6 +14,10 @@ inline constexpr int64_t scalarChain = 2'000;
 /// In one graph, and in a whole plan.
 inline constexpr int64_t graphNodes = 50'000, planNodes = 1'000'000;
 inline constexpr int64_t rank = 64;
+/// Of one symbolic size, multiplied out: its numbers, symbols and operators, and the factors of a
+/// term.
+inline constexpr int64_t sizeNodes = 1'000;
+inline constexpr unsigned sizeDegree = 8;
 /// Of calls, and of branches and loops.
 inline constexpr unsigned nesting = 16;
 /// Of slices of slices.

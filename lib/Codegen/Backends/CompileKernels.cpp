@@ -118,8 +118,10 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
   void prepare(Job &job, SymbolTable &symbols, ModuleOp scratch) {
     OpBuilder builder(&getContext());
     Location loc = job.source.getLoc();
-    auto parameters = llvm::map_to_vector(job.launches.front().getBufferUses(), [](BufferUse use) {
-      return getSpanBytes(use.getType());
+    ArrayRef<Size> sizes = job.launches.front().getSizes().value_or(ArrayRef<Size>());
+    auto parameters = llvm::map_to_vector(job.launches.front().getBufferUses(), [&](BufferUse use) {
+      Size bytes = getSpanBytes(use.getType());
+      return bytes.getConstant().value_or(sizes.begin() - llvm::find(sizes, bytes) - 1);
     });
     job.binary =
         BinaryOp::create(builder, loc, builder.getStringAttr(toIdentifier(job.source.getName())),
@@ -162,6 +164,10 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
     };
     if (job.needsHost) {
       SmallVector<int64_t> bytes(job.binary.getParameters());
+      // The sizes follow the buffers, and are no pointers.
+      for (int64_t &entry : bytes)
+        entry -= entry < 0 ? std::ssize(bytes) : 0;
+      bytes.append(job.launches.front().getSizes().value_or(ArrayRef<Size>()).size(), 0);
       bytes.push_back(
           job.binary.getChecks() ? 4 * static_cast<int64_t>(job.binary.getChecks()->size()) : 0);
       std::unique_ptr<llvm::Module> copy = llvm::CloneModule(*module);

@@ -99,13 +99,16 @@ private:
     BasicBlock *first = &kernel.getEntryBlock();
     entry->splice(entry->end(), &kernel);
     b.SetInsertPoint(prologue);
+    SmallVector<Value *> values;
     for (Argument &argument : kernel.args()) {
       Value *slot = b.CreateLoad(
           pointer, b.CreateConstGEP1_64(pointer, entry->getArg(0), argument.getArgNo()));
-      Value *value = b.CreateAlignedLoad(argument.getType(), slot, Align(1));
-      argument.replaceAllUsesWith(value);
-      extents[value] = {argument.getArgNo(), static_cast<uint64_t>(bytes[argument.getArgNo()])};
+      argument.replaceAllUsesWith(
+          values.emplace_back(b.CreateAlignedLoad(argument.getType(), slot, Align(1))));
     }
+    for (auto [number, value] : enumerate(values))
+      extents[value] = {number,
+                        bytes[number] < 0 ? values[-1 - bytes[number]] : b.getInt64(bytes[number])};
     b.CreateBr(first);
     for (Function &function : module)
       if (&function != entry && !function.isDeclaration())
@@ -126,7 +129,7 @@ private:
       convertUsersOfConstantsToInstructions({&global});
       global.replaceAllUsesWith(start);
       global.eraseFromParent();
-      extents[start] = {host::sharedMemoryArgument, size};
+      extents[start] = {host::sharedMemoryArgument, b.getInt64(size)};
       offset = alignTo(offset + size, 16);
     }
     return offset <= host::sharedMemoryBytes
@@ -153,7 +156,8 @@ private:
     Align alignment = atomic ? atomic->getAlign() : getLoadStoreAlignment(&instruction);
     Value *number = b.CreatePtrToInt(address, b.getInt64Ty());
     Value *offset = b.CreateSub(number, b.CreatePtrToInt(base, b.getInt64Ty()));
-    Value *isBad = size > bytes ? b.getTrue() : b.CreateICmpUGT(offset, b.getInt64(bytes - size));
+    Value *last = b.CreateSub(bytes, b.getInt64(size));
+    Value *isBad = b.CreateOr(b.CreateICmpUGT(offset, last), b.CreateIsNeg(last));
     isBad = b.CreateOr(isBad, b.CreateIsNotNull(b.CreateAnd(number, alignment.value() - 1)));
 
     BasicBlock *before = instruction.getParent(), *after = before->splitBasicBlock(&instruction);
@@ -287,7 +291,7 @@ private:
   IRBuilder<> b;
   BasicBlock *prologue = nullptr, *finish = nullptr, *exit = nullptr;
   /// For the start of each buffer, its argument number and its size.
-  DenseMap<Value *, std::pair<uint32_t, uint64_t>> extents;
+  DenseMap<Value *, std::pair<uint32_t, Value *>> extents;
   DenseMap<uint64_t, BasicBlock *> faults;
   bool isCoroutine = false;
 };

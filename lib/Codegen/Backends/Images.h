@@ -18,6 +18,7 @@ llvm::Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef k
                                          llvm::StringRef chip);
 
 /// An object that follows HostKernel.h. Pointer parameter `i` may be used for `bytes[i]` bytes.
+/// If that is negative, parameter `-1 - bytes[i]` holds the number.
 llvm::Expected<std::string> compileToHostObject(llvm::Module &module, llvm::StringRef kernel,
                                                 llvm::ArrayRef<int64_t> bytes);
 

@@ -6,8 +6,6 @@
 #include "ScalarOps.h"
 #include "cg/Analysis/Layout.h"
 
-#include <numeric>
-
 using namespace mlir;
 using Kind = arith::AtomicRMWKind;
 
@@ -20,17 +18,18 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
 
   // A vector must stay within the result's innermost dimension, since only along that are the
   // inputs of neighbouring results adjacent in memory.
-  int64_t adjacent = 1;
+  Size adjacent = 1;
   for (int64_t dimension : getDimensionOrder(getStrides(shape.op)))
-    if (getShape(shape.op)[dimension] > 1)
+    if (getShape(shape.op)[dimension].max() > 1)
       adjacent = getShape(shape.op)[dimension];
   // Each accumulator type gets a buffer in shared memory. Cap the width so that all of them fit.
-  int64_t width =
-      std::min<int64_t>(std::gcd(kernel.chooseWidth(shape.rows * shape.columns), adjacent), 8);
+  int64_t width = std::min<int64_t>(
+      getCommonDivisor(kernel.chooseWidth(shape.rows * shape.columns), adjacent), 8);
   for (ReduceOp op : kernel.kernel.getOps<ReduceOp>())
     if (getElementBytes(op.getType().getElementType()) == 8)
       width = std::min<int64_t>(width, 4);
-  int64_t vectors = shape.rows / width;
+  Size allVectors = shape.rows / width;
+  int64_t vectors = getTunedLength(allVectors), columns = getTunedLength(shape.columns);
 
   // A block is `across` by `down` threads. The former take different results, and the latter split
   // the reduction of each result.
@@ -38,21 +37,21 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
                             vectors * 8 >= kernel.chip.getSaturatingThreads() / 2 ? warpSize : 8);
   // With few results and a long reduction, as in the second kernel of a split reduction, give more
   // of the block's threads to each result.
-  if (vectors <= blockThreads && shape.columns > blockThreads / 2)
+  if (vectors <= blockThreads && columns > blockThreads / 2)
     across = std::min<int64_t>(across, 2);
-  int64_t down = shape.columns <= maxUnroll
+  int64_t down = columns <= maxUnroll
                      ? 1
-                     : std::min(blockThreads / across, ceilToPowerOfTwo(ceilDiv(shape.columns, 4)));
+                     : std::min(blockThreads / across, ceilToPowerOfTwo(ceilDiv(columns, 4)));
   across = std::clamp(ceilToPowerOfTwo(vectors), std::max(across, ceilDiv(warpSize, down)),
                       blockThreads / down);
-  int64_t unroll = ceilDiv(shape.columns, down);
+  int64_t unroll = ceilDiv(columns, down);
   if (unroll > (down == 1 ? maxUnroll : loopUnroll))
     unroll = loopUnroll;
 
-  kernel.beginGrid("column", ceilDiv(vectors, across), across * down);
+  kernel.beginGrid("column", ceilDiv(allVectors, across), across * down);
   AffineExpr lane = indices.beginLanes(width), x = kernel.thread % across,
              y = kernel.thread.floorDiv(across);
-  ClampedIndex vector = indices.clamp(kernel.block * across + x, vectors);
+  ClampedIndex vector = indices.clamp(kernel.block * across + x, allVectors);
 
   DenseMap<Type, Value> buffers;
   auto combine = [&](Value value, Kind kind) {

@@ -107,13 +107,28 @@ private:
     for (auto [dimension, scalar, size] :
          llvm::enumerate(gather.getIndices(), getShape(gather.getTensor()))) {
       AffineExpr expr = getAffine(scalar);
-      if (!expr || indices.getInterval(expr).min < 0 || indices.getInterval(expr).max >= size)
+      if (!expr || !indices.getInterval(expr).isWithin(size))
         expr = emitter.bindChecked(get(scalar), size, "dimension " + Twine(dimension)).expr;
       index.push_back(expr);
     }
-    if (getNumElements(gather.getTensor()) == 0)
-      return emitConstant(b, b.getZeroAttr(gather.getType()));
-    return emitter.emit(gather.getTensor(), index);
+    Size count = getNumElements(gather.getTensor());
+    if (count.min() > 0)
+      return emitter.emit(gather.getTensor(), index);
+    // A failed check reads element 0, which an empty tensor lacks.
+    Value zero = emitConstant(b, b.getZeroAttr(gather.getType()));
+    if (count == 0)
+      return zero;
+    zero = emitter.widenFor(index, zero);
+    auto branch = scf::IfOp::create(b, zero.getType(),
+                                    indices.emitIsNonNegative(indices.getConstant(count - 1)),
+                                    /*withElseRegion=*/true);
+    OpBuilder::InsertionGuard guard(b);
+    Scope scope(emitter);
+    b.setInsertionPointToStart(branch.thenBlock());
+    scf::YieldOp::create(b, emitter.widenFor(index, emitter.emit(gather.getTensor(), index)));
+    b.setInsertionPointToStart(branch.elseBlock());
+    scf::YieldOp::create(b, zero);
+    return branch.getResult(0);
   }
 
   ElementEmitter &emitter;
@@ -125,14 +140,14 @@ private:
   DenseMap<Value, AffineExpr> affine;
 };
 
-ClampedIndex ElementEmitter::bindChecked(Value index, int64_t size, const Twine &dimension) {
+ClampedIndex ElementEmitter::bindChecked(Value index, Size size, const Twine &dimension) {
   // An index from an overflowing cast is poison, and LLVM may assume that poison passes the bounds
   // check. Freezing it makes the check apply to the value that is used.
   Value value = LLVM::FreezeOp::create(b, index);
-  Value limit = createInteger(b, value.getType(), size);
+  Value limit = indices.emitSize(size, value.getType());
   Value fits = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value, limit);
   Value allFit =
-      emitCheck(b, fits, "index out of range for " + dimension + " of size " + Twine(size));
+      emitCheck(b, fits, "index out of range for " + dimension + " of size " + size.str());
   Value safe = arith::SelectOp::create(b, fits, value, createInteger(b, value.getType(), 0));
   return {indices.bind(safe, size), allFit};
 }
@@ -212,8 +227,7 @@ Value ElementEmitter::emitGeneric(OpResult result, ArrayRef<AffineExpr> index) {
     return emitByLane([&] { return emitGeneric(result, index); });
   if (op.getNumReductionLoops() == 0)
     return Body(*this, op, Index(index), {}).emit(*op.getBody()).front();
-  SmallVector<int64_t> ranges = op.getStaticLoopRanges();
-  ArrayRef<int64_t> reduced = ArrayRef(ranges).drop_front(index.size());
+  ArrayRef<Size> reduced = getLoopShape(op).drop_front(index.size());
   auto inits = llvm::map_to_vector(op.getOutputs(),
                                    [&](Value init) { return widenFor(index, emit(init, index)); });
   auto emitIteration = [&](AffineExpr step, ValueRange accumulators) {
@@ -227,7 +241,7 @@ Value ElementEmitter::emitGeneric(OpResult result, ArrayRef<AffineExpr> index) {
 }
 
 Value ElementEmitter::emitSerialReduction(ReduceOp op, ArrayRef<AffineExpr> index) {
-  SmallVector<int64_t> reduced = op.getReducedShape();
+  Shape reduced = op.getReducedShape();
   Value identity = emitConstant(b, getIdentity(op.getKind(), op.getType().getElementType()));
   auto emitIteration = [&](AffineExpr step, ValueRange total) -> SmallVector<Value> {
     Scope scope(*this);

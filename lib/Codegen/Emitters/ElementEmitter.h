@@ -42,7 +42,7 @@ public:
 
   /// Binds a data-dependent index to a variable, and emits a check that it is in `[0, size)`. An
   /// index that fails the check is replaced by 0, so that the access stays in bounds.
-  ClampedIndex bindChecked(mlir::Value index, int64_t size, const llvm::Twine &dimension);
+  ClampedIndex bindChecked(mlir::Value index, Size size, const llvm::Twine &dimension);
 
   /// Access a flat buffer: with one vector instruction if the lanes' addresses are consecutive, and
   /// otherwise lane by lane.

@@ -24,10 +24,8 @@ gpu::GPUFuncOp declareFunction(OpBuilder &builder, KernelOp kernel) {
   SmallVector<Type> types;
   for (MemRefType buffer : kernel.getBufferTypes()) {
     Type element = getStorageType(buffer.getElementType());
-    types.push_back(
-        isHostBuffer(buffer)
-            ? element
-            : MemRefType::get({getSpan(buffer.getShape(), getStrides(buffer))}, element));
+    types.push_back(isHostBuffer(buffer) ? element
+                                         : MemRefType::get({getFlatLength(buffer)}, element));
   }
   auto function = gpu::GPUFuncOp::create(builder, kernel.getLoc(), kernel.getName(),
                                          builder.getFunctionType(types, {}));
@@ -59,9 +57,9 @@ LogicalResult checkEmittable(KernelOp kernel) {
 /// the kernel with a serial loop.
 LogicalResult emitBody(KernelBuilder &builder) {
   KernelOp kernel = builder.kernel;
-  auto allSizesIn = [&](ArrayRef<int64_t> sizes) {
+  auto allSizesIn = [&](ArrayRef<Size> sizes) {
     return llvm::all_of(builder.getResults(), [&](Value result) {
-      return getNumElements(result) > 0 && llvm::is_contained(sizes, getNumElements(result));
+      return getNumElements(result) != 0 && llvm::is_contained(sizes, getNumElements(result));
     });
   };
   for (ScatterOp op : kernel.getOps<ScatterOp>()) {
@@ -79,7 +77,8 @@ LogicalResult emitBody(KernelBuilder &builder) {
   if (!matmuls.empty()) {
     ReduceOp first = matmuls.front();
     llvm::erase_if(matmuls, [&](ReduceOp op) { return !canShareThreads(op, first); });
-    if (MatmulSizes(first).rows <= maxSkinnyRows) {
+    if (MatmulSizes sizes(first);
+        sizes.rows.isConstant() && sizes.rows.max() <= maxSkinnyRows && sizes.depth.min() > 0) {
       emitGemvKernel(builder, matmuls);
       return success();
     }
@@ -90,7 +89,7 @@ LogicalResult emitBody(KernelBuilder &builder) {
   }
   for (ReduceOp op : kernel.getOps<ReduceOp>()) {
     ReductionShape shape(op);
-    if (shape.columns <= 1 || !allSizesIn({shape.rows, shape.rows * shape.columns}))
+    if (shape.columns.max() <= 1 || !allSizesIn({shape.rows, shape.rows * shape.columns}))
       continue;
     if (shape.hasContiguousRows([](Value) { return false; }))
       emitRowKernel(builder, shape);
@@ -118,17 +117,27 @@ struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
     SymbolTable(module).insert(container);
     builder.setInsertionPointToEnd(container.getBody());
 
-    DenseMap<StringAttr, std::pair<int64_t, int64_t>> grids;
+    struct Grid {
+      Size blocks;
+      int64_t threads;
+      Shape sizes;
+    };
+    DenseMap<StringAttr, Grid> grids;
     for (KernelOp kernel : kernels) {
       KernelBuilder kernelBuilder(kernel, declareFunction(builder, kernel), Chip(multiprocessors));
       if (failed(checkEmittable(kernel)) || failed(emitBody(kernelBuilder)))
         return signalPassFailure();
-      if (kernelBuilder.blocks > INT32_MAX) {
+      if (kernelBuilder.blocks.min() > INT32_MAX) {
         kernel.emitError("tensor is too large: its kernel needs more than 2^31 blocks");
         return signalPassFailure();
       }
       gpu::ReturnOp::create(kernelBuilder.b);
-      grids[kernel.getSymNameAttr()] = {kernelBuilder.blocks, kernelBuilder.threads};
+      // The host device checks each access against the size of its buffer.
+      for (MemRefType buffer : kernel.getBufferTypes())
+        if (Size bytes = getSpanBytes(buffer); !bytes.isConstant())
+          kernelBuilder.indices.getParameter(bytes);
+      grids[kernel.getSymNameAttr()] = {kernelBuilder.blocks, kernelBuilder.threads,
+                                        kernelBuilder.indices.getParameterSizes()};
     }
     module.walk([&](LaunchOp launch) {
       auto grid = grids.find(launch.getKernel().getRootReference());
@@ -136,8 +145,10 @@ struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
         return;
       launch.setKernelAttr(
           SymbolRefAttr::get(container.getSymNameAttr(), FlatSymbolRefAttr::get(grid->first)));
-      launch.setGrid(ArrayRef(grid->second.first));
-      launch.setBlock(ArrayRef(grid->second.second));
+      launch.setGrid(ArrayRef(grid->second.blocks));
+      launch.setBlock(ArrayRef(grid->second.threads));
+      if (!grid->second.sizes.empty())
+        launch.setSizes(ArrayRef(grid->second.sizes));
     });
     for (KernelOp kernel : kernels)
       kernel.erase();

@@ -7,8 +7,6 @@
 #include "cg/Analysis/Matmuls.h"
 #include "cg/Analysis/Reductions.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace cg {
@@ -30,8 +28,9 @@ struct Tiling {
 };
 
 Tiling tileAlongDepth(const MatmulSizes &sizes, int64_t width, const Chip &chip) {
-  width = std::gcd(width, sizes.depth);
-  int64_t vectors = sizes.depth / width;
+  int64_t rows = sizes.rows.max(), depth = getTunedLength(sizes.depth);
+  width = getCommonDivisor(width, sizes.depth);
+  int64_t vectors = ceilDiv(depth, width);
   int64_t steps = ceilDiv(vectors, vectors > maxThreads ? maxThreads : maxThreads / 2);
   int64_t sharers = ceilDiv(vectors, steps);
   sharers = sharers > warpSize ? ceilDiv(sharers, warpSize) * warpSize : ceilToPowerOfTwo(sharers);
@@ -43,28 +42,30 @@ Tiling tileAlongDepth(const MatmulSizes &sizes, int64_t width, const Chip &chip)
                 std::clamp<int64_t>(wantedLoads / sizes.matmuls, 1, steps)};
   // A thread with more columns reuses each load of the input rows more often. Add columns while the
   // registers allow it and the grid still fills the GPU.
-  for (int64_t more = 2; more * tiling.unroll * sizes.matmuls <= wantedLoads &&
-                         more * sizes.rows * sizes.matmuls <= maxSums / 2 &&
-                         sizes.countTiles(sizes.rows, more * tiling.groups) >= chip.getWaveBlocks();
+  for (int64_t more = 2;
+       more * tiling.unroll * sizes.matmuls <= wantedLoads &&
+       more * rows * sizes.matmuls <= maxSums / 2 &&
+       sizes.countTiles(rows, more * tiling.groups).hint() >= chip.getWaveBlocks();
        more *= 2)
     tiling.columns = more;
   return tiling;
 }
 
 Tiling tileAlongColumns(const MatmulSizes &sizes, int64_t width, const Chip &chip) {
-  width = std::gcd(width, sizes.columns);
-  while (width > 1 && width * sizes.rows * sizes.matmuls > maxSums / 2)
+  int64_t rows = sizes.rows.max(), depth = getTunedLength(sizes.depth);
+  width = getCommonDivisor(width, sizes.columns);
+  while (width > 1 && width * rows * sizes.matmuls > maxSums / 2)
     width /= 2;
   // Use fewer groups to get more blocks, but at least two: two adjacent vectors fill a 32-byte
   // memory sector.
   int64_t groups = 8;
-  while (groups > 2 && sizes.countTiles(sizes.rows, groups * width) < chip.getWaveBlocks())
+  while (groups > 2 && sizes.countTiles(rows, groups * width).hint() < chip.getWaveBlocks())
     groups /= 2;
-  int64_t sharers = std::clamp(
-      ceilToPowerOfTwo(ceilDiv(sizes.depth * std::max(sizes.matmuls, sizes.rows / 2), wantedLoads)),
-      warpSize / groups, maxThreads / 2 / groups);
-  int64_t unroll = std::clamp<int64_t>(maxLoads / std::max(sizes.matmuls, sizes.rows), 1,
-                                       ceilDiv(sizes.depth, sharers));
+  int64_t sharers =
+      std::clamp(ceilToPowerOfTwo(ceilDiv(depth * std::max(sizes.matmuls, rows / 2), wantedLoads)),
+                 warpSize / groups, maxThreads / 2 / groups);
+  int64_t unroll =
+      std::clamp<int64_t>(maxLoads / std::max(sizes.matmuls, rows), 1, ceilDiv(depth, sharers));
   return {false, width, width, sharers, groups, unroll};
 }
 
@@ -72,11 +73,12 @@ class GemvEmitter {
 public:
   GemvEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> matmuls)
       : kernel(kernel), b(kernel.b), indices(kernel.indices), matmuls(matmuls), sizes(matmuls),
+        rows(sizes.rows.max()),
         norms(llvm::filter_to_vector(kernel.kernel.getOps<ReduceOp>(), isRepeatableReduction)) {
     ReductionShape shape(matmuls.front());
     int64_t width = kernel.chooseWidth(sizes.batch * sizes.columns * sizes.depth);
     for (ReduceOp norm : norms)
-      width = std::gcd(width, getNumElements(norm.getSource()));
+      width = getCommonDivisor(width, getNumElements(norm.getSource()));
     tiling = shape.hasContiguousRows([](Value) { return false; })
                  ? tileAlongDepth(sizes, width, kernel.chip)
                  : tileAlongColumns(sizes, width, kernel.chip);
@@ -84,10 +86,10 @@ public:
 
   void run() {
     int64_t blockColumns = tiling.groups * tiling.columns;
-    int64_t tiles = ceilDiv(sizes.columns, blockColumns);
+    Size tiles = ceilDiv(sizes.columns, blockColumns);
     kernel.beginGrid("product", sizes.batch * tiles, tiling.groups * tiling.sharers);
     lane = indices.beginLanes(tiling.width);
-    batch = kernel.block.floorDiv(tiles);
+    batch = floorDiv(kernel.block, tiles);
     firstColumn = kernel.block % tiles * blockColumns;
     group = tiling.isAlongDepth ? kernel.thread.floorDiv(tiling.sharers)
                                 : kernel.thread % tiling.groups;
@@ -96,7 +98,6 @@ public:
     findColumns();
 
     // Peel the first iteration, so that its loads are in flight while the norms are computed.
-    int64_t steps = ceilDiv(getDepthVectors(), tiling.sharers);
     SmallVector<ClampedIndex> first = getDepths(indices.getConstant(0), tiling.unroll);
     for (ClampedIndex depth : first)
       forEachTerm(depth.expr,
@@ -107,16 +108,22 @@ public:
         kernel.elements.preload(result, indices.unflatten(output.position, getShape(result)));
     emitNorms();
 
-    SmallVector<Value> sums(sizes.matmuls * sizes.rows * tiling.columns,
+    SmallVector<Value> sums(sizes.matmuls * rows * tiling.columns,
                             arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
     sums = accumulate(first, sums);
-    int64_t trips = std::max<int64_t>(getDepthVectors() / (tiling.sharers * tiling.unroll), 1);
-    if (trips > 1)
+    // With a constant K the loop runs only full iterations, which need no clamping.
+    Size steps = ceilDiv(getDepthVectors(), tiling.sharers);
+    Size trips = steps.isConstant()
+                     ? maximum(getDepthVectors() / (tiling.sharers * tiling.unroll), 1)
+                     : ceilDiv(steps, tiling.unroll);
+    if (trips.max() > 1)
       sums = indices.emitLoop(trips - 1, sums, [&](AffineExpr trip, ValueRange carried) {
         ElementEmitter::Scope scope(kernel.elements);
         return accumulate(getDepths(trip + 1, tiling.unroll), carried);
       });
-    sums = accumulate(getDepths(indices.getConstant(trips), steps - trips * tiling.unroll), sums);
+    if (steps.isConstant())
+      sums = accumulate(
+          getDepths(indices.getConstant(trips), (steps - trips * tiling.unroll).max()), sums);
     emitResults(outputs, shareSums(sums));
   }
 
@@ -127,7 +134,7 @@ private:
     SmallVector<Value> conditions;
   };
 
-  int64_t getDepthVectors() const { return sizes.depth / (tiling.isAlongDepth ? tiling.width : 1); }
+  Size getDepthVectors() const { return sizes.depth / (tiling.isAlongDepth ? tiling.width : 1); }
   /// The number of warps that hold a partial sum of one result element.
   int64_t countParts() const {
     return ceilDiv(tiling.isAlongDepth ? tiling.sharers : kernel.threads, warpSize);
@@ -150,7 +157,7 @@ private:
   }
 
   SmallVector<Output> findOutputs() {
-    int64_t blockColumns = tiling.groups * tiling.columns, count = sizes.rows * blockColumns;
+    int64_t blockColumns = tiling.groups * tiling.columns, count = rows * blockColumns;
     return llvm::map_to_vector(llvm::seq(ceilDiv(count, kernel.threads)), [&](int64_t step) {
       ClampedIndex number = indices.clamp(kernel.thread + step * kernel.threads, count);
       AffineExpr row = number.expr.floorDiv(blockColumns), inBlock = number.expr % blockColumns;
@@ -175,7 +182,7 @@ private:
   /// Visits the terms that this thread adds at one index along K, in the order of its accumulators.
   void forEachTerm(AffineExpr depth, function_ref<void(Value, const Index &)> visit) {
     for (ReduceOp op : matmuls)
-      for (int64_t row : llvm::seq(sizes.rows))
+      for (int64_t row : llvm::seq(rows))
         for (AffineExpr column : columns) {
           Index index =
               indices.unflatten(getPosition(indices.getConstant(row), column), getShape(op));
@@ -190,7 +197,8 @@ private:
     };
     for (ReduceOp norm : norms) {
       ReductionShape shape(norm);
-      int64_t unroll = std::min(ceilDiv(shape.columns / tiling.width, kernel.threads), wantedLoads);
+      int64_t unroll =
+          std::min(ceilDiv(shape.columns.max() / tiling.width, kernel.threads), wantedLoads);
       emitReduction(kernel, shape,
                     {{indices.getConstant(0), nullptr},
                      kernel.thread,
@@ -227,7 +235,7 @@ private:
 
   AffineExpr getSharedAddress(AffineExpr part, AffineExpr owner, AffineExpr slot) {
     return indices.simplify(
-        (part * tiling.groups + owner) * (sizes.matmuls * sizes.rows * tiling.columns) + slot);
+        (part * tiling.groups + owner) * (sizes.matmuls * rows * tiling.columns) + slot);
   }
 
   /// Reduces the accumulators within each warp, and returns the shared memory that holds each
@@ -282,10 +290,10 @@ private:
             sum = sum ? add(sum, partial) : partial;
           }
           kernel.elements.supply(op, indices.unflatten(output.position, getShape(op)), sum);
-          slot = slot + sizes.rows * tiling.columns;
+          slot = slot + rows * tiling.columns;
         }
-        kernel.storeIf(
-            {}, kernel.computeResults(sizes.batch * sizes.rows * sizes.columns, output.position));
+        kernel.storeIf({},
+                       kernel.computeResults(sizes.batch * rows * sizes.columns, output.position));
       });
   }
 
@@ -294,6 +302,8 @@ private:
   IndexEmitter &indices;
   ArrayRef<ReduceOp> matmuls;
   MatmulSizes sizes;
+  /// A constant, since each row has accumulators of its own.
+  int64_t rows;
   SmallVector<ReduceOp> norms;
   Tiling tiling{};
   AffineExpr lane, batch, firstColumn, group, sharer;

@@ -22,6 +22,24 @@ Value createInteger(ImplicitLocOpBuilder &b, Type type, int64_t value) {
   return createConstant(b, type, b.getIntegerAttr(getElementTypeOrSelf(type), value));
 }
 
+Value IndexEmitter::getParameter(Size size) {
+  Value &parameter = parameters[size];
+  if (!parameter) {
+    unsigned position = function.getNumArguments();
+    (void)function.insertArgument(position, b.getI64Type(), /*argAttrs=*/nullptr,
+                                  function.getLoc());
+    parameter = function.getArgument(position);
+  }
+  return parameter;
+}
+
+Value IndexEmitter::emitSize(Size size, Type type) {
+  if (size.isConstant())
+    return createInteger(b, type, size.hint());
+  Value value = resize(getParameter(size), getElementTypeOrSelf(type).getIntOrFloatBitWidth());
+  return isa<VectorType>(type) ? vector::BroadcastOp::create(b, type, value) : value;
+}
+
 AffineExpr IndexEmitter::beginLanes(int64_t count) {
   width = count;
   lane = addVariable(count);
@@ -53,18 +71,20 @@ Value IndexEmitter::broadcast(Value value) {
   return b.createOrFold<vector::BroadcastOp>(VectorType::get(width, value.getType()), value);
 }
 
-AffineExpr IndexEmitter::bind(Value value, int64_t size) {
+AffineExpr IndexEmitter::bind(Value value, Size size) {
   AffineExpr variable = addVariable(size);
   bindings[variable] = value;
   return simplify(variable);
 }
 
-ClampedIndex IndexEmitter::clamp(AffineExpr expr, int64_t size) {
+ClampedIndex IndexEmitter::clamp(AffineExpr expr, Size size) {
   expr = simplify(expr);
-  if (getInterval(expr).max < size)
+  if (isKnownLess(getInterval(expr).max, size))
     return {expr, nullptr};
-  Value value = emitNarrowest(expr), last = createInteger(b, value.getType(), size - 1);
-  Value isValid = arith::CmpIOp::create(b, arith::CmpIPredicate::ule, value, last);
+  Value value = size.max() > INT32_MAX ? emit(expr, 64) : emitNarrowest(expr);
+  Value last = emitSize(size - 1, value.getType());
+  Value isValid = arith::CmpIOp::create(
+      b, size.min() > 0 ? arith::CmpIPredicate::ule : arith::CmpIPredicate::sle, value, last);
   return {bind(arith::MinUIOp::create(b, value, last), size), isValid};
 }
 
@@ -91,6 +111,19 @@ Value IndexEmitter::resize(Value value, unsigned bits) {
                         : b.createOrFold<arith::TruncIOp>(type, value);
 }
 
+/// A GPU has no instruction that divides. LLVM turns a constant divisor into a multiplication and a
+/// shift, and for a symbolic one the host finds those.
+Value IndexEmitter::emitQuotient(Value dividend, Size divisor) {
+  Type type = dividend.getType(), wide = getTypeLike(dividend, b.getI64Type());
+  if (divisor.isConstant() || type == wide)
+    return b.createOrFold<arith::DivUIOp>(dividend, emitSize(maximum(divisor, 1), type));
+  Size reciprocal = getReciprocal(divisor);
+  Value multiplier = arith::ExtUIOp::create(b, wide, emitSize(reciprocal, type));
+  Value shift = arith::ShRUIOp::create(b, emitSize(reciprocal, wide), createInteger(b, wide, 32));
+  Value product = arith::MulIOp::create(b, arith::ExtUIOp::create(b, wide, dividend), multiplier);
+  return arith::TruncIOp::create(b, type, arith::ShRUIOp::create(b, product, shift));
+}
+
 Value IndexEmitter::emitAtom(AffineExpr atom) {
   if (atom == lane) {
     if (activeLane)
@@ -103,29 +136,28 @@ Value IndexEmitter::emitAtom(AffineExpr atom) {
   // Unsigned division is cheaper than floor division. A dividend that may be negative is first made
   // non-negative by adding a multiple of the divisor, and the quotient is corrected afterwards.
   auto division = cast<AffineBinaryOpExpr>(atom);
-  int64_t divisor = cast<AffineConstantExpr>(division.getRHS()).getValue();
-  int64_t raise =
-      llvm::divideCeilSigned(std::max<int64_t>(-getInterval(division.getLHS()).min, 0), divisor);
+  Size divisor = getDivisor(atom), lowest = getInterval(division.getLHS()).min;
+  Size raise = isKnownNonNegative(lowest) ? 0 : ceilDiv(maximum(-lowest, 0), divisor);
   Value dividend = emitNarrowest(division.getLHS() + raise * divisor);
-  if (!llvm::isInt<32>(divisor))
+  if (divisor.max() > INT32_MAX)
     dividend = resize(dividend, 64);
-  Value constant = createInteger(b, dividend.getType(), divisor);
+  Type type = dividend.getType();
+  if (atom.getKind() == AffineExprKind::Mod && divisor.isConstant())
+    return b.createOrFold<arith::RemUIOp>(dividend, emitSize(divisor, type));
+  Value quotient = emitQuotient(dividend, divisor);
   if (atom.getKind() == AffineExprKind::Mod)
-    return b.createOrFold<arith::RemUIOp>(dividend, constant);
-  Value quotient = b.createOrFold<arith::DivUIOp>(dividend, constant);
-  return raise == 0
-             ? quotient
-             : arith::SubIOp::create(b, quotient, createInteger(b, quotient.getType(), raise));
+    return arith::SubIOp::create(b, dividend,
+                                 arith::MulIOp::create(b, quotient, emitSize(divisor, type)));
+  return raise == 0 ? quotient : arith::SubIOp::create(b, quotient, emitSize(raise, type));
 }
 
 Value IndexEmitter::emitNarrowest(AffineExpr expr) {
   LinearForm form = getLinearForm(expr);
-  int64_t magnitude = std::abs(form.constant);
-  for (auto [atom, coefficient] : form.terms) {
-    Interval bounds = getInterval(atom);
-    magnitude += std::abs(coefficient) * std::max(std::abs(bounds.min), std::abs(bounds.max));
-  }
-  unsigned bits = magnitude <= INT32_MAX ? 32 : 64;
+  Size magnitude = Interval{form.constant, form.constant}.getMagnitude();
+  for (auto [atom, coefficient] : form.terms)
+    magnitude +=
+        Size(Interval{coefficient, coefficient}.getMagnitude()) * getInterval(atom).getMagnitude();
+  unsigned bits = magnitude.max() <= INT32_MAX ? 32 : 64;
   Value sum;
   auto add = [&](Value term) {
     if (sum && sum.getType() != term.getType()) {
@@ -137,12 +169,12 @@ Value IndexEmitter::emitNarrowest(AffineExpr expr) {
   for (auto [atom, coefficient] : form.terms) {
     Value term = resize(emitAtom(atom), bits);
     if (coefficient != 1)
-      term = b.createOrFold<arith::MulIOp>(term, createInteger(b, term.getType(), coefficient),
+      term = b.createOrFold<arith::MulIOp>(term, emitSize(coefficient, term.getType()),
                                            arith::IntegerOverflowFlags::nsw);
     add(term);
   }
   if (!sum || form.constant != 0)
-    add(createInteger(b, b.getIntegerType(bits), form.constant));
+    add(emitSize(form.constant, b.getIntegerType(bits)));
   return sum;
 }
 
@@ -152,7 +184,7 @@ Value IndexEmitter::emit(AffineExpr expr, unsigned bits) {
 
 Value IndexEmitter::emitOffset(AffineExpr expr) {
   // Add the constant term last, so that LLVM folds it into the immediate offset of the access.
-  int64_t constant = getLinearForm(expr).constant;
+  int64_t constant = getLinearForm(expr).constant.getConstant().value_or(0);
   Value offset =
       b.createOrFold<arith::IndexCastOp>(b.getIndexType(), emitNarrowest(expr - constant));
   if (constant == 0)
@@ -166,9 +198,9 @@ Value IndexEmitter::emitIsNonNegative(AffineExpr expr) {
                                        createInteger(b, value.getType(), 0));
 }
 
-SmallVector<Value> IndexEmitter::emitLoop(int64_t count, ValueRange inits, LoopBody body) {
-  Type type = b.getIntegerType(count <= INT32_MAX ? 32 : 64);
-  Value first = createInteger(b, type, 0), end = createInteger(b, type, count);
+SmallVector<Value> IndexEmitter::emitLoop(Size count, ValueRange inits, LoopBody body) {
+  Type type = b.getIntegerType(count.max() <= INT32_MAX ? 32 : 64);
+  Value first = createInteger(b, type, 0), end = emitSize(count, type);
   auto loop = scf::ForOp::create(b, first, end, createInteger(b, type, 1), inits,
                                  [](OpBuilder &, Location, Value, ValueRange) {});
   OpBuilder::InsertionGuard guard(b);

@@ -4,7 +4,8 @@
 #define CG_LIB_CODEGEN_EMITTERS_INDEXEMITTER_H
 
 #include "cg/Support/IndexSpace.h"
-#include "mlir/IR/Builders.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace cg {
 
@@ -20,8 +21,16 @@ struct ClampedIndex {
 /// lanes of a warp). A value that is the same in all lanes is a scalar, and any other is a vector.
 class IndexEmitter : public IndexSpace {
 public:
-  explicit IndexEmitter(mlir::ImplicitLocOpBuilder &builder)
-      : IndexSpace(builder.getContext()), b(builder) {}
+  IndexEmitter(mlir::ImplicitLocOpBuilder &builder, mlir::gpu::GPUFuncOp function)
+      : IndexSpace(builder.getContext()), b(builder), function(function) {}
+
+  /// The i64 argument that holds a symbolic size, which is added to the function if it is new. The
+  /// host computes each size once for a launch, so threads never work on symbols.
+  mlir::Value getParameter(Size size);
+  /// The sizes of those arguments, in order.
+  Shape getParameterSizes() const { return Shape(parameters.keys()); }
+  /// `size` as a value of an integer type, or of a vector of them.
+  mlir::Value emitSize(Size size, mlir::Type type);
 
   /// Sets the vector width of the code that follows, and returns a variable for the lane index.
   mlir::AffineExpr beginLanes(int64_t count);
@@ -35,8 +44,9 @@ public:
   mlir::Value broadcast(mlir::Value value);
 
   /// Returns an affine variable that stands for `value`, which must be in `[0, size)`.
-  mlir::AffineExpr bind(mlir::Value value, int64_t size);
-  ClampedIndex clamp(mlir::AffineExpr expr, int64_t size);
+  mlir::AffineExpr bind(mlir::Value value, Size size);
+  /// If `size` is 0 in some call, nothing is valid then, and no load may use the index.
+  ClampedIndex clamp(mlir::AffineExpr expr, Size size);
 
   /// Whether `expr` may differ between lanes.
   bool varies(mlir::AffineExpr expr) const;
@@ -51,14 +61,17 @@ public:
   /// Emits a loop over `[0, count)` that carries values, and returns the final ones.
   using LoopBody =
       llvm::function_ref<llvm::SmallVector<mlir::Value>(mlir::AffineExpr, mlir::ValueRange)>;
-  llvm::SmallVector<mlir::Value> emitLoop(int64_t count, mlir::ValueRange inits, LoopBody body);
+  llvm::SmallVector<mlir::Value> emitLoop(Size count, mlir::ValueRange inits, LoopBody body);
 
 private:
   mlir::Value emitNarrowest(mlir::AffineExpr expr);
   mlir::Value emitAtom(mlir::AffineExpr atom);
+  mlir::Value emitQuotient(mlir::Value dividend, Size divisor);
   mlir::Value resize(mlir::Value value, unsigned bits);
 
   mlir::ImplicitLocOpBuilder &b;
+  mlir::gpu::GPUFuncOp function;
+  llvm::MapVector<Size, mlir::Value> parameters;
   llvm::DenseMap<mlir::AffineExpr, mlir::Value> bindings;
   mlir::AffineExpr lane;
   int64_t width = 1;

@@ -7,19 +7,19 @@ namespace cg {
 
 KernelBuilder::KernelBuilder(KernelOp kernel, gpu::GPUFuncOp function, Chip chip)
     : kernel(kernel), function(function), chip(chip),
-      b(ImplicitLocOpBuilder::atBlockEnd(kernel.getLoc(), &function.front())), indices(b),
+      b(ImplicitLocOpBuilder::atBlockEnd(kernel.getLoc(), &function.front())), indices(b, function),
       elements(b, indices, kernel, function.getArguments()) {}
 
 Strides KernelBuilder::getResultStrides(unsigned result) {
   return getStrides(kernel.getBufferType(kernel.getResultBuffer(result)));
 }
 
-int64_t KernelBuilder::chooseWidth(int64_t size) {
+int64_t KernelBuilder::chooseWidth(Size size) {
   int64_t narrowest = 8, widest = 1;
   for (MemRefType type : kernel.getBufferTypes()) {
     int64_t bytes = getElementBytes(type.getElementType());
     // Small buffers, such as a broadcast bias, add too little traffic to matter.
-    if (type.getNumElements() * 2 >= size) {
+    if (getNumElements(getShape(type)).hint() * 2 >= size.hint()) {
       narrowest = std::min(narrowest, bytes);
       widest = std::max(widest, bytes);
     }
@@ -31,12 +31,12 @@ int64_t KernelBuilder::chooseWidth(int64_t size) {
   return std::min(vectorBytes / narrowest, 2 * vectorBytes / widest);
 }
 
-void KernelBuilder::beginGrid(StringRef emitter, int64_t blockCount, int64_t threadCount) {
+void KernelBuilder::beginGrid(StringRef emitter, Size blockCount, int64_t threadCount) {
   blocks = blockCount;
   threads = threadCount;
   function->setAttr(emitterAttrName, b.getStringAttr(emitter));
   function.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
-  auto bind = [&](Value id, int64_t size) {
+  auto bind = [&](Value id, Size size) {
     return indices.bind(arith::IndexCastOp::create(b, b.getI32Type(), id), size);
   };
   block = bind(gpu::BlockIdOp::create(b, gpu::Dimension::x), blocks);
@@ -53,7 +53,7 @@ Value KernelBuilder::addShared(Type element, int64_t size) {
   return buffer;
 }
 
-SmallVector<PendingStore> KernelBuilder::computeResults(int64_t size, AffineExpr position) {
+SmallVector<PendingStore> KernelBuilder::computeResults(Size size, AffineExpr position) {
   SmallVector<PendingStore> stores;
   for (auto [number, result] : llvm::enumerate(getResults())) {
     if (getNumElements(result) != size)
@@ -65,7 +65,7 @@ SmallVector<PendingStore> KernelBuilder::computeResults(int64_t size, AffineExpr
 }
 
 AffineExpr KernelBuilder::getPositionInStoreOrder(AffineExpr offset) {
-  ArrayRef<int64_t> shape = getShape(getResults().front());
+  ArrayRef<Size> shape = getShape(getResults().front());
   return indices.flatten(indices.unflattenInMemoryOrder(offset, shape, getResultStrides(0)), shape);
 }
 

@@ -11,8 +11,14 @@ namespace cg {
 
 inline constexpr int64_t warpSize = 32;
 
-inline int64_t ceilDiv(int64_t a, int64_t b) { return llvm::divideCeilSigned(a, b); }
 inline int64_t ceilToPowerOfTwo(int64_t a) { return static_cast<int64_t>(llvm::PowerOf2Ceil(a)); }
+
+/// The length that a loop over `size` is tuned for. A symbolic one is taken not to be short, since
+/// a kernel for long rows does well on short ones, and not the other way round.
+inline int64_t getTunedLength(Size size) {
+  constexpr int64_t shortest = 256;
+  return std::min(std::max(size.hint(), shortest), size.max());
+}
 
 /// A computed element of a result. Emitters put off stores, so that all of a thread's loads are
 /// issued before the first of them.
@@ -31,15 +37,15 @@ public:
 
   /// The vector width that gives 16-byte accesses to the narrowest element type, among the buffers
   /// that have at least half of `size` elements.
-  int64_t chooseWidth(int64_t size);
+  int64_t chooseWidth(Size size);
 
   /// Sets the one-dimensional grid and block sizes, and binds `block` and `thread` to their ids.
-  void beginGrid(llvm::StringRef emitter, int64_t blocks, int64_t threads);
+  void beginGrid(llvm::StringRef emitter, Size blocks, int64_t threads);
   /// Allocates a one-dimensional buffer in shared memory, aligned to `vectorBytes`.
   mlir::Value addShared(mlir::Type element, int64_t size);
 
   /// Computes each result that has `size` elements, at a row-major `position`.
-  llvm::SmallVector<PendingStore> computeResults(int64_t size, mlir::AffineExpr position);
+  llvm::SmallVector<PendingStore> computeResults(Size size, mlir::AffineExpr position);
   /// The row-major position of the element that comes `offset`-th in the first result's memory.
   /// Threads that take consecutive offsets make coalesced stores, whatever the result's layout.
   mlir::AffineExpr getPositionInStoreOrder(mlir::AffineExpr offset);
@@ -54,7 +60,8 @@ public:
   IndexEmitter indices;
   ElementEmitter elements;
   mlir::AffineExpr block, thread;
-  int64_t blocks = 0, threads = 0;
+  Size blocks;
+  int64_t threads = 0;
 };
 
 } // namespace cg

@@ -39,9 +39,17 @@ public:
   ReductionPasses(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing)
       : kernel(kernel), b(kernel.b), indices(kernel.indices), shape(shape), sharing(sharing),
         vectors(shape.columns / sharing.width) {
-    int64_t steps = ceilDiv(vectors, sharing.threads);
-    loopedTrips = steps > sharing.unroll ? vectors / (sharing.threads * sharing.unroll) : 0;
-    lastTrip = getColumns(indices.getConstant(loopedTrips), steps - loopedTrips * sharing.unroll);
+    int64_t steps = ceilDiv(vectors.max(), sharing.threads),
+            stride = sharing.threads * sharing.unroll;
+    if (steps <= sharing.unroll && vectors.min() > 0) {
+      lastTrip = getColumns(indices.getConstant(0), steps);
+    } else if (vectors.isConstant()) {
+      loopedTrips = vectors / stride;
+      lastTrip =
+          getColumns(indices.getConstant(loopedTrips), steps - loopedTrips.hint() * sharing.unroll);
+    } else {
+      loopedTrips = ceilDiv(vectors, stride);
+    }
   }
 
   void run() {
@@ -49,7 +57,7 @@ public:
       reduce(pass);
 
     AffineExpr row = sharing.row.expr;
-    int64_t size = shape.rows * shape.columns;
+    Size size = shape.rows * shape.columns;
     if (llvm::any_of(kernel.getResults(), [&](Value v) { return getNumElements(v) == size; }))
       forEachTrip({}, [&](ArrayRef<ClampedIndex> columns, ValueRange) {
         auto stores = llvm::map_to_vector(columns, [&](ClampedIndex column) {
@@ -136,10 +144,10 @@ private:
   IndexEmitter &indices;
   const ReductionShape &shape;
   const RowSharing &sharing;
-  int64_t vectors;
+  Size vectors;
   /// The loop runs only full iterations, which need no clamping. `lastTrip` has the remaining
-  /// columns.
-  int64_t loopedTrips;
+  /// columns. If the row's length is symbolic, the loop takes them all, and clamps.
+  Size loopedTrips;
   SmallVector<ClampedIndex> lastTrip;
 };
 

@@ -3,8 +3,6 @@
 
 #include "Emitters.h"
 
-#include <numeric>
-
 using namespace mlir;
 using Kind = arith::AtomicRMWKind;
 
@@ -21,17 +19,20 @@ constexpr int64_t maxSerialColumns = 16;
 } // namespace
 
 void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape) {
-  int64_t width = std::gcd(kernel.chooseWidth(shape.rows * shape.columns), shape.columns);
-  int64_t vectors = shape.columns / width;
+  int64_t width = getCommonDivisor(kernel.chooseWidth(shape.rows * shape.columns), shape.columns);
+  int64_t rows = shape.rows.hint(), columns = getTunedLength(shape.columns);
+  int64_t vectors = ceilDiv(columns, width);
 
   // With fewer threads in a row, each has more loads in flight and needs fewer shuffles. So start
   // low, and add threads only until a row has eight and the GPU is full.
   int64_t threads = ceilToPowerOfTwo(ceilDiv(vectors, std::max<int64_t>(16 / width, 4)));
-  while (threads < vectors &&
-         (threads < 8 || shape.rows * threads < kernel.chip.getSaturatingThreads()))
+  while (threads < vectors && (threads < 8 || rows * threads < kernel.chip.getSaturatingThreads()))
     threads *= 2;
+  // Symbolic rows may be many more than at the hints, and then a warp for each is best.
+  if (!shape.rows.isConstant())
+    threads = std::min(threads, std::max(warpSize, ceilToPowerOfTwo(ceilDiv(vectors, 4))));
   threads = std::min(threads, maxHoldingThreads);
-  if (width == 1 && shape.columns <= maxSerialColumns)
+  if (width == 1 && columns <= maxSerialColumns)
     threads = 1;
   int64_t unroll = ceilDiv(vectors, threads);
   // The row does not fit in registers, so a block of the largest size loops over it.
@@ -41,7 +42,8 @@ void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   }
 
   int64_t blockThreads =
-      std::max(threads, std::clamp<int64_t>(ceilToPowerOfTwo(shape.rows * threads), warpSize, 128));
+      std::max(threads, std::clamp<int64_t>(ceilToPowerOfTwo(getTunedLength(shape.rows) * threads),
+                                            warpSize, 128));
   int64_t rowsPerBlock = blockThreads / threads;
   kernel.beginGrid("row", ceilDiv(shape.rows, rowsPerBlock), blockThreads);
   AffineExpr lane = kernel.indices.beginLanes(width);

@@ -7,8 +7,6 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace cg {
@@ -77,7 +75,7 @@ static void emitOneValue(KernelBuilder &kernel, ScatterOp op, const Index &index
 
 void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
   IndexEmitter &indices = kernel.indices;
-  ArrayRef<int64_t> shape = getShape(op.getValues());
+  ArrayRef<Size> shape = getShape(op.getValues());
   Type element = op.getType().getElementType();
   bool isSerial = op.getOrdered() || (op.getCombiner() && !getAtomic(op));
 
@@ -86,10 +84,10 @@ void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
   // dimensions go outermost, or into the serial loop.
   IndexSpace space(op.getContext());
   Index variables =
-      space.addVariables(llvm::to_vector(llvm::concat<const int64_t>(shape, op.getLimits())));
+      space.addVariables(llvm::to_vector(llvm::concat<const Size>(shape, op.getLimits())));
   AffineExpr address =
       space.linearize(space.apply(op.getMap(), variables), kernel.getResultStrides(0));
-  SmallVector<int64_t> parallel(shape), serial(shape.size(), 1), steps;
+  Shape parallel(shape), serial(shape.size(), 1), steps;
   for (size_t dimension : llvm::seq(shape.size())) {
     bool collides = !address.isFunctionOfDim(dimension);
     steps.push_back(collides ? maxSpan
@@ -98,11 +96,13 @@ void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
       std::swap(parallel[dimension], serial[dimension]);
   }
 
-  int64_t size = getNumElements(parallel), width = 1;
+  Size size = getNumElements(parallel);
+  int64_t width = 1;
   for (auto [step, extent] : llvm::zip_equal(steps, parallel))
     if (step == 1 && !op.getCombiner())
-      width = std::gcd(extent, std::min<int64_t>(8, vectorBytes / getElementBytes(element)));
-  int64_t threads = std::min<int64_t>(ceilDiv(size / width, warpSize) * warpSize, 128);
+      width =
+          getCommonDivisor(std::min<int64_t>(8, vectorBytes / getElementBytes(element)), extent);
+  int64_t threads = std::min<int64_t>(ceilDiv((size / width).max(), warpSize), 4) * warpSize;
   kernel.beginGrid("scatter", ceilDiv(size / width, threads), threads);
   AffineExpr lane = indices.beginLanes(width);
   ClampedIndex vector = indices.clamp(kernel.block * threads + kernel.thread, size / width);

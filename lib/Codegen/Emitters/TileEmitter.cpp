@@ -84,8 +84,8 @@ private:
 
     SmallVector<Value> sums(sizes.matmuls * tile.rows * tile.columns / warpSize,
                             arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
-    int64_t roundDepth = Tile::stepDepth * tile.warps;
-    int64_t trips = std::max<int64_t>(sizes.depth / (roundDepth * tile.unroll), 1);
+    int64_t depth = sizes.depth.max(), roundDepth = Tile::stepDepth * tile.warps;
+    int64_t trips = std::max<int64_t>(depth / (roundDepth * tile.unroll), 1);
     // Peel the first iteration, so that programmatic dependent launch can load its weights before
     // the kernel waits for its predecessors.
     sums = accumulate(indices.getConstant(0), tile.unroll, sums);
@@ -94,7 +94,7 @@ private:
         ElementEmitter::Scope scope(kernel.elements);
         return accumulate(trip + 1, tile.unroll, carried);
       });
-    int64_t rest = ceilDiv(sizes.depth, roundDepth) - trips * tile.unroll;
+    int64_t rest = ceilDiv(depth, roundDepth) - trips * tile.unroll;
     return rest > 0 ? accumulate(indices.getConstant(trips), rest, sums) : sums;
   }
 

@@ -5,8 +5,6 @@
 #include "ScalarOps.h"
 #include "cg/Analysis/Layout.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace cg {
@@ -21,27 +19,24 @@ constexpr int64_t fewestElements = 4096;
 /// A view of the results, in memory order, as `[outer, across, along]`. The results are contiguous
 /// in `along`, and the transposed inputs in `across`.
 struct Axes {
-  int64_t across, along;
+  Size across, along;
   bool operator==(const Axes &) const = default;
 };
 
 /// Finds the axes in which an input is transposed, if it is. `address` is the input's address as a
 /// function of the results' memory `offset`. A transpose shows as a term `offset floordiv along`,
 /// possibly `mod across`, with coefficient 1.
-std::optional<Axes> findAxes(IndexSpace &space, AffineExpr address, AffineExpr offset,
-                             int64_t size) {
+std::optional<Axes> findAxes(IndexSpace &space, AffineExpr address, AffineExpr offset, Size size) {
   for (auto [atom, coefficient] : space.getLinearForm(address).terms) {
-    auto getDivisor = [](AffineExpr e) {
-      return cast<AffineConstantExpr>(cast<AffineBinaryOpExpr>(e).getRHS()).getValue();
-    };
     bool wraps = atom.getKind() == AffineExprKind::Mod;
     AffineExpr quotient = wraps ? cast<AffineBinaryOpExpr>(atom).getLHS() : atom;
     if (coefficient != 1 || quotient.getKind() != AffineExprKind::FloorDiv ||
         cast<AffineBinaryOpExpr>(quotient).getLHS() != offset)
       continue;
     Axes axes{wraps ? getDivisor(atom) : size / getDivisor(quotient), getDivisor(quotient)};
-    if (std::min(axes.across, axes.along) >= shortestSide &&
-        size % (axes.across * axes.along) == 0 && std::abs(space.getFirstStep(address, offset)) > 1)
+    if (std::min(axes.across.hint(), axes.along.hint()) >= shortestSide &&
+        isKnownMultiple(size, axes.across * axes.along) &&
+        std::abs(space.getFirstStep(address, offset)) > 1)
       return axes;
   }
   return std::nullopt;
@@ -61,13 +56,13 @@ public:
         offset(indices.addVariable(size)) {}
 
   bool run() {
-    if (size < fewestElements)
+    if (size.hint() < fewestElements)
       return false;
     findReads();
     if (reads.empty())
       return false;
-    int64_t tilesAlong = ceilDiv(axes.along, side), tilesAcross = ceilDiv(axes.across, side);
-    int64_t outer = size / (axes.across * axes.along);
+    Size tilesAlong = ceilDiv(axes.along, side), tilesAcross = ceilDiv(axes.across, side);
+    Size outer = size / (axes.across * axes.along);
     kernel.beginGrid("transpose", outer * tilesAcross * tilesAlong, threads);
     tile = indices.unflatten(kernel.block, {outer, tilesAcross, tilesAlong});
     for (TiledRead &read : reads)
@@ -137,8 +132,8 @@ private:
         reads.push_back({read.tensor, read.index, nullptr});
       }
     }
-    bool isLarge =
-        std::min(axes.across, axes.along) > 32 && size >= 8 * kernel.chip.getSaturatingThreads();
+    bool isLarge = std::min(axes.across.hint(), axes.along.hint()) > 32 &&
+                   size.hint() >= 8 * kernel.chip.getSaturatingThreads();
     side = isLarge && bytes <= 4 ? 64 : 32;
   }
 
@@ -146,10 +141,11 @@ private:
   /// the axis that is contiguous in the results if `lanesRunAlong`, and otherwise in the inputs.
   void forEachVector(bool lanesRunAlong, function_ref<void(const Spot &)> visit) {
     ElementEmitter::Scope scope(kernel.elements);
-    int64_t fastSize = lanesRunAlong ? axes.along : axes.across;
-    int64_t slowSize = lanesRunAlong ? axes.across : axes.along;
+    Size fastSize = lanesRunAlong ? axes.along : axes.across;
+    Size slowSize = lanesRunAlong ? axes.across : axes.along;
     AffineExpr fastTile = tile[lanesRunAlong ? 2 : 1], slowTile = tile[lanesRunAlong ? 1 : 2];
-    int64_t width = std::gcd(std::min(kernel.chooseWidth(size), side * side / threads), fastSize);
+    int64_t width =
+        getCommonDivisor(std::min(kernel.chooseWidth(size), side * side / threads), fastSize);
     int64_t vectorsPerLine = side / width, linesPerStep = threads / vectorsPerLine;
     AffineExpr lane = indices.beginLanes(width), vector = kernel.thread % vectorsPerLine;
     ClampedIndex fast = indices.clamp(fastTile * vectorsPerLine + vector, fastSize / width);
@@ -170,7 +166,8 @@ private:
 
   KernelBuilder &kernel;
   IndexEmitter &indices;
-  int64_t size, side = 0;
+  Size size;
+  int64_t side = 0;
   AffineExpr offset;
   Axes axes{};
   Index tile;

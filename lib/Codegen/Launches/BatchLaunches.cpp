@@ -27,7 +27,7 @@ constexpr size_t maxArguments = 500;
 struct Member {
   LaunchOp launch;
   gpu::GPUFuncOp function;
-  int64_t firstBlock = 0;
+  Size firstBlock;
   unsigned firstArgument = 0;
 };
 
@@ -38,18 +38,33 @@ bool isBatchable(gpu::GPUFuncOp function) {
          !function->hasAttr(earlyAttrName);
 }
 
-Value isBelow(ImplicitLocOpBuilder &b, Value id, int64_t limit) {
-  return arith::CmpIOp::create(b, arith::CmpIPredicate::ult, id,
-                               arith::ConstantIndexOp::create(b, limit));
-}
+ArrayRef<Size> getSizes(LaunchOp launch) { return launch.getSizes().value_or(ArrayRef<Size>()); }
+
+/// The kernel of a batch. It takes the buffers of each member in turn, and then `sizes`.
+struct Batch {
+  Value getParameter(Size size) {
+    return function.getArguments().take_back(sizes.size())[llvm::find(sizes, size) - sizes.begin()];
+  }
+  Value emitIndex(ImplicitLocOpBuilder &b, Size size) {
+    if (size.isConstant())
+      return arith::ConstantIndexOp::create(b, size.hint());
+    return arith::IndexCastOp::create(b, b.getIndexType(), getParameter(size));
+  }
+  Value isBelow(ImplicitLocOpBuilder &b, Value id, Size limit) {
+    return arith::CmpIOp::create(b, arith::CmpIPredicate::ult, id, emitIndex(b, limit));
+  }
+
+  gpu::GPUFuncOp function;
+  ArrayRef<Size> sizes;
+};
 
 /// A binary search for the member that the block belongs to.
-void emitDispatch(ImplicitLocOpBuilder &b, gpu::GPUFuncOp batch, ArrayRef<Member> members) {
+void emitDispatch(ImplicitLocOpBuilder &b, Batch batch, ArrayRef<Member> members) {
   OpBuilder::InsertionGuard guard(b);
   Value block = gpu::BlockIdOp::create(b, gpu::Dimension::x);
   if (size_t half = members.size() / 2; half > 0) {
-    auto branch =
-        scf::IfOp::create(b, isBelow(b, block, members[half].firstBlock), /*withElseRegion=*/true);
+    auto branch = scf::IfOp::create(b, batch.isBelow(b, block, members[half].firstBlock),
+                                    /*withElseRegion=*/true);
     b.setInsertionPointToStart(branch.thenBlock());
     emitDispatch(b, batch, members.take_front(half));
     b.setInsertionPointToStart(branch.elseBlock());
@@ -57,18 +72,21 @@ void emitDispatch(ImplicitLocOpBuilder &b, gpu::GPUFuncOp batch, ArrayRef<Member
   }
   Member member = members.front();
   Value thread = gpu::ThreadIdOp::create(b, gpu::Dimension::x);
-  auto branch = scf::IfOp::create(b, isBelow(b, thread, member.launch.getBlock()->front()),
+  auto branch = scf::IfOp::create(b, batch.isBelow(b, thread, member.launch.getBlock()->front()),
                                   /*withElseRegion=*/false);
   b.setInsertionPointToStart(branch.thenBlock());
   IRMapping mapping;
-  mapping.map(member.function.getArguments(),
-              batch.getArguments().drop_front(member.firstArgument));
+  size_t buffers = member.launch.getBuffers().size();
+  mapping.map(member.function.getArguments().take_front(buffers),
+              batch.function.getArguments().drop_front(member.firstArgument));
+  for (auto [parameter, size] :
+       llvm::zip_equal(member.function.getArguments().drop_front(buffers), getSizes(member.launch)))
+    mapping.map(parameter, batch.getParameter(size));
   for (Operation &op : member.function.front().without_terminator()) {
     if (isa<gpu::BlockIdOp>(op))
       mapping.map(
           op.getResult(0),
-          arith::SubIOp::create(b, block, arith::ConstantIndexOp::create(b, member.firstBlock))
-              .getResult());
+          arith::SubIOp::create(b, block, batch.emitIndex(b, member.firstBlock)).getResult());
     else
       b.clone(op, mapping);
   }
@@ -102,7 +120,7 @@ public:
         continue;
       if (llvm::is_contained(launch.getAccesses(), static_cast<int32_t>(Access::ReadWrite)))
         updates[depth].push_back({launch, function});
-      if (launch.getGrid()->front() <= maxSmallBlocks && !function->hasAttr(apartAttrName))
+      if (launch.getGrid()->front().hint() <= maxSmallBlocks && !function->hasAttr(apartAttrName))
         siblings[predecessors].push_back({launch, function});
     }
     for (auto &[depth, level] : updates)
@@ -125,9 +143,14 @@ private:
     for (MutableArrayRef<Member> rest = members; rest.size() >= fewest;) {
       size_t count = 0, arguments = 0;
       int64_t blocks = 0;
+      bool hasSymbols = false;
       for (Member &member : rest) {
-        arguments += member.launch.getBuffers().size();
-        blocks += member.launch.getGrid()->front();
+        Size grid = member.launch.getGrid()->front();
+        // Each member after a symbolic one takes its first block as a size too.
+        hasSymbols |= !grid.isConstant();
+        arguments +=
+            member.launch.getBuffers().size() + getSizes(member.launch).size() + hasSymbols;
+        blocks += grid.hint();
         count += count == 0 || (arguments <= maxArguments && blocks <= INT32_MAX) ? 1 : 0;
       }
       merge(rest.take_front(count));
@@ -135,15 +158,20 @@ private:
     }
   }
 
-  gpu::GPUFuncOp createKernel(MutableArrayRef<Member> members, int64_t threads) {
+  gpu::GPUFuncOp createKernel(MutableArrayRef<Member> members, ArrayRef<Size> sizes,
+                              int64_t threads) {
     SmallVector<Type> types;
     SmallVector<DictionaryAttr> attributes;
     for (Member &member : members) {
-      llvm::append_range(types, member.function.getArgumentTypes());
+      llvm::append_range(
+          types, member.function.getArgumentTypes().take_front(member.launch.getBuffers().size()));
       member.function.getAllArgAttrs(attributes);
+      attributes.truncate(types.size());
     }
     gpu::GPUFuncOp last = members.back().function;
     ImplicitLocOpBuilder b(last.getLoc(), last.getContext());
+    types.append(sizes.size(), b.getI64Type());
+    attributes.resize(types.size(), b.getDictionaryAttr({}));
     auto batch = gpu::GPUFuncOp::create(b, ("batched_" + last.getName()).str(),
                                         b.getFunctionType(types, {}));
     batch->setAttr(gpu::GPUDialect::getKernelFuncAttrName(), b.getUnitAttr());
@@ -152,7 +180,7 @@ private:
     batch.setKnownBlockSize(ArrayRef<int32_t>{static_cast<int32_t>(threads), 1, 1});
     symbols.getSymbolTable(last->getParentOp()).insert(batch);
     b.setInsertionPointToEnd(&batch.front());
-    emitDispatch(b, batch, members);
+    emitDispatch(b, {batch, sizes}, members);
     gpu::ReturnOp::create(b);
     return batch;
   }
@@ -162,11 +190,16 @@ private:
     SmallVector<Value> buffers;
     SmallVector<int32_t> accesses;
     SetVector<Value> after;
-    int64_t blocks = 0, threads = 0;
+    SetVector<Size> sizes;
+    Size blocks;
+    int64_t threads = 0;
     LaunchOp first = members.front().launch;
     for (Member &member : members) {
       member.firstBlock = std::exchange(blocks, blocks + member.launch.getGrid()->front());
       member.firstArgument = buffers.size();
+      sizes.insert_range(getSizes(member.launch));
+      if (!member.firstBlock.isConstant())
+        sizes.insert(member.firstBlock);
       threads = std::max(threads, member.launch.getBlock()->front());
       functions.push_back(member.function);
       llvm::append_range(buffers, member.launch.getBuffers());
@@ -175,16 +208,18 @@ private:
     }
     gpu::GPUFuncOp &batch = batches[functions];
     if (!batch)
-      batch = createKernel(members, threads);
+      batch = createKernel(members, sizes.getArrayRef(), threads);
 
     auto locations =
         llvm::map_to_vector(members, [](Member &each) { return each.launch.getLoc(); });
     ImplicitLocOpBuilder b(FusedLoc::get(first.getContext(), locations), first);
     auto name =
         SymbolRefAttr::get(first.getKernel().getRootReference(), FlatSymbolRefAttr::get(batch));
-    Value token = LaunchOp::create(b, Value(), after.getArrayRef(), name,
-                                   b.getDenseI64ArrayAttr(blocks), b.getDenseI64ArrayAttr(threads),
-                                   buffers, b.getDenseI32ArrayAttr(accesses), /*early=*/nullptr);
+    Value token = LaunchOp::create(
+        b, Value(), after.getArrayRef(), name, getSizesAttr(b.getContext(), blocks),
+        b.getDenseI64ArrayAttr(threads), buffers, b.getDenseI32ArrayAttr(accesses),
+        /*early=*/nullptr,
+        sizes.empty() ? nullptr : getSizesAttr(b.getContext(), sizes.getArrayRef()));
     for (Member &member : members) {
       member.launch.replaceAllUsesWith(token);
       merged.insert(member.launch);

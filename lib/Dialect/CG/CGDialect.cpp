@@ -1,8 +1,9 @@
-// The dialect's generated code, its attributes on functions, and buffer types.
+// The dialect's generated code, and its attributes on functions.
 
 #include "cg/Dialect/CG/CGOps.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -48,7 +49,26 @@ static void printBufferList(OpAsmPrinter &printer, Operation * /*op*/, OperandRa
 #define GET_OP_CLASSES
 #include "cg/Dialect/CG/CGOps.cpp.inc"
 
+namespace {
+/// Printed IR declares each symbol once, at its top.
+struct SymbolAliases : OpAsmDialectInterface {
+  using OpAsmDialectInterface::OpAsmDialectInterface;
+
+  AliasResult getAlias(Attribute attribute, raw_ostream &out) const override {
+    auto symbol = dyn_cast<SymbolAttr>(attribute);
+    if (!symbol)
+      return AliasResult::NoAlias;
+    std::string name = symbol.getValue().getName().str();
+    std::ranges::replace_if(name, std::not_fn(llvm::isAlnum), '_');
+    out << (name.empty() ? "size" : name);
+    return AliasResult::FinalAlias;
+  }
+};
+} // namespace
+
 void CGDialect::initialize() {
+  registerSizes(getContext());
+  addInterfaces<SymbolAliases>();
   addTypes<
 #define GET_TYPEDEF_LIST
 #include "cg/Dialect/CG/CGTypes.cpp.inc"
@@ -106,13 +126,14 @@ static LogicalResult verifyBoundaryAttribute(Operation *function, const Twine &p
   }
   if (name != stridesAttrName)
     return emitError() << "is unknown";
-  auto strides = dyn_cast<DenseI64ArrayAttr>(attribute.getValue());
-  if (!tensor || !tensor.hasStaticShape() || !strides || strides.size() != tensor.getRank() ||
-      llvm::any_of(strides.asArrayRef(), [](int64_t stride) { return stride < 0; }))
-    return emitError() << "must give a non-negative stride for each dimension of a static tensor";
-  if (getSpan(tensor.getShape(), strides) > maxSpan)
+  bool isList = isSizesAttr(attribute.getValue());
+  ArrayRef<Size> strides = isList ? getSizes(attribute.getValue()) : ArrayRef<Size>();
+  if (!isSizedTensor(type) || !isList || std::ssize(strides) != tensor.getRank() ||
+      llvm::any_of(strides, [](Size stride) { return stride.hint() < 0; }))
+    return emitError() << "must give a non-negative stride for each dimension of a sized tensor";
+  if (getSpan(getShape(type), strides).hint() > maxSpan)
     return emitError() << "spans more than " << maxSpan << " elements";
-  if (isResult && !isNonOverlapping(tensor.getShape(), strides))
+  if (isResult && overlapsAtHints(getShape(type), strides))
     return emitError() << "makes elements overlap";
   return success();
 }
@@ -131,38 +152,54 @@ LogicalResult CGDialect::verifyRegionResultAttribute(Operation *op, unsigned /*r
                                  /*isResult=*/true);
 }
 
-bool cg::isBufferType(Type type) {
-  auto buffer = dyn_cast<MemRefType>(type);
-  Strides strides;
-  int64_t offset = 0;
-  return buffer && buffer.hasStaticShape() && buffer.getElementType().isIntOrIndexOrFloat() &&
-         (!buffer.getMemorySpace() || isHostBuffer(type)) &&
-         getNumElements(buffer.getShape()) <= maxSpan &&
-         (buffer.getLayout().isIdentity() ||
-          (succeeded(buffer.getStridesAndOffset(strides, offset)) && offset == 0 &&
-           llvm::all_of(strides, [](int64_t stride) { return stride >= 0; }) &&
-           getSpan(buffer.getShape(), strides) <= maxSpan));
+LogicalResult CGDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  auto list = dyn_cast<ArrayAttr>(attribute.getValue());
+  auto isGuard = [](Attribute entry) {
+    auto fields = dyn_cast<DictionaryAttr>(entry);
+    return fields && fields.getAs<StringAttr>("rule") && fields.get("holds") &&
+           isSizeAttr(fields.get("holds"));
+  };
+  if (attribute.getName() == symbolsAttrName &&
+      (!list || !llvm::all_of(list, llvm::IsaPred<SymbolAttr>)))
+    return op->emitError() << symbolsAttrName << " must be a list of #cg.symbol";
+  if (attribute.getName() == guardsAttrName && (!list || !llvm::all_of(list, isGuard)))
+    return op->emitError() << guardsAttrName << " must be a list of {holds = size, rule = text}";
+  if (attribute.getName() == stridesAttrName && !isSizesAttr(attribute.getValue()))
+    return op->emitError() << stridesAttrName << " must be a list of sizes";
+  return success();
 }
 
-bool cg::isHostBuffer(Type type) {
-  auto buffer = dyn_cast<MemRefType>(type);
-  return buffer && isa_and_present<HostAttr>(buffer.getMemorySpace());
+SmallVector<Guard> cg::getGuards(Operation *function) {
+  auto list = function->getAttrOfType<ArrayAttr>(guardsAttrName);
+  if (!list)
+    return {};
+  return llvm::map_to_vector(list.getAsRange<DictionaryAttr>(), [](DictionaryAttr fields) {
+    return Guard{getSize(fields.get("holds")), fields.getAs<StringAttr>("rule")};
+  });
 }
 
-MemRefType cg::getBufferType(ShapedType shape, ArrayRef<int64_t> strides, bool onHost) {
-  MLIRContext *context = shape.getContext();
-  MemRefLayoutAttrInterface layout;
-  if (!isSameLayout(shape.getShape(), strides, getRowMajorStrides(shape.getShape())))
-    layout = StridedLayoutAttr::get(context, 0, strides);
-  return MemRefType::get(shape.getShape(), shape.getElementType(), layout,
-                         onHost ? HostAttr::get(context) : Attribute());
+static void setList(Operation *function, StringRef name, ArrayRef<Attribute> entries) {
+  if (entries.empty())
+    function->removeAttr(name);
+  else
+    function->setAttr(name, ArrayAttr::get(function->getContext(), entries));
 }
 
-Strides cg::getStrides(MemRefType type) {
-  return type.getLayout().isIdentity() ? getRowMajorStrides(type.getShape())
-                                       : type.getStridesAndOffset().first;
+void cg::setGuards(Operation *function, ArrayRef<Guard> guards) {
+  Builder b(function);
+  setList(function, guardsAttrName, llvm::map_to_vector(guards, [&](Guard guard) -> Attribute {
+            return b.getDictionaryAttr({{"holds", getSizeAttr(b.getContext(), guard.holds)},
+                                        {"rule", b.getStringAttr(guard.rule)}});
+          }));
 }
 
-int64_t cg::getSpanBytes(MemRefType type) {
-  return getSpan(type.getShape(), getStrides(type)) * getElementBytes(type.getElementType());
+ArrayRef<Size> cg::getSymbols(Operation *function) {
+  Attribute list = function->getAttr(symbolsAttrName);
+  return list ? getSizes(list) : ArrayRef<Size>();
+}
+
+void cg::setSymbols(Operation *function, ArrayRef<Size> symbols) {
+  setList(function, symbolsAttrName, llvm::map_to_vector(symbols, [&](Size symbol) -> Attribute {
+            return SymbolAttr::get(function->getContext(), symbol);
+          }));
 }

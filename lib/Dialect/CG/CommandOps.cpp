@@ -61,27 +61,27 @@ SmallVector<BufferUse> LaunchOp::getBufferUses() {
   return uses;
 }
 
-static bool fitsLimits(std::optional<ArrayRef<int64_t>> sizes, ArrayRef<int64_t> limits) {
-  return !sizes || (!sizes->empty() && sizes->size() <= limits.size() &&
-                    llvm::all_of(llvm::zip(*sizes, limits), [](auto pair) {
-                      return std::get<0>(pair) >= 1 && std::get<0>(pair) <= std::get<1>(pair);
-                    }));
+static bool fitsLimits(ArrayRef<Size> sizes, ArrayRef<int64_t> limits) {
+  return !sizes.empty() && sizes.size() <= limits.size() && areConstant(sizes.drop_front()) &&
+         llvm::all_of(llvm::zip(sizes, limits), [](auto pair) {
+           return std::get<0>(pair).max() >= 1 && std::get<0>(pair).min() <= std::get<1>(pair);
+         });
 }
 
 LogicalResult LaunchOp::verify() {
   if (getAccesses().size() != getBuffers().size() ||
       !llvm::all_of(getAccesses(), [](int32_t value) { return symbolizeAccess(value); }))
     return emitOpError("needs an access mark for each buffer");
-  if (!fitsLimits(getGrid(), {INT32_MAX, 65535, 65535}))
+  if (getGrid() && !fitsLimits(*getGrid(), {INT32_MAX, 65535, 65535}))
     return emitOpError("needs one to three grid sizes, at most 2147483647, 65535 and 65535");
-  if (!fitsLimits(getBlock(), {1024, 1024, 64}) ||
-      getNumElements(getBlock().value_or(ArrayRef<int64_t>())) > 1024)
+  Shape block(getBlock().value_or(ArrayRef<int64_t>()));
+  if (getBlock() && (!fitsLimits(block, {1024, 1024, 64}) || getNumElements(block).max() > 1024))
     return emitOpError("needs one to three block sizes, of at most 1024 threads in all");
   auto isEarlyRead = [](BufferUse use) { return use.isEarly && use.access == Access::Read; };
   if (getEarly() && llvm::count_if(getBufferUses(), isEarlyRead) != std::ssize(*getEarly()))
     return emitOpError("may list as early only arguments that it reads, each once");
   for (BufferUse use : getBufferUses())
-    if (use.access == Access::Value && use.getType().getNumElements() != 1)
+    if (use.access == Access::Value && getNumElements(use.getBuffer()) != 1)
       return emitOpError("can pass only a single element by value, not ") << use.getType();
   return verifyWrites(*this);
 }
@@ -97,9 +97,9 @@ static bool isPassableAs(BufferUse use, Type parameter) {
       getStorageType(expected.getElementType()) != getStorageType(buffer.getElementType()))
     return false;
   if (expected.getRank() == 1 && expected.getLayout().isIdentity())
-    return getSpanBytes(expected) == getSpanBytes(buffer);
-  return expected.getShape() == buffer.getShape() &&
-         isSameLayout(buffer.getShape(), getStrides(buffer), getStrides(expected));
+    return getFlatLength(expected) == getFlatLength(buffer);
+  return getShape(expected) == getShape(buffer) &&
+         isSameLayout(getShape(buffer), getStrides(buffer), getStrides(expected));
 }
 
 Operation *cg::findWriter(Value buffer) {
@@ -128,6 +128,7 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return emitOpError("is early, but its kernel does not wait after reading just those arguments");
 
   SmallVector<BufferUse> uses = getBufferUses();
+  ArrayRef<Size> sizes = getSizes().value_or(ArrayRef<Size>());
   auto verifyArguments = [&](size_t count, function_ref<bool(size_t)> matches) -> LogicalResult {
     size_t index = 0;
     while (count == uses.size() && index < count && matches(index))
@@ -144,7 +145,9 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   };
   if (binary)
     return verifyArguments(binary.getParameters().size(), [&](size_t i) {
-      return getSpanBytes(uses[i].getType()) == binary.getParameters()[i];
+      int64_t bytes = binary.getParameters()[i];
+      return bytes >= -std::ssize(sizes) &&
+             getSpanBytes(uses[i].getType()) == (bytes < 0 ? sizes[-1 - bytes] : bytes);
     });
   if (auto fused = dyn_cast<KernelOp>(kernel))
     return verifyArguments(fused.getBuffers().size(), [&](size_t i) {
@@ -154,15 +157,20 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
                  getBufferType(uses[i].getType(), getStrides(uses[i].getType()), false);
     });
 
-  auto contradicts = [](std::optional<ArrayRef<int32_t>> known, SmallVector<int64_t> sizes) {
-    sizes.resize(3, 1);
-    return known && !llvm::equal(*known, sizes);
+  auto contradicts = [](std::optional<ArrayRef<int32_t>> known, Shape extent) {
+    extent.resize(3, 1);
+    return known && !llvm::equal(*known, extent);
   };
-  if (contradicts(function.getKnownBlockSize(), to_vector(*getBlock())) ||
+  if (contradicts(function.getKnownBlockSize(), Shape(*getBlock())) ||
       contradicts(function.getKnownGridSize(), to_vector(*getGrid())))
     return emitOpError("has a grid or block other than the kernel declares");
   size_t parameters = function.getNumArguments() - (function->hasAttr(checksAttrName) ? 1 : 0);
-  if (failed(verifyArguments(parameters, [&](size_t i) {
+  if (parameters < sizes.size() ||
+      !llvm::all_of(
+          function.getArgumentTypes().slice(parameters - sizes.size(), sizes.size()),
+          [](Type type) { return type.isInteger(64); }))
+    return emitOpError("passes sizes, and its kernel has no i64 for each after its buffers");
+  if (failed(verifyArguments(parameters - sizes.size(), [&](size_t i) {
         return isPassableAs(uses[i], function.getArgumentTypes()[i]);
       })))
     return failure();
@@ -201,7 +209,7 @@ SmallVector<BufferUse> FillOp::getBufferUses() { return {{&getTargetMutable(), A
 LogicalResult FillOp::verify() {
   MemRefType type = getTarget().getType();
   if (!isa<IntegerAttr, FloatAttr>(getValue()) || getValue().getType() != type.getElementType() ||
-      !isDense(type.getShape(), getStrides(type)))
+      !isDense(getShape(type), getStrides(type)))
     return emitOpError("needs a dense buffer, and a number of its element type");
   if (!getFillPattern(getValue()))
     return emitOpError("cannot repeat a 64-bit value whose halves differ; launch a kernel");
@@ -225,7 +233,8 @@ LogicalResult LibraryOp::verify() {
           inputs, llvm::map_to_vector(getOutputs().getTypes(), llvm::CastTo<ShapedType>),
           [&] { return emitOpError(); })))
     return failure();
-  if (auto workspace = getWorkspace(); workspace && !workspace.getType().getLayout().isIdentity())
+  if (auto workspace = getWorkspace();
+      workspace && !isDense(getShape(workspace), getStrides(workspace.getType())))
     return emitOpError("needs a dense workspace");
   return verifyWrites(*this);
 }

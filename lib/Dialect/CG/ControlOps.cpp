@@ -89,7 +89,8 @@ LogicalResult ConditionalOp::verify() {
     return emitOpError("needs each buffer marked read, write or read_write");
   if (!isa<CaptureOp>((*this)->getParentOp()))
     return emitOpError("runs only on the device");
-  if (auto workspace = getWorkspace(); workspace && !workspace.getType().getLayout().isIdentity())
+  if (auto workspace = getWorkspace();
+      workspace && !isDense(getShape(workspace), getStrides(workspace.getType())))
     return emitOpError("needs a dense workspace");
   return verifyWrites(*this);
 }

@@ -7,7 +7,7 @@ using namespace cg;
 static Strides getLayout(ForeignCallOp op, Value tensor, size_t position) {
   if (!op.getLayouts() || getShape(tensor).empty())
     return getRowMajorStrides(getShape(tensor));
-  return Strides(cast<DenseI64ArrayAttr>(op.getLayoutsAttr()[position]).asArrayRef());
+  return Strides(getSizes(op.getLayoutsAttr()[position]));
 }
 
 Strides ForeignCallOp::getStrides(OpOperand &operand) {
@@ -43,7 +43,7 @@ LogicalResult ForeignCallOp::verify() {
   SmallVector<Value> tensors(getInputs());
   llvm::append_range(tensors, getOutputs());
   auto fits = [](Value tensor, Attribute layout) {
-    ArrayRef<int64_t> strides = cast<DenseI64ArrayAttr>(layout).asArrayRef();
+    ArrayRef<Size> strides = getSizes(layout);
     return strides.size() == getShape(tensor).size() && isDense(getShape(tensor), strides);
   };
   if (getLayouts() && !llvm::equal(tensors, getLayoutsAttr(), fits))

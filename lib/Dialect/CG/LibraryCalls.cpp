@@ -20,12 +20,12 @@ static LogicalResult verifyRanksAndElements(ArrayRef<ShapedType> inputs, ShapedT
   return success();
 }
 
-static LogicalResult verifyShape(StringRef name, ShapedType type, ArrayRef<int64_t> expected,
+static LogicalResult verifyShape(StringRef name, ShapedType type, ArrayRef<Size> expected,
                                  EmitError emitError) {
-  if (type.getShape() == expected)
+  if (getShape(type) == expected)
     return success();
-  return emitError() << "needs a " << name << " of shape [" << expected << "], not ["
-                     << type.getShape() << "]";
+  return emitError() << "needs a " << name << " of shape " << toString(expected) << ", not "
+                     << toString(getShape(type));
 }
 
 LogicalResult MatmulAttr::verifyTypes(ArrayRef<ShapedType> inputs, ArrayRef<ShapedType> results,
@@ -37,9 +37,9 @@ LogicalResult MatmulAttr::verifyTypes(ArrayRef<ShapedType> inputs, ArrayRef<Shap
     return emitError() << "needs two inputs, and an optional bias";
   if (failed(verifyRanksAndElements(inputs, result, 3, emitError)))
     return failure();
-  ArrayRef<int64_t> lhs = inputs[0].getShape();
-  int64_t columns = inputs[1].getDimSize(2);
-  if (inputs.size() == 3 && (!isHalf(result.getElementType()) || lhs[2] == 0))
+  ArrayRef<Size> lhs = getShape(inputs[0]);
+  Size columns = getShape(inputs[1])[2];
+  if (inputs.size() == 3 && (!isHalf(result.getElementType()) || lhs[2].min() < 1))
     return emitError() << "takes a bias only for a half result of non-empty inputs";
   if (inputs.size() == 3 && failed(verifyShape("bias", inputs[2], {1, 1, columns}, emitError)))
     return failure();
@@ -60,15 +60,15 @@ LogicalResult ConvolutionAttr::verifyTypes(ArrayRef<ShapedType> inputs,
     return emitError() << "needs two inputs, and two or three strides, paddings and dilations";
   if (failed(verifyRanksAndElements(inputs, result, spatial + 2, emitError)))
     return failure();
-  ArrayRef<int64_t> input = inputs[0].getShape(), filter = inputs[1].getShape();
+  ArrayRef<Size> input = getShape(inputs[0]), filter = getShape(inputs[1]);
   if (getGroups() < 1 || filter[0] % getGroups() != 0 || filter[1] * getGroups() != input[1])
     return emitError() << "cannot apply " << filter[0] << " filters of " << filter[1]
                        << " channels to " << input[1] << " channels in " << getGroups()
                        << " groups";
-  SmallVector<int64_t> expected{input[0], filter[0]};
+  Shape expected{input[0], filter[0]};
   for (int64_t i = 0; i < spatial; ++i) {
-    int64_t slack = input[i + 2] + 2 * getPadding()[i] - getDilations()[i] * (filter[i + 2] - 1);
-    if (getStrides()[i] < 1 || getDilations()[i] < 1 || getPadding()[i] < 0 || slack < 1)
+    Size slack = input[i + 2] + 2 * getPadding()[i] - getDilations()[i] * (filter[i + 2] - 1);
+    if (getStrides()[i] < 1 || getDilations()[i] < 1 || getPadding()[i] < 0 || slack.max() < 1)
       return emitError() << "has a window that does not fit spatial dimension " << i;
     expected.push_back((slack - 1) / getStrides()[i] + 1);
   }
@@ -87,9 +87,9 @@ LogicalResult AttentionAttr::verifyTypes(ArrayRef<ShapedType> inputs, ArrayRef<S
   Type element = inputs[0].getElementType();
   if (result.getElementType() != element)
     return emitError() << "must give " << element;
-  ArrayRef<int64_t> query = inputs[0].getShape();
-  int64_t groups = inputs[1].getDimSize(1), keys = inputs[1].getDimSize(2);
-  int64_t width = inputs[2].getDimSize(3);
+  ArrayRef<Size> query = getShape(inputs[0]);
+  Size groups = getShape(inputs[1])[1], keys = getShape(inputs[1])[2];
+  Size width = getShape(inputs[2])[3];
   if (groups == 0 || query[1] % groups != 0)
     return emitError() << "cannot share " << groups << " key heads among " << query[1] << " heads";
   if (inputs.size() == 4) {
@@ -127,20 +127,20 @@ LogicalResult AttentionPassAttr::verifyTypes(ArrayRef<ShapedType> inputs,
   ShapedType mixed = getBackward() ? inputs.back() : results.front();
   if (failed(getAttention().verifyTypes(attended, mixed, emitError)))
     return failure();
-  SmallVector<int64_t> rows(mixed.getShape());
+  Shape rows(getShape(mixed));
   rows.back() = 1;
   Builder builder(getContext());
-  ShapedType sums = mixed.clone(rows, builder.getF32Type());
+  ShapedType sums = getTensorType(rows, builder.getF32Type());
   SmallVector<ShapedType> expected(attended);
   if (dropout > 0)
-    expected.push_back(mixed.clone({1, 1, 1, 4}, builder.getI64Type()));
+    expected.push_back(getTensorType({1, 1, 1, 4}, builder.getI64Type()));
   expected.append({mixed, sums});
   if (getBackward()) {
     expected.push_back(mixed);
     llvm::append_range(expected, attended.take_front(std::max<size_t>(results.size(), 3)));
   }
   auto isAlike = [](ShapedType a, ShapedType b) {
-    return a.getShape() == b.getShape() && a.getElementType() == b.getElementType();
+    return getShape(a) == getShape(b) && a.getElementType() == b.getElementType();
   };
   if (!llvm::equal(llvm::concat<const ShapedType>(inputs, results), expected, isAlike))
     return emitError() << "has a seed, a result or a gradient of the wrong type";

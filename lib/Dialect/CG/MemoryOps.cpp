@@ -5,17 +5,16 @@ using namespace mlir;
 using namespace cg;
 
 LogicalResult cg::verifyByteCopy(Operation *op, MemRefType source, MemRefType target) {
-  if (source.getShape() != target.getShape() ||
-      source.getElementType() != target.getElementType() ||
-      !isDense(source.getShape(), getStrides(source)) ||
-      !isSameLayout(source.getShape(), getStrides(source), getStrides(target)))
+  if (getShape(source) != getShape(target) || source.getElementType() != target.getElementType() ||
+      !isDense(getShape(source), getStrides(source)) ||
+      !isSameLayout(getShape(source), getStrides(source), getStrides(target)))
     return op->emitOpError("needs dense buffers of one shape, element type and layout");
   return success();
 }
 
 LogicalResult cg::verifyWritable(Operation *op, Value buffer) {
   auto type = cast<MemRefType>(buffer.getType());
-  if (!isNonOverlapping(type.getShape(), getStrides(type)))
+  if (overlapsAtHints(getShape(type), getStrides(type)))
     return op->emitOpError("writes a buffer whose elements overlap: ") << type;
   while (auto slice = buffer.getDefiningOp<SliceOp>())
     buffer = slice.getSource();
@@ -55,7 +54,8 @@ LogicalResult AllocOp::verify() { return verifyNoEscape(getResult()); }
 
 LogicalResult PoolOp::verify() {
   MemRefType type = getResult().getType();
-  if (type.getRank() != 1 || !type.getElementType().isInteger(8) || !type.getLayout().isIdentity())
+  if (type.getRank() != 1 || !type.getElementType().isInteger(8) ||
+      !isSameLayout(getShape(type), getStrides(type), Size(1)))
     return emitOpError("must be a plain one-dimensional buffer of i8");
   return verifyNoEscape(getResult());
 }
@@ -64,8 +64,9 @@ LogicalResult SliceOp::verify() {
   MemRefType source = getSource().getType(), result = getResult().getType();
   if (isHostBuffer(source) != isHostBuffer(result))
     return emitOpError("must be in the memory space of its source");
-  int64_t offset = getOffsetAttr().getInt(), available = getSpanBytes(source);
-  if (offset < 0 || offset > available - getSpanBytes(result)) {
+  Size offset = getOffset(), available = getSpanBytes(source);
+  // Symbolic bounds may rest on guards, so only a slice that never fits is refused.
+  if (offset.max() < 0 || (available - getSpanBytes(result) - offset).max() < 0) {
     InFlightDiagnostic error = emitError("slice is out of bounds: it takes ")
                                << getSpanBytes(result) << " bytes at offset " << offset;
     error.attachNote(getSource().getLoc()) << "its source has " << available << " bytes";
@@ -74,11 +75,11 @@ LogicalResult SliceOp::verify() {
   unsigned depth = 1;
   for (auto outer = getSource().getDefiningOp<SliceOp>(); outer;
        outer = outer.getSource().getDefiningOp<SliceOp>()) {
-    offset += outer.getOffsetAttr().getInt();
+    offset += outer.getOffset();
     if (++depth > limits::slices)
       return emitError("slices nest deeper than ") << limits::slices;
   }
-  if (offset % getElementBytes(result.getElementType()) != 0)
+  if (!isKnownMultiple(offset, getElementBytes(result.getElementType())))
     return emitOpError("starts at byte ")
            << offset << ", which is not aligned for " << result.getElementType();
   return success();
@@ -99,7 +100,7 @@ LogicalResult ConstantOp::verify() {
   ShapedType data = getValue().getShapedType();
   MemRefType type = getResult().getType();
   if (!isa<DenseIntOrFPElementsAttr, DenseResourceElementsAttr>(getValue()) ||
-      data.getShape() != type.getShape() || data.getElementType() != type.getElementType() ||
+      getShape(data) != getShape(type) || data.getElementType() != type.getElementType() ||
       !type.getLayout().isIdentity())
     return emitOpError("needs dense data, and a row-major buffer of its shape and element type");
   return success();

@@ -145,9 +145,9 @@ LogicalResult KernelOp::verifyRegions() {
       return emitOpError("has an invalid buffer type: ") << type;
     auto buffer = cast<MemRefType>(type);
     if (isHostBuffer(type) &&
-        (buffer.getNumElements() != 1 || index >= getBody()->getNumArguments()))
+        (getNumElements(getShape(buffer)) != 1 || index >= getBody()->getNumArguments()))
       return emitOpError("can take only single elements from the host");
-    tensors.push_back(RankedTensorType::get(buffer.getShape(), buffer.getElementType()));
+    tensors.push_back(getTensorType(getShape(buffer), buffer.getElementType()));
   }
   size_t inputs = getBody()->getNumArguments();
   size_t results = getBody()->getTerminator()->getNumOperands();

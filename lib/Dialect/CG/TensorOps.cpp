@@ -5,33 +5,99 @@
 using namespace mlir;
 using namespace cg;
 
-Value cg::createView(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> shape,
+Value cg::createView(OpBuilder &builder, Location loc, Value source, ArrayRef<Size> shape,
                      ArrayRef<AffineExpr> index) {
-  return builder.createOrFold<ViewOp>(loc, getTensorType(source).clone(shape), source,
-                                      AffineMap::get(shape.size(), 0, index, builder.getContext()));
+  return builder.createOrFold<ViewOp>(loc, getTensorType(shape, source), source,
+                                      getIndexMap(builder.getContext(), shape.size(), index));
 }
 
 Value cg::createTranspose(OpBuilder &builder, Location loc, Value matrices) {
-  ArrayRef<int64_t> shape = getShape(matrices);
+  ArrayRef<Size> shape = getShape(matrices);
   ArrayRef<AffineExpr> i = builder.getMultiDimIdentityMap(3).getResults();
   return createView(builder, loc, matrices, {shape[0], shape[2], shape[1]}, {i[0], i[2], i[1]});
 }
 
-Value cg::createReshape(OpBuilder &builder, Location loc, Value source, ArrayRef<int64_t> shape) {
+Value cg::createReshape(OpBuilder &builder, Location loc, Value source, ArrayRef<Size> shape) {
   IndexSpace space(builder.getContext());
   AffineExpr position = space.flatten(space.addVariables(shape), shape);
   return createView(builder, loc, source, shape, space.unflatten(position, getShape(source)));
 }
 
+/// Numbers the symbols of `map` from 0. Gives that map, and the size of each symbol or null.
+static std::pair<AffineMapAttr, Attribute> toWrittenMap(AffineMap map) {
+  MLIRContext *context = map.getContext();
+  DenseMap<AffineExpr, AffineExpr> renaming;
+  Shape sizes;
+  map.walkExprs([&](AffineExpr expr) {
+    if (isa<AffineSymbolExpr>(expr) &&
+        renaming.try_emplace(expr, getAffineSymbolExpr(sizes.size(), context)).second)
+      sizes.push_back(toSize(expr));
+  });
+  if (sizes.empty())
+    return {AffineMapAttr::get(AffineMap::get(map.getNumDims(), 0, map.getResults(), context)), {}};
+  return {AffineMapAttr::get(map.replace(renaming, map.getNumDims(), sizes.size())),
+          getSizesAttr(context, sizes)};
+}
+
+static AffineMap fromWrittenMap(AffineMap map, std::optional<ArrayRef<Size>> symbols) {
+  if (!symbols)
+    return map;
+  MLIRContext *context = map.getContext();
+  Index sizes = llvm::map_to_vector(*symbols, [&](Size size) { return toAffine(context, size); });
+  return getIndexMap(context, map.getNumDims(),
+                     llvm::map_to_vector(map.getResults(), [&](AffineExpr expr) {
+                       return expr.replaceSymbols(sizes);
+                     }));
+}
+
+void ViewOp::build(OpBuilder &builder, OperationState &state, Type type, Value source,
+                   AffineMap map) {
+  auto [written, symbols] = toWrittenMap(map);
+  build(builder, state, type, source, written, symbols);
+}
+
+void ScatterOp::build(OpBuilder &builder, OperationState &state, Value target, Value values,
+                      ValueRange indices, AffineMap map, ArrayRef<Size> limits,
+                      arith::AtomicRMWKindAttr combiner, bool ordered) {
+  auto [written, symbols] = toWrittenMap(map);
+  build(builder, state, target.getType(), target, values, indices, written, symbols,
+        getSizesAttr(builder.getContext(), limits), combiner,
+        ordered ? builder.getUnitAttr() : nullptr);
+}
+
+AffineMap ViewOp::getMap() { return fromWrittenMap(getWrittenMap(), getSymbols()); }
+AffineMap ScatterOp::getMap() { return fromWrittenMap(getWrittenMap(), getSymbols()); }
+
+/// Whether `op` has a map from `variables` indices to `results`.
+template <typename Op>
+static bool hasIndexMap(Op op, size_t variables, size_t results) {
+  AffineMap map = op.getWrittenMap();
+  if (!isIndexMap(map, op.getSymbols().value_or(ArrayRef<Size>()).size()) ||
+      map.getNumDims() != variables || map.getNumResults() != results)
+    return false;
+  bool dividesByPositives = true;
+  op.getMap().walkExprs([&](AffineExpr expr) {
+    if (llvm::is_contained({AffineExprKind::Mod, AffineExprKind::FloorDiv, AffineExprKind::CeilDiv},
+                           expr.getKind()))
+      dividesByPositives &= getDivisor(expr).max() > 0;
+  });
+  return dividesByPositives;
+}
+
+/// With symbols, the bounds may rest on guards, which the proofs do not use. They are then trusted.
+static bool isTrusted(AffineMap map, ArrayRef<Size> domain, ArrayRef<Size> shape) {
+  return map.getNumSymbols() > 0 || !areConstant(domain) || !areConstant(shape);
+}
+
 static LogicalResult verifyRange(Operation *op, StringRef verb, AffineMap map,
-                                 ArrayRef<int64_t> domain, ArrayRef<int64_t> shape) {
-  if (getNumElements(domain) == 0)
+                                 ArrayRef<Size> domain, ArrayRef<Size> shape) {
+  if (getNumElements(domain) == 0 || isTrusted(map, domain, shape))
     return success();
   IndexSpace space(op->getContext());
   Index index = space.apply(map, space.addVariables(domain));
   for (auto [dimension, expr] : llvm::enumerate(index)) {
     Interval bounds = space.getInterval(expr);
-    if (bounds.min < 0 || bounds.max >= shape[dimension])
+    if (!bounds.isWithin(shape[dimension]))
       return op->emitOpError("may ")
              << verb << " indices " << bounds.min << " to " << bounds.max << " of dimension "
              << dimension << ", whose size is " << shape[dimension];
@@ -40,9 +106,8 @@ static LogicalResult verifyRange(Operation *op, StringRef verb, AffineMap map,
 }
 
 LogicalResult ViewOp::verify() {
-  ArrayRef<int64_t> shape = getType().getShape(), sourceShape = getShape(getSource());
-  if (!isIndexMap(getMap()) || getMap().getNumDims() != shape.size() ||
-      getMap().getNumResults() != sourceShape.size())
+  ArrayRef<Size> shape = getShape(getType()), sourceShape = getShape(getSource());
+  if (!hasIndexMap(*this, shape.size(), sourceShape.size()))
     return emitOpError("needs an affine map from the result's indices to the source's");
   return verifyRange(*this, "read", getMap(), shape, sourceShape);
 }
@@ -60,17 +125,16 @@ static LogicalResult verifyKind(Operation *op, arith::AtomicRMWKind kind) {
 LogicalResult ScatterOp::verify() {
   if (getCombiner() && failed(verifyKind(*this, *getCombiner())))
     return failure();
-  SmallVector<int64_t> domain(getShape(getValues()));
+  Shape domain(getShape(getValues()));
   if (getLimits().size() != getIndices().size() ||
-      llvm::any_of(getLimits(), [](int64_t limit) { return limit < 1; }) ||
+      llvm::any_of(getLimits(), [](Size limit) { return limit.max() < 1; }) ||
       llvm::any_of(getIndices(), [&](Value index) { return getShape(index) != ArrayRef(domain); }))
     return emitOpError("needs indices in the shape of its values, each with a positive limit");
   llvm::append_range(domain, getLimits());
-  if (!isIndexMap(getMap()) || getMap().getNumDims() != domain.size() ||
-      getMap().getNumResults() != getType().getRank())
+  if (!hasIndexMap(*this, domain.size(), getType().getRank()))
     return emitOpError(
         "needs an affine map from the values' dimensions and the indices to the target's");
-  return verifyRange(*this, "write", getMap(), domain, getType().getShape());
+  return verifyRange(*this, "write", getMap(), domain, getShape(getType()));
 }
 
 LogicalResult UpdateOp::verify() {
@@ -79,9 +143,8 @@ LogicalResult UpdateOp::verify() {
       argument ? dyn_cast<FunctionOpInterface>(argument.getOwner()->getParentOp()) : nullptr;
   if (!function)
     return emitOpError("needs an argument of the function");
-  auto strides =
-      function.getArgAttrOfType<DenseI64ArrayAttr>(argument.getArgNumber(), stridesAttrName);
-  if (strides && !isDense(getShape(argument), strides))
+  Attribute strides = function.getArgAttr(argument.getArgNumber(), stridesAttrName);
+  if (strides && !isDense(getShape(argument), getSizes(strides)))
     return emitOpError(
         "needs a dense argument; pass the span of a strided one, and scatter into that");
   for (OpOperand &use : argument.getUses())
@@ -92,28 +155,32 @@ LogicalResult UpdateOp::verify() {
 
 /// Whether the composition of two views' maps may replace them. The expressions must stay small,
 /// and interval analysis must still prove them in bounds, or the verifier would reject the view.
-static bool isTractable(IndexSpace &space, ArrayRef<AffineExpr> index, ArrayRef<int64_t> shape) {
+static bool isTractable(IndexSpace &space, ArrayRef<AffineExpr> index, ArrayRef<Size> domain,
+                        ArrayRef<Size> shape) {
   constexpr int maxNodes = 200;
+  bool needsProof =
+      index.empty() ||
+      !isTrusted(getIndexMap(index[0].getContext(), domain.size(), index), domain, shape);
   int nodes = 0;
   for (auto [expr, size] : llvm::zip_equal(index, shape)) {
     expr.walk([&](AffineExpr) { ++nodes; });
-    Interval bounds = space.getInterval(expr);
-    if (bounds.min < 0 || bounds.max >= size)
+    if (needsProof && !space.getInterval(expr).isWithin(size))
       return false;
   }
   return nodes <= maxNodes;
 }
 
 OpFoldResult ViewOp::fold(FoldAdaptor adaptor) {
-  if (auto splat = dyn_cast_if_present<SplatElementsAttr>(adaptor.getSource()))
+  if (auto splat = dyn_cast_if_present<SplatElementsAttr>(adaptor.getSource());
+      splat && getType().hasStaticShape())
     return splat.resizeSplat(getType());
   IndexSpace space(getContext());
-  Index variables = space.addVariables(getType().getShape());
+  Index variables = space.addVariables(getShape(getType()));
   Index index = space.apply(getMap(), variables);
   Value source = getSource();
   if (auto producer = source.getDefiningOp<ViewOp>()) {
     Index composed = space.apply(producer.getMap(), index);
-    if (isTractable(space, composed, getShape(producer.getSource()))) {
+    if (isTractable(space, composed, getShape(getType()), getShape(producer.getSource()))) {
       source = producer.getSource();
       index = composed;
     }
@@ -124,20 +191,71 @@ OpFoldResult ViewOp::fold(FoldAdaptor adaptor) {
   if (source == getSource())
     return {};
   getSourceMutable().assign(source);
-  setMap(AffineMap::get(variables.size(), 0, index, getContext()));
+  auto [written, symbols] = toWrittenMap(getIndexMap(getContext(), variables.size(), index));
+  setWrittenMapAttr(written);
+  setSymbolsAttr(symbols);
   return getResult();
 }
 
+LogicalResult SplatOp::verify() {
+  if (!isa<IntegerAttr, FloatAttr>(getValue()) ||
+      getValue().getType() != getType().getElementType())
+    return emitOpError("needs a number of its element type");
+  return success();
+}
+
+OpFoldResult SplatOp::fold(FoldAdaptor /*adaptor*/) {
+  return getType().hasStaticShape() ? DenseElementsAttr::get(getType(), Attribute(getValue()))
+                                    : OpFoldResult();
+}
+
+OpFoldResult SizeOp::fold(FoldAdaptor /*adaptor*/) {
+  return getValue().isConstant() ? getSizeAttr(getContext(), getValue()) : Attribute();
+}
+
+LogicalResult ConcatOp::verify() {
+  Shape shape(getShape(getType()));
+  if (getDim() >= shape.size() || getInputs().empty())
+    return emitOpError("needs inputs, and one of their dimensions");
+  Size total = 0;
+  for (Value input : getInputs()) {
+    if (getShape(input).size() == shape.size())
+      total += shape[getDim()] = getShape(input)[getDim()];
+    if (getShape(input) != ArrayRef(shape))
+      return emitOpError("needs inputs that differ from its result in that dimension alone");
+  }
+  if (total != getShape(getType())[getDim()])
+    return emitOpError("must give a size of ") << total << " in that dimension";
+  return success();
+}
+
+LogicalResult InsertSliceOp::verify() {
+  ArrayRef<Size> part = getShape(getSource()), whole = getShape(getDest());
+  if (!llvm::all_equal({part.size(), whole.size(), getOffsets().size(), getSteps().size()}))
+    return emitOpError("needs tensors of one rank, and an offset and a step for each dimension");
+  for (auto [size, limit, offset, step] : llvm::zip_equal(part, whole, getOffsets(), getSteps()))
+    if (size != 0 &&
+        (step.max() < 1 || offset.max() < 0 || (offset + (size - 1) * step - limit).min() >= 0))
+      return emitOpError("needs a slice that lies in its destination, with positive steps");
+  return success();
+}
+
+OpFoldResult InsertSliceOp::fold(FoldAdaptor /*adaptor*/) {
+  if (getNumElements(getSource()) == 0)
+    return getDest();
+  return getSource().getType() == getType() ? getSource() : Value();
+}
+
 LogicalResult RelayoutOp::verify() {
-  ArrayRef<int64_t> shape = getType().getShape();
+  ArrayRef<Size> shape = getShape(getType());
   if (getStrides().size() != shape.size() ||
-      llvm::any_of(getStrides(), [](int64_t stride) { return stride < 0; }) ||
-      getSpan(shape, getStrides()) > maxSpan || !isNonOverlapping(shape, getStrides()))
+      llvm::any_of(getStrides(), [](Size stride) { return stride.hint() < 0; }) ||
+      getSpan(shape, getStrides()).hint() > maxSpan || overlapsAtHints(shape, getStrides()))
     return emitOpError("needs a stride for each dimension, such that no elements overlap");
   return success();
 }
 
-SmallVector<int64_t> ReduceOp::getReducedShape() {
+Shape ReduceOp::getReducedShape() {
   return llvm::map_to_vector(getDimensions(),
                              [&](int64_t dimension) { return getShape(getSource())[dimension]; });
 }
@@ -152,7 +270,7 @@ Index ReduceOp::getSourceIndex(ArrayRef<AffineExpr> kept, ArrayRef<AffineExpr> r
 LogicalResult ReduceOp::verify() {
   if (failed(verifyKind(*this, getKind())))
     return failure();
-  SmallVector<int64_t> shape(getShape(getSource()));
+  Shape shape(getShape(getSource()));
   auto previous = static_cast<int64_t>(shape.size());
   for (int64_t dimension : llvm::reverse(getDimensions())) {
     if (dimension < 0 || dimension >= previous)
@@ -160,13 +278,13 @@ LogicalResult ReduceOp::verify() {
     shape.erase(shape.begin() + dimension);
     previous = dimension;
   }
-  if (getType().getShape() != ArrayRef(shape))
-    return emitOpError("must give ") << getType().clone(shape);
-  if (getProduct() &&
-      (getKind() != arith::AtomicRMWKind::addf || !getType().getElementType().isF32() ||
-       getProduct()->size() != 3 || *llvm::min_element(*getProduct()) < 1 ||
-       getNumElements(*getProduct()) != getNumElements(shape) ||
-       getDimensions() != ArrayRef<int64_t>(std::ssize(shape))))
+  if (getShape(getType()) != ArrayRef(shape))
+    return emitOpError("must give ") << getTensorType(shape, getSource());
+  if (getProduct() && (getKind() != arith::AtomicRMWKind::addf ||
+                       !getType().getElementType().isF32() || getProduct()->size() != 3 ||
+                       llvm::any_of(*getProduct(), [](Size size) { return size.max() < 1; }) ||
+                       getNumElements(*getProduct()) != getNumElements(shape) ||
+                       getDimensions() != ArrayRef<int64_t>(std::ssize(shape))))
     return emitOpError("is a product, so it must add f32 terms along their last dimension, and "
                        "give B x M x N sums");
   return success();
@@ -194,7 +312,7 @@ LogicalResult AttentionOp::verify() { return verifyLibraryCall(*this); }
 
 LogicalResult AnyRoutineOp::verify() {
   auto fits = [](Attribute layout, Value result) {
-    ArrayRef<int64_t> strides = cast<DenseI64ArrayAttr>(layout);
+    ArrayRef<Size> strides = getSizes(layout);
     return strides.size() == getShape(result).size() && isDense(getShape(result), strides);
   };
   if (!isa<ConvolutionGradientAttr, AttentionPassAttr>(getRoutine()))
@@ -206,17 +324,17 @@ LogicalResult AnyRoutineOp::verify() {
 
 /// Turns a batch of matmuls that share one right-hand matrix into one matmul with more rows.
 LogicalResult MatmulOp::canonicalize(MatmulOp op, PatternRewriter &rewriter) {
-  ArrayRef<int64_t> lhs = getShape(op.getLhs()), rhs = getShape(op.getRhs());
+  ArrayRef<Size> lhs = getShape(op.getLhs()), rhs = getShape(op.getRhs());
   auto broadcast = op.getRhs().getDefiningOp<ViewOp>();
-  if (lhs[0] <= 1 || !broadcast || broadcast.getMap().isFunctionOfDim(0))
+  if (lhs[0].max() <= 1 || !broadcast || broadcast.getMap().isFunctionOfDim(0))
     return failure();
   Location loc = op.getLoc();
-  int64_t rows = lhs[0] * lhs[1];
+  Size rows = lhs[0] * lhs[1];
   Value stacked = createReshape(rewriter, loc, op.getLhs(), {1, rows, lhs[2]});
   Value matrix = createView(rewriter, loc, broadcast.getSource(), {1, rhs[1], rhs[2]},
                             broadcast.getMap().getResults());
-  Value product = MatmulOp::create(rewriter, loc, op.getType().clone({1, rows, rhs[2]}), stacked,
+  Value product = MatmulOp::create(rewriter, loc, getTensorType({1, rows, rhs[2]}, op), stacked,
                                    matrix, op.getBias(), op.getRoutine());
-  rewriter.replaceOp(op, createReshape(rewriter, loc, product, op.getType().getShape()));
+  rewriter.replaceOp(op, createReshape(rewriter, loc, product, getShape(op)));
   return success();
 }

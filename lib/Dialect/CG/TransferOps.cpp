@@ -29,7 +29,7 @@ OpFoldResult ToHostOp::fold(FoldAdaptor /*adaptor*/) {
 }
 
 LogicalResult ParameterOp::verify() {
-  return getType().getNumElements() == 1 ? success() : emitOpError("takes a single element");
+  return getNumElements(getSource()) == 1 ? success() : emitOpError("takes a single element");
 }
 
 LogicalResult UploadOp::verify() {

@@ -20,11 +20,24 @@ SmallVector<Value> getInputs(Call &call) {
     call.refuse("cg attends over non-empty tensors of rank 4");
   if (bias && !bias.isFloat())
     call.refuse("its mask is not additive");
-  SmallVector<Value> inputs{query.value, key.value, value.value};
-  Dimensions q = query.getShape();
-  if (bias && call.refusal.empty())
-    inputs.push_back(call.broadcast(bias, {q[0], q[1], q[2], key.getShape()[2]}).value);
+  if (!call.refusal.empty())
+    return {};
+  Sizes q = query.getShape(), k = key.getShape();
+  Size groups = k[1].hint() == q[1].hint() ? q[1] : k[1];
+  if (!isKnownMultiple(q[1], groups))
+    call.fix(q[1] * groups);
+  SmallVector<Value> inputs{query.value, call.coerce(key, {q[0], groups, k[2], q[3]}).value,
+                            call.coerce(value, {q[0], groups, k[2], value.getShape()[3]}).value};
+  if (bias)
+    inputs.push_back(call.broadcast(bias, {q[0], q[1], q[2], k[2]}).value);
   return inputs;
+}
+
+/// The shape of the result, or with a `width` of 1 that of the log-sum-exp.
+Shape getRows(Call &call, Size width) {
+  Shape shape(call.tensor("query").getShape());
+  shape.back() = width;
+  return shape;
 }
 
 Results attend(Call &call) {
@@ -34,13 +47,18 @@ Results attend(Call &call) {
   Tensor query = call.tensor("query");
   bool isCausal = call.integer("is_causal");
   // The one kernel without a bias aligns its causal mask at the last key.
-  if (isCausal && !call.takes("attn_bias") && query.getShape()[2] != getShape(inputs[1])[2])
-    return call.refuse("its causal mask is aligned at the last key");
-  double scale = call.has("scale") ? call.number("scale") : 1 / std::sqrt(query.getShape()[3]);
+  if (isCausal && !call.takes("attn_bias"))
+    call.requireEqual(query.getShape()[2], getShape(inputs[1])[2],
+                      "its causal mask is aligned at the last key");
+  double scale =
+      call.has("scale") ? call.number("scale") : 1 / std::sqrt(call.fix(query.getShape()[3]));
+  if (!call.refusal.empty() || !call.unfixed.empty())
+    return {};
   auto routine = AttentionAttr::get(call.b.getContext(), call.b.getF64FloatAttr(scale), isCausal);
   inputs.resize(4);
-  auto op = AttentionOp::create(call.b, RankedTensorType::get(call.getShape(), query.dtype),
-                                inputs[0], inputs[1], inputs[2], inputs[3], routine);
+  auto op =
+      AttentionOp::create(call.b, getTensorType(getRows(call, getShape(inputs[2])[3]), query.dtype),
+                          inputs[0], inputs[1], inputs[2], inputs[3], routine);
   return {query.with(call.op.getNoCudnn() ? decompose(call.b, op) : op)};
 }
 
@@ -51,16 +69,20 @@ Results attendInTraining(Call &call) {
   if (!call.refusal.empty() || !isCudnnAttention(CudnnOperation::TrainingAttention, inputs,
                                                  call.number("scale"), call.integer("causal")))
     return call.refuse("cuDNN does not take these sizes or this dtype");
+  Shape rows = getRows(call, getShape(inputs[2])[3]), sums = getRows(call, 1);
+  SmallVector<Type> types{getTensorType(rows, inputs[0]), getTensorType(sums, call.b.getF32Type())};
+  if (isBackward)
+    types = llvm::to_vector(ValueRange(inputs).take_front(call.op.getNumResults()).getTypes());
   if (call.has("seed"))
     inputs.push_back(call.reshape(call.tensor("seed"), {1, 1, 1, 4}).value);
   if (isBackward)
     for (StringRef name : {"result", "logsumexp", "gradient"})
-      inputs.push_back(call.tensor(name).value);
+      inputs.push_back(call.coerce(call.tensor(name), name == "logsumexp" ? sums : rows).value);
   MLIRContext *context = call.b.getContext();
   auto attention = AttentionAttr::get(context, call.b.getF64FloatAttr(call.number("scale")),
                                       call.integer("causal"));
   auto routine = AnyRoutineOp::create(
-      call.b, call.op.getResultTypes(), inputs,
+      call.b, types, inputs,
       AttentionPassAttr::get(context, attention, call.b.getF64FloatAttr(call.number("dropout")),
                              isBackward),
       nullptr);

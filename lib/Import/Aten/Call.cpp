@@ -9,6 +9,14 @@ using Kind = arith::AtomicRMWKind;
 
 namespace cg::aten {
 
+Shape getBroadcastShape(Sizes a, Sizes b) {
+  Shape joint(a);
+  joint.insert(joint.begin(), std::max(a.size(), b.size()) - a.size(), 1);
+  for (auto [size, other] : llvm::zip(llvm::reverse(joint), llvm::reverse(b)))
+    size = size == 1 ? other : size;
+  return joint;
+}
+
 Kind getProductKind(Type dtype) { return isa<FloatType>(dtype) ? Kind::mulf : Kind::muli; }
 
 Kind getExtremumKind(Type dtype, bool isMaximum) {
@@ -40,7 +48,7 @@ bool Call::fits(Attribute argument, ParameterKind kind) {
   case K::Condition:
     return operand || fits(argument, K::Number);
   case K::Integer:
-    return integer && (integer.getType().isSignlessInteger(64) || isa<BoolAttr>(argument));
+    return isSizeAttr(argument) || isa<BoolAttr>(argument);
   case K::Integers:
     return isListOf(K::Integer);
   case K::Number:
@@ -50,7 +58,8 @@ bool Call::fits(Attribute argument, ParameterKind kind) {
     return isa<StringAttr>(argument);
   case K::Dimension: {
     int64_t rank = tensors.empty() ? 0 : std::max<int64_t>(tensors.front().getRank(), 1);
-    return fits(argument, K::Integer) && integer.getInt() >= -rank && integer.getInt() < rank;
+    return integer && fits(argument, K::Integer) && integer.getInt() >= -rank &&
+           integer.getInt() < rank;
   }
   case K::Dimensions:
     return isListOf(K::Dimension) || fits(argument, K::Dimension);
@@ -77,6 +86,26 @@ Results Call::refuse(const Twine &reason) {
   return {};
 }
 
+void Call::require(Size holds, const Twine &reason) {
+  if (holds.hint() < 0)
+    refuse(reason);
+  else if (!isKnownNonNegative(holds))
+    guards.emplace_back(holds, ("'" + op.getCallee() + "' fails if " + reason).str());
+}
+
+void Call::requireEqual(Size a, Size b, const Twine &reason) {
+  if (a == b)
+    return;
+  require(a - b, reason);
+  require(b - a, reason);
+}
+
+int64_t Call::fix(Size size) {
+  if (!size.isConstant())
+    unfixed.insert_range(findSymbols(size));
+  return size.hint();
+}
+
 Attribute Call::getArgument(StringRef name) {
   std::optional<size_t> position = signature->find(name);
   if (!position)
@@ -86,12 +115,18 @@ Attribute Call::getArgument(StringRef name) {
 }
 
 Tensor Call::toTensor(Attribute argument) {
+  if (isa<SizeAttr, SymbolAttr>(argument)) {
+    auto read = [&](ImplicitLocOpBuilder &nested, Scalars) {
+      return getInteger(nested, getSize(argument));
+    };
+    return {map({}, {}, read).value, b.getI64Type(), true, true};
+  }
   if (auto number = dyn_cast<TypedAttr>(argument)) {
     Type dtype = number.getType();
     if (auto integer = dyn_cast<IntegerAttr>(number))
       number = b.getIntegerAttr(getSignless(dtype), integer.getValue());
-    return {createSplat(b, b.getLoc(), RankedTensorType::get({}, number.getType()), number), dtype,
-            true, true};
+    return {createSplat(b, b.getLoc(), getTensorType({}, number.getType()), number), dtype, true,
+            true};
   }
   auto operand = dyn_cast<OperandAttr>(argument);
   if (!operand)
@@ -109,18 +144,20 @@ SmallVector<Tensor> Call::list(StringRef name) {
                              [&](Attribute item) { return toTensor(item); });
 }
 
-static int64_t toInteger(Attribute number) {
-  return static_cast<int64_t>(cast<IntegerAttr>(number).getValue().getZExtValue());
+static Size readSize(Attribute number) {
+  auto flag = dyn_cast<BoolAttr>(number);
+  return flag ? Size(flag.getValue()) : getSize(number);
 }
 
-int64_t Call::integer(StringRef name) { return has(name) ? toInteger(getArgument(name)) : 0; }
+Size Call::size(StringRef name) { return has(name) ? readSize(getArgument(name)) : 0; }
 
 double Call::number(StringRef name) {
   Attribute given = getArgument(name);
   if (auto number = dyn_cast<FloatAttr>(given))
     return number.getValueAsDouble();
-  auto whole = dyn_cast<IntegerAttr>(given);
-  return whole ? whole.getValue().roundToDouble(whole.getType().isSignlessInteger(64)) : 0;
+  if (auto whole = dyn_cast<IntegerAttr>(given))
+    return whole.getValue().roundToDouble(whole.getType().isSignlessInteger(64));
+  return static_cast<double>(integer(name));
 }
 
 Type Call::getDefaultDtype() {
@@ -132,35 +169,40 @@ StringRef Call::text(StringRef name) {
   return has(name) ? cast<StringAttr>(getArgument(name)).getValue() : "";
 }
 
-Shape Call::integers(StringRef name) {
+Shape Call::sizes(StringRef name) {
   if (!has(name))
     return {};
   auto list = dyn_cast<ArrayAttr>(getArgument(name));
-  return list ? Shape(llvm::map_range(list, toInteger)) : Shape{integer(name)};
+  return list ? Shape(llvm::map_range(list, readSize)) : Shape{size(name)};
 }
 
-Shape Call::integers(StringRef name, size_t count) {
-  Shape values = integers(name);
+Shape Call::sizes(StringRef name, size_t count) {
+  Shape values = sizes(name);
   if (values.size() != 1 && values.size() != count)
     refuse("its argument `" + name + "` needs " + Twine(count) + " entries");
   values.resize(count, values.empty() ? 1 : values.front());
   return values;
 }
 
+Integers Call::integers(StringRef name, std::optional<size_t> count) {
+  return llvm::map_to_vector(count ? sizes(name, *count) : sizes(name),
+                             [&](Size each) { return fix(each); });
+}
+
 int64_t Call::dimension(StringRef name) {
   return llvm::mod(integer(name), std::max<int64_t>(tensors.front().getRank(), 1));
 }
 
-Shape Call::dimensions(StringRef name) {
-  Shape given = integers(name);
+Integers Call::dimensions(StringRef name) {
+  Integers given = integers(name);
   int64_t rank = tensors.front().getRank();
-  return Shape(llvm::make_filter_range(llvm::seq(rank), [&](int64_t dimension) {
+  return Integers(llvm::make_filter_range(llvm::seq(rank), [&](int64_t dimension) {
     return given.empty() || llvm::is_contained(given, dimension) ||
            llvm::is_contained(given, dimension - rank);
   }));
 }
 
-Tensor Call::map(Dimensions shape, ArrayRef<Tensor> inputs,
+Tensor Call::map(Sizes shape, ArrayRef<Tensor> inputs,
                  function_ref<Scalar(ImplicitLocOpBuilder &, Scalars)> body) {
   SmallVector<Value> read;
   for (Tensor input : inputs)
@@ -176,8 +218,8 @@ Tensor Call::map(Dimensions shape, ArrayRef<Tensor> inputs,
     return {&nested, block.addArgument(getSignless(input.dtype), b.getLoc()), input.dtype};
   });
   Scalar result = body(nested, scalars);
-  auto type = RankedTensorType::get(shape, result.value.getType());
-  if (type.getNumElements() == 0)
+  auto type = getTensorType(shape, result.value.getType());
+  if (getNumElements(shape) == 0)
     return full(shape, result.dtype, 0);
   if (Attribute constant; matchPattern(result.value, m_Constant(&constant)))
     return {createSplat(b, b.getLoc(), type, constant), result.dtype};
@@ -198,8 +240,8 @@ Tensor Call::map(ArrayRef<Tensor> inputs, function_ref<Scalar(Scalars)> body) {
              [&](ImplicitLocOpBuilder &, Scalars in) { return body(in); });
 }
 
-Tensor Call::full(Dimensions shape, Type dtype, double value) {
-  auto type = RankedTensorType::get(shape, getSignless(dtype));
+Tensor Call::full(Sizes shape, Type dtype, double value) {
+  auto type = getTensorType(shape, getSignless(dtype));
   Attribute element = isa<FloatType>(dtype)
                           ? Attribute(b.getFloatAttr(dtype, value))
                           : b.getIntegerAttr(type.getElementType(), static_cast<int64_t>(value));
@@ -212,18 +254,34 @@ Tensor Call::convert(Tensor x, Type dtype) {
   return map(x, [&](Scalars in) { return in[0].to(dtype); });
 }
 
-Tensor Call::view(Tensor x, Dimensions shape, ArrayRef<AffineExpr> index) {
+Tensor Call::view(Tensor x, Sizes shape, ArrayRef<AffineExpr> index) {
   if (getNumElements(shape) == 0 || !refusal.empty())
     return full(shape, x.dtype, 0);
   return x.with(createView(b, b.getLoc(), x.value, shape, index));
 }
 
-Tensor Call::reshape(Tensor x, Dimensions shape) {
-  if (x.getSize() != getNumElements(shape))
-    refuse("its sizes do not agree");
+Tensor Call::reshape(Tensor x, Sizes shape) {
+  requireEqual(x.getSize(), getNumElements(shape));
   if (x.getSize() == 0 || !refusal.empty())
     return full(shape, x.dtype, 0);
-  return x.getShape() == shape ? x : x.with(createReshape(b, b.getLoc(), x.value, shape));
+  if (x.getShape() == shape)
+    return x;
+  // If only one size has another form, it has the same value, and no index need be divided.
+  auto differs = [](auto pair) { return std::get<0>(pair) != std::get<1>(pair); };
+  if (x.getShape().size() == shape.size() &&
+      llvm::count_if(llvm::zip(x.getShape(), shape), differs) == 1)
+    return view(x, shape, getVariables(shape.size()));
+  return x.with(createReshape(b, b.getLoc(), x.value, shape));
+}
+
+Tensor Call::coerce(Tensor x, Sizes shape) {
+  if (x.getShape() == shape)
+    return x;
+  if (x.getShape().size() != shape.size())
+    refuse("its ranks do not agree");
+  for (auto [own, wanted] : llvm::zip(x.getShape(), shape))
+    requireEqual(own, wanted);
+  return view(x, shape, getVariables(shape.size()));
 }
 
 Tensor Call::permute(Tensor x, Dimensions order) {
@@ -231,18 +289,22 @@ Tensor Call::permute(Tensor x, Dimensions order) {
               applyPermutation(getVariables(order.size()), invertPermutationVector(order)));
 }
 
-Tensor Call::broadcast(Tensor x, Dimensions shape) {
+Tensor Call::broadcast(Tensor x, Sizes shape) {
   if (x.getShape() == shape)
     return x;
   Index index;
   for (auto [dimension, size] : llvm::enumerate(x.getShape())) {
     auto target = static_cast<int64_t>(dimension + shape.size()) - x.getRank();
-    if (size != 1 && (target < 0 || shape[target] != size))
-      refuse("its sizes do not broadcast");
-    index.push_back(size == 1 || target < 0 ? b.getAffineConstantExpr(0)
-                                            : b.getAffineDimExpr(target));
+    bool repeats = size == 1 || target < 0 || (size.hint() == 1 && shape[target].hint() != 1);
+    requireEqual(size, repeats ? 1 : shape[target], "its sizes do not broadcast");
+    index.push_back(repeats ? b.getAffineConstantExpr(0) : b.getAffineDimExpr(target));
   }
   return view(x, shape, index);
+}
+
+Tensor Call::insert(Tensor part, Tensor whole, Sizes offsets, Sizes steps) {
+  return whole.with(
+      InsertSliceOp::create(b, whole.value.getType(), part.value, whole.value, offsets, steps));
 }
 
 Tensor Call::reduce(Kind kind, Tensor x, Dimensions dimensions) {

@@ -11,7 +11,8 @@
 
 namespace cg::aten {
 
-using Shape = llvm::SmallVector<int64_t>;
+using Sizes = llvm::ArrayRef<Size>;
+using Integers = llvm::SmallVector<int64_t>;
 using Dimensions = llvm::ArrayRef<int64_t>;
 
 struct Tensor {
@@ -23,9 +24,9 @@ struct Tensor {
   bool isCpuScalar = false;
 
   explicit operator bool() const { return value != nullptr; }
-  Dimensions getShape() const { return cg::getShape(value); }
+  Sizes getShape() const { return cg::getShape(value); }
   int64_t getRank() const { return static_cast<int64_t>(getShape().size()); }
-  int64_t getSize() const { return getNumElements(value); }
+  Size getSize() const { return getNumElements(value); }
   bool isFloat() const { return mlir::isa<mlir::FloatType>(dtype); }
   Tensor with(mlir::Value other) const { return {other, dtype}; }
 };
@@ -45,6 +46,13 @@ public:
   bool bind(const Signature &signature);
   /// Notes why cg cannot lower this call. What is built after that is thrown away.
   Results refuse(const llvm::Twine &reason);
+  /// Refuses unless `holds` is at least 0 at the hints. If that is not known for all sizes, it
+  /// becomes a guard.
+  void require(Size holds, const llvm::Twine &reason);
+  void requireEqual(Size a, Size b, const llvm::Twine &reason = "its sizes do not agree");
+  /// The value of a size that must be a constant. Otherwise its symbols are noted in `unfixed`, and
+  /// what is built is thrown away.
+  int64_t fix(Size size);
 
   llvm::ArrayRef<Parameter> getParameters() const { return signature->parameters; }
   /// Whether the overload has such a parameter. The accessors below require that it does.
@@ -55,17 +63,20 @@ public:
   Tensor tensor(llvm::StringRef name);
   llvm::SmallVector<Tensor> list(llvm::StringRef name);
   /// None gives 0.
-  int64_t integer(llvm::StringRef name);
+  Size size(llvm::StringRef name);
+  Shape sizes(llvm::StringRef name);
+  /// A list of `count` entries. As in PyTorch, a single entry is repeated.
+  Shape sizes(llvm::StringRef name, size_t count);
+  /// These three `fix` what is symbolic.
+  int64_t integer(llvm::StringRef name) { return fix(size(name)); }
+  Integers integers(llvm::StringRef name, std::optional<size_t> count = std::nullopt);
   double number(llvm::StringRef name);
   llvm::StringRef text(llvm::StringRef name);
-  Shape integers(llvm::StringRef name);
-  /// A list of `count` entries. As in PyTorch, a single entry is repeated.
-  Shape integers(llvm::StringRef name, size_t count);
   int64_t dimension(llvm::StringRef name);
   /// In ascending order. None and an empty list mean all dimensions.
-  Shape dimensions(llvm::StringRef name);
+  Integers dimensions(llvm::StringRef name);
 
-  Dimensions getShape(unsigned result = 0) { return cg::getShape(op.getResult(result)); }
+  Sizes getShape(unsigned result = 0) { return cg::getShape(op.getResult(result)); }
   mlir::Type getDtype(unsigned result = 0) {
     return getTensorType(op.getResult(result)).getElementType();
   }
@@ -82,16 +93,20 @@ public:
   mlir::Type getDefaultDtype();
 
   /// `body` gives each element from those of `inputs`, which are broadcast to `shape`.
-  Tensor map(Dimensions shape, llvm::ArrayRef<Tensor> inputs,
+  Tensor map(Sizes shape, llvm::ArrayRef<Tensor> inputs,
              llvm::function_ref<Scalar(mlir::ImplicitLocOpBuilder &, Scalars)> body);
   /// The same, in the shape of the first input.
   Tensor map(llvm::ArrayRef<Tensor> inputs, llvm::function_ref<Scalar(Scalars)> body);
-  Tensor full(Dimensions shape, mlir::Type dtype, double value);
+  Tensor full(Sizes shape, mlir::Type dtype, double value);
   Tensor convert(Tensor x, mlir::Type dtype);
-  Tensor view(Tensor x, Dimensions shape, llvm::ArrayRef<mlir::AffineExpr> index);
-  Tensor reshape(Tensor x, Dimensions shape);
+  Tensor view(Tensor x, Sizes shape, llvm::ArrayRef<mlir::AffineExpr> index);
+  Tensor reshape(Tensor x, Sizes shape);
+  /// Gives `x` a shape that equals its own, though its sizes may have other forms.
+  Tensor coerce(Tensor x, Sizes shape);
   Tensor permute(Tensor x, Dimensions order);
-  Tensor broadcast(Tensor x, Dimensions shape);
+  Tensor broadcast(Tensor x, Sizes shape);
+  /// `whole`, with the elements of `part` from `offsets` on.
+  Tensor insert(Tensor part, Tensor whole, Sizes offsets, Sizes steps);
   /// The reduced dimensions stay, with size 1.
   Tensor reduce(mlir::arith::AtomicRMWKind kind, Tensor x, Dimensions dimensions);
   /// The loop variables of a map from `rank` dimensions.
@@ -100,6 +115,8 @@ public:
   CallOp op;
   mlir::ImplicitLocOpBuilder b;
   std::string refusal;
+  llvm::SetVector<Size> unfixed;
+  llvm::SmallVector<std::pair<Size, std::string>> guards;
 
 private:
   Tensor toTensor(mlir::Attribute argument);
@@ -110,6 +127,8 @@ private:
   llvm::SmallVector<Tensor> tensors;
 };
 
+/// The sizes of `a`, or of `b` where those are 1 or missing.
+Shape getBroadcastShape(Sizes a, Sizes b);
 mlir::arith::AtomicRMWKind getProductKind(mlir::Type dtype);
 mlir::arith::AtomicRMWKind getExtremumKind(mlir::Type dtype, bool isMaximum);
 

@@ -20,7 +20,7 @@ struct Selection {
 
   /// The tensor's next dimension, of `size`, is given by `chosen`, whose dimensions start at
   /// `first`.
-  void choose(Call &call, Tensor chosen, size_t first, int64_t size) {
+  void choose(Call &call, Tensor chosen, size_t first, Size size) {
     Shape aligned(chosen.getShape());
     aligned.resize(shape.size() - first, 1);
     index.push_back(call.b.getAffineDimExpr(shape.size() + indices.size()));
@@ -62,8 +62,8 @@ Results scatter(Call &call, Tensor target, const Selection &selection, Tensor va
     target = call.convert(target, getAccumulatorType(target.dtype));
   values = call.broadcast(call.convert(values, target.dtype), selection.shape);
   auto indices = llvm::map_to_vector(selection.indices, [](Tensor index) { return index.value; });
-  auto map = AffineMap::get(selection.shape.size() + indices.size(), 0, selection.index,
-                            call.b.getContext());
+  auto map =
+      getIndexMap(call.b.getContext(), selection.shape.size() + indices.size(), selection.index);
   return {target.with(ScatterOp::create(
       call.b, target.value, values.value, indices, map, selection.limits,
       combiner ? arith::AtomicRMWKindAttr::get(call.b.getContext(), *combiner) : nullptr,
@@ -76,7 +76,8 @@ Tensor atLeastOneDimension(Call &call, Tensor x) {
 
 /// NumPy's rule: the indices' dimensions replace adjacent indexed ones, and otherwise come first.
 Selection selectAdvanced(Call &call, Tensor source, SmallVector<Tensor> indices) {
-  Shape indexed, joint;
+  Integers indexed;
+  Shape joint;
   for (auto [dimension, index] : llvm::enumerate(indices)) {
     if (!index)
       continue;
@@ -84,9 +85,7 @@ Selection selectAdvanced(Call &call, Tensor source, SmallVector<Tensor> indices)
         std::cmp_greater_equal(dimension, source.getRank()))
       call.refuse("it has a mask, or too many indices");
     indexed.push_back(static_cast<int64_t>(dimension));
-    joint.insert(joint.begin(), std::max<int64_t>(index.getRank() - std::ssize(joint), 0), 1);
-    for (auto [size, own] : llvm::zip(llvm::reverse(joint), llvm::reverse(index.getShape())))
-      size = own == 1 ? size : own;
+    joint = getBroadcastShape(index.getShape(), joint);
   }
   indices.resize(source.getRank());
   bool areAdjacent = !indexed.empty() && indexed.back() - indexed.front() < std::ssize(indexed);
@@ -132,15 +131,19 @@ Selection selectElements(Call &call, Tensor source, int64_t along, Tensor chosen
   chosen = atLeastOneDimension(call, chosen);
   Selection selection{Shape(chosen.getShape())};
   if (chosen.getRank() != source.getRank()) {
-    if (chosen.getSize() > 0)
+    if (chosen.getSize() != 0)
       call.refuse("its ranks do not agree");
     return selection;
   }
   for (int64_t dimension : llvm::seq(source.getRank())) {
-    if (dimension == along)
+    if (dimension == along) {
       selection.choose(call, chosen, 0, source.getShape()[along]);
-    else
-      selection.follow(call, dimension);
+      continue;
+    }
+    if (chosen.getSize() != 0)
+      call.require(source.getShape()[dimension] - selection.shape[dimension],
+                   "its index is larger than its tensor");
+    selection.follow(call, dimension);
   }
   return selection;
 }
@@ -152,12 +155,13 @@ Results gatherBy(Call &call, decltype(selectSlices) selectBy) {
 
 /// A one-hot scatter is a comparison, which fuses with its users.
 Tensor replaceOneEach(Call &call, Tensor target, Tensor value) {
-  int64_t along = call.dimension("dim"), size = target.getShape()[along];
+  int64_t along = call.dimension("dim");
+  Size size = target.getShape()[along];
   Tensor chosen =
       call.map(call.convert(call.tensor("index"), call.b.getI64Type()), [&](Scalars in) {
         Scalar fits = (in[0] >= 0) & (in[0] < getInteger(*in[0].b, size));
         cf::AssertOp::create(*fits.b, fits.value,
-                             "index out of range for a dimension of size " + std::to_string(size));
+                             "index out of range for a dimension of size " + size.str());
         return in[0];
       });
   return call.map(target.getShape(), {target, chosen, value},
@@ -170,11 +174,14 @@ Results scatterElements(Call &call, std::optional<Kind> combiner) {
   Tensor target = atLeastOneDimension(call, call.tensor("self")), values = call.tensor("src");
   Shape oneEach(target.getShape());
   oneEach[call.dimension("dim")] = 1;
-  if (!combiner && values.getRank() == 0 && call.tensor("index").getShape() == Dimensions(oneEach))
+  if (!combiner && values.getRank() == 0 && call.tensor("index").getShape() == Sizes(oneEach))
     return {replaceOneEach(call, target, values)};
   Selection selection = selectElements(call, target, call.dimension("dim"), call.tensor("index"));
-  if (values.getRank() == std::ssize(selection.shape))
+  if (values.getRank() == std::ssize(selection.shape) && getNumElements(selection.shape) != 0) {
+    for (auto [given, used] : llvm::zip_equal(values.getShape(), selection.shape))
+      call.require(given - used, "its index is larger than its source");
     values = call.view(values, selection.shape, call.getVariables(values.getRank()));
+  }
   return scatter(call, target, selection, values, combiner);
 }
 
@@ -205,10 +212,10 @@ Kind getCombiner(Call &call) {
 /// Each non-zero element writes its position at its rank among them. The others go to a spare row.
 Results findNonZero(Call &call) {
   Tensor x = call.tensor("self");
-  int64_t count = call.integer("size");
   Type i64 = call.b.getI64Type();
-  if (call.getShape() != Dimensions{count, x.getRank()})
+  if (call.getShape().size() != 2 || call.getShape()[1] != x.getRank())
     return call.refuse("its sizes do not agree");
+  Size count = call.getShape()[0];
   if (x.getSize() == 0)
     return {call.broadcast(call.tensor("fill_value"), call.getShape())};
   Tensor flags = call.convert(call.convert(call.reshape(x, x.getSize()), call.b.getI1Type()), i64);

@@ -3,7 +3,6 @@
 
 #include "Call.h"
 #include "cg/Builders/Tensors.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 
@@ -13,24 +12,34 @@ namespace {
 /// A strided view of a dense tensor.
 struct Window {
   explicit Window(Call &call)
-      : base(call.tensor("base")), shape(call.integers("shape")), strides(call.integers("strides")),
-        baseStrides(call.integers("base_strides")), offset(call.integer("offset")),
+      : base(call.tensor("base")), shape(call.sizes("shape")), strides(call.sizes("strides")),
+        baseStrides(call.sizes("base_strides")), offset(call.size("offset")),
         space(call.b.getContext()) {
-    auto isNegative = [](int64_t value) { return value < 0; };
-    if (shape.size() != strides.size() || baseStrides.size() != base.getShape().size() ||
-        llvm::any_of(llvm::concat<int64_t>(shape, strides, baseStrides), isNegative) ||
-        !isDense(base.getShape(), baseStrides) || offset < 0 ||
-        offset > base.getSize() - getSpan(shape, strides)) {
+    if (!fitsAtHints()) {
       call.refuse("it uses a view that leaves its tensor");
       return;
     }
+    // PyTorch may write a dense stride in a form of its own, such as max(1, n).
+    if (!isDense(base.getShape(), baseStrides))
+      baseStrides = getDenseStrides(base.getShape(), getDimensionOrder(baseStrides));
     index = space.unflattenInMemoryOrder(
         space.linearize(space.addVariables(shape), strides) + offset, base.getShape(), baseStrides);
   }
 
+  /// For other sizes, PyTorch's guards vouch for the view.
+  bool fitsAtHints() const {
+    auto isNegative = [](Size size) { return size.hint() < 0; };
+    return shape.size() == strides.size() && baseStrides.size() == base.getShape().size() &&
+           llvm::none_of(llvm::concat<const Size>(shape, strides, baseStrides), isNegative) &&
+           isDense(asSizes(getHints(base.getShape())), asSizes(getHints(baseStrides))) &&
+           offset.hint() >= 0 &&
+           (offset + getSpan(asSizes(getHints(shape)), asSizes(getHints(strides)))).hint() <=
+               base.getSize().hint();
+  }
+
   Tensor base;
   Shape shape, strides, baseStrides;
-  int64_t offset;
+  Size offset;
   IndexSpace space;
   /// Where each element of the view lies in the base.
   Index index;
@@ -59,16 +68,17 @@ Value tryInsertion(Call &call, Window &window, Tensor source) {
     if (form.terms.empty())
       continue;
     auto variable = dyn_cast<AffineDimExpr>(form.terms[0].atom);
-    if (form.terms.size() > 1 || !variable || form.terms[0].coefficient < 1 ||
+    if (form.terms.size() > 1 || !variable || !isKnownLess(0, form.terms[0].coefficient) ||
         isa<AffineDimExpr>(inSource[variable.getPosition()]))
       return {};
     sizes.back() = window.shape[variable.getPosition()];
     steps.back() = form.terms[0].coefficient;
     inSource[variable.getPosition()] = call.b.getAffineDimExpr(dimension);
   }
-  return tensor::InsertSliceOp::create(
-      call.b, window.base.value.getType(), call.view(source, sizes, inSource).value,
-      window.base.value, ValueRange(), ValueRange(), ValueRange(), offsets, sizes, steps);
+  // A size that is 0 or 1 has no variable, so the slice would lose it.
+  if (getNumElements(sizes) != source.getSize())
+    return {};
+  return call.insert(call.view(source, sizes, inSource), window.base, offsets, steps).value;
 }
 
 bool isSameView(Value a, Value b) {
@@ -78,27 +88,26 @@ bool isSameView(Value a, Value b) {
 }
 
 Results writeWindow(Call &call) {
-  Window window(call);
-  Tensor base = window.base, source = call.convert(call.tensor("source"), base.dtype);
-  if (!call.refusal.empty() || source.getSize() == 0)
+  Tensor base = call.tensor("base"), source = call.convert(call.tensor("source"), base.dtype);
+  if (source.getSize() == 0)
     return {base};
-  if (source.getShape() != Dimensions(window.shape) ||
-      !isNonOverlapping(window.shape, window.strides))
+  Window window(call);
+  source = call.coerce(source, window.shape);
+  if (!call.refusal.empty() || overlapsAtHints(window.shape, window.strides))
     return call.refuse("it writes to a view whose elements may overlap");
 
   // A scatter into the view becomes one into the base, which leaves the rest of the view alone.
   auto inner = source.value.getDefiningOp<ScatterOp>();
   if (inner && isSameView(inner.getTarget(), call.view(base, window.shape, window.index).value)) {
     IndexSpace space(call.b.getContext());
-    Index variables = space.addVariables(llvm::to_vector(
-        llvm::concat<const int64_t>(getShape(inner.getValues()), inner.getLimits())));
-    Index index =
-        space.apply(AffineMap::get(window.shape.size(), 0, window.index, call.b.getContext()),
-                    space.apply(inner.getMap(), variables));
-    return {base.with(
-        ScatterOp::create(call.b, base.value, inner.getValues(), inner.getIndices(),
-                          AffineMap::get(variables.size(), 0, index, call.b.getContext()),
-                          inner.getLimits(), inner.getCombinerAttr(), inner.getOrdered()))};
+    Index variables = space.addVariables(llvm::to_vector_of<Size>(
+        llvm::concat<const Size>(getShape(inner.getValues()), inner.getLimits())));
+    Index index = space.apply(getIndexMap(call.b.getContext(), window.shape.size(), window.index),
+                              space.apply(inner.getMap(), variables));
+    return {base.with(ScatterOp::create(call.b, base.value, inner.getValues(), inner.getIndices(),
+                                        getIndexMap(call.b.getContext(), variables.size(), index),
+                                        inner.getLimits(), inner.getCombinerAttr(),
+                                        inner.getOrdered()))};
   }
   if (source.getSize() == base.getSize()) {
     IndexSpace space(call.b.getContext());
@@ -110,53 +119,53 @@ Results writeWindow(Call &call) {
     return {base.with(inserted)};
   return {base.with(
       ScatterOp::create(call.b, base.value, source.value, ValueRange(),
-                        AffineMap::get(window.shape.size(), 0, window.index, call.b.getContext()),
+                        getIndexMap(call.b.getContext(), window.shape.size(), window.index),
                         Shape(), /*combiner=*/nullptr))};
 }
 
 Results flip(Call &call) {
   Tensor x = call.tensor("self");
   Index index = call.getVariables(x.getRank());
-  for (int64_t dimension : call.integers("dims").empty() ? Shape() : call.dimensions("dims"))
+  for (int64_t dimension : call.integers("dims").empty() ? Integers() : call.dimensions("dims"))
     index[dimension] = x.getShape()[dimension] - 1 - index[dimension];
   return {call.view(x, x.getShape(), index)};
 }
 
 Results concatenate(Call &call) {
   SmallVector<Value> inputs;
-  auto rank = static_cast<int64_t>(call.getShape().size());
+  Shape shape(call.getShape());
+  int64_t rank = std::ssize(shape),
+          along = llvm::mod(call.integer("dim"), std::max<int64_t>(rank, 1));
   for (Tensor input : call.list("tensors")) {
-    if (!input || rank == 0 || (input.getSize() > 0 && input.getRank() != rank))
+    if (!input || rank == 0 || (input.getSize() != 0 && input.getRank() != rank))
       return call.refuse("its ranks do not agree");
-    if (input.getSize() > 0)
-      inputs.push_back(call.convert(input, call.getDtype()).value);
+    if (input.getSize() == 0)
+      continue;
+    shape[along] = input.getShape()[along];
+    inputs.push_back(call.coerce(call.convert(input, call.getDtype()), shape).value);
   }
-  if (inputs.empty())
+  if (inputs.empty() || !call.refusal.empty())
     return call.refuse("its sizes do not agree");
-  return {{createConcat(call.b, call.b.getLoc(), llvm::mod(call.integer("dim"), rank), inputs),
-           call.getDtype()}};
+  return {{createConcat(call.b, call.b.getLoc(), along, inputs), call.getDtype()}};
 }
 
 /// Amounts come in pairs from the last dimension, and negative ones crop.
 Results pad(Call &call) {
   Tensor x = call.tensor("self");
-  Shape amounts = call.integers("pad"), offsets, sizes;
+  Shape amounts = call.sizes("pad"), offsets, sizes;
   amounts.resize(2 * x.getRank());
   Index crop = call.getVariables(x.getRank());
   for (auto [dimension, size] : llvm::enumerate(x.getShape())) {
-    int64_t low = amounts[amounts.size() - 2 * dimension - 2],
-            high = amounts[amounts.size() - 2 * dimension - 1];
-    offsets.push_back(std::max<int64_t>(low, 0));
-    sizes.push_back(
-        std::max<int64_t>(size + std::min<int64_t>(low, 0) + std::min<int64_t>(high, 0), 0));
-    crop[dimension] = crop[dimension] + std::max<int64_t>(-low, 0);
+    Size low = amounts[amounts.size() - 2 * dimension - 2],
+         high = amounts[amounts.size() - 2 * dimension - 1];
+    offsets.push_back(maximum(low, 0));
+    sizes.push_back(maximum(size + minimum(low, 0) + minimum(high, 0), 0));
+    crop[dimension] = crop[dimension] + maximum(-low, 0);
   }
   Tensor background = call.broadcast(call.convert(call.tensor("value"), x.dtype), call.getShape());
   if (getNumElements(sizes) == 0)
     return {background};
-  return {x.with(tensor::InsertSliceOp::create(
-      call.b, background.value.getType(), call.view(x, sizes, crop).value, background.value,
-      ValueRange(), ValueRange(), ValueRange(), offsets, sizes, Shape(sizes.size(), 1)))};
+  return {call.insert(call.view(x, sizes, crop), background, offsets, Shape(sizes.size(), 1))};
 }
 
 } // namespace

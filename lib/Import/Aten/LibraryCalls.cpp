@@ -4,8 +4,6 @@
 #include "cg/Analysis/Cudnn.h"
 #include "cg/Analysis/Reductions.h"
 #include "cg/Builders/Decompositions.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
-#include "mlir/Dialect/Traits.h"
 
 using namespace mlir;
 
@@ -19,8 +17,11 @@ Tensor multiply(Call &call, Tensor lhs, Tensor rhs, Type dtype, Tensor bias = {}
     return lhs;
   }
   Shape shape(lhs.getShape());
-  int64_t batch = getNumElements(lhs.getShape().drop_back(2)), rows = shape[shape.size() - 2];
-  int64_t columns = rhs.getShape().back(), depth = std::exchange(shape.back(), columns);
+  Size batch = getNumElements(lhs.getShape().drop_back(2)), rows = shape[shape.size() - 2];
+  Size columns = rhs.getShape().back(), depth = std::exchange(shape.back(), columns);
+  Shape rhsShape = shape;
+  rhsShape[shape.size() - 2] = depth;
+  rhs = call.coerce(rhs, rhsShape);
   if (!lhs.isFloat()) {
     lhs = call.convert(lhs, dtype);
     rhs = call.convert(rhs, dtype);
@@ -31,7 +32,7 @@ Tensor multiply(Call &call, Tensor lhs, Tensor rhs, Type dtype, Tensor bias = {}
     return call.reshape(call.reduce(getSumKind(dtype), products, 2), shape);
   }
   Value product =
-      MatmulOp::create(call.b, RankedTensorType::get({batch, rows, columns}, dtype),
+      MatmulOp::create(call.b, getTensorType({batch, rows, columns}, dtype),
                        call.reshape(lhs, {batch, rows, depth}).value,
                        call.reshape(rhs, {batch, depth, columns}).value,
                        bias ? call.reshape(bias, {1, 1, columns}).value : Value(),
@@ -48,13 +49,11 @@ Tensor multiplyAny(Call &call, Tensor lhs, Tensor rhs) {
     lhs = call.reshape(lhs, {1, lhs.getSize()});
   if (rhs.getRank() == 1)
     rhs = call.reshape(rhs, {rhs.getSize(), 1});
-  Shape batch;
-  if (lhs.getRank() == 0 || rhs.getRank() == 0 ||
-      !OpTrait::util::getBroadcastedShape(lhs.getShape().drop_back(2), rhs.getShape().drop_back(2),
-                                          batch)) {
+  if (lhs.getRank() == 0 || rhs.getRank() == 0) {
     call.refuse("its sizes do not agree");
     return lhs;
   }
+  Shape batch = getBroadcastShape(lhs.getShape().drop_back(2), rhs.getShape().drop_back(2));
   auto spread = [&](Tensor x) {
     Shape shape = batch;
     llvm::append_range(shape, x.getShape().take_back(2));
@@ -71,8 +70,8 @@ Results multiplyAdd(Call &call) {
   // As in PyTorch, cuBLASLt adds a bias to half matrices before it rounds them.
   if (isHalf(dtype) && bias.dtype == dtype && call.number("beta") == 1 &&
       call.number("alpha") == 1 && call.getShape().size() == 2 &&
-      bias.getShape() == call.getShape().take_back() && call.getShape()[0] > 0 &&
-      call.tensor("mat2").getSize() > 0)
+      bias.getShape() == call.getShape().take_back() && call.tensor("mat1").getRank() == 2 &&
+      call.tensor("mat1").getShape()[1].min() > 0)
     return {multiply(call, call.tensor("mat1"), call.tensor("mat2"), dtype, bias)};
   // An unscaled product may overflow a half type.
   Tensor product = multiply(call, call.tensor("mat1"), call.tensor("mat2"),
@@ -87,7 +86,8 @@ Results multiplyAdd(Call &call) {
 
 struct Convolution {
   Tensor input, filter;
-  Shape strides, padding, dilations, result;
+  Integers strides, padding, dilations;
+  Shape result;
   int64_t groups;
 };
 
@@ -96,13 +96,13 @@ void undoTransposition(Call &call, Convolution &c) {
   Shape filter(c.filter.getShape()), spread(c.input.getShape()), offsets{0, 0}, steps{1, 1},
       window = spread;
   Index inFilter = call.getVariables(filter.size()), inSpread = inFilter;
-  int64_t inputs = filter[0] / c.groups, outputs = filter[1];
-  inFilter[0] = inSpread[0].floorDiv(outputs) * inputs + inSpread[1];
+  Size inputs = filter[0] / c.groups, outputs = filter[1];
+  inFilter[0] = floorDiv(inSpread[0], outputs) * inputs + inSpread[1];
   inFilter[1] = inSpread[0] % outputs;
   filter[0] = outputs * c.groups;
   filter[1] = inputs;
   for (size_t i : llvm::seq(c.strides.size())) {
-    int64_t reach = c.dilations[i] * (filter[i + 2] - 1);
+    Size reach = c.dilations[i] * (filter[i + 2] - 1);
     inFilter[i + 2] = filter[i + 2] - 1 - inFilter[i + 2];
     window[i + 2] = c.result[i + 2] + reach;
     spread[i + 2] = window[i + 2] + 2 * c.padding[i];
@@ -110,11 +110,8 @@ void undoTransposition(Call &call, Convolution &c) {
     steps.push_back(std::exchange(c.strides[i], 1));
     inSpread[i + 2] = inSpread[i + 2] + std::exchange(c.padding[i], 0);
   }
-  Tensor zeros = call.full(spread, c.input.dtype, 0);
-  Value gapped = tensor::InsertSliceOp::create(call.b, zeros.value.getType(), c.input.value,
-                                               zeros.value, ValueRange(), ValueRange(),
-                                               ValueRange(), offsets, c.input.getShape(), steps);
-  c.input = call.view(zeros.with(gapped), window, inSpread);
+  Tensor gapped = call.insert(c.input, call.full(spread, c.input.dtype, 0), offsets, steps);
+  c.input = call.view(gapped, window, inSpread);
   c.filter = call.view(c.filter, filter, inFilter);
 }
 
@@ -125,6 +122,26 @@ ConvolutionAttr describe(Call &call, Dimensions strides, Dimensions padding, Dim
                               b.getDenseI64ArrayAttr(padding), b.getDenseI64ArrayAttr(dilations),
                               groups,
                               call.getDtype().isF32() && call.hasSetting("aten.convolution_tf32"));
+}
+
+/// The shapes of a convolution's input and result, in the forms that its verifier expects.
+std::pair<Shape, Shape> getShapes(Call &call, Sizes input, Sizes filter, ConvolutionAttr routine) {
+  if (routine.getGroups() < 1 || input.size() != filter.size() ||
+      llvm::any_of(routine.getStrides().asArrayRef(), [](int64_t step) { return step < 1; })) {
+    call.refuse("its ranks do not agree, or its groups or strides are not positive");
+    return {Shape(input), Shape(input)};
+  }
+  if (!isKnownMultiple(filter[0], routine.getGroups()))
+    call.fix(filter[0]);
+  Shape read(input), result{input[0], filter[0]};
+  read[1] = filter[1] * routine.getGroups();
+  for (int64_t i : llvm::seq(routine.getStrides().size())) {
+    Size room = input[i + 2] + 2 * routine.getPadding()[i] -
+                routine.getDilations()[i] * (filter[i + 2] - 1) - 1;
+    call.require(room, "its window is larger than its input");
+    result.push_back(call.refusal.empty() ? room / routine.getStrides()[i] + 1 : 1);
+  }
+  return {read, result};
 }
 
 Results convolve(Call &call) {
@@ -141,8 +158,11 @@ Results convolve(Call &call) {
                 call.integers("dilation", rank - 2),
                 Shape(call.getShape()),
                 call.integer("groups")};
-  if (call.integer("transposed"))
+  if (call.integer("transposed")) {
+    if (!isKnownMultiple(filter.getShape()[0], c.groups))
+      call.fix(filter.getShape()[0]);
     undoTransposition(call, c);
+  }
   if (rank == 3) {
     for (Tensor *x : {&c.input, &c.filter})
       *x = call.reshape(*x, {x->getShape()[0], x->getShape()[1], 1, x->getShape()[2]});
@@ -151,10 +171,15 @@ Results convolve(Call &call) {
     c.padding.insert(c.padding.begin(), 0);
     c.dilations.insert(c.dilations.begin(), 1);
   }
-  auto op = ConvolutionOp::create(call.b, RankedTensorType::get(c.result, input.dtype),
-                                  c.input.value, c.filter.value,
-                                  describe(call, c.strides, c.padding, c.dilations, c.groups));
-  Tensor result = input.with(call.op.getNoCudnn() ? decompose(call.b, op) : op);
+  ConvolutionAttr routine = describe(call, c.strides, c.padding, c.dilations, c.groups);
+  auto [read, written] = getShapes(call, c.input.getShape(), c.filter.getShape(), routine);
+  c.input = call.coerce(c.input, read);
+  if (!call.refusal.empty() || !call.unfixed.empty())
+    return {};
+  auto op = ConvolutionOp::create(call.b, getTensorType(written, input.dtype), c.input.value,
+                                  c.filter.value, routine);
+  Tensor result =
+      call.coerce(input.with(call.op.getNoCudnn() ? decompose(call.b, op) : op), c.result);
   if (!call.has("bias"))
     return {result};
   Shape channels(c.result.size() - 1, 1);
@@ -178,10 +203,14 @@ Results getConvolutionGradient(Call &call) {
   auto routine = ConvolutionGradientAttr::get(
       call.b.getContext(), convolution, call.integer("of_filter"),
       /*unordered=*/!call.op.getOrdered() && !call.hasSetting("aten.convolution_ordered"));
-  return {gradient.with(AnyRoutineOp::create(call.b, call.op.getResultTypes(),
-                                             ValueRange{gradient.value, call.tensor("other").value},
-                                             routine, nullptr)
-                            .getResult(0))};
+  Tensor other = call.tensor("other");
+  bool ofFilter = routine.getFilter();
+  auto [read, written] = getShapes(call, ofFilter ? other.getShape() : call.getShape(),
+                                   ofFilter ? call.getShape() : other.getShape(), convolution);
+  SmallVector<Value> inputs{call.coerce(gradient, written).value,
+                            (ofFilter ? call.coerce(other, read) : other).value};
+  Type type = getTensorType(ofFilter ? call.getShape() : Sizes(read), call.getDtype());
+  return {gradient.with(AnyRoutineOp::create(call.b, type, inputs, routine, nullptr).getResult(0))};
 }
 
 } // namespace

@@ -91,13 +91,39 @@ public:
     for (Operation *op : lowered)
       if (auto call = dyn_cast<CallOp>(op))
         valid &= lower(call);
+    if (!valid)
+      return failure();
     for (Operation *op : llvm::reverse(lowered))
       op->erase();
     eraseDeadOps(function.front());
-    return success(valid);
+    addGuards();
+    return success();
   }
 
 private:
+  void addGuards() {
+    SmallVector<Guard> all = getGuards(function);
+    for (const Guard &given : all)
+      guards.erase(given.holds);
+    for (const auto &[holds, rule] : guards)
+      all.push_back({holds, rule});
+    setGuards(function, all);
+  }
+
+  /// Gives whether what `call` has built may be used.
+  bool report(Call &call) {
+    for (Size symbol : call.unfixed)
+      if (unfixed.insert(symbol).second)
+        call.op.emitError("'") << call.op.getCallee() << "' needs a fixed value for \""
+                               << symbol.getName() << "\"" << torch::shapesAdvice;
+    // A lowering that went on with a hint may refuse for that reason alone.
+    if (call.unfixed.empty() && !call.refusal.empty())
+      refuse(call.op, call.refusal);
+    for (const auto &guard : call.guards)
+      guards.insert(guard);
+    return call.unfixed.empty() && call.refusal.empty();
+  }
+
   /// Users that are calls find the dtype in their operand's type, so they get a cast that keeps it.
   void replace(OpResult result, Value value) {
     OpBuilder builder(result.getOwner());
@@ -151,6 +177,11 @@ private:
       return !getElementTypeOrSelf(tensor).isUnsignedInteger() ||
              tensor.getDefiningOp<UnrealizedConversionCastOp>();
     };
+    if (!llvm::all_of(op.getTensors().getTypes(), isSizedTensor) ||
+        !llvm::all_of(op.getResultTypes(), isSizedTensor)) {
+      refuse(op, "it has unknown sizes, so --cg-specialize-shapes must run first");
+      return false;
+    }
     bool hasDtypes =
         llvm::all_of(op.getTensors().getTypes(), isDtype) &&
         llvm::all_of(op->getOpResults(),
@@ -163,31 +194,32 @@ private:
                                                   [&](Value v) { return getOperand(op, v); })
                             : SmallVector<Tensor>());
     Results results = hasDtypes ? build(call) : call.refuse("cg lacks one of its dtypes");
-    if (!call.refusal.empty())
-      refuse(op, call.refusal);
+    bool isLowered = report(call);
     for (OpResult result : op.getResults()) {
-      Value value = call.refusal.empty() ? results[result.getResultNumber()].value : Value();
+      Value value = isLowered ? results[result.getResultNumber()].value : Value();
       RankedTensorType type =
           getTensorType(result).clone(getSignless(getElementTypeOrSelf(result)));
       // After a refusal, this stands in so that later refusals are found too.
       if (!value)
-        value = tensor::EmptyOp::create(call.b, type, ValueRange());
+        value = createEmpty(call.b, op.getLoc(), type);
       Operation *producer = getViewBase(value).getDefiningOp();
       if (op.getHost())
         onHost.insert(value);
       else if (producer && isFusible(producer) && !isa<ScatterOp>(producer) &&
                stretches.isUsedOutside(result, op))
-        value =
-            RelayoutOp::create(call.b, value, getRowMajorStrides(type.getShape()), /*apart=*/true);
+        value = RelayoutOp::create(call.b, value, ArrayRef(getRowMajorStrides(getShape(type))),
+                                   /*apart=*/true);
       replace(result, value);
     }
-    return call.refusal.empty();
+    return isLowered;
   }
 
   func::FuncOp function;
   RefusalHandler refuse;
   Stretches stretches;
   DenseSet<Value> onHost;
+  DenseSet<Size> unfixed;
+  llvm::MapVector<Size, std::string> guards;
 };
 
 } // namespace

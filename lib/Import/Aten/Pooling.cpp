@@ -30,11 +30,10 @@ struct Windows {
 
 struct SlidingWindows : Windows {
   SlidingWindows(Call &call, size_t spatial)
-      : Windows(call, spatial), kernel(call.integers("kernel_size", spatial)),
-        strides(call.integers("stride").empty() ? kernel : call.integers("stride", spatial)),
-        padding(call.integers("padding", spatial)),
-        dilations(call.takes("dilation") ? call.integers("dilation", spatial) : Shape(spatial, 1)) {
-  }
+      : Windows(call, spatial), kernel(call.sizes("kernel_size", spatial)),
+        strides(call.sizes("stride").empty() ? kernel : call.sizes("stride", spatial)),
+        padding(call.sizes("padding", spatial)),
+        dilations(call.takes("dilation") ? call.sizes("dilation", spatial) : Shape(spatial, 1)) {}
 
   /// Places outside `x` hold the identity of `kind`.
   Tensor slide(Tensor x, Kind kind) const {
@@ -43,9 +42,12 @@ struct SlidingWindows : Windows {
     Index variables = call.getVariables(shape.size()), index = call.getVariables(rank);
     for (size_t i : llvm::seq(kernel.size())) {
       size_t dimension = first + i;
-      int64_t reach = (shape[dimension] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1;
+      Size reach = (shape[dimension] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1;
+      Size excess = maximum(reach - padding[i] - x.getShape()[dimension], 0);
       low[dimension] = padding[i];
-      high[dimension] = std::max<int64_t>(reach - padding[i] - x.getShape()[dimension], 0);
+      // More padding than is read does no harm, and keeps a symbolic size simple.
+      high[dimension] =
+          !excess.isConstant() && isKnownAtMost(excess, padding[i]) ? padding[i] : excess;
       index[dimension] = index[dimension] * strides[i] + variables[rank + i] * dilations[i];
     }
     Value padded = createPad(call.b, call.b.getLoc(), x.value, low, high,
@@ -63,7 +65,7 @@ struct AdaptiveWindows : Windows {
       call.refuse("it pools an empty tensor");
   }
 
-  int64_t getInput(size_t dimension) const { return call.tensor("self").getShape()[dimension]; }
+  Size getInput(size_t dimension) const { return call.tensor("self").getShape()[dimension]; }
 
   Scalar getSize(ImplicitLocOpBuilder &b, size_t dimension) const {
     Scalar input = getInteger(b, getInput(dimension)),
@@ -76,10 +78,10 @@ struct AdaptiveWindows : Windows {
     Shape shape(call.getShape()), high(rank, 0);
     Index index = call.getVariables(rank);
     for (size_t dimension : llvm::seq(first, rank)) {
-      int64_t input = getInput(dimension), output = shape[dimension];
-      high[dimension] = input % output == 0 ? 0 : 2;
+      Size input = getInput(dimension), output = shape[dimension];
+      high[dimension] = isKnownMultiple(input, output) ? 0 : 2;
       index[dimension] =
-          (index[dimension] * input).floorDiv(output) + call.b.getAffineDimExpr(shape.size());
+          floorDiv(index[dimension] * input, output) + call.b.getAffineDimExpr(shape.size());
       shape.push_back(input / output + high[dimension]);
     }
     TypedAttr identity = getIdentity(kind, getSignless(x.dtype));
@@ -130,11 +132,10 @@ Results poolAverage(Call &call, size_t spatial) {
     return {};
   Tensor x = call.tensor("self"), sums = sumWindows(call, windows);
   return {call.map(call.getShape(), sums, [&](ImplicitLocOpBuilder &b, Scalars in) {
-    Scalar count =
-        getInteger(b, call.has("divisor_override") ? call.integer("divisor_override") : 1);
+    Scalar count = getInteger(b, call.has("divisor_override") ? call.size("divisor_override") : 1);
     for (size_t i = 0; i < spatial && !call.has("divisor_override"); ++i) {
       auto dimension = static_cast<int64_t>(windows.first + i);
-      int64_t counted = call.integer("count_include_pad") ? windows.padding[i] : 0;
+      Size counted = call.integer("count_include_pad") ? windows.padding[i] : 0;
       Scalar start = getPosition(b, dimension) * getInteger(b, windows.strides[i]) -
                      getInteger(b, windows.padding[i]);
       Scalar end = minimum(start + getInteger(b, windows.kernel[i]),

@@ -42,7 +42,7 @@ Scalar philox(Scalar key, Scalar counterLow, Scalar counterHigh) {
 /// Floats are uniform in [0, 1), with as many bits as the type holds. Integers have 63 bits.
 Results draw(Call &call) {
   Tensor key = call.tensor("key");
-  if (key.getShape() != Dimensions{2} || !key.dtype.isInteger(64))
+  if (key.getShape() != Sizes{2} || !key.dtype.isInteger(64))
     return call.refuse("its key is not two 64-bit integers");
   auto getWord = [&](int64_t number) {
     return call.view(key, {}, call.b.getAffineConstantExpr(number));
@@ -50,7 +50,7 @@ Results draw(Call &call) {
   return {
       call.map(call.getShape(), {getWord(0), getWord(1)}, [&](ImplicitLocOpBuilder &b, Scalars in) {
         Scalar bits = philox(in[0], getFlatPosition(b, call.getShape(), 0),
-                             in[1] + getInteger(b, call.integer("number")));
+                             in[1] + getInteger(b, call.size("number")));
         auto type = dyn_cast<FloatType>(call.getDtype());
         int kept = type ? static_cast<int>(type.getFPMantissaWidth()) : 63;
         bits = bits.apply<arith::ShRUIOp>(bits.like(64 - kept));

@@ -14,7 +14,7 @@ namespace cg::aten {
 namespace {
 
 /// An overload without `dim` reduces all dimensions.
-Shape getReduced(Call &call) {
+Integers getReduced(Call &call) {
   return call.takes("dim") ? call.dimensions("dim")
                            : llvm::to_vector(llvm::seq(call.tensor("self").getRank()));
 }
@@ -25,24 +25,32 @@ Tensor getTerms(Call &call) {
                       getAccumulatorType(call.getDtype()));
 }
 
-int64_t countTerms(Tensor terms, Dimensions reduced) {
-  int64_t count = 1;
+Size countTerms(Tensor terms, Dimensions reduced) {
+  Size count = 1;
   for (int64_t dimension : reduced)
     count *= terms.getShape()[dimension];
   return count;
 }
 
+/// `max(count - less, 0)`, in the dtype of `like`.
+Scalar getCount(Scalar like, Size count, double less = 0) {
+  if (count.isConstant())
+    return like.like(std::max(static_cast<double>(count.hint()) - less, 0.0));
+  Scalar whole = getInteger(*like.b, count).to(like.dtype);
+  return less == 0 ? whole : maximum(whole - less, like.like(0));
+}
+
 /// PyTorch starts a sum from 0, which turns a lone -0 into 0.
 Tensor sum(Call &call, Tensor terms, Dimensions reduced) {
   Tensor total = call.reduce(getSumKind(terms.dtype), terms, reduced);
-  if (!terms.isFloat() || total.getSize() != terms.getSize())
+  if (!terms.isFloat() || countTerms(terms, reduced).min() > 1)
     return total;
   return call.map(total, [](Scalars in) { return in[0] + 0.0; });
 }
 
 Tensor average(Call &call, Tensor terms, Dimensions reduced) {
-  auto count = static_cast<double>(countTerms(terms, reduced));
-  return call.map(sum(call, terms, reduced), [&](Scalars in) { return in[0] / count; });
+  return call.map(sum(call, terms, reduced),
+                  [&](Scalars in) { return in[0] / getCount(in[0], countTerms(terms, reduced)); });
 }
 
 /// The variance and the mean, by the corrected two-pass algorithm. The second pass also measures
@@ -59,12 +67,12 @@ Results getMoments(Call &call, Tensor terms, Dimensions reduced, double correcti
   // An infinite estimate has a NaN for its error.
   Tensor mean = call.map({estimate, error},
                          [](Scalars in) { return select(in[1] == in[1], in[0] + in[1], in[0]); });
-  auto count = static_cast<double>(countTerms(terms, reduced));
+  Size count = countTerms(terms, reduced);
   Tensor spread = call.map({sum(call, squares, reduced), error}, [&](Scalars in) {
-    Scalar excess = in[1] * in[1] * count, total = in[0] - excess;
+    Scalar excess = in[1] * in[1] * getCount(in[1], count), total = in[0] - excess;
     // Less than this is what rounding leaves of two equal sums.
     return select(total < excess * 0x1p-18, total.like(0), total) /
-           std::max(count - correction, 0.0);
+           getCount(total, count, correction);
   });
   return {spread, mean};
 }
@@ -73,12 +81,13 @@ Results getMoments(Call &call, Tensor terms, Dimensions reduced, double correcti
 /// long, so each of their two passes would take two kernels.
 int64_t choosePartLength(Tensor terms, Dimensions reduced) {
   constexpr int64_t fewestTerms = 2048, maxResults = 1024, longestPart = 256;
-  int64_t count = countTerms(terms, reduced);
-  if (count < fewestTerms || terms.getSize() == 0 || terms.getSize() / count > maxResults ||
-      !llvm::is_contained(reduced, 0) || terms.getShape()[0] == 1)
+  Size count = countTerms(terms, reduced);
+  if (count.hint() < fewestTerms || terms.getSize() == 0 ||
+      terms.getSize().hint() / count.hint() > maxResults || !llvm::is_contained(reduced, 0) ||
+      terms.getShape()[0] == 1)
     return 0;
   for (int64_t length = longestPart; length > longestPart / 4; --length)
-    if (count % length == 0)
+    if (isKnownMultiple(count, length))
       return length;
   return 0;
 }
@@ -90,8 +99,8 @@ Results getMomentsInParts(Call &call, Tensor terms, Dimensions reduced, int64_t 
   Shape shape, reducedShape;
   for (auto [dimension, size] : llvm::enumerate(terms.getShape()))
     (llvm::is_contained(reduced, dimension) ? reducedShape : shape).push_back(size);
-  int64_t count = getNumElements(reducedShape), kept = std::ssize(shape);
-  shape.append({count / length, length});
+  int64_t kept = std::ssize(shape);
+  shape.append({getNumElements(reducedShape) / length, length});
   IndexSpace space(call.b.getContext());
   Index variables = space.addVariables(shape), index;
   Index inReduced = space.unflatten(variables[kept] * length + variables[kept + 1], reducedShape);
@@ -105,7 +114,7 @@ Results getMomentsInParts(Call &call, Tensor terms, Dimensions reduced, int64_t 
 
 Results variance(Call &call) {
   Tensor terms = getTerms(call);
-  Shape reduced = getReduced(call);
+  Integers reduced = getReduced(call);
   double correction = call.has("correction") ? call.number("correction") : 1;
   int64_t length = choosePartLength(terms, reduced);
   return length ? getMomentsInParts(call, terms, reduced, length, correction)
@@ -117,7 +126,7 @@ Results vectorNorm(Call &call) {
   if (!terms.isFloat())
     return call.refuse("it is not defined for this dtype");
   double order = call.number("ord");
-  Shape reduced = call.dimensions("dim");
+  Integers reduced = call.dimensions("dim");
   Tensor powers = call.map(terms, [&](Scalars in) {
     Scalar size = in[0].apply<math::AbsFOp>();
     if (order == 0 || order == 2)
@@ -136,7 +145,7 @@ Results vectorNorm(Call &call) {
 
 Results layerNorm(Call &call) {
   Tensor terms = getTerms(call);
-  auto normalized = std::ssize(call.integers("normalized_shape"));
+  auto normalized = std::ssize(call.sizes("normalized_shape"));
   if (!terms.isFloat() || normalized > terms.getRank())
     return call.refuse("its input is not one of floating-point rows");
   Results moments = getMoments(
@@ -177,7 +186,7 @@ Results normalize(Call &call) {
 
 Results softmax(Call &call, bool takesLogarithm) {
   Tensor terms = getTerms(call);
-  Shape reduced = getReduced(call);
+  Integers reduced = getReduced(call);
   if (!terms.isFloat())
     return call.refuse("it is not defined for this dtype");
   Tensor shifted = call.map({terms, call.reduce(Kind::maximumf, terms, reduced)},
@@ -193,7 +202,9 @@ Results softmax(Call &call, bool takesLogarithm) {
 /// The extremum and its first position. A NaN is the extremum.
 Results findExtremum(Call &call, bool isMaximum) {
   Tensor x = call.tensor("self");
-  Shape reduced = getReduced(call);
+  Integers reduced = getReduced(call);
+  if (Size count = countTerms(x, reduced); !count.isConstant())
+    call.require(count - 1, "it has no elements to compare");
   Tensor best = call.reduce(getExtremumKind(x.dtype, isMaximum), x, reduced);
   Tensor candidates = call.map(x.getShape(), {x, best}, [&](ImplicitLocOpBuilder &b, Scalars in) {
     Scalar position = getInteger(b, 0);
@@ -222,9 +233,9 @@ Results scanExtremum(Call &call, bool isMaximum) {
 
 Results testAll(Call &call, Kind kind) {
   // Here, an empty list of dimensions means none.
-  Shape reduced = call.takes("dim") && call.has("dim") && call.integers("dim").empty()
-                      ? Shape()
-                      : getReduced(call);
+  Integers reduced = call.takes("dim") && call.has("dim") && call.integers("dim").empty()
+                         ? Integers()
+                         : getReduced(call);
   return {call.reduce(kind, call.convert(call.tensor("self"), call.b.getI1Type()), reduced)};
 }
 

@@ -20,9 +20,9 @@ enum class ParameterKind : uint8_t {
   Tensors,    ///< `Tensor[]`: a list of tensors and nones.
   Operand,    ///< `Operand`: a tensor or a number, which may change from call to call.
   Condition,  ///< `Condition`: the same, read as a truth value.
-  Integer,    ///< `int` or `bool`: a constant.
+  Integer,    ///< `int` or `bool`: a constant, or a symbolic size.
   Integers,   ///< `int[]`
-  Number,     ///< `float`: a constant number of any type.
+  Number,     ///< `float`: a constant number of any type, or a symbolic size.
   String,     ///< `str`
   Dimension,  ///< `dim`: a dimension of the first tensor, which may count from the end.
   Dimensions, ///< `dim[]`: one of those, or a list.

@@ -16,6 +16,8 @@ static Results sortAlong(Call &call, bool descends) {
   if (x.getSize() == 0 || x.getShape().size() != call.getShape().size())
     return call.refuse("its sizes do not agree");
   int64_t along = call.dimension("dim");
+  for (auto [given, kept] : llvm::zip_equal(x.getShape(), call.getShape()))
+    call.require(given - kept, "it takes more elements than there are");
   Tensor order = call.view({createSortOrder(call.b, x.value, x.dtype, along, descends), i64},
                            call.getShape(), call.getVariables(x.getRank()));
   return {x.with(createTake(call.b, x.value, order.value, along)), order};

@@ -1,7 +1,6 @@
 // Views by name, as torch-mlir has them. The result's type tells the sizes.
 
 #include "Call.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
@@ -9,7 +8,7 @@ using namespace mlir;
 namespace cg::aten {
 namespace {
 
-Results permute(Call &call, Shape order) {
+Results permute(Call &call, Integers order) {
   Tensor x = call.tensor("self");
   for (int64_t &dimension : order)
     dimension = llvm::mod(dimension, std::max<int64_t>(x.getRank(), 1));
@@ -19,40 +18,43 @@ Results permute(Call &call, Shape order) {
 }
 
 Results transpose(Call &call, int64_t first, int64_t second) {
-  Shape order = llvm::to_vector(llvm::seq(call.tensor("self").getRank()));
+  Integers order = llvm::to_vector(llvm::seq(call.tensor("self").getRank()));
   if (order.size() > 1)
     std::swap(order[first], order[second]);
   return permute(call, order);
 }
 
 /// Where a slice starts, by Python's rules.
-int64_t getStart(Call &call, int64_t size) {
-  int64_t start = call.integer("start");
-  return std::clamp<int64_t>(start < 0 ? start + size : start, 0, size);
+Size getStart(Call &call, Size size) {
+  Size start = call.size("start");
+  bool isFromEnd = start.hint() < 0;
+  call.require(isFromEnd ? -start - 1 : start, "its start changes its sign");
+  return isFromEnd ? maximum(start + size, 0) : minimum(start, size);
 }
 
 /// Takes as many steps along a dimension as a result has room for.
-Tensor takeSteps(Call &call, unsigned result, int64_t along, int64_t start, int64_t step) {
+Tensor takeSteps(Call &call, unsigned result, int64_t along, Size start, int64_t step) {
   Tensor x = call.tensor("self");
   if (x.getRank() == 0 || x.getSize() == 0 || step < 1) {
     call.refuse("it slices a tensor without rank or elements, or not forwards");
     return x;
   }
   Shape shape(x.getShape());
-  shape[along] = getNumElements(call.getShape(result)) / (x.getSize() / shape[along]);
+  shape[along] = call.getShape(result).size() == shape.size() ? call.getShape(result)[along] : 1;
   Index index = call.getVariables(shape.size());
   index[along] = index[along] * std::min(step, maxSpan) + start;
   return call.view(x, shape, index);
 }
 
 Results slice(Call &call, int64_t step) {
-  Dimensions shape = call.tensor("self").getShape();
+  Sizes shape = call.tensor("self").getShape();
   int64_t along = call.dimension("dim");
   return {takeSteps(call, 0, along, getStart(call, shape.empty() ? 0 : shape[along]), step)};
 }
 
 Results split(Call &call) {
-  int64_t along = call.dimension("dim"), start = 0;
+  int64_t along = call.dimension("dim");
+  Size start = 0;
   Results parts;
   for (unsigned result = 0; result < call.op.getNumResults() && call.refusal.empty(); ++result) {
     parts.push_back(takeSteps(call, result, along, start, 1));
@@ -85,9 +87,7 @@ Results writeSlice(Call &call) {
   Shape offsets(x.getRank(), 0), steps(x.getRank(), 1);
   offsets[along] = getStart(call, x.getShape()[along]);
   steps[along] = call.integer("step");
-  return {x.with(tensor::InsertSliceOp::create(call.b, x.value.getType(), source.value, x.value,
-                                               ValueRange(), ValueRange(), ValueRange(), offsets,
-                                               source.getShape(), steps))};
+  return {call.insert(source, x, offsets, steps)};
 }
 
 } // namespace

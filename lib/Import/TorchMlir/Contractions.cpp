@@ -35,7 +35,7 @@ std::optional<Loops> classifyLoops(AffineMap lhs, AffineMap rhs, ArrayRef<int64_
   Loops loops;
   // Loops of size 1 still say which dimensions are spatial, so none may be simplified away.
   IndexSpace space(lhs.getContext());
-  space.addVariables(SmallVector<int64_t>(lhs.getNumDims(), INT32_MAX));
+  space.addVariables(Shape(lhs.getNumDims(), INT32_MAX));
   SmallVector<int> uses(lhs.getNumDims());
   SmallVector<bool> inWindow(lhs.getNumDims());
   for (auto [dimension, expr] : llvm::enumerate(lhs.getResults())) {
@@ -43,9 +43,9 @@ std::optional<Loops> classifyLoops(AffineMap lhs, AffineMap rhs, ArrayRef<int64_
     SmallVector<std::pair<int64_t, int64_t>> terms;
     for (auto [atom, coefficient] : form.terms) {
       auto loop = dyn_cast<AffineDimExpr>(atom);
-      if (!loop || coefficient < 1 || ++uses[loop.getPosition()] > 1)
+      if (!loop || coefficient.min() < 1 || ++uses[loop.getPosition()] > 1)
         return std::nullopt;
-      terms.emplace_back(loop.getPosition(), coefficient);
+      terms.emplace_back(loop.getPosition(), coefficient.hint());
     }
     if (terms.size() < 2)
       continue;
@@ -80,13 +80,13 @@ using Dimensions = SmallVector<SmallVector<int64_t>>;
 class ContractionBuilder {
 public:
   ContractionBuilder(OpBuilder &builder, linalg::LinalgOp op)
-      : builder(builder), op(op), domain(op.getStaticLoopRanges()) {}
+      : builder(builder), op(op), domain(getLoopSizes(op)) {}
 
-  SmallVector<int64_t> getSizes(ArrayRef<int64_t> loops) const {
+  Shape getSizes(ArrayRef<int64_t> loops) const {
     return llvm::map_to_vector(loops, [&](int64_t loop) { return domain[loop]; });
   }
 
-  SmallVector<int64_t> getMergedShape(const Dimensions &dimensions) const {
+  Shape getMergedShape(const Dimensions &dimensions) const {
     return llvm::map_to_vector(
         dimensions, [&](ArrayRef<int64_t> loops) { return getNumElements(getSizes(loops)); });
   }
@@ -94,14 +94,17 @@ public:
   /// Views an input with the given dimensions. The last ones are whole `windows` dimensions.
   Value arrange(OpOperand &operand, const Dimensions &dimensions, ArrayRef<Window> windows = {}) {
     IndexSpace space(builder.getContext());
-    SmallVector<int64_t> shape = getMergedShape(dimensions);
+    Shape shape = getMergedShape(dimensions);
     size_t firstWindow = shape.size() - windows.size();
     for (auto [i, window] : llvm::enumerate(windows)) {
-      int64_t last = (domain[window.outputLoop] - 1) * window.stride +
-                     (domain[window.filterLoop] - 1) * window.dilation;
+      Size last = (domain[window.outputLoop] - 1) * window.stride +
+                  (domain[window.filterLoop] - 1) * window.dilation;
       // Trailing elements stay unless they would make another window.
+      Size size = getShape(operand.get())[window.dimension];
+      Size slack = size - (domain[window.filterLoop] - 1) * window.dilation - 1;
+      bool fits = slack / window.stride + 1 == domain[window.outputLoop];
       shape[firstWindow + i] =
-          std::min(getShape(operand.get())[window.dimension], last + window.stride);
+          fits ? size : last + ((size - last).isConstant() ? window.stride : 1);
     }
     Index variables = space.addVariables(shape), loopIndex(domain.size(), space.getConstant(0));
     for (auto [variable, loops] :
@@ -130,7 +133,7 @@ public:
 private:
   OpBuilder &builder;
   linalg::LinalgOp op;
-  SmallVector<int64_t> domain;
+  Shape domain;
 };
 
 SmallVector<int64_t> join(ArrayRef<int64_t> a, ArrayRef<int64_t> b) {
@@ -155,7 +158,7 @@ Value importContraction(OpBuilder &builder, linalg::LinalgOp op, Value term,
 
   ContractionBuilder views(builder, op);
   auto getResultType = [&](const Dimensions &dimensions) {
-    return RankedTensorType::get(views.getMergedShape(dimensions), term.getType());
+    return getTensorType(views.getMergedShape(dimensions), term.getType());
   };
   if (loops->windows.empty()) {
     Dimensions output{loops->groups, loops->rows, loops->columns};
@@ -167,6 +170,9 @@ Value importContraction(OpBuilder &builder, linalg::LinalgOp op, Value term,
     return views.restore(result, output, kept);
   }
 
+  std::optional<int64_t> groups = getNumElements(views.getSizes(loops->groups)).getConstant();
+  if (!groups)
+    return {};
   Dimensions input{loops->rows, join(loops->groups, loops->summed)};
   Dimensions filter{join(loops->groups, loops->columns), loops->summed};
   Dimensions output{loops->rows, filter[0]};
@@ -183,11 +189,11 @@ Value importContraction(OpBuilder &builder, linalg::LinalgOp op, Value term,
     addSpatial({}, {}, 1, 1);
   for (const Window &window : loops->windows)
     addSpatial(window.outputLoop, window.filterLoop, window.stride, window.dilation);
-  auto routine = ConvolutionAttr::get(
-      builder.getContext(), builder.getDenseI64ArrayAttr(strides),
-      builder.getDenseI64ArrayAttr(SmallVector<int64_t>(strides.size(), 0)),
-      builder.getDenseI64ArrayAttr(dilations), getNumElements(views.getSizes(loops->groups)),
-      /*tf32=*/false);
+  auto routine =
+      ConvolutionAttr::get(builder.getContext(), builder.getDenseI64ArrayAttr(strides),
+                           builder.getDenseI64ArrayAttr(SmallVector<int64_t>(strides.size(), 0)),
+                           builder.getDenseI64ArrayAttr(dilations), *groups,
+                           /*tf32=*/false);
   Value image = views.arrange(*lhs, input, loops->windows), weights = views.arrange(*rhs, filter);
   Value result =
       ConvolutionOp::create(builder, op.getLoc(), getResultType(output), image, weights, routine);

@@ -32,11 +32,11 @@ LogicalResult checkType(Value value) {
   };
   if (!isSupportedElement(tensor ? tensor.getElementType() : value.getType()))
     return fail("cg has i1, i8, i16, i32, i64, f16, bf16, f32, f64 and ranked tensors of them");
-  if (tensor && !tensor.hasStaticShape())
+  if (tensor && !isSizedTensor(tensor))
     return fail("run --cg-specialize-shapes");
   if (tensor && tensor.getRank() > limits::rank)
     return fail("it has over " + std::to_string(limits::rank) + " dimensions");
-  if (tensor && getNumElements(tensor.getShape()) > maxSpan)
+  if (tensor && getNumElements(value).hint() > maxSpan)
     return fail("it has more than 2^46 elements");
   return success();
 }
@@ -90,14 +90,6 @@ void dissolveGroups(func::FuncOp function) {
   });
 }
 
-void decomposeSoftmaxes(func::FuncOp function) {
-  IRRewriter rewriter(function.getContext());
-  for (auto softmax : llvm::make_early_inc_range(function.getOps<linalg::SoftmaxOp>()))
-    if (FailureOr<SmallVector<Value>> parts = softmax.decomposeOperation(rewriter);
-        succeeded(parts))
-      rewriter.replaceOp(softmax, *parts);
-}
-
 /// An `arith` or `math` op that is written on whole tensors.
 Value importElementwise(OpBuilder &builder, Operation *op) {
   RankedTensorType type = getTensorType(op->getResult(0));
@@ -115,7 +107,7 @@ Value importElementwise(OpBuilder &builder, Operation *op) {
 /// An assertion outside any generic becomes a kernel of one thread, so the host need not wait.
 Replacements importAssertion(OpBuilder &builder, cf::AssertOp op) {
   if (!matchPattern(op.getArg(), m_One()))
-    createElementwise(builder, op.getLoc(), RankedTensorType::get({}, builder.getI1Type()), {},
+    createElementwise(builder, op.getLoc(), getTensorType({}, builder.getI1Type()), {},
                       [&](OpBuilder &nested, ValueRange) {
                         IRMapping mapping;
                         cloneScalarOp(nested, op, mapping);
@@ -133,7 +125,7 @@ std::optional<Replacements> importOp(OpBuilder &builder, Operation *op) {
   using Result = std::optional<Replacements>;
   auto replaceBy = [](Value value) -> Result { return Replacements({value}); };
   if (type && !isa<arith::ConstantOp, ControlOpInterface>(op) &&
-      (type.getNumElements() == 0 || isa<tensor::EmptyOp>(op) ||
+      (getNumElements(getShape(type)) == 0 || isa<tensor::EmptyOp>(op) ||
        (isa<RoutineOpInterface, tm_tensor::AttentionOp>(op) &&
         llvm::any_of(op->getOperands(), isEmpty))))
     return replaceBy(createZeros(builder, loc, type));
@@ -181,4 +173,14 @@ struct ImportLinalg : impl::ImportLinalgBase<ImportLinalg> {
 };
 
 } // namespace
+
+void decomposeSoftmaxes(func::FuncOp function) {
+  IRRewriter rewriter(function.getContext());
+  function.walk([&](linalg::SoftmaxOp softmax) {
+    if (FailureOr<SmallVector<Value>> parts = softmax.decomposeOperation(rewriter);
+        succeeded(parts))
+      rewriter.replaceOp(softmax, *parts);
+  });
+}
+
 } // namespace cg

@@ -21,6 +21,12 @@ Replacements importTopk(mlir::OpBuilder &builder, tm_tensor::TopkOp op);
 /// Gives nothing for an op of the tensor dialect that stays as it is.
 std::optional<Replacements> importTensorOp(mlir::OpBuilder &builder, mlir::Operation *op);
 
+/// The size of each loop, from the first dimension of an operand that the loop alone indexes.
+Shape getLoopSizes(mlir::linalg::LinalgOp op);
+/// The value of a constant index, or of one that --cg-specialize-shapes has found to be a size.
+std::optional<Size> getKnownSize(mlir::OpFoldResult index);
+void decomposeSoftmaxes(mlir::func::FuncOp function);
+
 /// `accumulator = kind(accumulator, term)`.
 struct Combiner {
   mlir::arith::AtomicRMWKind kind;

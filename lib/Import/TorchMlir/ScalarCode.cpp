@@ -11,6 +11,16 @@ using namespace mlir;
 
 namespace cg {
 
+std::optional<Size> getKnownSize(OpFoldResult index) {
+  if (std::optional<int64_t> constant = getConstantIntValue(index))
+    return *constant;
+  auto scalar = cast<Value>(index);
+  if (auto conversion = scalar.getDefiningOp<arith::IndexCastOp>())
+    scalar = conversion.getIn();
+  auto size = scalar.getDefiningOp<SizeOp>();
+  return size ? std::optional(size.getValue()) : std::nullopt;
+}
+
 void cloneScalarOp(OpBuilder &builder, Operation *op, IRMapping &mapping) {
   for (Value used : getUsedValues(op))
     cloneScalar(builder, used, mapping);

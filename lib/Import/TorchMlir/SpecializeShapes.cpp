@@ -20,10 +20,12 @@ namespace cg {
 namespace {
 
 using Shape = SmallVector<int64_t>;
+ArrayRef<int64_t> getPlainShape(Value v) { return cast<ShapedType>(v.getType()).getShape(); }
+int64_t getNumElements(ArrayRef<int64_t> s) { return cg::getNumElements(asSizes(s)).hint(); }
 
 bool isDynamic(Type type) {
   auto tensor = dyn_cast<TensorType>(type);
-  return tensor && !tensor.hasStaticShape();
+  return tensor && !isSizedTensor(tensor);
 }
 
 /// Moves the operands of a mixed list that are constants into its attribute.
@@ -45,7 +47,7 @@ void foldSlice(Op op) {
 
 /// The sizes of a result, for an op that has an operand for each `?` in it.
 Shape takeSizes(Operation *op, MutableOperandRange operands) {
-  Shape shape(getShape(op->getResult(0)));
+  Shape shape(getPlainShape(op->getResult(0)));
   ValueRange sizes(operands);
   for (int64_t &size : shape)
     if (ShapedType::isDynamic(size))
@@ -73,7 +75,7 @@ Shape inferSlice(tensor::ExtractSliceOp op) {
 }
 
 Shape inferReshape(tensor::ReshapeOp op) {
-  Shape shape(getShape(op.getShape())[0], ShapedType::kDynamic);
+  Shape shape(getPlainShape(op.getShape())[0], ShapedType::kDynamic);
   DenseIntElementsAttr constant;
   if (auto elements = op.getShape().getDefiningOp<tensor::FromElementsOp>())
     shape = llvm::map_to_vector(elements.getElements(), [](Value size) {
@@ -99,18 +101,18 @@ std::optional<Shape> inferShape(Operation *op) {
       })
       .Case([](tensor::CollapseShapeOp op) {
         return llvm::map_to_vector(op.getReassociationIndices(), [&](ArrayRef<int64_t> group) {
-          return getNumElements(getShape(op.getSrc()).slice(group.front(), group.size()));
+          return getNumElements(getPlainShape(op.getSrc()).slice(group.front(), group.size()));
         });
       })
       .Case([](tensor::ConcatOp op) {
-        Shape shape(getShape(op.getOperand(0)));
+        Shape shape(getPlainShape(op.getOperand(0)));
         for (Value input : op.getInputs().drop_front())
-          shape[op.getDim()] += getShape(input)[op.getDim()];
+          shape[op.getDim()] += getPlainShape(input)[op.getDim()];
         return shape;
       })
       .Default([](Operation *op) -> std::optional<Shape> {
         if (op->hasTrait<OpTrait::Elementwise>() || isa<tensor::CastOp>(op))
-          return Shape(getShape(op->getOperands().back()));
+          return Shape(getPlainShape(op->getOperands().back()));
         return std::nullopt;
       });
 }
@@ -145,7 +147,7 @@ LogicalResult setShape(Value tensor, ArrayRef<int64_t> shape) {
 
 LogicalResult copyShapes(ValueRange models, ValueRange values) {
   for (auto [model, value] : llvm::zip(models, values))
-    if (isa<TensorType>(value.getType()) && failed(setShape(value, getShape(model))))
+    if (isa<TensorType>(value.getType()) && failed(setShape(value, getPlainShape(model))))
       return failure();
   return success();
 }
@@ -240,9 +242,10 @@ LogicalResult specialize(Operation *op) {
     return op->emitError("the model does not take inputs of these shapes: ") << assertion.getMsg();
   if (auto size = dyn_cast<tensor::DimOp>(op)) {
     std::optional<int64_t> dimension = size.getConstantIndex();
-    if (!dimension || *dimension < 0 || *dimension >= std::ssize(getShape(size.getSource())))
+    if (!dimension || *dimension < 0 || *dimension >= std::ssize(getPlainShape(size.getSource())))
       return op->emitOpError("needs a constant dimension of its tensor");
-    rewriter.replaceOpWithNewOp<arith::ConstantIndexOp>(op, getShape(size.getSource())[*dimension]);
+    rewriter.replaceOpWithNewOp<arith::ConstantIndexOp>(
+        op, getPlainShape(size.getSource())[*dimension]);
     return success();
   }
   if (failed(specializeRegions(op)))

@@ -34,8 +34,9 @@ Type getPartType(Type type) {
 
 /// The parts side by side, in a last dimension of `size`.
 RankedTensorType getPairType(Type type, int64_t size = 2) {
-  auto part = cast<RankedTensorType>(getPartType(type));
-  return RankedTensorType::Builder(part).insertDim(size, part.getRank());
+  Shape shape(getShape(type));
+  shape.push_back(size);
+  return getTensorType(shape, getElementTypeOrSelf(getPartType(type)));
 }
 
 /// Which parts an op is built for: 0 the real, 1 the imaginary.
@@ -76,7 +77,7 @@ public:
 
 private:
   SmallVector<Value> unpack(Value pairs) {
-    ArrayRef<int64_t> shape = getShape(pairs).drop_back();
+    ArrayRef<Size> shape = getShape(pairs).drop_back();
     return llvm::map_to_vector(bothParts, [&](unsigned part) {
       Index index(b.getMultiDimIdentityMap(shape.size()).getResults());
       index.push_back(b.getAffineConstantExpr(part));
@@ -88,7 +89,7 @@ private:
     if (getNumElements(tensor) == 0)
       return createZeros(b, b.getLoc(), getPairType(tensor.getType()));
     auto columns = llvm::map_to_vector(getParts(tensor, bothParts), [&](Value part) {
-      return createReshape(b, b.getLoc(), part, getPairType(tensor.getType(), 1).getShape());
+      return createReshape(b, b.getLoc(), part, getShape(getPairType(tensor.getType(), 1)));
     });
     return createConcat(b, b.getLoc(), getShape(tensor).size(), columns);
   }

@@ -22,7 +22,7 @@ namespace {
 class StructuredImporter {
 public:
   StructuredImporter(OpBuilder &builder, linalg::LinalgOp op)
-      : builder(builder), op(op), loc(op.getLoc()), domain(op.getStaticLoopRanges()),
+      : builder(builder), op(op), loc(op.getLoc()), domain(getLoopSizes(op)),
         carried(findCarried(op.getRegionOutputArgs())) {
     for (Operation &nested : *op.getBlock())
       if (!isMemoryEffectFree(&nested))
@@ -49,7 +49,8 @@ public:
       value = reduce(result, *combiner);
     else if (std::optional<Combiner> extremum = matchArgExtremum(result))
       value = locate(result, *extremum);
-    else if (!carried.contains(getYielded(result)) && !checksCarried())
+    else if (!carried.contains(getYielded(result)) && !checksCarried() &&
+             getNumElements(select(reduced)).min() > 0)
       value = takeLast(compute(getYielded(result)));
     else if (llvm::all_equal(ArrayRef(op.getIndexingMapsArray()).take_back(op.getNumDpsInits())))
       value = createSequential(result);
@@ -63,7 +64,7 @@ public:
   }
 
 private:
-  SmallVector<int64_t> select(ArrayRef<int64_t> loops) const {
+  Shape select(ArrayRef<int64_t> loops) const {
     return llvm::map_to_vector(loops, [&](int64_t loop) { return domain[loop]; });
   }
   Value getYielded(unsigned result) { return op.getBlock()->getTerminator()->getOperand(result); }
@@ -73,9 +74,9 @@ private:
 
   /// An operand as a tensor with one dimension for each of `loops`.
   Value spread(OpOperand &operand, ArrayRef<int64_t> loops) {
-    SmallVector<int64_t> shape = select(loops);
+    Shape shape = select(loops);
     if (!isa<TensorType>(operand.get().getType()))
-      return createFilled(builder, loc, RankedTensorType::get(shape, operand.get().getType()),
+      return createFilled(builder, loc, getTensorType(shape, operand.get().getType()),
                           operand.get());
     IndexSpace space(builder.getContext());
     Index index(domain.size(), space.getConstant(0));
@@ -118,7 +119,7 @@ private:
          llvm::zip_equal(gather.getIndices(), getShape(gather.getTensor()))) {
       AffineExpr expr = getAffineResult(space, coordinate.getDefiningOp(), loops,
                                         [](unsigned) { return AffineExpr(); });
-      if (!expr || space.getInterval(expr).min < 0 || space.getInterval(expr).max >= size)
+      if (!expr || !space.getInterval(expr).isWithin(size))
         return {};
       index.push_back(expr);
     }
@@ -127,7 +128,7 @@ private:
 
   /// The tensor of the values that `scalar` takes over the whole domain.
   Value compute(Value scalar) {
-    auto type = RankedTensorType::get(domain, scalar.getType());
+    auto type = getTensorType(domain, scalar.getType());
     SmallVector<OpOperand *> operands = getOperandsBehind(scalar);
     auto loops = llvm::to_vector(llvm::seq<int64_t>(domain.size()));
     auto inputs = llvm::map_to_vector(operands, [&](OpOperand *o) { return spread(*o, loops); });
@@ -151,7 +152,7 @@ private:
   /// What the last trip of the reduced loops gives.
   Value takeLast(Value tensor) {
     Index index = llvm::map_to_vector(
-        domain, [&](int64_t size) { return builder.getAffineConstantExpr(size - 1); });
+        domain, [&](Size size) { return toAffine(builder.getContext(), size - 1); });
     for (auto [dimension, loop] : llvm::enumerate(kept))
       index[loop] = builder.getAffineDimExpr(dimension);
     return createView(builder, loc, tensor, select(kept), index);
@@ -175,13 +176,12 @@ private:
     if (!combiner && (carried.contains(getYielded(result)) || checksCarried()))
       return op.emitOpError("is unsupported: it scatters, and not by one associative op");
     OpOperand *init = op.getDpsInitOperand(result);
-    ArrayRef<int64_t> shape = getShape(init->get());
-    Value positions =
-        createElementwise(builder, loc, RankedTensorType::get(shape, builder.getI64Type()), {},
-                          [&](OpBuilder &nested, ValueRange) {
-                            ImplicitLocOpBuilder b(loc, nested);
-                            return getFlatPosition(b, shape, 0).value;
-                          });
+    ArrayRef<Size> shape = getShape(init->get());
+    Value positions = createElementwise(builder, loc, getTensorType(shape, builder.getI64Type()),
+                                        {}, [&](OpBuilder &nested, ValueRange) {
+                                          ImplicitLocOpBuilder b(loc, nested);
+                                          return getFlatPosition(b, shape, 0).value;
+                                        });
     AffineMap map = op.getMatchingIndexingMap(init);
     IndexSpace space(builder.getContext());
     space.addVariables(domain);
@@ -189,7 +189,7 @@ private:
     return ScatterOp::create(
                builder, loc, init->get(), compute(combiner ? combiner->term : getYielded(result)),
                createView(builder, loc, positions, domain, map.getResults()),
-               AffineMap::get(domain.size() + 1, 0, index, builder.getContext()),
+               getIndexMap(builder.getContext(), domain.size() + 1, index),
                ArrayRef(getNumElements(shape)),
                combiner ? arith::AtomicRMWKindAttr::get(builder.getContext(), combiner->kind)
                         : nullptr,
@@ -272,9 +272,18 @@ private:
       return arith::SelectOp::create(b, isBest, position,
                                      arith::ConstantOp::create(b, getIdentity(Kind::mins, type)));
     };
-    Value candidates = createElementwise(builder, loc, RankedTensorType::get(domain, type),
-                                         {terms, best}, buildCandidate);
-    return createReduce(builder, loc, Kind::mins, candidates, reduced);
+    Value candidates =
+        createElementwise(builder, loc, getTensorType(domain, type), {terms, best}, buildCandidate);
+    Value first = createReduce(builder, loc, Kind::mins, candidates, reduced);
+    Size length = domain[reduced[0]];
+    if (length.min() > 0)
+      return first;
+    // Without terms, the position keeps its first value.
+    return createElementwise(
+        builder, loc, getTensorType(first), first, [&](OpBuilder &nested, ValueRange in) {
+          ImplicitLocOpBuilder b(loc, nested);
+          return minimum({&b, in[0], type}, getInteger(b, length).to(type)).value;
+        });
   }
 
   /// A generic that each thread evaluates in the order of its loops.
@@ -310,7 +319,8 @@ private:
   OpBuilder &builder;
   linalg::LinalgOp op;
   Location loc;
-  SmallVector<int64_t> domain, kept, reduced;
+  Shape domain;
+  SmallVector<int64_t> kept, reduced;
   /// The scalars that depend on an accumulator.
   DenseSet<Value> carried;
   /// Assertions, and the branches and loops that hold some.
@@ -319,8 +329,20 @@ private:
 
 } // namespace
 
+Shape getLoopSizes(linalg::LinalgOp op) {
+  Shape sizes(op.getNumLoops());
+  for (OpOperand &operand : llvm::reverse(op->getOpOperands())) {
+    AffineMap map = op.getMatchingIndexingMap(&operand);
+    for (unsigned dimension : llvm::reverse(llvm::seq(map.getNumResults())))
+      if (auto loop = dyn_cast<AffineDimExpr>(map.getResult(dimension)))
+        sizes[loop.getPosition()] = getShape(operand.get())[dimension];
+  }
+  return sizes;
+}
+
 Replacements importStructuredOp(OpBuilder &builder, linalg::LinalgOp op) {
-  if (!op.hasPureTensorSemantics() || !llvm::all_of(op.getIndexingMapsArray(), isIndexMap))
+  if (!op.hasPureTensorSemantics() ||
+      !llvm::all_of(op.getIndexingMapsArray(), [](AffineMap map) { return isIndexMap(map); }))
     return op.emitOpError("is unsupported: it must work on tensors, through affine maps");
   SmallVector<Operation *> nested;
   op.getBlock()->walk([&](Operation *each) { nested.push_back(each); });

@@ -5,6 +5,7 @@
 #include "cg/Builders/Scalar.h"
 #include "cg/Builders/Sort.h"
 #include "cg/Builders/Tensors.h"
+#include "cg/Dialect/Torch/TorchDialect.h"
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -16,11 +17,14 @@ namespace cg {
 
 /// torch-mlir merges batch and heads, which makes transposed operands unaddressable by strides.
 /// The reshape of the result tells how to split them again.
-static int64_t inferHeads(tm_tensor::AttentionOp op) {
+static Size inferHeads(tm_tensor::AttentionOp op) {
+  Size batch = getShape(op)[0];
   for (Operation *user : op->getUsers())
-    if (auto expansion = dyn_cast<tensor::ExpandShapeOp>(user))
-      return expansion.getResultType().getDimSize(expansion.getReassociationIndices()[0].back());
-  return op.getType().getDimSize(0);
+    if (auto expansion = dyn_cast<tensor::ExpandShapeOp>(user)) {
+      Size heads = getShape(expansion)[expansion.getReassociationIndices()[0].back()];
+      return isKnownMultiple(batch, heads) ? heads : batch;
+    }
+  return batch;
 }
 
 static Value createBias(OpBuilder &builder, Location loc, Value mask, Type element) {
@@ -55,13 +59,13 @@ Replacements importAttention(OpBuilder &builder, tm_tensor::AttentionOp op) {
       return op.emitOpError("is unsupported with the attribute ") << attribute.getName();
     isCausal = flag.getValue();
   }
-  int64_t batch = op.getType().getDimSize(0), heads = inferHeads(op);
+  Size batch = getShape(op)[0], heads = inferHeads(op);
   auto splitHeads = [&](Value tensor) {
-    ArrayRef<int64_t> shape = getShape(tensor);
+    ArrayRef<Size> shape = getShape(tensor);
     return createReshape(builder, loc, tensor, {batch / heads, heads, shape[1], shape[2]});
   };
   auto inputs = llvm::map_to_vector(op.getInputs().take_front(3), splitHeads);
-  ArrayRef<int64_t> query = getShape(inputs[0]);
+  ArrayRef<Size> query = getShape(inputs[0]);
   Value bias;
   if (op.getInputs().size() == 4) {
     // The bias is computed before any broadcast, so that it is stored only once.
@@ -76,12 +80,15 @@ Replacements importAttention(OpBuilder &builder, tm_tensor::AttentionOp op) {
     bias = splitHeads(
         createView(builder, loc, bias, {batch, query[2], getShape(inputs[1])[2]}, index));
   }
-  double scale = op.getScale() ? op.getScaleAttr().getValueAsDouble() : 1 / std::sqrt(query[3]);
+  if (!op.getScale() && !query[3].isConstant())
+    return op.emitOpError("needs a scale, or a constant size of its heads") << torch::shapesAdvice;
+  double scale =
+      op.getScale() ? op.getScaleAttr().getValueAsDouble() : 1 / std::sqrt(query[3].hint());
   Value result = AttentionOp::create(
-      builder, loc, op.getType().clone({query[0], heads, query[2], op.getType().getDimSize(2)}),
-      inputs[0], inputs[1], inputs[2], bias,
+      builder, loc, getTensorType({query[0], heads, query[2], getShape(op)[2]}, element), inputs[0],
+      inputs[1], inputs[2], bias,
       AttentionAttr::get(builder.getContext(), builder.getF64FloatAttr(scale), isCausal));
-  return {{createReshape(builder, loc, result, op.getType().getShape())}};
+  return {{createReshape(builder, loc, result, getShape(op.getType()))}};
 }
 
 Replacements importScan(OpBuilder &builder, tm_tensor::ScanOp op) {
@@ -93,15 +100,19 @@ Replacements importScan(OpBuilder &builder, tm_tensor::ScanOp op) {
     return op.emitOpError("is unsupported unless it is inclusive, with one associative op");
   Location loc = op.getLoc();
   RankedTensorType type = op.getResult().getType();
-  if (type.getNumElements() == 0)
+  if (getNumElements(getShape(type)) == 0)
     return {{op.getInputs()[0], op.getOutputs()[1]}};
 
   int64_t dimension = op.getDimensionAttr().getInt(), rank = type.getRank();
-  int64_t length = type.getDimSize(dimension);
-  Value value = createScan(builder, loc, *kind, op.getInputs()[0], dimension);
+  Value value = createScan(builder, loc, *kind, op.getInputs()[0], dimension), totals = value;
+  // Without elements, the total keeps its first value.
+  if (Shape one(getShape(type)); std::exchange(one[dimension], 1).min() == 0)
+    totals = createConcat(builder, loc, dimension,
+                          {createReshape(builder, loc, op.getOutputs()[1], one), value});
   Index last(builder.getMultiDimIdentityMap(rank - 1).getResults());
-  last.insert(last.begin() + dimension, builder.getAffineConstantExpr(length - 1));
-  return {{value, createView(builder, loc, value, getShape(op.getTotal()), last)}};
+  last.insert(last.begin() + dimension,
+              toAffine(builder.getContext(), getShape(totals)[dimension] - 1));
+  return {{value, createView(builder, loc, totals, getShape(op.getTotal()), last)}};
 }
 
 /// Of updates that collide, the last is kept, as it would be in a loop.
@@ -117,6 +128,9 @@ static Value assignInOrder(ImplicitLocOpBuilder &b, Value target, Value values,
       createSplat(b, loc, getTensorType(target).clone(b.getI64Type()), b.getI64IntegerAttr(-1));
   Value last = scatter(none, numbers, arith::AtomicRMWKind::maxs);
   Value flat = createReshape(b, loc, values, getNumElements(values));
+  // The first element is read even where nothing is assigned, so there must be one.
+  if (getNumElements(values).min() == 0)
+    flat = createPad(b, loc, flat, {0}, {1}, b.getZeroAttr(getElementTypeOrSelf(flat)));
   return createElementwise(
       b, loc, getTensorType(target), {last, target}, [&](OpBuilder &builder, ValueRange in) {
         ImplicitLocOpBuilder nested(loc, builder);
@@ -148,14 +162,14 @@ Replacements importScatter(OpBuilder &builder, tm_tensor::ScatterOp op) {
       });
 
   // An update is a slice of the last dimensions, and its row of indices says where that starts.
-  ArrayRef<int64_t> shape = getShape(updates), whole = getShape(target);
+  ArrayRef<Size> shape = getShape(updates), whole = getShape(target);
   Value rows = createElementwise(b, loc, getTensorType(op.getInputs()[1]).clone(b.getI64Type()),
                                  op.getInputs()[1], [&](OpBuilder &nested, ValueRange in) {
                                    return convertScalarToDtype(nested, loc, in[0], b.getI64Type(),
                                                                /*isUnsignedCast=*/false);
                                  });
   Index index(whole.size() + 1 - shape.size(), b.getAffineConstantExpr(0));
-  SmallVector<int64_t> extents(index.size(), 1), limits;
+  Shape extents(index.size(), 1), limits;
   llvm::append_range(index, b.getMultiDimIdentityMap(shape.size()).getResults().drop_front());
   llvm::append_range(extents, shape.drop_front());
   SmallVector<Value> indices;
@@ -163,7 +177,7 @@ Replacements importScatter(OpBuilder &builder, tm_tensor::ScatterOp op) {
     AffineExpr start = b.getAffineDimExpr(shape.size() + column);
     index[dimension] = extents[dimension] == 1 ? start : start + index[dimension];
     limits.push_back(whole[dimension] - extents[dimension] + 1);
-    if (extents[dimension] > 1 && limits.back() > 1 && !op.getUniqueIndices())
+    if (extents[dimension].max() > 1 && limits.back().max() > 1 && !op.getUniqueIndices())
       return op.emitOpError("is unsupported with slices that may overlap in part");
     indices.push_back(
         createView(b, loc, rows, shape,
@@ -220,7 +234,7 @@ static Replacements sortTogether(ImplicitLocOpBuilder &b, Operation *op, ValueRa
   std::optional<Ordering> by = Ordering::of(op);
   if (!by)
     return failure();
-  ArrayRef<int64_t> shape = getShape(op->getResult(0));
+  ArrayRef<Size> shape = getShape(op->getResult(0));
   Value order = createView(
       b, b.getLoc(), createSortOrder(b, tensors[by->tensor], by->dtype, dimension, by->descends),
       shape, b.getMultiDimIdentityMap(shape.size()).getResults());

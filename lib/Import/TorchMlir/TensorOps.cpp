@@ -11,8 +11,16 @@ using namespace mlir;
 namespace cg {
 namespace {
 
-bool hasConstantPlace(OffsetSizeAndStrideOpInterface op) {
-  return op.getOffsets().empty() && op.getStrides().empty();
+/// Empty if one depends on data.
+std::optional<Shape> getKnownSizes(ArrayRef<OpFoldResult> indices) {
+  Shape sizes;
+  for (OpFoldResult index : indices) {
+    std::optional<Size> size = getKnownSize(index);
+    if (!size)
+      return std::nullopt;
+    sizes.push_back(*size);
+  }
+  return sizes;
 }
 
 Value cloneIndex(OpBuilder &builder, Location loc, OpFoldResult index) {
@@ -59,8 +67,7 @@ Value scatterSlice(OpBuilder &builder, tensor::InsertSliceOp op, Value source) {
 }
 
 Value importElement(OpBuilder &builder, tensor::InsertOp op) {
-  Value element =
-      createFilled(builder, op.getLoc(), op.getType().clone(ArrayRef<int64_t>()), op.getScalar());
+  Value element = createFilled(builder, op.getLoc(), getTensorType({}, op), op.getScalar());
   if (op.getIndices().empty())
     return element;
   return scatterAt(builder, op.getLoc(), element, op.getDest(),
@@ -86,69 +93,76 @@ Value generate(OpBuilder &builder, Operation *op) {
 }
 
 Replacements importSlice(OpBuilder &builder, tensor::ExtractSliceOp op) {
-  if (!hasConstantPlace(op)) {
+  std::optional<Shape> sizes = getKnownSizes(op.getMixedSizes()),
+                       offsets = getKnownSizes(op.getMixedOffsets()),
+                       steps = getKnownSizes(op.getMixedStrides());
+  if (!sizes)
+    return op.emitOpError("is unsupported with sizes that depend on data");
+  Value slice;
+  if (offsets && steps) {
+    Index index;
+    for (auto [i, offset, step] : llvm::enumerate(*offsets, *steps))
+      index.push_back(builder.getAffineDimExpr(i) * step + offset);
+    slice = createView(builder, op.getLoc(), op.getSource(), *sizes, index);
+  } else {
     auto read = [&](OpBuilder &nested, ValueRange) {
-      auto index =
-          llvm::map_to_vector(llvm::seq(op.getStaticSizes().size()), [&](size_t dimension) {
-            return getCoordinate(nested, op, dimension);
-          });
+      auto index = llvm::map_to_vector(llvm::seq(sizes->size()), [&](size_t dimension) {
+        return getCoordinate(nested, op, dimension);
+      });
       return tensor::ExtractOp::create(nested, op.getLoc(), op.getSource(), index);
     };
-    Value slice =
-        createElementwise(builder, op.getLoc(), op.getType().clone(op.getStaticSizes()), {}, read);
-    return {{createReshape(builder, op.getLoc(), slice, op.getType().getShape())}};
+    slice = createElementwise(builder, op.getLoc(), getTensorType(*sizes, op), {}, read);
   }
-  Index index;
-  for (auto [i, offset, step] : llvm::enumerate(op.getStaticOffsets(), op.getStaticStrides()))
-    index.push_back(builder.getAffineDimExpr(i) * step + offset);
-  Value slice = createView(builder, op.getLoc(), op.getSource(), op.getStaticSizes(), index);
-  return {{createReshape(builder, op.getLoc(), slice, op.getType().getShape())}};
+  return {{createReshape(builder, op.getLoc(), slice, getShape(op))}};
 }
 
 Replacements importInsertion(OpBuilder &builder, tensor::InsertSliceOp op) {
+  std::optional<Shape> sizes = getKnownSizes(op.getMixedSizes()),
+                       offsets = getKnownSizes(op.getMixedOffsets()),
+                       steps = getKnownSizes(op.getMixedStrides());
+  if (!sizes)
+    return op.emitOpError("is unsupported with sizes that depend on data");
   if (getNumElements(op.getSource()) == 0)
     return {{op.getDest()}};
-  Value source = createReshape(builder, op.getLoc(), op.getSource(), op.getStaticSizes());
-  if (!hasConstantPlace(op) ||
-      llvm::any_of(op.getStaticStrides(), [](int64_t step) { return step < 1; }))
+  Value source = createReshape(builder, op.getLoc(), op.getSource(), *sizes);
+  if (!offsets || !steps || llvm::any_of(*steps, [](Size step) { return step.min() < 1; }))
     return {{scatterSlice(builder, op, source)}};
-  auto insertion = cast<tensor::InsertSliceOp>(builder.clone(*op));
-  insertion.getSourceMutable().assign(source);
-  return {{insertion.getResult()}};
+  return {{InsertSliceOp::create(builder, op.getLoc(), op.getType(), source, op.getDest(),
+                                 ArrayRef(*offsets), ArrayRef(*steps))
+               .getResult()}};
 }
 
 Replacements importPad(OpBuilder &builder, tensor::PadOp op) {
-  if (!op.getLow().empty() || !op.getHigh().empty())
-    return op.emitOpError("is unsupported unless it pads by constant amounts");
+  std::optional<Shape> lows = getKnownSizes(op.getMixedLowPad()),
+                       highs = getKnownSizes(op.getMixedHighPad());
+  if (!lows || !highs)
+    return op.emitOpError("is unsupported with amounts that depend on data");
   // Negative amounts crop.
-  SmallVector<int64_t> offsets, sizes;
+  Shape offsets, sizes;
   Index crop;
-  for (auto [i, size, low, high] :
-       llvm::enumerate(getShape(op.getSource()), op.getStaticLow(), op.getStaticHigh())) {
-    offsets.push_back(std::max<int64_t>(low, 0));
-    sizes.push_back(
-        std::max<int64_t>(size + std::min<int64_t>(low, 0) + std::min<int64_t>(high, 0), 0));
-    crop.push_back(builder.getAffineDimExpr(i) + std::max<int64_t>(-low, 0));
+  for (auto [i, size, low, high] : llvm::enumerate(getShape(op.getSource()), *lows, *highs)) {
+    offsets.push_back(maximum(low, 0));
+    sizes.push_back(maximum(size + minimum(low, 0) + minimum(high, 0), 0));
+    crop.push_back(builder.getAffineDimExpr(i) + maximum(-low, 0));
   }
   Value background = generate(builder, op);
   if (getNumElements(sizes) == 0)
     return {{background}};
   Value source = createView(builder, op.getLoc(), op.getSource(), sizes, crop);
-  Value padded = tensor::InsertSliceOp::create(
-      builder, op.getLoc(), op.getResultType(), source, background, ValueRange(), ValueRange(),
-      ValueRange(), offsets, sizes, SmallVector<int64_t>(sizes.size(), 1));
-  return {{padded}};
+  return {{InsertSliceOp::create(builder, op.getLoc(), op.getResultType(), source, background,
+                                 ArrayRef(offsets), ArrayRef(Shape(sizes.size(), 1)))
+               .getResult()}};
 }
 
 Replacements importElements(OpBuilder &builder, tensor::FromElementsOp op) {
   RankedTensorType type = op.getType();
-  if (type.getNumElements() == 1)
+  if (getNumElements(getShape(type)) == 1)
     return {{createFilled(builder, op.getLoc(), type, op.getElements()[0])}};
   auto parts = llvm::map_to_vector(op.getElements(), [&](Value scalar) {
     return createFilled(builder, op.getLoc(), type.clone(ArrayRef<int64_t>{1}), scalar);
   });
   Value flat = createConcat(builder, op.getLoc(), 0, parts);
-  return {{createReshape(builder, op.getLoc(), flat, type.getShape())}};
+  return {{createReshape(builder, op.getLoc(), flat, getShape(type))}};
 }
 
 } // namespace
@@ -156,8 +170,6 @@ Replacements importElements(OpBuilder &builder, tensor::FromElementsOp op) {
 std::optional<Replacements> importTensorOp(OpBuilder &builder, Operation *op) {
   using Result = std::optional<Replacements>;
   auto replaceBy = [](Value value) -> Result { return Replacements({value}); };
-  if (auto slice = dyn_cast<OffsetSizeAndStrideOpInterface>(op); slice && !slice.getSizes().empty())
-    return Replacements(op->emitOpError("is unsupported with sizes that are not constant"));
   Location loc = op->getLoc();
   return TypeSwitch<Operation *, Result>(op)
       .Case([&](tensor::ExtractSliceOp op) { return importSlice(builder, op); })
@@ -172,11 +184,13 @@ std::optional<Replacements> importTensorOp(OpBuilder &builder, Operation *op) {
       .Case([&](tensor::SplatOp op) {
         return replaceBy(createFilled(builder, loc, op.getType(), op.getInput()));
       })
-      .Case<tensor::ExpandShapeOp, tensor::CollapseShapeOp, tensor::ReshapeOp, tensor::CastOp>(
-          [&](auto) {
-            return replaceBy(
-                createReshape(builder, loc, op->getOperand(0), getShape(op->getResult(0))));
-          })
+      .Case([&](tensor::CastOp op) {
+        return replaceBy(createBroadcast(builder, loc, op.getSource(), getShape(op), {}));
+      })
+      .Case<tensor::ExpandShapeOp, tensor::CollapseShapeOp, tensor::ReshapeOp>([&](auto) {
+        return replaceBy(
+            createReshape(builder, loc, op->getOperand(0), getShape(op->getResult(0))));
+      })
       .Default(std::nullopt);
 }
 

@@ -19,6 +19,11 @@ Table &append(std::vector<std::unique_ptr<Table>> &tables) {
   return *tables.emplace_back(std::make_unique<Table>());
 }
 
+struct Place {
+  size_t base = 0;
+  Size offset;
+};
+
 class PlanBuilder {
 public:
   PlanBuilder(func::FuncOp function, bool needsWeights, const Weights &weights)
@@ -33,7 +38,7 @@ public:
       if (failed(add(op)))
         return failure();
     for (auto [argument, binding] : bindings)
-      if (binding->role == plan::Role::Output && getNumElements(argument) > 0 &&
+      if (binding->role == plan::Role::Output && getNumElements(argument) != 0 &&
           !written.contains(argument))
         return emitError(argument.getLoc(), "nothing writes this output");
     for (size_t number : weights.keys()) {
@@ -43,6 +48,8 @@ public:
         return function.emitError("a plan can keep state only on the device, and argument ")
                << number << " is on the host";
     }
+    table.device_pool_size = expressions.encode(devicePoolBytes);
+    table.host_pool_size = expressions.encode(hostPoolBytes);
     return std::move(result);
   }
 
@@ -62,19 +69,23 @@ private:
     }
     if (auto weight = weights.find(argument.getArgNumber()); weight != weights.end()) {
       auto type = cast<MemRefType>(argument.getType());
+      if (!getSpanBytes(type).isConstant())
+        return emitError(argument.getLoc(), "a weight must have a constant size");
       addData(argument, ConstantData::borrow(type.getElementType(),
-                                             ArrayRef(weight->second, getSpanBytes(type))));
+                                             ArrayRef(weight->second, getSpanBytes(type).hint())));
       return success();
     }
     places[argument] = {toIndex(plan::Base::FirstBinding) + table.bindings.size(), 0};
     plan::BindingT &binding = *(bindings[argument] = &append(table.bindings));
-    binding.type =
-        getAttribute(complexAttrName) ? describeComplexType(argument) : describeType(argument);
+    binding.type = getAttribute(complexAttrName) ? describeComplexType(argument, expressions)
+                                                 : describeType(argument, expressions);
     binding.role = getAttribute(outputAttrName) ? plan::Role::Output : plan::Role::Input;
     binding.space = getSpace(argument);
     binding.alignment = getAlignment(argument);
     if (!binding.type)
       return emitError(argument.getLoc(), "the two parts of each complex number must lie together");
+    if (binding.role == plan::Role::Input)
+      expressions.noteInput(table.bindings.size() - 1, getShape(argument));
     if (getAttribute(unsignedAttrName))
       binding.type->element = plan::ElementType::U8;
     return success();
@@ -85,19 +96,19 @@ private:
            << op.getName() << "' here; was the input compiled with --cg-pipeline?";
   }
 
-  /// Puts a pool or a constant after the earlier ones of its base.
-  uint64_t place(Value buffer, plan::Base base, uint64_t &total) {
-    places[buffer] = {static_cast<uint32_t>(base), total};
-    return std::exchange(
-        total,
-        total + llvm::alignTo(getSpanBytes(cast<MemRefType>(buffer.getType())), poolAlignment));
+  /// Puts a pool after the earlier ones of its base.
+  void place(Value buffer, size_t base, Size &total) {
+    places[buffer] = {base, total};
+    total += roundUp(getSpanBytes(cast<MemRefType>(buffer.getType())), poolAlignment);
   }
 
   void addData(Value buffer, const std::optional<ConstantData> &data) {
-    uint64_t offset = isHostBuffer(buffer.getType())
-                          ? place(buffer, plan::Base::HostConstants, table.host_constants_size)
-                          : place(buffer, plan::Base::DeviceConstants, table.device_constants_size);
-    uint64_t size = getSpanBytes(cast<MemRefType>(buffer.getType()));
+    bool onHost = isHostBuffer(buffer.getType());
+    uint64_t &total = onHost ? table.host_constants_size : table.device_constants_size;
+    uint64_t offset = total, size = getSpanBytes(cast<MemRefType>(buffer.getType())).hint();
+    places[buffer] = {toIndex(onHost ? plan::Base::HostConstants : plan::Base::DeviceConstants),
+                      offset};
+    total += llvm::alignTo(size, poolAlignment);
     if (data)
       result.constants.push_back({getSpace(buffer), offset, size, *data});
   }
@@ -139,9 +150,9 @@ private:
         .Case([&](ConstantOp constant) { return addConstant(constant); })
         .Case([&](PoolOp pool) {
           if (isHostBuffer(pool.getType()))
-            place(pool, plan::Base::HostPool, table.host_pool_size);
+            place(pool, toIndex(plan::Base::HostPool), hostPoolBytes);
           else
-            place(pool, plan::Base::DevicePool, table.device_pool_size);
+            place(pool, toIndex(plan::Base::DevicePool), devicePoolBytes);
           return success();
         })
         .Case<UploadOp, ReadBackOp>([&](auto transfer) {
@@ -159,11 +170,17 @@ private:
         .Default([&](Operation *) { return rejectLeftover(op); });
   }
 
-  std::unique_ptr<plan::Buffer> describe(Value buffer) {
+  Place locate(Value buffer) {
     Footprint footprint(buffer);
     auto [base, offset] = places.at(footprint.root);
-    return std::make_unique<plan::Buffer>(base, offset + footprint.begin,
-                                          footprint.end - footprint.begin);
+    return {base, offset + footprint.begin};
+  }
+
+  std::unique_ptr<plan::Buffer> describe(Value buffer) {
+    auto [base, offset] = locate(buffer);
+    return std::make_unique<plan::Buffer>(
+        base, expressions.encode(offset),
+        expressions.encode(getSpanBytes(cast<MemRefType>(buffer.getType()))));
   }
 
   template <typename Table, typename Op>
@@ -240,23 +257,23 @@ private:
   /// The body's arguments lie in the conditional's buffers, and its pools in the workspace.
   LogicalResult describeBody(ConditionalOp op, func::FuncOp body, plan::GraphT &graph) {
     for (auto [argument, buffer] : llvm::zip_equal(body.getArguments(), op.getBuffers())) {
-      if (getNumElements(buffer) > 0 && getAlignment(buffer) < getAlignment(argument))
+      if (getNumElements(buffer) != 0 && getAlignment(buffer) < getAlignment(argument))
         return op.emitOpError("passes a buffer that is less aligned than argument ")
                << argument.getArgNumber();
-      std::unique_ptr<plan::Buffer> given = describe(buffer);
-      places[argument] = {given->base(), given->offset()};
+      Place given = locate(buffer);
+      places[argument] = given;
     }
-    std::unique_ptr<plan::Buffer> workspace =
-        op.getWorkspace() ? describe(op.getWorkspace()) : std::make_unique<plan::Buffer>();
-    uint64_t end = workspace->offset();
+    Place workspace = op.getWorkspace() ? locate(op.getWorkspace()) : Place();
+    Size end = workspace.offset;
+    Size limit = end + (op.getWorkspace() ? getSpanBytes(op.getWorkspace().getType()) : 0);
     for (Operation &step : body.front().without_terminator()) {
       auto pool = dyn_cast<PoolOp>(step);
       if (pool && isHostBuffer(pool.getType())) {
         // A pool on the host gets no place. The command that uses it is reported.
         places[pool] = {};
       } else if (pool) {
-        place(pool, static_cast<plan::Base>(workspace->base()), end);
-        if (end > workspace->offset() + workspace->size() ||
+        place(pool, workspace.base, end);
+        if (end.hint() > limit.hint() ||
             (op.getWorkspace() && getAlignment(op.getWorkspace()) < poolAlignment))
           return op.emitOpError(
               "needs a workspace for the pools of its bodies; run --cg-plan-pools");
@@ -315,7 +332,7 @@ private:
           return call.emitOpError("cannot pass ") << buffer.getType() << " to a library";
         plan::OperandT &operand = append(library.operands);
         operand.buffer = describe(buffer);
-        operand.type = describeType(buffer);
+        operand.type = describeType(buffer, expressions);
         operand.alignment = getAlignment(buffer);
       }
       command.Set(std::move(library));
@@ -342,8 +359,9 @@ private:
     }
     plan::LaunchT launch;
     launch.kernel = entry->second;
-    launch.grid = describeExtent(*op.getGrid());
-    launch.block = describeExtent(*op.getBlock());
+    launch.grid = describeExtent(*op.getGrid(), expressions);
+    launch.block = describeExtent(asSizes(*op.getBlock()), expressions);
+    launch.sizes = expressions.encode(op.getSizes().value_or(ArrayRef<Size>()));
     for (BufferUse use : op.getBufferUses()) {
       plan::ArgumentT &argument = append(launch.arguments);
       argument.buffer = describe(use.getBuffer());
@@ -358,9 +376,11 @@ private:
   const Weights &weights;
   CompiledPlan result;
   plan::PlanT &table = result.table;
+  Expressions expressions{table, function};
+  Size devicePoolBytes, hostPoolBytes;
   SymbolTableCollection symbols;
-  /// The base and offset of each argument, pool and constant.
-  DenseMap<Value, std::pair<uint32_t, uint64_t>> places;
+  /// Of each argument, pool and constant.
+  DenseMap<Value, Place> places;
   DenseMap<Operation *, uint32_t> kernels;
   llvm::MapVector<Value, plan::BindingT *> bindings;
   DenseMap<std::pair<Attribute, Type>, Value> constants;

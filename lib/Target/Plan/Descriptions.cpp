@@ -20,33 +20,39 @@ std::optional<plan::ElementType> getElementType(Type type) {
 
 static std::vector<int64_t> toVector(ArrayRef<int64_t> values) { return values.vec(); }
 
-std::unique_ptr<plan::TensorTypeT> describeType(Value buffer) {
-  auto type = cast<MemRefType>(buffer.getType());
-  auto described = std::make_unique<plan::TensorTypeT>();
-  described->element = *getElementType(type.getElementType());
-  described->shape = toVector(type.getShape());
-  described->strides = toVector(getStrides(type));
-  return described;
+static std::unique_ptr<plan::TensorTypeT> describe(plan::ElementType element, ArrayRef<Size> shape,
+                                                   ArrayRef<Size> strides,
+                                                   Expressions &expressions) {
+  return std::make_unique<plan::TensorTypeT>(
+      plan::TensorTypeT{.element = element,
+                        .shape = expressions.encode(shape),
+                        .strides = expressions.encode(strides)});
 }
 
-std::unique_ptr<plan::TensorTypeT> describeComplexType(Value pairs) {
-  std::unique_ptr<plan::TensorTypeT> type = describeType(pairs);
-  if (type->strides.back() != 1)
+std::unique_ptr<plan::TensorTypeT> describeType(Value buffer, Expressions &expressions) {
+  auto type = cast<MemRefType>(buffer.getType());
+  return describe(*getElementType(type.getElementType()), getShape(type), getStrides(type),
+                  expressions);
+}
+
+std::unique_ptr<plan::TensorTypeT> describeComplexType(Value pairs, Expressions &expressions) {
+  auto type = cast<MemRefType>(pairs.getType());
+  Strides strides = getStrides(type);
+  if (strides.pop_back_val() != 1)
     return nullptr;
-  type->element =
-      type->element == plan::ElementType::F32 ? plan::ElementType::C64 : plan::ElementType::C128;
-  type->shape.pop_back();
-  type->strides.pop_back();
-  for (int64_t &stride : type->strides) {
-    if (stride % 2 != 0)
+  for (Size &stride : strides) {
+    if (!isKnownMultiple(stride, 2))
       return nullptr;
     stride /= 2;
   }
-  return type;
+  return describe(type.getElementType().isF32() ? plan::ElementType::C64 : plan::ElementType::C128,
+                  getShape(type).drop_back(), strides, expressions);
 }
 
-std::unique_ptr<plan::Extent> describeExtent(ArrayRef<int64_t> sizes) {
-  auto at = [&](size_t axis) { return axis < sizes.size() ? sizes[axis] : 1; };
+std::unique_ptr<plan::Extent> describeExtent(ArrayRef<Size> sizes, Expressions &expressions) {
+  auto at = [&](size_t axis) {
+    return expressions.encode<uint32_t>(axis < sizes.size() ? sizes[axis] : 1);
+  };
   return std::make_unique<plan::Extent>(at(0), at(1), at(2));
 }
 

@@ -46,20 +46,19 @@ public:
     return nodes;
   }
 
-  json::Array describeBuffers(PoolOp pool) const {
-    json::Array buffers;
+  /// `pool` starts at `offset`. Symbolic sizes are given at their hints.
+  void addBuffers(PoolOp pool, int64_t offset, json::Array &buffers) const {
     for (Operation *user : pool->getUsers()) {
       SmallVector<int64_t> uses;
       addUses(user, uses);
       if (uses.empty())
         continue;
       Footprint footprint(cast<SliceOp>(user));
-      buffers.push_back(json::Object{{"offset", footprint.begin},
-                                     {"size", footprint.end - footprint.begin},
+      buffers.push_back(json::Object{{"offset", offset + footprint.begin.hint()},
+                                     {"size", (footprint.end - footprint.begin).hint()},
                                      {"first", *llvm::min_element(uses)},
                                      {"last", *llvm::max_element(uses)}});
     }
-    return buffers;
   }
 
 private:
@@ -106,15 +105,16 @@ json::Object describeProgram(ModuleOp module) {
   auto function = *llvm::find_if(module.getOps<func::FuncOp>(),
                                  [](func::FuncOp each) { return each.isPublic(); });
   Reporter reporter;
-  json::Object program{
-      {"nodes", reporter.describeNodes(function)}, {"pool", 0}, {"buffers", json::Array()}};
+  json::Array nodes = reporter.describeNodes(function), buffers;
+  int64_t bytes = 0;
   for (PoolOp pool : function.getOps<PoolOp>()) {
     if (isHostBuffer(pool.getType()))
       continue;
-    program["pool"] = pool.getType().getNumElements();
-    program["buffers"] = reporter.describeBuffers(pool);
+    reporter.addBuffers(pool, bytes, buffers);
+    bytes += roundUp(getSpanBytes(pool.getType()), poolAlignment).hint();
   }
-  return program;
+  return json::Object{
+      {"nodes", std::move(nodes)}, {"pool", bytes}, {"buffers", std::move(buffers)}};
 }
 
 } // namespace cg

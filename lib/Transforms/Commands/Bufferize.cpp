@@ -55,7 +55,7 @@ private:
         if (Attribute mark = function.getResultAttr(number, name))
           list.set(name, mark);
       attributes.push_back(list.getDictionary(function.getContext()));
-      if (getNumElements(tensor) > 0)
+      if (getNumElements(tensor) != 0)
         outputs[getFirstOccupant(getStridedView(tensor)->base)] = output;
     }
     converted.setType(outer.getFunctionType(body.getArgumentTypes(), {}));
@@ -63,7 +63,7 @@ private:
     converted.removeResAttrsAttr();
   }
 
-  Value slice(Value buffer, Value tensor, ArrayRef<int64_t> strides, int64_t offset) {
+  Value slice(Value buffer, Value tensor, ArrayRef<Size> strides, Size offset) {
     RankedTensorType type = getTensorType(tensor);
     return outer.createOrFold<SliceOp>(tensor.getLoc(),
                                        getBufferType(type, strides, isHostBuffer(buffer.getType())),
@@ -206,7 +206,7 @@ private:
     Value workspace;
     if (int64_t bytes = getReservedWorkspaceBytes(op);
         bytes > 0 && isa<CaptureOp>(op->getParentOp()))
-      workspace = AllocOp::create(outer, op.getLoc(), MemRefType::get({bytes}, outer.getI8Type()));
+      workspace = AllocOp::create(outer, op.getLoc(), getByteBufferType(op.getContext(), bytes));
     return LibraryOp::create(inner, op.getLoc(), Value(), after, op.getRoutine(),
                              operands.take_front(op->getNumOperands()),
                              operands.take_back(op->getNumResults()), workspace);
@@ -217,16 +217,17 @@ private:
     auto relayout = fusion.getBody()->getTerminator()->getOperand(0).getDefiningOp<RelayoutOp>();
     auto target = cast<MemRefType>(operands.back().getType());
     // Small copies and fills stay kernels: only kernels can use programmatic dependent launch, or
-    // be batched into one launch.
+    // be batched into one launch. Symbolic ones may be small.
     constexpr int64_t fewestBytes = 1 << 20;
     if (fusion.getNumResults() != 1 || fusion.getTied() || !relayout ||
-        getSpanBytes(target) < fewestBytes || !isDense(target.getShape(), getStrides(target)))
+        !getSpanBytes(target).isConstant() || getSpanBytes(target).hint() < fewestBytes ||
+        !isDense(getShape(target), getStrides(target)))
       return {};
     if (TypedAttr value = getSplatValue(relayout.getSource()); value && getFillPattern(value))
       return FillOp::create(inner, fusion.getLoc(), Value(), after, value, operands.back());
     std::optional<StridedView> view = getStridedView(relayout.getSource());
     if (!view || !isa<BlockArgument>(view->base) ||
-        !isSameLayout(target.getShape(), view->strides, getStrides(target)))
+        !isSameLayout(getShape(target), view->strides, getStrides(target)))
       return {};
     Value source = slice(operands.front(), relayout, getStrides(target), view->offset);
     return CopyOp::create(inner, fusion.getLoc(), Value(), after, source, operands.back());
@@ -241,7 +242,7 @@ private:
     });
     return LaunchOp::create(inner, fusion.getLoc(), Value(), after, SymbolRefAttr::get(kernel),
                             nullptr, nullptr, operands, inner.getDenseI32ArrayAttr(accesses),
-                            /*early=*/nullptr);
+                            /*early=*/nullptr, /*sizes=*/nullptr);
   }
 
   func::FuncOp function;

@@ -36,7 +36,7 @@ static std::string describe(FusionOp fusion) {
     else if (auto special = dyn_cast<SpecialOp>(op))
       telling.insert(special.getFunction());
     else if (isa<math::MathDialect>(op->getDialect()) ||
-             isa<tensor::ConcatOp, tensor::InsertSliceOp, ScatterOp>(op))
+             isa<ConcatOp, InsertSliceOp, ScatterOp>(op))
       telling.insert(op->getName().stripDialect());
     else if (isa<arith::ArithDialect>(op->getDialect()) && !isa<arith::ConstantOp>(op))
       plain.insert(op->getName().stripDialect());

@@ -14,9 +14,11 @@ namespace {
 /// Sharing the bytes of a smaller buffer is not worth an extra edge, which costs parallelism.
 constexpr int64_t largeBytes = 1 << 20;
 
-int64_t getPaddedBytes(MemRefType type) {
-  return llvm::divideCeilSigned(getSpanBytes(type), poolAlignment) * poolAlignment;
-}
+/// Temporaries of symbolic size may be large, so they share memory even at the cost of an edge, if
+/// their commands are over this many apart.
+constexpr unsigned symbolicDistance = 4;
+
+Size getPaddedBytes(MemRefType type) { return roundUp(getSpanBytes(type), poolAlignment); }
 
 /// A step of the function that uses a temporary, and the commands in it that do so.
 struct Visit {
@@ -26,6 +28,7 @@ struct Visit {
 
 struct Temporary {
   AllocOp op;
+  /// At the hints.
   int64_t bytes;
   Visit first, last;
 };
@@ -37,20 +40,24 @@ struct Layout {
 
 class PoolPlanner {
 public:
-  PoolPlanner(func::FuncOp function, bool onHost) : function(function), onHost(onHost) {
+  /// Takes the temporaries of one side: those of constant size, or the others.
+  PoolPlanner(func::FuncOp function, bool onHost, bool isSymbolic)
+      : function(function), onHost(onHost) {
     for (auto region : function.getOps<RegionOpInterface>())
       graphs.try_emplace(region, region);
     for (AllocOp op : function.getOps<AllocOp>()) {
-      if (isHostBuffer(op.getType()) != onHost)
+      if (isHostBuffer(op.getType()) != onHost ||
+          getSpanBytes(op.getType()).isConstant() == isSymbolic)
         continue;
-      Temporary &temporary = temporaries.emplace_back(op, getPaddedBytes(op.getType()));
+      Temporary &temporary = temporaries.emplace_back(op, getPaddedBytes(op.getType()).hint());
       addUses(temporary, op);
     }
     llvm::stable_sort(temporaries,
                       [](const Temporary &a, const Temporary &b) { return a.bytes > b.bytes; });
   }
 
-  void run(int64_t slack) {
+  /// Gives each temporary an offset in one pool.
+  void packIntoPool(int64_t slack) {
     if (temporaries.empty())
       return;
     Layout layout = pack(std::nullopt);
@@ -62,22 +69,61 @@ public:
         // can still overlap with the next few commands.
         for (unsigned distance = 16; layout.bytes > tight.bytes + slack; distance /= 2)
           layout = pack(distance);
-        orderSharers(layout);
+        orderSharers([&](size_t a, size_t b) {
+          return layout.offsets[a] < layout.offsets[b] + temporaries[b].bytes &&
+                 layout.offsets[b] < layout.offsets[a] + temporaries[a].bytes;
+        });
       }
     }
-    auto builder = OpBuilder::atBlockBegin(&function.front());
-    auto type = MemRefType::get({layout.bytes}, builder.getI8Type());
-    Value pool = PoolOp::create(builder, function.getLoc(), getBufferType(type, {1}, onHost));
-    for (auto [temporary, offset] : llvm::zip_equal(temporaries, layout.offsets)) {
-      AllocOp op = temporary.op;
-      builder.setInsertionPoint(op);
-      op.replaceAllUsesWith(
-          SliceOp::create(builder, op.getLoc(), op.getType(), pool, offset).getResult());
-      op.erase();
+    Value pool = createPool(layout.bytes);
+    for (auto [temporary, offset] : llvm::zip_equal(temporaries, layout.offsets))
+      replaceBySlice(temporary.op, pool, offset);
+  }
+
+  /// Offsets that suit one shape would overlap at another. So temporaries that are never live
+  /// together share a pool, all from its start, and that is as large as the largest of them.
+  void sharePools() {
+    Shape sizes;
+    SmallVector<size_t> chosen;
+    for (const Temporary &temporary : temporaries) {
+      llvm::BitVector isFree(sizes.size(), true);
+      for (auto [pool, other] : llvm::zip(chosen, temporaries))
+        if (isFree[pool] && !endsBefore(temporary, other, symbolicDistance) &&
+            !endsBefore(other, temporary, symbolicDistance))
+          isFree.reset(pool);
+      Size bytes = getSpanBytes(AllocOp(temporary.op).getType());
+      // The best is the last pool that is known to be large enough, since it is the smallest.
+      int best = isFree.find_last();
+      while (best >= 0 && !isKnownAtMost(bytes, sizes[best]))
+        best = isFree.find_prev(best);
+      best = best < 0 ? isFree.find_last() : best;
+      chosen.push_back(best < 0 ? sizes.size() : best);
+      if (best < 0)
+        sizes.push_back(bytes);
+      else
+        sizes[best] = maximum(sizes[best], bytes);
     }
+    if (sizes.size() < temporaries.size())
+      orderSharers([&](size_t a, size_t b) { return chosen[a] == chosen[b]; });
+    auto pools = llvm::map_to_vector(sizes, [&](Size bytes) { return createPool(bytes); });
+    for (auto [temporary, pool] : llvm::zip_equal(temporaries, chosen))
+      replaceBySlice(temporary.op, pools[pool], 0);
   }
 
 private:
+  Value createPool(Size bytes) {
+    auto builder = OpBuilder::atBlockBegin(&function.front());
+    return PoolOp::create(builder, function.getLoc(),
+                          getByteBufferType(function.getContext(), bytes, onHost));
+  }
+
+  static void replaceBySlice(AllocOp op, Value pool, Size offset) {
+    OpBuilder builder(op);
+    op.replaceAllUsesWith(
+        SliceOp::create(builder, op.getLoc(), op.getType(), pool, offset).getResult());
+    op.erase();
+  }
+
   void addUses(Temporary &temporary, Value buffer) {
     for (Operation *user : buffer.getUsers()) {
       if (auto slice = dyn_cast<SliceOp>(user)) {
@@ -135,13 +181,13 @@ private:
     return layout;
   }
 
-  void orderSharers(const Layout &layout) {
+  void orderSharers(function_ref<bool(size_t, size_t)> shareBytes) {
     for (auto &[step, graph] : graphs) {
       SmallVector<llvm::BitVector> predecessors = graph.getAncestors();
-      for (auto [a, offsetA] : llvm::zip_equal(temporaries, layout.offsets))
-        for (auto [b, offsetB] : llvm::zip_equal(temporaries, layout.offsets))
-          if (a.last.step == step && b.first.step == step && offsetA < offsetB + b.bytes &&
-              offsetB < offsetA + a.bytes && endsBefore(a, b, /*distance=*/0))
+      for (auto [first, a] : llvm::enumerate(temporaries))
+        for (auto [second, b] : llvm::enumerate(temporaries))
+          if (a.last.step == step && b.first.step == step && shareBytes(first, second) &&
+              endsBefore(a, b, /*distance=*/0))
             for (unsigned earlier : a.last.commands)
               for (unsigned later : b.first.commands)
                 predecessors[later].set(earlier);
@@ -159,21 +205,24 @@ struct PlanPools : impl::PlanPoolsBase<PlanPools> {
   using Base::Base;
 
   /// Plans the bodies that `function` calls first. Gives the size of its pools on the device.
-  int64_t plan(func::FuncOp function, SymbolTable &symbols, DenseMap<Operation *, int64_t> &sizes) {
+  Size plan(func::FuncOp function, SymbolTable &symbols, DenseMap<Operation *, Size> &sizes) {
     if (auto [known, isNew] = sizes.try_emplace(function, 0); !isNew || function.isExternal())
       return known->second;
     function.walk([&](ConditionalOp op) {
-      int64_t bytes = 0;
+      Size bytes = 0;
       for (StringRef name : op.getBodies().getAsValueRange<FlatSymbolRefAttr>())
-        bytes = std::max(bytes, plan(symbols.lookup<func::FuncOp>(name), symbols, sizes));
+        bytes = maximum(bytes, plan(symbols.lookup<func::FuncOp>(name), symbols, sizes));
       OpBuilder builder(op->getParentOp());
-      if (bytes > 0 && !op.getWorkspace())
+      if (bytes != 0 && !op.getWorkspace())
         op.getWorkspaceMutable().assign(
-            AllocOp::create(builder, op.getLoc(), MemRefType::get({bytes}, builder.getI8Type())));
+            AllocOp::create(builder, op.getLoc(), getByteBufferType(op.getContext(), bytes)));
     });
-    for (bool onHost : {true, false})
-      PoolPlanner(function, onHost).run(slack);
-    int64_t total = 0;
+    // The pool of constant size ends up first, so what lies in it does not move with the sizes.
+    for (bool onHost : {true, false}) {
+      PoolPlanner(function, onHost, /*isSymbolic=*/true).sharePools();
+      PoolPlanner(function, onHost, /*isSymbolic=*/false).packIntoPool(slack);
+    }
+    Size total = 0;
     for (PoolOp pool : function.getOps<PoolOp>())
       total += isHostBuffer(pool.getType()) ? 0 : getPaddedBytes(pool.getType());
     return sizes[function] = total;
@@ -181,7 +230,7 @@ struct PlanPools : impl::PlanPoolsBase<PlanPools> {
 
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    DenseMap<Operation *, int64_t> sizes;
+    DenseMap<Operation *, Size> sizes;
     for (auto function : getOperation().getOps<func::FuncOp>())
       plan(function, symbols, sizes);
   }

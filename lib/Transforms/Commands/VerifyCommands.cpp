@@ -11,7 +11,7 @@ namespace cg {
 
 namespace {
 
-/// The bytes that ops have written so far. A strided buffer counts with its gaps.
+/// The bytes that ops have written so far, at the hints. A strided buffer counts with its gaps.
 class WrittenBytes {
 public:
   explicit WrittenBytes(func::FuncOp function) : function(function) {}
@@ -39,14 +39,16 @@ public:
 
   LogicalResult verifyOutputs() {
     for (BlockArgument argument : function.getArguments())
-      if (startsUnwritten(argument) && getNumElements(argument) > 0 && written[argument].empty())
+      if (startsUnwritten(argument) && getNumElements(argument).hint() > 0 &&
+          written[argument].empty())
         return emitError(argument.getLoc(), "nothing writes this output");
     return success();
   }
 
 private:
   static llvm::AddressRange getRange(const Footprint &footprint) {
-    return {static_cast<uint64_t>(footprint.begin), static_cast<uint64_t>(footprint.end)};
+    return {static_cast<uint64_t>(footprint.begin.hint()),
+            static_cast<uint64_t>(footprint.end.hint())};
   }
 
   bool startsUnwritten(Value root) {

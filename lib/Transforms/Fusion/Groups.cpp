@@ -24,10 +24,10 @@ constexpr StringLiteral differentSizes = "the two kernels have different sizes";
 
 /// What the threads of a kernel iterate over. Positions are row-major offsets.
 struct Domain {
-  int64_t size = 0;
+  Size size = 0;
   AffineExpr position;
   /// In a reduction, the number of results, and the position of the one that `position` goes to.
-  int64_t rows = 0;
+  Size rows = 0;
   AffineExpr rowPosition;
   /// Otherwise, the address at which `position` is stored.
   AffineExpr address;
@@ -44,7 +44,7 @@ struct Node {
   size_t number;
   Group *group;
   /// The size of the node's own iteration, a variable over it, and the positions it reads.
-  int64_t size = 0;
+  Size size = 0;
   AffineExpr variable;
   SmallVector<std::pair<Value, AffineExpr>> reads;
   SmallVector<Node *> users;
@@ -79,7 +79,7 @@ private:
   enum class Role : uint8_t { Element, Row, Column };
 
   /// Equal sizes share a variable, so that equal domains have equal expressions.
-  AffineExpr getVariable(int64_t size, Role role) {
+  AffineExpr getVariable(Size size, Role role) {
     AffineExpr &variable = variables[{size, static_cast<int>(role)}];
     if (!variable)
       variable = space.simplify(space.addVariable(size));
@@ -233,7 +233,7 @@ private:
   /// Whether each thread of `consumers` reads only the elements of `producers` that it would
   /// compute itself.
   bool readsOwnElements(const Group &consumers, const Group &producers, const Domain &domain) {
-    auto getPosition = [&](int64_t size) {
+    auto getPosition = [&](Size size) {
       return size == domain.size ? domain.position : domain.rowPosition;
     };
     for (Node *consumer : consumers.members) {
@@ -274,7 +274,7 @@ private:
   std::deque<Group> groups;
   DenseMap<Value, Node *> nodeOf;
   DenseMap<std::pair<Value, AffineExpr>, SmallVector<Node *>> readers;
-  DenseMap<std::pair<int64_t, int>, AffineExpr> variables;
+  DenseMap<std::pair<Size, int>, AffineExpr> variables;
 };
 
 } // namespace

@@ -29,6 +29,8 @@ constexpr int64_t sparseGather = 64;
 /// This many simple ops, as in a random number, cost as much as an exponential.
 constexpr unsigned longBody = 64;
 
+int64_t countAtHints(Value tensor) { return getNumElements(tensor).hint(); }
+
 bool isExpensive(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (generic && llvm::hasNItemsOrMore(*generic.getBody(), longBody))
@@ -60,6 +62,8 @@ struct Demand {
   bool isInFactor = false;
   /// Some user is a reduction, a window or the like, which cannot be part of a matmul's epilogue.
   bool isRearranged = false;
+  /// Some user reads it through a view that leaves out elements for some sizes.
+  bool isSymbolicPart = false;
 
   bool isOnlyOfMatmuls() const {
     return obstacle.empty() && copies > 0 && copiesInMatmuls == copies;
@@ -69,14 +73,14 @@ struct Demand {
 /// Whether `op` only reindexes, pads or converts its input.
 bool isFree(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
-  auto pad = dyn_cast<tensor::InsertSliceOp>(op);
+  auto pad = dyn_cast<InsertSliceOp>(op);
   return isa<ViewOp>(op) || (pad && getSplatValue(pad.getDest())) ||
          (generic &&
           llvm::all_of(generic.getBody()->without_terminator(), llvm::IsaPred<CastOpInterface>));
 }
 
 bool isTiledMatmul(Operation *op) {
-  return isMatmulReduction(op) && MatmulSizes(cast<ReduceOp>(op)).rows > maxSkinnyRows;
+  return isMatmulReduction(op) && MatmulSizes(cast<ReduceOp>(op)).rows.max() > maxSkinnyRows;
 }
 
 /// Whether `op` is the multiplication of a matmul, and several blocks read the same elements of
@@ -92,6 +96,13 @@ bool keepsElements(Operation *op) {
   if (auto view = dyn_cast<ViewOp>(op))
     return getNumElements(view) == getNumElements(view.getSource());
   return isa<linalg::GenericOp, RelayoutOp>(op);
+}
+
+/// Whether `op` is a view with symbols that is not known to be as large as its source.
+bool mayDropElements(Operation *op) {
+  auto view = dyn_cast<ViewOp>(op);
+  Size growth = view ? getNumElements(view) - getNumElements(view.getSource()) : 0;
+  return !growth.isConstant() && !isKnownNonNegative(growth);
 }
 
 class RootChooser {
@@ -127,7 +138,8 @@ public:
 private:
   bool isMemoryFree(Value tensor) const {
     auto constant = tensor.getDefiningOp<arith::ConstantOp>();
-    return memoryFree.contains(tensor) || (constant && isa<SplatElementsAttr>(constant.getValue()));
+    return memoryFree.contains(tensor) || tensor.getDefiningOp<SplatOp>() ||
+           (constant && isa<SplatElementsAttr>(constant.getValue()));
   }
 
   /// Whether recomputing `op` reads no more than loading its result would.
@@ -135,18 +147,19 @@ private:
     int64_t elements = 0;
     for (Value input : SetVector<Value>(llvm::from_range, getTensorInputs(op)))
       if (!isMemoryFree(input))
-        elements += std::min(getNumElements(input), getNumElements(getViewBase(input)));
-    int64_t size = getNumElements(op->getResult(0));
+        elements += std::min(countAtHints(input), countAtHints(getViewBase(input)));
+    int64_t size = countAtHints(op->getResult(0));
     return elements <= size + size / 4;
   }
 
   /// The reason to store `tensor`, or nothing.
   StringRef findReason(Value tensor, Demand demand) const {
     Operation *op = tensor.getDefiningOp();
-    int64_t size = getNumElements(tensor);
+    int64_t size = countAtHints(tensor);
     if (!demand.obstacle.empty())
       return demand.obstacle;
-    if (hasChecks(op) && (demand.evaluations < size || demand.copies > 1))
+    // A part of a tensor may be all of it at the hints.
+    if (hasChecks(op) && (demand.evaluations < size || demand.copies > 1 || demand.isSymbolicPart))
       return "each of its elements must be checked, once";
     if (demand.copies > maxCopies)
       return "it has too many users to recompute it for each";
@@ -186,7 +199,7 @@ private:
       if (demand.isOnlyOfMatmuls() && demand.copies <= maxCopies && normalized.contains(tensor)) {
         // Repeating a norm in each block of a matmul costs less than a kernel of its own.
         if (isa<ReduceOp>(op))
-          demand = {getNumElements(op->getOperand(0)), 1, {}, 1};
+          demand = {countAtHints(op->getOperand(0)), 1, {}, 1};
       } else if (!isa<ViewOp>(op)) {
         bool isInherent = isAlwaysStored(op) || tensor.use_empty();
         StringRef reason = isInherent ? "" : findReason(tensor, demand);
@@ -195,7 +208,7 @@ private:
           Value iterated = scatter              ? scatter.getValues()
                            : isAlwaysStored(op) ? op->getOperand(0)
                                                 : tensor;
-          demand = {getNumElements(iterated), 1, {}};
+          demand = {countAtHints(iterated), 1, {}};
         }
         if (!reason.empty())
           refuse(tensor, reason);
@@ -208,8 +221,8 @@ private:
     bool isPiecewise = !getPieces(op).empty();
     for (Value input : SetVector<Value>(llvm::from_range, getTensorInputs(op))) {
       Demand &total = demands[input];
-      double share = isPiecewise ? static_cast<double>(getNumElements(input)) /
-                                       static_cast<double>(getNumElements(op->getResult(0)))
+      double share = isPiecewise ? static_cast<double>(countAtHints(input)) /
+                                       static_cast<double>(countAtHints(op->getResult(0)))
                                  : 1;
       total.evaluations = std::min<int64_t>(
           maxSpan,
@@ -219,11 +232,12 @@ private:
       if (!isFactor || !isTiledMatmul(*op->user_begin()))
         total.copiesInMatmuls += isFactor ? demand.copies : demand.copiesInMatmuls;
       total.isInFactor |= isFactor || demand.isInFactor;
+      total.isSymbolicPart |= demand.isSymbolicPart || mayDropElements(op);
       total.isRearranged |= demand.isRearranged || !keepsElements(op);
       if (!demand.obstacle.empty())
         total.obstacle = demand.obstacle;
       else if (!llvm::is_contained(op->getOperands(), input) && !isMemoryFree(input) &&
-               demand.evaluations * sparseGather > getNumElements(input))
+               demand.evaluations * sparseGather > countAtHints(input))
         total.obstacle = "it is gathered from";
     }
   }

@@ -19,7 +19,7 @@ namespace {
 /// A result follows the order of the first input that has one, so that kernels read and write
 /// along the same dimension.
 void inheritLayout(Operation *op) {
-  ArrayRef<int64_t> shape = getShape(op->getResult(0));
+  ArrayRef<Size> shape = getShape(op->getResult(0));
   for (Value input : op->getOperands()) {
     std::optional<StridedView> view = getStoredView(input);
     if (!view || isConstantLike(view->base.getDefiningOp()))
@@ -29,7 +29,7 @@ void inheritLayout(Operation *op) {
         view->strides.erase(view->strides.begin() + dimension);
     if (view->strides.size() != shape.size() ||
         llvm::any_of(llvm::seq(shape.size()),
-                     [&](size_t i) { return shape[i] > 1 && !view->strides[i]; }))
+                     [&](size_t i) { return shape[i].max() > 1 && view->strides[i] == 0; }))
       continue;
     return setStrides(op, getDenseStrides(shape, getDimensionOrder(view->strides)));
   }
@@ -37,7 +37,7 @@ void inheritLayout(Operation *op) {
 
 /// A transfer copies raw bytes, so its source must be dense, and its result has the same layout.
 void assignTransfer(Operation *op) {
-  requireOrRowMajor(op->getOpOperand(0), [](ArrayRef<int64_t> shape, const StridedView &view) {
+  requireOrRowMajor(op->getOpOperand(0), [](ArrayRef<Size> shape, const StridedView &view) {
     return isDense(shape, view.strides);
   });
   setStrides(op, getApparentStrides(op->getOperand(0)));
@@ -86,11 +86,11 @@ void assignControl(ControlOpInterface op) {
   for (OpOperand &input : op->getOpOperands()) {
     unsigned number = input.getOperandNumber();
     Strides strides = getArgumentStrides(body, number);
-    auto isUsable = [&](ArrayRef<int64_t> shape, const StridedView &view) {
+    auto isUsable = [&](ArrayRef<Size> shape, const StridedView &view) {
       return isSameLayout(shape, view.strides, strides) &&
              getAlignment(view) >= getArgumentAlignment(body, number);
     };
-    if (getNumElements(input.get()) > 0)
+    if (getNumElements(input.get()) != 0)
       require(input, isUsable, strides);
   }
 }
@@ -100,7 +100,7 @@ void assignControl(ControlOpInterface op) {
 void assignCall(ForeignCallOp op) {
   for (OpOperand &input : op.getInputsMutable()) {
     Strides strides = op.getStrides(input);
-    auto isUsable = [&](ArrayRef<int64_t> shape, const StridedView &view) {
+    auto isUsable = [&](ArrayRef<Size> shape, const StridedView &view) {
       return isSameLayout(shape, view.strides, strides) &&
              (view.base == input.get() || getAlignment(view) >= vectorBytes);
     };
@@ -120,7 +120,7 @@ void assignResults(func::FuncOp function) {
     for (OpResult result : call->getResults())
       if (OpOperand *updated = call.getUpdated(result))
         claimed.insert(updated->get());
-  auto claim = [&](OpOperand &result, ArrayRef<int64_t> wanted) {
+  auto claim = [&](OpOperand &result, ArrayRef<Size> wanted) {
     Value tensor = result.get();
     if (getNumElements(tensor) == 0)
       return;
@@ -162,7 +162,7 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
         assignCall(call);
       } else if (isa<ToDeviceOp, StageOp, ToHostOp>(op)) {
         assignTransfer(&op);
-      } else if (isa<linalg::GenericOp, ReduceOp, tensor::InsertSliceOp, tensor::ConcatOp>(op) &&
+      } else if (isa<linalg::GenericOp, ReduceOp, InsertSliceOp, ConcatOp>(op) &&
                  !isMatmulReduction(&op)) {
         inheritLayout(&op);
       }

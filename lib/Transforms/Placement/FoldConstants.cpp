@@ -47,6 +47,8 @@ Attribute evaluateBody(Block &body, ArrayRef<Attribute> arguments) {
 
 DenseElementsAttr evaluateGeneric(linalg::GenericOp op) {
   RankedTensorType type = getTensorType(op.getResult(0));
+  if (!type.hasStaticShape())
+    return {};
   SmallVector<ConstantData> inputs;
   for (Value input : op.getInputs()) {
     std::optional<ConstantData> data = ConstantData::get(input);
@@ -111,12 +113,12 @@ Value scatterIntoTerm(OpBuilder &builder, linalg::GenericOp op) {
     Value target = isReshape(term.getDefiningOp()) ? term.getDefiningOp()->getOperand(0) : term;
     IndexSpace space(op.getContext());
     Index variables = space.addVariables(llvm::to_vector(
-        llvm::concat<const int64_t>(getShape(scatter.getValues()), scatter.getLimits())));
+        llvm::concat<const Size>(getShape(scatter.getValues()), scatter.getLimits())));
     Index index = space.unflatten(
         space.flatten(space.apply(scatter.getMap(), variables), getShape(term)), getShape(target));
     Value sum = ScatterOp::create(
         builder, scatter.getLoc(), target, scatter.getValues(), scatter.getIndices(),
-        AffineMap::get(variables.size(), 0, index, op.getContext()), scatter.getLimits(),
+        getIndexMap(op.getContext(), variables.size(), index), scatter.getLimits(),
         scatter.getCombinerAttr(), scatter.getOrdered());
     return createReshape(builder, op.getLoc(), sum, getShape(term));
   }

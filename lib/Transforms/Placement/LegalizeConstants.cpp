@@ -21,9 +21,10 @@ constexpr int64_t smallTransfer = 1024;
 /// Whether the device may as well take the inputs of `op` and compute it, which spares a host step.
 bool isWorthMoving(Operation *op) {
   if (auto view = dyn_cast_if_present<ViewOp>(op))
-    return getNumElements(view.getSource()) <= std::max(getNumElements(view), smallTransfer);
+    return getNumElements(view.getSource()).hint() <=
+           std::max(getNumElements(view).hint(), smallTransfer);
   auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
-  return isa_and_present<tensor::ConcatOp>(op) ||
+  return isa_and_present<ConcatOp>(op) ||
          (generic && !isAlwaysStored(op) && !hasChecks(op) && getGathered(generic).empty());
 }
 

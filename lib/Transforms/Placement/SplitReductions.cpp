@@ -23,7 +23,7 @@ bool isNormalization(ReduceOp op) {
   for (size_t next = 0; next < users.size(); ++next) {
     if (!isa<ViewOp, linalg::GenericOp>(users[next]))
       continue;
-    int64_t size = getNumElements(users[next]->getResult(0));
+    Size size = getNumElements(users[next]->getResult(0));
     if (size == getNumElements(op.getSource()))
       return true;
     if (size == getNumElements(op))
@@ -34,25 +34,31 @@ bool isNormalization(ReduceOp op) {
 
 int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip &chip) {
   int64_t wantedBlocks = 8 * chip.getWaveBlocks();
+  bool normalizes = isNormalization(shape.op);
+  // A needless split costs one small kernel, and a missing one leaves most of the GPU idle. So a
+  // symbolic row is taken to be much longer than its hint.
+  constexpr int64_t headroom = 64;
+  int64_t rows = std::max<int64_t>(shape.rows.hint(), 1), columns = shape.columns.hint();
+  if (!normalizes)
+    columns = std::min((Size(columns) * headroom).hint(), shape.columns.max());
   // A block takes one contiguous row, or about 512 bytes of adjacent rows.
-  int64_t rowBytes = shape.rows * getElementBytes(shape.op.getType().getElementType());
-  int64_t blocks = contiguousRows ? shape.rows : llvm::divideCeilSigned(rowBytes, 512);
+  int64_t rowBytes = rows * getElementBytes(shape.op.getType().getElementType());
+  int64_t blocks = contiguousRows ? rows : llvm::divideCeilSigned(rowBytes, 512);
   int64_t shortestPart = contiguousRows ? 8192 : 128;
   int64_t fewestParts = 4;
-  if (isNormalization(shape.op)) {
+  if (normalizes) {
     // A normalization is one kernel as it is and five when split, which pays only if it is large.
-    if (shape.rows * shape.columns < fewestNormElementsToSplit)
+    if (rows * columns < fewestNormElementsToSplit)
       return 1;
     bool fillsGpu = blocks > chip.getWaveBlocks();
     fewestParts = contiguousRows ? 5 : 8;
     fewestParts *= fillsGpu ? 16 : 1;
   }
-  if (blocks > wantedBlocks / 2 || shape.columns < fewestParts * shortestPart)
+  if (blocks > wantedBlocks / 2 || columns < fewestParts * shortestPart)
     return 1;
-  int64_t most =
-      std::min(llvm::divideCeilSigned(wantedBlocks, blocks), shape.columns / shortestPart);
+  int64_t most = std::min(llvm::divideCeilSigned(wantedBlocks, blocks), columns / shortestPart);
   for (int64_t parts = most; parts > most / 2; --parts)
-    if (shape.columns % (parts * (contiguousRows ? 8 : 1)) == 0)
+    if (isKnownMultiple(shape.columns, parts * (contiguousRows ? 8 : 1)))
       return parts;
   return most;
 }
@@ -62,9 +68,9 @@ Value split(OpBuilder &builder, const ReductionShape &shape, int64_t parts, bool
   Location loc = op.getLoc();
   Type element = op.getType().getElementType();
   Type wide = getAccumulatorType(element);
-  int64_t length = llvm::divideCeilSigned(shape.columns, parts);
+  Size length = ceilDiv(shape.columns, parts);
   if (length * parts != shape.columns)
-    length = llvm::divideCeilSigned(length, 8) * 8;
+    length = roundUp(length, 8);
 
   IndexSpace space(builder.getContext());
   Index i = space.addVariables({shape.rows, shape.columns});

@@ -17,19 +17,24 @@ namespace {
 
 /// Beyond these estimated times the libraries win, even if their epilogue needs another kernel.
 constexpr double maxMatmulNanoseconds = 6500, maxConvolutionNanoseconds = 9000;
+/// cuDNN takes milliseconds to plan a convolution for each new shape, so with symbolic sizes a much
+/// slower kernel still wins.
+constexpr double maxSymbolicConvolutionNanoseconds = 200'000;
 
 /// Whether `dimension` of a half tensor lies in memory as whole, aligned vectors.
 bool hasVectorsAlong(Value tensor, size_t dimension) {
   std::optional<StridedView> view = getStridedView(tensor);
-  return view && isHalf(getElementTypeOrSelf(tensor)) && getShape(tensor)[dimension] % 8 == 0 &&
-         getAlignment(*view) >= vectorBytes &&
+  return view && isHalf(getElementTypeOrSelf(tensor)) &&
+         isKnownMultiple(getShape(tensor)[dimension], 8) && getAlignment(*view) >= vectorBytes &&
          llvm::all_of(llvm::seq(view->strides.size()), [&](size_t other) {
-           return other == dimension ? view->strides[other] == 1 : view->strides[other] % 8 == 0;
+           return other == dimension ? view->strides[other] == 1
+                                     : isKnownMultiple(view->strides[other], 8);
          });
 }
 
 bool isWorthTiling(Operation *op, const MatmulSizes &sizes, const Chip &chip, double limit) {
-  return sizes.rows > maxSkinnyRows && sizes.columns % 8 == 0 && sizes.batch * sizes.depth > 0 &&
+  return sizes.rows.max() > maxSkinnyRows && isKnownMultiple(sizes.columns, 8) &&
+         sizes.depth.isConstant() && sizes.batch * sizes.depth != 0 &&
          isDense(getShape(op->getResult(0)), getStrides(op->getResult(0))) &&
          chooseTile(sizes, chip).nanoseconds <= limit;
 }
@@ -44,28 +49,50 @@ Value markAsMatmul(Value sums, Operation *op, const MatmulSizes &sizes) {
 
 Value tile(ImplicitLocOpBuilder &b, MatmulOp op, const Chip &chip) {
   MatmulSizes sizes(op);
+  // cuBLASLt is quick to plan, so the kernel must win over the whole range.
+  MatmulSizes largest(sizes.batch.max(), sizes.rows.max(), sizes.columns.max(), sizes.depth);
   if (!hasVectorsAlong(op.getLhs(), 2) || !hasVectorsAlong(op.getRhs(), 1) ||
-      !isWorthTiling(op, sizes, chip, maxMatmulNanoseconds))
+      getNumElements(op).max() > INT32_MAX || !isKnownMultiple(sizes.columns, 8) ||
+      !isWorthTiling(op, largest, chip, maxMatmulNanoseconds))
     return {};
   return createMatmulEpilogue(
       b, op, markAsMatmul(createMatmulReduction(b, op.getLhs(), op.getRhs()), op, sizes));
 }
 
+/// Adds channels of zeros, as to the three of a picture, until they fill whole vectors.
+Value addChannels(ImplicitLocOpBuilder &b, Value tensor) {
+  if (auto relayout = tensor.getDefiningOp<RelayoutOp>(); relayout && !relayout.getApart())
+    tensor = relayout.getSource();
+  Shape low(getShape(tensor).size(), 0), high = low;
+  high[1] = roundUp(getShape(tensor)[1], 8) - getShape(tensor)[1];
+  Value padded =
+      createPad(b, b.getLoc(), tensor, low, high, b.getZeroAttr(getElementTypeOrSelf(tensor)));
+  return RelayoutOp::create(b, padded, ArrayRef(getChannelsLastStrides(getShape(padded))));
+}
+
 /// An implicit GEMM: pixels are the rows, filters the columns, and K runs over taps, then channels.
 Value tile(ImplicitLocOpBuilder &b, ConvolutionOp op, const Chip &chip) {
   ConvolutionAttr routine = op.getRoutine();
-  ArrayRef<int64_t> filter = getShape(op.getFilter());
-  if (routine.getGroups() != 1 || !hasVectorsAlong(op.getInput(), 1) ||
-      !hasVectorsAlong(op.getFilter(), 1) || getNumElements(op) == 0)
+  Value input = op.getInput(), filter = op.getFilter();
+  Shape shape(getShape(op)), window(getShape(filter).drop_front(2)), padding{0, 0};
+  bool isSymbolic = !areConstant(shape);
+  bool addsChannels =
+      isSymbolic && isHalf(getElementTypeOrSelf(input)) && !isKnownMultiple(getShape(filter)[1], 8);
+  if (routine.getGroups() != 1 || getNumElements(op) == 0 ||
+      !(addsChannels || (hasVectorsAlong(input, 1) && hasVectorsAlong(filter, 1))))
     return {};
-  MatmulSizes sizes(1, getNumElements(op) / filter[0], filter[0],
-                    getNumElements(filter.drop_front()));
-  if (getStrides(op)[1] != 1 || !isWorthTiling(op, sizes, chip, maxConvolutionNanoseconds))
+  window.push_back(roundUp(getShape(filter)[1], 8));
+  MatmulSizes sizes(1, getNumElements(op) / shape[1], shape[1], getNumElements(window));
+  if (getStrides(op)[1] != 1 ||
+      !isWorthTiling(op, sizes, chip,
+                     isSymbolic ? maxSymbolicConvolutionNanoseconds : maxConvolutionNanoseconds))
     return {};
+  if (addsChannels) {
+    input = addChannels(b, input);
+    filter = addChannels(b, filter);
+  }
 
-  SmallVector<int64_t> shape(getShape(op)), window(filter.drop_front(2)), padding{0, 0};
   shape.push_back(sizes.depth);
-  window.push_back(filter[1]);
   llvm::append_range(padding, routine.getPadding().asArrayRef());
   IndexSpace space(op.getContext());
   Index i = space.addVariables(shape), tap = space.unflatten(i.back(), window);
@@ -76,10 +103,10 @@ Value tile(ImplicitLocOpBuilder &b, ConvolutionOp op, const Chip &chip) {
     inFilter.push_back(tap[axis]);
   }
   Location loc = b.getLoc();
-  Value padded = createPad(b, loc, op.getInput(), padding, padding,
-                           b.getZeroAttr(getElementTypeOrSelf(op.getInput())));
+  Value padded =
+      createPad(b, loc, input, padding, padding, b.getZeroAttr(getElementTypeOrSelf(input)));
   Value windows = createView(b, loc, padded, shape, inInput),
-        weights = createView(b, loc, op.getFilter(), shape, inFilter);
+        weights = createView(b, loc, filter, shape, inFilter);
   Value sums =
       markAsMatmul(createContraction(b, windows, weights, op.getType().getRank()), op, sizes);
   return createFloatCast(b, loc, sums, op.getType().getElementType());

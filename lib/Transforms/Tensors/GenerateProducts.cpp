@@ -29,7 +29,7 @@ int64_t countChunks(MatmulOp op) {
   Value tensor = op;
   while (tensor.hasOneUse() && keepsPositions(*tensor.user_begin()))
     tensor = tensor.user_begin()->getResult(0);
-  int64_t columns = getShape(op)[2];
+  Size columns = getShape(op)[2];
   for (int64_t chunks = 2; chunks <= maxChunks && !tensor.use_empty(); ++chunks) {
     auto readsOneChunk = [&](Operation *user) {
       auto view = dyn_cast<ViewOp>(user);
@@ -38,20 +38,21 @@ int64_t countChunks(MatmulOp op) {
       IndexSpace space(op.getContext());
       Index index = space.apply(view.getMap(), space.addVariables(getShape(view)));
       AffineExpr column = space.flatten(index, getShape(tensor)) % columns;
-      return isa<AffineConstantExpr>(space.simplify(column.floorDiv(columns / chunks)));
+      return isa<AffineConstantExpr>(space.simplify(floorDiv(column, columns / chunks)));
     };
-    if (columns % chunks == 0 && columns > chunks && llvm::all_of(tensor.getUsers(), readsOneChunk))
+    if (isKnownMultiple(columns, chunks) && columns.min() > chunks &&
+        llvm::all_of(tensor.getUsers(), readsOneChunk))
       return chunks;
   }
   return 1;
 }
 
 Value sumInChunks(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t chunks) {
-  SmallVector<int64_t> shape(getShape(rhs));
+  Shape shape(getShape(rhs));
   shape[2] /= chunks;
   ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(3).getResults();
   auto sums = llvm::map_to_vector(llvm::seq(chunks), [&](int64_t chunk) {
-    Value part = createView(b, b.getLoc(), rhs, shape, {i[0], i[1], i[2] + chunk * shape[2]});
+    Value part = createView(b, b.getLoc(), rhs, shape, {i[0], i[1], i[2] + shape[2] * chunk});
     Value sum = createMatmulReduction(b, lhs, part);
     sum.getDefiningOp<ReduceOp>().setProduct(getShape(sum));
     return sum;
@@ -65,7 +66,7 @@ Value generate(ImplicitLocOpBuilder &b, MatmulOp op) {
   Type element = getElementTypeOrSelf(op.getLhs());
   if (getNumElements(op) == 0)
     return {};
-  if (sizes.rows <= sizes.columns &&
+  if (sizes.rows.max() <= sizes.columns.max() &&
       isSkinnyMatmul(sizes, element, getApparentStrides(op.getRhs())[1] == 1))
     return sumInChunks(b, op.getLhs(), op.getRhs(), countChunks(op));
   std::swap(sizes.rows, sizes.columns);

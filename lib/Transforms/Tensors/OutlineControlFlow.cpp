@@ -37,8 +37,8 @@ Value toTensor(OpBuilder &builder, Value value) {
   if (auto element = value.getDefiningOp<tensor::ExtractOp>();
       element && element.getIndices().empty())
     return element.getTensor();
-  return tensor::FromElementsOp::create(builder, value.getLoc(),
-                                        RankedTensorType::get({}, value.getType()), value);
+  return tensor::FromElementsOp::create(builder, value.getLoc(), getTensorType({}, value.getType()),
+                                        value);
 }
 
 SmallVector<Value> toTensors(OpBuilder &builder, ValueRange values) {
@@ -91,7 +91,8 @@ public:
     SetVector<Value> used;
     getUsedValuesDefinedAbove(op->getRegions(), used);
     for (Value value : used)
-      (isConstantLike(value.getDefiningOp()) ? constants : passed).push_back(value);
+      (isConstantLike(value.getDefiningOp()) || value.getDefiningOp<SizeOp>() ? constants : passed)
+          .push_back(value);
   }
 
   void run() {

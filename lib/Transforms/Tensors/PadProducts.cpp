@@ -14,24 +14,23 @@ namespace cg {
 namespace {
 
 /// The elements to add, so that `size` of them fill whole vectors.
-int64_t getShortfall(int64_t size, Value tensor) {
-  int64_t lanes = vectorBytes / getElementBytes(getElementTypeOrSelf(tensor));
-  return (lanes - size % lanes) % lanes;
+Size getShortfall(Size size, Value tensor) {
+  return roundUp(size, vectorBytes / getElementBytes(getElementTypeOrSelf(tensor))) - size;
 }
 
-Value padWithZeros(OpBuilder &builder, Value tensor, ArrayRef<int64_t> high) {
-  return createPad(builder, tensor.getLoc(), tensor, SmallVector<int64_t>(high.size(), 0), high,
+Value padWithZeros(OpBuilder &builder, Value tensor, ArrayRef<Size> high) {
+  return createPad(builder, tensor.getLoc(), tensor, Shape(high.size(), 0), high,
                    builder.getZeroAttr(getElementTypeOrSelf(tensor)));
 }
 
 /// Makes the result of `op` larger by `high`. Its users see the part that they saw.
-void growResult(OpBuilder &builder, Operation *op, ArrayRef<int64_t> high) {
+void growResult(OpBuilder &builder, Operation *op, ArrayRef<Size> high) {
   Value result = op->getResult(0);
   RankedTensorType type = getTensorType(result);
-  SmallVector<int64_t> shape(type.getShape());
+  Shape shape(getShape(type));
   for (auto [size, more] : llvm::zip_equal(shape, high))
     size += more;
-  result.setType(type.clone(shape));
+  result.setType(getTensorType(shape, result));
   builder.setInsertionPointAfter(op);
   auto part = ViewOp::create(builder, op->getLoc(), type, result,
                              builder.getMultiDimIdentityMap(type.getRank()));
@@ -39,7 +38,7 @@ void growResult(OpBuilder &builder, Operation *op, ArrayRef<int64_t> high) {
 }
 
 /// Pads in the order of memory, so that a matrix and its transpose share the copy.
-Value padMatrices(OpBuilder &builder, Value matrices, int64_t rows, int64_t columns) {
+Value padMatrices(OpBuilder &builder, Value matrices, Size rows, Size columns) {
   Location loc = matrices.getLoc();
   if (getApparentStrides(matrices)[1] != 1)
     return padWithZeros(builder, matrices, {0, rows, columns});
@@ -53,19 +52,19 @@ void alignSides(OpBuilder &builder, MatmulOp op) {
   if (!wantsAlignedRows(op))
     return;
   bool lhsRunsDown = getApparentStrides(lhs)[1] == 1, rhsRunsDown = getApparentStrides(rhs)[1] == 1;
-  int64_t rows = lhsRunsDown ? getShortfall(getShape(op)[1], lhs) : 0;
-  int64_t depth = !lhsRunsDown || rhsRunsDown ? getShortfall(getShape(lhs)[2], lhs) : 0;
-  int64_t columns = getShortfall(getShape(op)[2], lhs);
+  Size rows = lhsRunsDown ? getShortfall(getShape(op)[1], lhs) : 0;
+  Size depth = !lhsRunsDown || rhsRunsDown ? getShortfall(getShape(lhs)[2], lhs) : 0;
+  Size columns = getShortfall(getShape(op)[2], lhs);
   // The rows are padded only in memory. A result with more rows, often a gradient, would need a
   // copy to drop them.
-  SmallVector<int64_t> shape(getShape(lhs));
+  Shape shape(getShape(lhs));
   shape[2] += depth;
   op.getLhsMutable().assign(createView(builder, op.getLoc(), padMatrices(builder, lhs, rows, depth),
                                        shape, builder.getMultiDimIdentityMap(3).getResults()));
   op.getRhsMutable().assign(padMatrices(builder, rhs, depth, columns));
   if (op.getBias())
     op.getBiasMutable().assign(padWithZeros(builder, op.getBias(), {0, 0, columns}));
-  if (columns > 0)
+  if (columns != 0)
     growResult(builder, op, {0, 0, columns});
 }
 

@@ -43,7 +43,7 @@ class AttentionMatcher {
 public:
   /// Matches on the assumption that `mix`, the matmul of probabilities and values, has `heads`
   /// heads.
-  AttentionMatcher(MatmulOp mix, int64_t heads)
+  AttentionMatcher(MatmulOp mix, Size heads)
       : mix(mix), space(mix.getContext()), heads(heads), batches(getShape(mix)[0] / heads),
         queries(getShape(mix)[1]), keys(getShape(mix.getLhs())[2]), b(space.addVariable(batches)),
         h(space.addVariable(heads)), s(space.addVariable(queries)), t(space.addVariable(keys)),
@@ -97,7 +97,7 @@ public:
         getShape(scores) != getShape(mix.getLhs()))
       return;
 
-    int64_t depth = getShape(scores.getLhs())[2], width = getShape(mix)[2];
+    Size depth = getShape(scores.getLhs())[2], width = getShape(mix)[2];
     AffineExpr d = space.addVariable(depth), e = space.addVariable(width);
     SmallVector<Element> inputs{skipScaling(at(scores.getLhs(), s, d), scale),
                                 skipScaling(at(scores.getRhs(), d, t), scale),
@@ -120,16 +120,16 @@ public:
 
     OpBuilder builder(mix);
     Location loc = mix.getLoc();
-    auto view = [&](const Element &element, AffineExpr row, AffineExpr column, int64_t rows,
-                    int64_t columns) {
+    auto view = [&](const Element &element, AffineExpr row, AffineExpr column, Size rows,
+                    Size columns) {
       return createViewOfElements(builder, loc, element, {b, h, row, column},
                                   {batches, heads, rows, columns});
     };
     Value query = view(inputs[0], s, d, queries, depth), key = view(inputs[1], t, d, keys, depth);
     Value value = view(inputs[2], t, e, keys, width);
     Value result = AttentionOp::create(
-        builder, loc, RankedTensorType::get({batches, heads, queries, width}, half), query, key,
-        value, bias ? view(*bias, s, t, queries, keys) : Value(),
+        builder, loc, getTensorType({batches, heads, queries, width}, half), query, key, value,
+        bias ? view(*bias, s, t, queries, keys) : Value(),
         AttentionAttr::get(mix.getContext(), builder.getF64FloatAttr(scale), /*causal=*/false));
     result = createReshape(builder, loc, result, getShape(mix));
     mix.replaceAllUsesWith(createFloatCast(builder, loc, result, builder.getF32Type()));
@@ -144,8 +144,7 @@ private:
   std::optional<Element> getTerm(const Element &total, Kind kind) {
     auto reduce = total.get<ReduceOp>();
     unsigned position = cast<AffineDimExpr>(t).getPosition();
-    if (!reduce || reduce.getKind() != kind ||
-        reduce.getReducedShape() != SmallVector<int64_t>{keys} ||
+    if (!reduce || reduce.getKind() != kind || reduce.getReducedShape() != Shape{keys} ||
         llvm::any_of(total.getIndex(), [&](AffineExpr i) { return i.isFunctionOfDim(position); }))
       return std::nullopt;
     return Element(space, reduce.getSource(), reduce.getSourceIndex(total.getIndex(), t));
@@ -153,7 +152,7 @@ private:
 
   MatmulOp mix;
   IndexSpace space;
-  int64_t heads, batches, queries, keys;
+  Size heads, batches, queries, keys;
   /// The indices of the batch, head, query and key; then batch and head merged, as the matmuls have
   /// them.
   AffineExpr b, h, s, t, n;
@@ -167,9 +166,9 @@ struct RaiseAttention : impl::RaiseAttentionBase<RaiseAttention> {
       if (mix->hasAttr(noCudnnAttrName))
         continue;
       // The softmax still has the heads as a dimension of their own.
-      int64_t batch = getShape(mix)[0];
+      Size batch = getShape(mix)[0];
       if (ReduceOp sum = AttentionMatcher(mix, batch).matchSoftmax()) {
-        ArrayRef<int64_t> shape = getShape(sum.getSource());
+        ArrayRef<Size> shape = getShape(sum.getSource());
         bool hasHeads = shape.size() == 4 && shape[0] * shape[1] == batch;
         AttentionMatcher(mix, hasHeads ? shape[1] : batch).raise();
       }

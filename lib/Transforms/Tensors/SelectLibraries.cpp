@@ -14,10 +14,10 @@ namespace cg {
 namespace {
 
 bool isSupported(MatmulOp op) {
-  ArrayRef<int64_t> lhs = getShape(op.getLhs()), result = getShape(op);
+  ArrayRef<Size> lhs = getShape(op.getLhs()), result = getShape(op);
   // Outer products are elementwise and dot products are reductions, and both fuse as such.
-  return lhs[2] > 1 && result[1] * result[2] > 1 &&
-         std::max({lhs[0], lhs[1], lhs[2], result[2]}) <= INT32_MAX;
+  return lhs[2].max() > 1 && (result[1] * result[2]).max() > 1 &&
+         *llvm::max_element(getHints({lhs[0], lhs[1], lhs[2], result[2]})) <= INT32_MAX;
 }
 
 bool isSupported(ConvolutionOp op) {
@@ -25,24 +25,15 @@ bool isSupported(ConvolutionOp op) {
                             {op.getInput().getType(), op.getFilter().getType(), op.getType()});
 }
 
-/// As when decoding: both matmuls are skinny, and cuDNN's tiles would be nearly empty.
-bool hasFewQueries(AttentionOp op) {
-  ArrayRef<int64_t> query = getShape(op.getQuery()), value = getShape(op.getValue());
-  int64_t batch = value[0] * value[1], rows = query[1] / value[1] * query[2];
-  Type element = op.getType().getElementType();
-  // Beyond this many keys cuDNN splits them among its blocks, and is faster.
-  constexpr int64_t maxKeys = 4096;
-  return value[2] <= maxKeys &&
-         isSkinnyMatmul({batch, rows, value[2], query[3]}, element, /*runsAlongDepth=*/true) &&
-         isSkinnyMatmul({batch, rows, value[3], value[2]}, element, /*runsAlongDepth=*/false);
-}
-
 bool isSupported(AttentionOp op) {
   SmallVector<Value> tensors(op->getOperands());
   tensors.push_back(op);
-  return !hasFewQueries(op) && isCudnnAttention(CudnnOperation::Attention, tensors,
-                                                op.getRoutine().getScale().getValueAsDouble(),
-                                                op.getRoutine().getCausal());
+  // cuDNN would take tens of milliseconds to plan for each new shape.
+  bool isStatic = llvm::all_of(tensors, [](Value each) { return areConstant(getShape(each)); });
+  return isStatic && !hasFewQueries(op) &&
+         isCudnnAttention(CudnnOperation::Attention, tensors,
+                          op.getRoutine().getScale().getValueAsDouble(),
+                          op.getRoutine().getCausal());
 }
 
 struct SelectLibraries : impl::SelectLibrariesBase<SelectLibraries> {

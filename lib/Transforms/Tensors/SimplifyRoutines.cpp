@@ -26,7 +26,7 @@ struct AnyElement {
       : shape(getShape(tensor)), space(tensor.getContext()), variables(space.addVariables(shape)),
         element(space, tensor, variables) {}
 
-  ArrayRef<int64_t> shape;
+  ArrayRef<Size> shape;
   IndexSpace space;
   Index variables;
   Element element;
@@ -101,23 +101,26 @@ void foldRoundTrip(OpBuilder &builder, linalg::GenericOp op) {
 
 void foldPadding(OpBuilder &builder, ConvolutionOp op) {
   AnyElement input(op.getInput());
-  auto pad = input.element.get<tensor::InsertSliceOp>();
+  auto pad = input.element.get<InsertSliceOp>();
   TypedAttr background = pad ? getSplatValue(pad.getDest()) : TypedAttr();
-  if (!background || !matchPattern(background, m_AnyZeroFloat()) || !pad.hasUnitStride())
+  if (!background || !matchPattern(background, m_AnyZeroFloat()) ||
+      llvm::any_of(pad.getSteps(), [](Size step) { return step != 1; }))
     return;
   ConvolutionAttr routine = op.getRoutine();
-  SmallVector<int64_t> padding(routine.getPadding().asArrayRef()), shape(input.shape);
+  SmallVector<int64_t> padding(routine.getPadding().asArrayRef());
+  Shape shape(input.shape);
   const Index &index = input.element.getIndex();
   for (auto [expr, low, inner, outer] :
-       llvm::zip_equal(index, pad.getStaticOffsets(), pad.getStaticSizes(), getShape(pad))) {
+       llvm::zip_equal(index, pad.getOffsets(), getShape(pad.getSource()), getShape(pad))) {
     if (inner == outer)
       continue;
     auto variable = dyn_cast<AffineDimExpr>(expr);
     unsigned dimension = variable ? variable.getPosition() : 0;
-    if (dimension < 2 || shape[dimension] != outer || inner + 2 * low != outer ||
+    if (dimension < 2 || !low.isConstant() || shape[dimension] != outer ||
+        inner + 2 * low != outer ||
         llvm::count_if(index, [&](AffineExpr i) { return i.isFunctionOfDim(dimension); }) != 1)
       return;
-    padding[dimension - 2] += low;
+    padding[dimension - 2] += low.hint();
     shape[dimension] = inner;
   }
   op.getInputMutable().assign(createView(builder, op.getLoc(), pad.getSource(), shape, index));
@@ -128,10 +131,10 @@ void foldPadding(OpBuilder &builder, ConvolutionOp op) {
 
 /// Drops a bias that is 0 wherever key <= query, and either 0 or -inf everywhere else.
 void foldCausalBias(AttentionOp op) {
-  ArrayRef<int64_t> shape = getShape(op.getBias());
+  ArrayRef<Size> shape = getShape(op.getBias());
   IndexSpace space(op.getContext());
   Index i = space.addVariables(shape);
-  AffineExpr gap = space.addVariable(std::max(shape[2], shape[3]));
+  AffineExpr gap = space.addVariable(maximum(shape[2], shape[3]));
   auto evaluateAt = [&](AffineExpr query, AffineExpr key) {
     return Element(space, op.getBias(), {i[0], i[1], query, key}).foldToFloat();
   };
@@ -148,7 +151,7 @@ Value getDistinctHeads(OpBuilder &builder, Value tensor, int64_t repeats) {
   auto view = tensor.getDefiningOp<ViewOp>();
   if (!view)
     return {};
-  SmallVector<int64_t> shape(getShape(tensor));
+  Shape shape(getShape(tensor));
   shape[1] /= repeats;
   IndexSpace space(builder.getContext());
   Index i = space.addVariables(shape);
@@ -160,7 +163,7 @@ Value getDistinctHeads(OpBuilder &builder, Value tensor, int64_t repeats) {
 }
 
 void foldRepeatedHeads(OpBuilder &builder, AttentionOp op) {
-  int64_t heads = getShape(op.getKey())[1];
+  int64_t heads = getShape(op.getKey())[1].getConstant().value_or(1);
   for (int64_t repeats = heads; repeats > 1; --repeats) {
     Value key = heads % repeats == 0 ? getDistinctHeads(builder, op.getKey(), repeats) : Value();
     if (Value value = key ? getDistinctHeads(builder, op.getValue(), repeats) : Value()) {

@@ -42,6 +42,6 @@ func.func @sinks(%h: tensor<4xf32> {cg.host}) -> tensor<2xf32> {
 // expected-note @below {{this one is on the host; move it with cg.to_device}}
 func.func @mixed(%d: tensor<2xf32>, %h: tensor<2xf32> {cg.host}) -> tensor<4xf32> {
   // expected-error @below {{needs a device tensor}}
-  %0 = tensor.concat dim(0) %d, %h : (tensor<2xf32>, tensor<2xf32>) -> tensor<4xf32>
+  %0 = cg.concat dim(0) %d, %h : (tensor<2xf32>, tensor<2xf32>) -> tensor<4xf32>
   return %0 : tensor<4xf32>
 }

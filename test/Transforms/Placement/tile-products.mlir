@@ -27,7 +27,7 @@ func.func @across_memory(%x: tensor<1x100x64xf16>, %w: tensor<1x64x96xf16>)
 
 // 2 x 8 x 8 pixels, and a depth of 3 x 3 x 16.
 // CHECK-LABEL: @convolution
-// CHECK: tensor.insert_slice
+// CHECK: cg.insert_slice
 // CHECK: product [1, 128, 24] {cg.strides = array<i64: 1536, 1, 192, 24>} : tensor<2x24x8x8x144xf32>
 func.func @convolution(%x: tensor<2x16x8x8xf16> {cg.strides = array<i64: 1024, 1, 128, 16>},
                        %w: tensor<24x16x3x3xf16> {cg.strides = array<i64: 144, 1, 48, 16>})

@@ -37,7 +37,7 @@ func.func @long_sums(%x: tensor<1x1x65536xf32>, %w: tensor<1x65536x16xf32>)
 
 // CHECK-LABEL: @halves
 // CHECK-COUNT-2: product [1, 1, 48]
-// CHECK: tensor.concat
+// CHECK: cg.concat
 func.func @halves(%x: tensor<1x1x64xf32>, %w: tensor<1x64x96xf32>) -> (tensor<48xf32>, tensor<48xf32>) {
   %0 = cg.matmul <> (%x, %w) : (tensor<1x1x64xf32>, tensor<1x64x96xf32>) -> tensor<1x1x96xf32>
   %1 = cg.view %0 by affine_map<(i) -> (0, 0, i)> : tensor<1x1x96xf32> -> tensor<48xf32>

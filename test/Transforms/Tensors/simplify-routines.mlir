@@ -17,16 +17,16 @@ func.func @casts(%x: !half) -> !half {
 // CHECK-LABEL: @padding
 // CHECK: cg.convolution <strides = [1, 1], padding = [1, 2], dilations = [1, 1]>(%arg0,
 // The second is lopsided, which cuDNN cannot take.
-// CHECK: %[[PADDED:.*]] = tensor.insert_slice
+// CHECK: %[[PADDED:.*]] = cg.insert_slice
 // CHECK: cg.convolution <strides = [1, 1], padding = [0, 0], dilations = [1, 1]>(%[[PADDED]],
 func.func @padding(%x: tensor<1x1x4x4xf32>, %w: tensor<1x1x3x3xf32>)
     -> (tensor<1x1x4x6xf32>, tensor<1x1x4x6xf32>) {
   %zeros = arith.constant dense<0.0> : tensor<1x1x6x8xf32>
-  %0 = tensor.insert_slice %x into %zeros[0, 0, 1, 2] [1, 1, 4, 4] [1, 1, 1, 1]
+  %0 = cg.insert_slice %x into %zeros at [0, 0, 1, 2] steps [1, 1, 1, 1]
       : tensor<1x1x4x4xf32> into tensor<1x1x6x8xf32>
   %1 = cg.convolution <strides = [1, 1], padding = [0, 0], dilations = [1, 1]> (%0, %w)
       : (tensor<1x1x6x8xf32>, tensor<1x1x3x3xf32>) -> tensor<1x1x4x6xf32>
-  %2 = tensor.insert_slice %x into %zeros[0, 0, 1, 1] [1, 1, 4, 4] [1, 1, 1, 1]
+  %2 = cg.insert_slice %x into %zeros at [0, 0, 1, 1] steps [1, 1, 1, 1]
       : tensor<1x1x4x4xf32> into tensor<1x1x6x8xf32>
   %3 = cg.convolution <strides = [1, 1], padding = [0, 0], dilations = [1, 1]> (%2, %w)
       : (tensor<1x1x6x8xf32>, tensor<1x1x3x3xf32>) -> tensor<1x1x4x6xf32>

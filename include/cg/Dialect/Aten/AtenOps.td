@@ -5,7 +5,7 @@ include "cg/Dialect/CG/CGBase.td"
 def Aten_Dialect : Dialect {
   let name = "aten";
   let cppNamespace = "::cg::aten";
-  let summary = "Functional calls of PyTorch's operators, on tensors of known sizes";
+  let summary = "Functional calls of PyTorch's operators";
   let description = [{
     A function records PyTorch's settings in unit attributes: `aten.cpu` if all its tensors are on
     the CPU, `aten.matmul_tf32`, `aten.convolution_tf32` and `aten.convolution_ordered`.
@@ -28,9 +28,9 @@ def Aten_CallOp : Op<Aten_Dialect, "call", [AttrSizedOperandSegments]> {
   let description = [{
     Every argument of the operator's schema is given, in order. An argument is a tensor, `none`, a
     number, a string, a type, a list, or `scalar %t`, which is a Python number held in a tensor of
-    rank 0. The result types are those that PyTorch infers. A `host` call runs on the CPU although
-    the program uses a GPU. An `ordered` call must be deterministic. No part of a `no_cudnn` call
-    may run in cuDNN.
+    rank 0. A `#cg.size` may stand for any integer. The result types are those that PyTorch infers.
+    A `host` call runs on the CPU although the program uses a GPU. An `ordered` call must be
+    deterministic. No part of a `no_cudnn` call may run in cuDNN.
 
     Two callees are cg's own, because tensors have no strides at this level. `strided.read` and
     `strided.write` act as `as_strided` and `as_strided_scatter`, and take the strides of their
@@ -41,9 +41,9 @@ def Aten_CallOp : Op<Aten_Dialect, "call", [AttrSizedOperandSegments]> {
     ```
   }];
   let arguments = (ins StrAttr:$callee, ArrayAttr:$arguments,
-                       Variadic<AnyStaticShapeTensor>:$tensors, Optional<CG_Stream>:$stream,
+                       Variadic<AnyRankedTensor>:$tensors, Optional<CG_Stream>:$stream,
                        UnitAttr:$host, UnitAttr:$ordered, UnitAttr:$no_cudnn);
-  let results = (outs Variadic<AnyStaticShapeTensor>:$results);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
   let assemblyFormat = [{
     (`host` $host^)? (`ordered` $ordered^)? (`no_cudnn` $no_cudnn^)? (`on` `(` $stream^ `)`)?
     $callee `` custom<Arguments>($tensors, $arguments) attr-dict `:` functional-type($tensors, $results)

@@ -7,6 +7,7 @@ include "cg/Dialect/CG/Interfaces.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/IR/OpBase.td"
+include "mlir/IR/TensorEncoding.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -25,17 +26,25 @@ def CG_Dialect : Dialect {
     | Attribute | Meaning |
     |---|---|
     | `cg.host` | The tensor lives in host memory. |
-    | `cg.strides = array<i64: ...>` | The tensor's strides in elements. Row-major if absent. |
+    | `cg.strides = array<i64: ...>` | The tensor's strides in elements. Row-major if absent. With symbols it is a list, as in `[#cg.size<#n>, 1]`. |
     | `cg.alignment = N` | The argument's address is a multiple of N bytes. 16 if absent. |
     | `cg.output` | The buffer argument is a result, which the caller allocates. |
     | `cg.state = dense<...>` | The program owns the argument, and callers do not pass it. It starts with this value, and persists between calls. |
     | `cg.complex` | The caller sees complex numbers. The last dimension holds their real and imaginary parts. |
     | `cg.unsigned` | The caller sees the `i8` elements as unsigned. |
+
+    A function with symbolic sizes takes these:
+
+    | Attribute | Meaning |
+    |---|---|
+    | `cg.symbols = [#n, #m]` | Its symbols, in the order in which a caller may give their values |
+    | `cg.guards = [{holds = #cg.size<#n - #m>, rule = "m <= n"}, ...]` | It serves only sizes for which no `holds` is negative. `rule` says the same in words. |
   }];
   let dependentDialects = ["::mlir::arith::ArithDialect"];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
   let hasConstantMaterializer = 1;
+  let hasOperationAttrVerify = 1;
   let hasRegionArgAttrVerify = 1;
   let hasRegionResultAttrVerify = 1;
 }
@@ -58,9 +67,11 @@ def CG_Event : CG_Type<"Event", "event"> {
   let summary = "a point in a stream";
 }
 
-def CG_Tensor : StaticShapeTensorOf<[AnySignlessIntegerOrIndex, AnyFloat]>;
+class CG_TensorOf<list<Type> elements>
+    : RankedTensorOf<elements, [CPred<"::cg::isSizedTensor($_self)">], "sized tensor">;
+def CG_Tensor : CG_TensorOf<[AnySignlessIntegerOrIndex, AnyFloat]>;
 def CG_Buffer : Type<CPred<"::cg::isBufferType($_self)">,
-                     "statically shaped memref with static, non-negative strides and no offset",
+                     "memref with known sizes, known non-negative strides and no offset",
                      "::mlir::MemRefType">;
 def CG_DeviceBuffer : Type<And<[CG_Buffer.predicate, CPred<"!::cg::isHostBuffer($_self)">]>,
                            "device buffer", "::mlir::MemRefType">;
@@ -75,6 +86,80 @@ def CG_HostAttr : AttrDef<CG_Dialect, "Host"> {
     memref<8xf32, #cg.host>
     ```
   }];
+}
+
+def CG_SymbolAttr : AttrDef<CG_Dialect, "Symbol"> {
+  let mnemonic = "symbol";
+  let summary = "An integer that each call chooses";
+  let description = [{
+    It has a name for messages, an inclusive range, and a hint. The range serves proofs and decides
+    the width of indices. Kernels are tuned for the hint, which is 64 by default.
+
+    ```mlir
+    #n = #cg.symbol<"n", 1 to 4096, hint 128>
+    ```
+  }];
+  let parameters = (ins "::cg::Size":$value);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def CG_SizeAttr : AttrDef<CG_Dialect, "Size"> {
+  let mnemonic = "size";
+  let summary = "An expression of symbols";
+  let description = [{
+    Its operators are `+`, `-`, `*`, `floordiv`, `mod`, `min` and `max`. A divisor must be positive.
+    `reciprocal(d)` is the multiplier and the shift by which a kernel divides by `d`.
+
+    ```mlir
+    #cg.size<(#n + 1) floordiv 2 * 768>
+    ```
+  }];
+  let parameters = (ins "::cg::Size":$value);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def CG_SizesAttr
+    : AttrDef<CG_Dialect, "Sizes", [DeclareAttrInterfaceMethods<VerifiableTensorEncoding>]> {
+  let mnemonic = "sizes";
+  let summary = "The encoding of a tensor, with an expression for each `?`";
+  let description = [{
+    ```mlir
+    tensor<?x?x768xf16, #cg.sizes<#batch, #n + 1>>
+    ```
+  }];
+  let parameters = (ins ArrayRefParameter<"::cg::Size">:$sizes);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def CG_LayoutAttr : AttrDef<CG_Dialect, "Layout", [
+    DeclareAttrInterfaceMethods<MemRefLayoutAttrInterface, ["verifyLayout"]>]> {
+  let mnemonic = "layout";
+  let summary = "The sizes and strides of a buffer, if any is symbolic";
+  let description = [{
+    ```mlir
+    memref<4x?xf32, #cg.layout<[4, #n], [#n, 1]>>
+    ```
+  }];
+  let parameters = (ins ArrayRefParameter<"::cg::Size">:$shape,
+                        ArrayRefParameter<"::cg::Size">:$strides);
+  let extraClassDeclaration = [{
+    bool isIdentity() const { return false; }
+  }];
+  let hasCustomAssemblyFormat = 1;
+}
+
+def CG_Size : Attr<CPred<"::cg::isSizeAttr($_self)">, "size"> {
+  let storageType = "::mlir::Attribute";
+  let returnType = "::cg::Size";
+  let convertFromStorage = "::cg::getSize($_self)";
+  let constBuilderCall = "::cg::getSizeAttr($_builder.getContext(), $0)";
+}
+
+def CG_Sizes : Attr<CPred<"::cg::isSizesAttr($_self)">, "list of sizes"> {
+  let storageType = "::mlir::Attribute";
+  let returnType = "::llvm::ArrayRef<::cg::Size>";
+  let convertFromStorage = "::cg::getSizes($_self)";
+  let constBuilderCall = "::cg::getSizesAttr($_builder.getContext(), $0)";
 }
 
 class CG_RoutineAttr<string name, string keyword>

@@ -3,7 +3,7 @@
 #ifndef CG_DIALECT_CG_CGOPS_H
 #define CG_DIALECT_CG_CGOPS_H
 
-#include "cg/Support/Strides.h"
+#include "cg/Dialect/CG/Shapes.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/BuiltinTypes.h"
@@ -12,6 +12,7 @@
 #include "mlir/IR/OpImplementation.h"
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/IR/SymbolTable.h"
+#include "mlir/IR/TensorEncoding.h"
 #include "mlir/Interfaces/InferTypeOpInterface.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
@@ -27,6 +28,8 @@ inline constexpr llvm::StringLiteral outputAttrName = "cg.output";
 inline constexpr llvm::StringLiteral stateAttrName = "cg.state";
 inline constexpr llvm::StringLiteral complexAttrName = "cg.complex";
 inline constexpr llvm::StringLiteral unsignedAttrName = "cg.unsigned";
+inline constexpr llvm::StringLiteral symbolsAttrName = "cg.symbols";
+inline constexpr llvm::StringLiteral guardsAttrName = "cg.guards";
 /// On a `cg.matmul`: keeps it from being raised into a `cg.attention`, which cuDNN would run.
 inline constexpr llvm::StringLiteral noCudnnAttrName = "cg.no_cudnn";
 /// On a `gpu.func`: the messages of its checks, in the order of their status words.
@@ -73,33 +76,27 @@ inline mlir::RankedTensorType getOrderType(mlir::MLIRContext *context) {
   return mlir::RankedTensorType::get({}, mlir::IntegerType::get(context, 8));
 }
 
-bool isBufferType(mlir::Type type);
-bool isHostBuffer(mlir::Type type);
-mlir::MemRefType getBufferType(mlir::ShapedType shape, llvm::ArrayRef<int64_t> strides,
-                               bool onHost);
-Strides getStrides(mlir::MemRefType type);
-/// The bytes from a buffer's first element to the end of its last.
-int64_t getSpanBytes(mlir::MemRefType type);
+/// A rule on the symbols of a function: `holds` is not negative.
+struct Guard {
+  Size holds;
+  llvm::StringRef rule;
+};
+llvm::SmallVector<Guard> getGuards(mlir::Operation *function);
+void setGuards(mlir::Operation *function, llvm::ArrayRef<Guard> guards);
+llvm::ArrayRef<Size> getSymbols(mlir::Operation *function);
+void setSymbols(mlir::Operation *function, llvm::ArrayRef<Size> symbols);
 
 /// The pattern of at most 32 bits that a memset node repeats to write `value`, if there is one.
 std::optional<llvm::APInt> getFillPattern(mlir::TypedAttr value);
 
 /// Builds the view `result[i...] = source[index(i...)]`, folded where possible.
 mlir::Value createView(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
-                       llvm::ArrayRef<int64_t> shape, llvm::ArrayRef<mlir::AffineExpr> index);
+                       llvm::ArrayRef<Size> shape, llvm::ArrayRef<mlir::AffineExpr> index);
 mlir::Value createReshape(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
-                          llvm::ArrayRef<int64_t> shape);
+                          llvm::ArrayRef<Size> shape);
 
 /// Swaps the last two dimensions of a batch of matrices.
 mlir::Value createTranspose(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value matrices);
-
-inline mlir::RankedTensorType getTensorType(mlir::Value tensor) {
-  return mlir::cast<mlir::RankedTensorType>(tensor.getType());
-}
-inline llvm::ArrayRef<int64_t> getShape(mlir::Value shaped) {
-  return mlir::cast<mlir::ShapedType>(shaped.getType()).getShape();
-}
-inline int64_t getNumElements(mlir::Value shaped) { return getNumElements(getShape(shaped)); }
 
 } // namespace cg
 

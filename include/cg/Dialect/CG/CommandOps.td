@@ -29,10 +29,12 @@ class CG_CommandOp<string mnemonic, dag commandArguments, string commandFormat,
 }
 
 def CG_LaunchOp : CG_CommandOp<"launch",
-    (ins SymbolRefAttr:$kernel, OptionalAttr<DenseI64ArrayAttr>:$grid,
+    (ins SymbolRefAttr:$kernel, OptionalAttr<CG_Sizes>:$grid,
          OptionalAttr<DenseI64ArrayAttr>:$block, Variadic<CG_Buffer>:$buffers,
-         DenseI32ArrayAttr:$accesses, OptionalAttr<DenseI64ArrayAttr>:$early), [{
-      $kernel (`grid` $grid^)? (`block` $block^)? (`early` $early^)?
+         DenseI32ArrayAttr:$accesses, OptionalAttr<DenseI64ArrayAttr>:$early,
+         OptionalAttr<CG_Sizes>:$sizes), [{
+      $kernel (`grid` custom<Sizes>($grid)^)? (`block` $block^)? (`early` $early^)?
+      (`sizes` custom<Sizes>($sizes)^)?
       custom<BufferList>($buffers, type($buffers), $accesses) attr-dict
     }], [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Run a kernel";
@@ -41,6 +43,9 @@ def CG_LaunchOp : CG_CommandOp<"launch",
     `block`, of one to three sizes each. Each argument is marked `read`, `write` or `read_write`,
     or `value` for a host buffer of one element that is passed by value. The marks are checked
     against the body of a `gpu.func`.
+
+    The kernel takes the values of `sizes` after its buffers, each as an i64. The grid's first size
+    may be symbolic, and where it is 0 the launch does nothing.
 
     `early` asks for programmatic dependent launch: the kernel may start as soon as the kernels that
     it depends on have started. Until it has waited for them to finish, it reads only the listed

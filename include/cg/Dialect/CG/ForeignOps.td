@@ -33,7 +33,7 @@ def CG_ForeignCallOp : CG_Op<"call", [AttrSizedOperandSegments]> {
   }];
   let arguments = (ins UnitAttr:$capturable, ConfinedAttr<I32Attr, [IntNonNegative]>:$number,
       StrAttr:$callee, Variadic<CG_Tensor>:$inputs, Optional<CG_Order>:$after,
-      OptionalAttr<TypedArrayAttrBase<DenseI64ArrayAttr, "lists of strides">>:$layouts,
+      OptionalAttr<TypedArrayAttrBase<CG_Sizes, "lists of strides">>:$layouts,
       DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$host,
       DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$updates,
       DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$in_place);

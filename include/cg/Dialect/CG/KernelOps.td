@@ -50,7 +50,8 @@ def CG_BinaryOp : CG_Op<"binary", [Symbol]> {
   let description = [{
     The op holds code for each requested target: PTX for `chip`, and an x86-64 object for the host
     device. `parameters` gives a size in bytes for each parameter: that of the buffer behind a
-    pointer, or that of a value. A kernel with `checks` takes one more pointer, to a status word for
+    pointer, or that of a value. Where that varies, it is -1 less the position of the entry in the
+    launch's `sizes` that gives it. A kernel with `checks` takes one more pointer, to a status word for
     each check. A kernel that uses programmatic dependent launch has `early`, which lists the
     parameters that it reads before it waits for its predecessors.
 

@@ -46,9 +46,10 @@ def CG_SliceOp : CG_Op<"slice", [Pure]> {
     %column = cg.slice %a[4] : memref<4x8xf32> -> memref<4xf32, strided<[8]>>
     ```
   }];
-  let arguments = (ins CG_Buffer:$source, I64Attr:$offset);
+  let arguments = (ins CG_Buffer:$source, CG_Size:$offset);
   let results = (outs CG_Buffer:$result);
-  let assemblyFormat = "$source `[` $offset `]` attr-dict `:` type($source) `->` type($result)";
+  let assemblyFormat =
+      "$source `[` custom<Size>($offset) `]` attr-dict `:` type($source) `->` type($result)";
   let hasVerifier = 1;
   let hasFolder = 1;
 }

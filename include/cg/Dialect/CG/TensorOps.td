@@ -11,14 +11,94 @@ def CG_ViewOp : CG_Op<"view", [Pure, AllElementTypesMatch<["source", "result"]>]
   let description = [{
     `result[i...] = source[map(i...)]`. Reshapes, slices, transposes, broadcasts and sliding
     windows are all views. A view of a view folds into one, and no view moves data by itself.
+    `symbols` gives the size that each symbol of the map stands for.
 
     ```mlir
     %t = cg.view %x by affine_map<(i, j) -> (j, i)> : tensor<4x8xf32> -> tensor<8x4xf32>
+    %last = cg.view %y by affine_map<()[s] -> (s)> symbols [#n - 1]
+        : tensor<?xf32, #cg.sizes<#n>> -> tensor<f32>
     ```
   }];
-  let arguments = (ins CG_Tensor:$source, AffineMapAttr:$map);
+  let arguments = (ins CG_Tensor:$source, AffineMapAttr:$written_map,
+                       OptionalAttr<CG_Sizes>:$symbols);
   let results = (outs CG_Tensor:$result);
-  let assemblyFormat = "$source `by` $map attr-dict `:` type($source) `->` type($result)";
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$source,
+                                 "::mlir::AffineMap":$map)>];
+  let assemblyFormat = [{
+    $source `by` $written_map (`symbols` custom<Sizes>($symbols)^)? attr-dict
+    `:` type($source) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// The map with its sizes in place, as `toAffine` writes them. The builder takes that form too.
+    ::mlir::AffineMap getMap();
+  }];
+  let hasVerifier = 1;
+  let hasFolder = 1;
+}
+
+def CG_SplatOp : CG_Op<"splat", [Pure]> {
+  let summary = "A tensor with one value everywhere";
+  let description = [{
+    This is `arith.constant` for symbolic sizes.
+
+    ```mlir
+    %zeros = cg.splat 0.0 : f32 into tensor<?xf32, #cg.sizes<#n>>
+    ```
+  }];
+  let arguments = (ins TypedAttrInterface:$value);
+  let results = (outs CG_Tensor:$result);
+  let assemblyFormat = "$value `into` type($result) attr-dict";
+  let hasVerifier = 1;
+  let hasFolder = 1;
+}
+
+def CG_SizeOp : CG_Op<"size", [Pure]> {
+  let summary = "The value of a size in this call";
+  let description = [{
+    The op is used in the body of a `linalg.generic`.
+
+    ```mlir
+    %count = cg.size #batch * #n
+    ```
+  }];
+  let arguments = (ins CG_Size:$value);
+  let results = (outs I64:$result);
+  let assemblyFormat = "custom<Size>($value) attr-dict";
+  let hasFolder = 1;
+}
+
+def CG_ConcatOp : CG_Op<"concat", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Join tensors along a dimension";
+  let description = [{
+    This is `tensor.concat`, for symbolic sizes too.
+
+    ```mlir
+    %c = cg.concat dim(0) %a, %b : (tensor<2xf32>, tensor<3xf32>) -> tensor<5xf32>
+    ```
+  }];
+  let arguments = (ins I64Attr:$dim, Variadic<CG_Tensor>:$inputs);
+  let results = (outs CG_Tensor:$result);
+  let assemblyFormat = "`dim` `(` $dim `)` $inputs attr-dict `:` functional-type($inputs, $result)";
+  let hasVerifier = 1;
+}
+
+def CG_InsertSliceOp : CG_Op<"insert_slice", [Pure, AllTypesMatch<["dest", "result"]>,
+                                              AllElementTypesMatch<["source", "dest"]>]> {
+  let summary = "Replace a slice of a tensor";
+  let description = [{
+    `result[offsets + i * steps] = source[i]`, and all other elements are those of `dest`. This is
+    `tensor.insert_slice`, for symbolic sizes too. A pad is an insertion into a splat.
+
+    ```mlir
+    %p = cg.insert_slice %x into %zeros at [1] steps [1] : tensor<2xf32> into tensor<4xf32>
+    ```
+  }];
+  let arguments = (ins CG_Tensor:$source, CG_Tensor:$dest, CG_Sizes:$offsets, CG_Sizes:$steps);
+  let results = (outs CG_Tensor:$result);
+  let assemblyFormat = [{
+    $source `into` $dest `at` custom<Sizes>($offsets) `steps` custom<Sizes>($steps) attr-dict
+    `:` type($source) `into` type($dest)
+  }];
   let hasVerifier = 1;
   let hasFolder = 1;
 }
@@ -34,9 +114,10 @@ def CG_RelayoutOp : CG_Op<"relayout", [NoMemoryEffect, AllTypesMatch<["source", 
     %nhwc = cg.relayout %x strides [192, 1, 24, 3] : tensor<2x3x8x8xf16>
     ```
   }];
-  let arguments = (ins CG_Tensor:$source, DenseI64ArrayAttr:$strides, UnitAttr:$apart);
+  let arguments = (ins CG_Tensor:$source, CG_Sizes:$strides, UnitAttr:$apart);
   let results = (outs CG_Tensor:$result);
-  let assemblyFormat = "$source `strides` $strides (`apart` $apart^)? attr-dict `:` type($result)";
+  let assemblyFormat =
+      "$source `strides` custom<Sizes>($strides) (`apart` $apart^)? attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
 
@@ -55,15 +136,15 @@ def CG_ReduceOp : CG_Op<"reduce", [Pure, AllElementTypesMatch<["source", "result
     ```
   }];
   let arguments = (ins AtomicRMWKindAttr:$kind, CG_Tensor:$source, DenseI64ArrayAttr:$dimensions,
-                       OptionalAttr<DenseI64ArrayAttr>:$product);
+                       OptionalAttr<CG_Sizes>:$product);
   let results = (outs CG_Tensor:$result);
   let assemblyFormat = [{
-    $kind $source `over` $dimensions (`product` $product^)? attr-dict
+    $kind $source `over` $dimensions (`product` custom<Sizes>($product)^)? attr-dict
     `:` type($source) `->` type($result)
   }];
   let extraClassDeclaration = [{
     /// The sizes of the reduced dimensions.
-    ::llvm::SmallVector<int64_t> getReducedShape();
+    ::cg::Shape getReducedShape();
     /// Builds an index of the source from indices of the `kept` and of the `reduced` dimensions.
     ::llvm::SmallVector<::mlir::AffineExpr> getSourceIndex(
         ::llvm::ArrayRef<::mlir::AffineExpr> kept, ::llvm::ArrayRef<::mlir::AffineExpr> reduced);
@@ -90,13 +171,21 @@ def CG_ScatterOp : CG_Op<"scatter", [Pure, AllTypesMatch<["target", "result"]>,
     ```
   }];
   let arguments = (ins CG_Tensor:$target, CG_Tensor:$values,
-                       Variadic<StaticShapeTensorOf<[I64]>>:$indices, AffineMapAttr:$map,
-                       DenseI64ArrayAttr:$limits, OptionalAttr<AtomicRMWKindAttr>:$combiner,
-                       UnitAttr:$ordered);
+                       Variadic<CG_TensorOf<[I64]>>:$indices, AffineMapAttr:$written_map,
+                       OptionalAttr<CG_Sizes>:$symbols, CG_Sizes:$limits,
+                       OptionalAttr<AtomicRMWKindAttr>:$combiner, UnitAttr:$ordered);
+  let builders = [OpBuilder<(ins "::mlir::Value":$target, "::mlir::Value":$values,
+      "::mlir::ValueRange":$indices, "::mlir::AffineMap":$map, "::llvm::ArrayRef<::cg::Size>":$limits,
+      "::mlir::arith::AtomicRMWKindAttr":$combiner, CArg<"bool", "false">:$ordered)>];
+  let extraClassDeclaration = [{
+    /// As for `cg.view`.
+    ::mlir::AffineMap getMap();
+  }];
   let results = (outs CG_Tensor:$result);
   let assemblyFormat = [{
-    (`combining` $combiner^)? (`ordered` $ordered^)? $values `into` $target `by` $map
-    (`at` ` ` `(` $indices^ `:` type($indices) `)`)? `limits` $limits attr-dict
+    (`combining` $combiner^)? (`ordered` $ordered^)? $values `into` $target `by` $written_map
+    (`symbols` custom<Sizes>($symbols)^)? (`at` ` ` `(` $indices^ `:` type($indices) `)`)?
+    `limits` custom<Sizes>($limits) attr-dict
     `:` type($values) `into` type($target)
   }];
   let hasVerifier = 1;
@@ -197,7 +286,7 @@ def CG_AnyRoutineOp : CG_Op<"routine", [Pure, CG_RoutineOpInterface]> {
     ```
   }];
   let arguments = (ins Variadic<CG_Tensor>:$inputs, CG_RoutineAttrInterface:$routine,
-      OptionalAttr<TypedArrayAttrBase<DenseI64ArrayAttr, "lists of strides">>:$layouts);
+      OptionalAttr<TypedArrayAttrBase<CG_Sizes, "lists of strides">>:$layouts);
   let results = (outs Variadic<CG_Tensor>:$results);
   let assemblyFormat = [{
     $routine `(` $inputs `)` (`layouts` $layouts^)? attr-dict `:` functional-type($inputs, $results)

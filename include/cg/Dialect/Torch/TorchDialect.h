@@ -26,6 +26,10 @@ inline constexpr llvm::StringLiteral valueAttrName = "value";
 inline constexpr llvm::StringLiteral linalgAdvice =
     "; export the model with output_type=\"linalg-on-tensors\" instead";
 
+/// Appended to errors about sizes that cannot stay symbolic.
+inline constexpr llvm::StringLiteral shapesAdvice =
+    "; give the shapes of the inputs, as in shapes=2x3,scalar";
+
 } // namespace cg::torch
 
 MLIR_DECLARE_EXPLICIT_TYPE_ID(cg::torch::TorchDialect)

@@ -11,11 +11,11 @@ namespace cg {
 /// The strided view of `tensor`, unless its base has no memory.
 std::optional<StridedView> getStoredView(mlir::Value tensor);
 
-using ViewPredicate = llvm::function_ref<bool(llvm::ArrayRef<int64_t> shape, const StridedView &)>;
+using ViewPredicate = llvm::function_ref<bool(llvm::ArrayRef<Size> shape, const StridedView &)>;
 
 /// Leaves `operand` alone if `isUsable`, and otherwise gives it a copy with `strides`. Users that
 /// need the same copy share it.
-void require(mlir::OpOperand &operand, ViewPredicate isUsable, llvm::ArrayRef<int64_t> strides);
+void require(mlir::OpOperand &operand, ViewPredicate isUsable, llvm::ArrayRef<Size> strides);
 void requireOrRowMajor(mlir::OpOperand &operand, ViewPredicate isUsable);
 
 /// Gives a library call the layouts that its library takes. Returns false for any other op.

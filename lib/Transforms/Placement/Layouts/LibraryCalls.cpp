@@ -8,19 +8,13 @@ using namespace mlir;
 namespace cg {
 namespace {
 
-bool isBlasMatrix(ArrayRef<int64_t> shape, const StridedView &view) {
+bool isBlasMatrix(ArrayRef<Size> shape, const StridedView &view) {
   auto runsAlong = [&](int inner, int outer) {
     return (shape[inner] == 1 || view.strides[inner] == 1) &&
-           (shape[outer] == 1 ||
-            (view.strides[outer] >= shape[inner] && view.strides[outer] <= INT32_MAX));
+           (shape[outer] == 1 || (isKnownAtMost(shape[inner], view.strides[outer]) &&
+                                  view.strides[outer].hint() <= INT32_MAX));
   };
   return runsAlong(2, 1) || runsAlong(1, 2);
-}
-
-Strides getChannelsLastStrides(ArrayRef<int64_t> shape) {
-  auto order = llvm::to_vector(llvm::seq<int64_t>(shape.size()));
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return getDenseStrides(shape, order);
 }
 
 /// Gives the strides of the result.
@@ -30,7 +24,7 @@ Strides assignConvolution(Operation *op, ConvolutionAttr routine) {
   auto getWanted = channelsLast ? getChannelsLastStrides : getRowMajorStrides;
   for (OpOperand &operand : op->getOpOperands()) {
     Strides wanted = getWanted(getShape(operand.get()));
-    auto isUsable = [&](ArrayRef<int64_t> shape, const StridedView &view) {
+    auto isUsable = [&](ArrayRef<Size> shape, const StridedView &view) {
       return isSameLayout(shape, view.strides, wanted) && getAlignment(view) >= vectorBytes;
     };
     require(operand, isUsable, wanted);
@@ -38,31 +32,32 @@ Strides assignConvolution(Operation *op, ConvolutionAttr routine) {
   return getWanted(getShape(op->getResult(0)));
 }
 
-bool hasAlignedRows(ArrayRef<int64_t> shape, const StridedView &view) {
+bool hasAlignedRows(ArrayRef<Size> shape, const StridedView &view) {
   return view.strides[3] == 1 && getAlignment(view) >= vectorBytes &&
          isNonOverlapping(shape, view.strides) &&
-         llvm::all_of(ArrayRef(view.strides).drop_back(), [](int64_t s) { return s % 8 == 0; });
+         llvm::all_of(ArrayRef(view.strides).drop_back(),
+                      [](Size stride) { return isKnownMultiple(stride, 8); });
 }
 
-bool isAlignedRowMajor(ArrayRef<int64_t> shape, const StridedView &view) {
+bool isAlignedRowMajor(ArrayRef<Size> shape, const StridedView &view) {
   return isSameLayout(shape, view.strides, getRowMajorStrides(shape)) &&
          getAlignment(view) >= vectorBytes;
 }
 
 /// Row-major strides, with each row starting at a multiple of 16 bytes.
 Strides getPaddedStrides(Value matrices) {
-  SmallVector<int64_t> shape(getShape(matrices));
+  Shape shape(getShape(matrices));
   int64_t lanes = vectorBytes / getElementBytes(getElementTypeOrSelf(matrices));
-  shape.back() = llvm::divideCeilSigned(shape.back(), lanes) * lanes;
+  shape.back() = roundUp(shape.back(), lanes);
   return getRowMajorStrides(shape);
 }
 
 void assignMatmul(MatmulOp op) {
   bool wantsAlignment = wantsAlignedRows(op);
-  auto isAligned = [](ArrayRef<int64_t> shape, const StridedView &view) {
+  auto isAligned = [](ArrayRef<Size> shape, const StridedView &view) {
     return isBlasMatrix(shape, view) && getAlignment(view) >= vectorBytes &&
            llvm::all_of(view.strides,
-                        [](int64_t stride) { return stride == 1 || stride % 8 == 0; });
+                        [](Size stride) { return stride == 1 || isKnownMultiple(stride, 8); });
   };
   for (OpOperand &operand : op->getOpOperands().take_front(2)) {
     Strides strides = getApparentStrides(operand.get());
@@ -88,7 +83,7 @@ void assignMatmul(MatmulOp op) {
 void assignBias(OpOperand &bias) {
   OpBuilder builder(bias.getOwner());
   Location loc = bias.getOwner()->getLoc();
-  SmallVector<int64_t> full(getShape(bias.get())), stored = full;
+  Shape full(getShape(bias.get())), stored = full;
   Index index(builder.getMultiDimIdentityMap(4).getResults());
   auto view = bias.get().getDefiningOp<ViewOp>();
   for (unsigned dimension : {0, 1}) {
@@ -106,8 +101,8 @@ void assignBias(OpOperand &bias) {
 /// gradient back to that order, which is then free.
 Strides getHeadStrides(Value result, Value input) {
   Strides strides = getApparentStrides(input);
-  return strides[2] > strides[1] ? getDenseStrides(getShape(result), {0, 2, 1, 3})
-                                 : getRowMajorStrides(getShape(result));
+  return strides[2].hint() > strides[1].hint() ? getDenseStrides(getShape(result), {0, 2, 1, 3})
+                                               : getRowMajorStrides(getShape(result));
 }
 
 void assignAttention(AttentionOp op) {
@@ -142,9 +137,9 @@ void assignLibraryCall(AnyRoutineOp op) {
   SmallVector<Strides> layouts =
       gradient ? SmallVector<Strides>{assignConvolution(op, gradient.getConvolution())}
                : assignAttentionPass(op, cast<AttentionPassAttr>(op.getRoutine()));
-  op.setLayoutsAttr(builder.getArrayAttr(
-      llvm::map_to_vector(layouts, [&](ArrayRef<int64_t> strides) -> Attribute {
-        return builder.getDenseI64ArrayAttr(strides);
+  op.setLayoutsAttr(
+      builder.getArrayAttr(llvm::map_to_vector(layouts, [&](ArrayRef<Size> strides) -> Attribute {
+        return getSizesAttr(op.getContext(), strides);
       })));
 }
 

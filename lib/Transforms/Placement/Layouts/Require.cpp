@@ -20,17 +20,19 @@ char *gather(const char *source, char *target, ArrayRef<int64_t> shape, ArrayRef
 }
 
 /// Rearranges a view of a constant at compile time, or gives null.
-Value relayoutConstant(OpBuilder &builder, Value tensor, ArrayRef<int64_t> strides) {
+Value relayoutConstant(OpBuilder &builder, Value tensor, ArrayRef<Size> strides) {
   std::optional<StridedView> view = getStoredView(tensor);
   std::optional<ConstantData> data = view ? ConstantData::get(view->base) : std::nullopt;
-  if (!data || getNumElements(tensor) > getNumElements(view->base))
+  if (!data || !areConstant(getShape(tensor)) || !areConstant(view->strides) ||
+      !view->offset.isConstant() ||
+      getNumElements(tensor).hint() > getNumElements(view->base).hint())
     return {};
   SmallVector<int64_t> order = getDimensionOrder(strides);
-  RankedTensorType type = getTensorType(tensor).clone(applyPermutation(getShape(tensor), order));
+  RankedTensorType type = getTensorType(applyPermutation(getShape(tensor), order), tensor);
   int64_t bytes = getElementBytes(type.getElementType());
   AsmResourceBlob blob = HeapAsmResourceBlob::allocate(type.getNumElements() * bytes, bytes);
-  gather(data->getBytes().data() + view->offset * bytes, blob.getMutableData().data(),
-         type.getShape(), applyPermutation(view->strides, order), bytes);
+  gather(data->getBytes().data() + view->offset.hint() * bytes, blob.getMutableData().data(),
+         type.getShape(), applyPermutation(getHints(view->strides), order), bytes);
   Value constant = arith::ConstantOp::create(
       builder, tensor.getLoc(),
       DenseResourceElementsAttr::get(type, "rearranged", std::move(blob)));
@@ -59,7 +61,7 @@ std::optional<StridedView> getStoredView(Value tensor) {
   return getStridedView(tensor);
 }
 
-void require(OpOperand &operand, ViewPredicate isUsable, ArrayRef<int64_t> strides) {
+void require(OpOperand &operand, ViewPredicate isUsable, ArrayRef<Size> strides) {
   if (std::optional<StridedView> view = getStoredView(operand.get());
       view && isUsable(getShape(operand.get()), *view))
     return;

@@ -1,0 +1,71 @@
+#include "Symbols.h"
+#include "mlir/IR/AttrTypeSubElements.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace cg {
+
+FailureOr<SmallVector<Shape>> parseShapes(func::FuncOp function, ArrayRef<std::string> texts) {
+  if (texts.size() != function.getNumArguments())
+    return function.emitError("the model needs the shapes of its ")
+           << function.getNumArguments() << " input(s), but got " << texts.size()
+           << "; give them as in shapes=2x3,scalar";
+  SmallVector<Shape> shapes;
+  for (auto [text, argument] : llvm::zip_equal(texts, function.getArguments())) {
+    SmallVector<int64_t> shape;
+    for (StringRef size : llvm::split(text, 'x'))
+      if (text != "scalar" && (size.getAsInteger(10, shape.emplace_back()) || shape.back() < 0))
+        return function.emitError("'") << text << "' is no shape; write it as 2x3, or as scalar";
+    auto type = dyn_cast<ShapedType>(argument.getType());
+    bool fits = !type ? shape.empty()
+                      : !type.hasRank() || succeeded(verifyCompatibleShape(type.getShape(), shape));
+    if (!fits || getNumElements(asSizes(shape)).hint() > maxSpan)
+      return emitError(argument.getLoc(), "input ")
+             << argument.getArgNumber() << " has shape " << text << ", and the model needs "
+             << argument.getType();
+    shapes.emplace_back(asSizes(shape));
+  }
+  return shapes;
+}
+
+LogicalResult replaceSizes(func::FuncOp function, function_ref<Size(Size)> getReplacement) {
+  MLIRContext *context = function.getContext();
+  auto replaceAll = [&](ArrayRef<Size> sizes) {
+    return llvm::map_to_vector(sizes, getReplacement);
+  };
+  std::optional<Shape> negative;
+  auto replaceShape = [&](ShapedType type) {
+    Shape shape = replaceAll(getShape(type));
+    if (llvm::none_of(shape, [](Size size) { return size.max() < 0; }))
+      return getTensorType(shape, type.getElementType());
+    negative = shape;
+    return getTensorType(Shape(shape.size(), 0), type.getElementType());
+  };
+  AttrTypeReplacer replacer;
+  replacer.addReplacement([&](Attribute attribute) -> std::optional<Attribute> {
+    if (!isa<SizeAttr, SymbolAttr>(attribute))
+      return std::nullopt;
+    return getSizeAttr(context, getReplacement(getSize(attribute)));
+  });
+  replacer.addReplacement([&](RankedTensorType type) -> Type {
+    return isa_and_present<SizesAttr>(type.getEncoding()) ? replaceShape(type) : type;
+  });
+  replacer.addReplacement([&](MemRefType type) -> Type {
+    if (!isa<LayoutAttr>(type.getLayout()))
+      return type;
+    return getBufferType(replaceShape(type), replaceAll(getStrides(type)), isHostBuffer(type));
+  });
+  function->removeAttr(symbolsAttrName);
+  function->removeAttr(guardsAttrName);
+  WalkResult walk = function.walk([&](Operation *op) -> WalkResult {
+    replacer.replaceElementsIn(op, /*replaceAttrs=*/true, /*replaceLocs=*/false,
+                               /*replaceTypes=*/true);
+    if (!negative)
+      return success();
+    return op->emitError("with these sizes, a tensor would have the shape ") << toString(*negative);
+  });
+  return failure(walk.wasInterrupted());
+}
+
+} // namespace cg

@@ -1,0 +1,22 @@
+// What the passes that fix or infer sizes share.
+
+#ifndef CG_LIB_IMPORT_TORCHMLIR_SYMBOLS_H
+#define CG_LIB_IMPORT_TORCHMLIR_SYMBOLS_H
+
+#include "cg/Dialect/CG/CGOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace cg {
+
+/// Reads the option `shapes`, and checks it against the constant sizes of the arguments.
+mlir::FailureOr<llvm::SmallVector<Shape>> parseShapes(mlir::func::FuncOp function,
+                                                      llvm::ArrayRef<std::string> texts);
+
+/// Replaces each size in the types and attributes of a function. It fails, with an error, if a
+/// tensor would get a negative size. `cg.symbols` and `cg.guards` are dropped.
+mlir::LogicalResult replaceSizes(mlir::func::FuncOp function,
+                                 llvm::function_ref<Size(Size)> getReplacement);
+
+} // namespace cg
+
+#endif
