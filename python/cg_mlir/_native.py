@@ -33,6 +33,19 @@ class Binding(ctypes.Structure):
     )
 
 
+class Symbol(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("min", c_int64),
+        ("max", c_int64),
+        ("hint", c_int64),
+        ("binding", c_int64),
+        ("dimension", c_int64),
+        ("factor", c_int64),
+        ("offset", c_int64),
+    )
+
+
 class PlanInfo(ctypes.Structure):
     _fields_ = (
         ("binding_count", c_size_t),
@@ -44,6 +57,8 @@ class PlanInfo(ctypes.Structure):
         ("pool_size", c_size_t),
         ("constants_size", c_size_t),
         ("signature", c_char_p),
+        ("symbol_count", c_size_t),
+        ("symbols", POINTER(Symbol)),
     )
 
 
@@ -92,11 +107,14 @@ TextCallback = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 
 _HANDLE = c_void_p
 _COPY = (_HANDLE, c_void_p, c_void_p, c_size_t, c_void_p)
+_SIZES = (POINTER(c_int64), c_size_t)
 _FALLIBLE = {
     "cg_check_library": (c_int, POINTER(c_char_p)),
     "cg_cache_load": (c_char_p, POINTER(c_void_p), POINTER(c_size_t)),
     "cg_cache_store": (c_char_p, c_char_p, c_size_t),
     "cg_plan_load": (c_char_p, POINTER(_HANDLE)),
+    "cg_plan_infer_sizes": (_HANDLE, POINTER(TensorType), c_size_t, *_SIZES),
+    "cg_plan_get_bindings": (_HANDLE, *_SIZES, POINTER(POINTER(Binding))),
     "cg_device_open_cuda": (c_int, POINTER(Allocator), POINTER(_HANDLE)),
     "cg_device_open_host": (c_int, c_uint64, POINTER(_HANDLE)),
     "cg_device_allocate": (_HANDLE, c_size_t, POINTER(c_void_p)),
@@ -107,6 +125,7 @@ _FALLIBLE = {
     "cg_program_tune": (_HANDLE,),
     "cg_program_enable_assertions": (_HANDLE,),
     "cg_program_launch": (_HANDLE, POINTER(Tensor), c_size_t, c_void_p),
+    "cg_program_launch_sized": (_HANDLE, *_SIZES, POINTER(c_void_p), c_size_t, c_void_p),
     "cg_program_wait": (_HANDLE, c_void_p),
     "cg_program_set_foreign_handler": (_HANDLE, POINTER(ForeignHandler)),
     "cg_program_allow_recording": (_HANDLE, c_size_t),

@@ -18,6 +18,10 @@ from cg_mlir import _native
 PLAN_MAGIC = b"\x89CGPLAN\n"
 
 
+def _integers(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
+    return (ctypes.c_int64 * len(values))(*values)
+
+
 class _Handle:
     """Owns what a C function creates."""
 
@@ -39,6 +43,29 @@ class Plan(_Handle):
         with tempfile.NamedTemporaryFile(suffix=".cg") as file:
             Path(file.name).write_bytes(data)
             return cls(Path(file.name))
+
+    @property
+    def symbols(self) -> list[_native.Symbol]:
+        return list(self.info.symbols[: self.info.symbol_count])
+
+    def infer_sizes(self, shapes: Sequence[Sequence[int]]) -> list[int]:
+        """A value for each symbol, from the shape of each binding that is not an output."""
+        types = [_native.TensorType(0, len(shape), _integers(shape)) for shape in shapes]
+        inputs = (_native.TensorType * len(types))(*types)
+        sizes = (ctypes.c_int64 * self.info.symbol_count)()
+        _native.runtime().cg_plan_infer_sizes(self.handle, inputs, len(types), sizes, len(sizes))
+        return list(sizes)
+
+    def bindings_at(self, sizes: Sequence[int]) -> list[_native.Binding]:
+        """The bindings for a value of each symbol."""
+        found = ctypes.POINTER(_native.Binding)()
+        _native.runtime().cg_plan_get_bindings(self.handle, _integers(sizes), len(sizes), found)
+        # The runtime's next answer overwrites this one.
+        copies = [_native.Binding.from_buffer_copy(b) for b in found[: self.info.binding_count]]
+        for binding in copies:
+            binding.type.shape = _integers(binding.type.shape[: binding.type.rank])
+            binding.type.strides = _integers(binding.type.strides[: binding.type.rank])
+        return copies
 
 
 class Device(_Handle):
@@ -117,16 +144,12 @@ class Program(_Handle):
     def forget_recordings(self) -> None:
         _native.runtime().cg_program_forget_recordings(self.handle)
 
-    def launch(self, addresses: Sequence[int], stream: int = 0) -> None:
-        """Queues a call on tensors that have the types of the plan's bindings."""
-        info = self.plan.info
-        bindings = info.bindings[: info.binding_count]
-        tensors = [
-            _native.Tensor(address, binding.type)
-            for address, binding in zip(addresses, bindings, strict=True)
-        ]
-        array = (_native.Tensor * len(tensors))(*tensors)
-        _native.runtime().cg_program_launch(self.handle, array, len(tensors), stream)
+    def launch(self, addresses: Sequence[int], stream: int = 0, sizes: Sequence[int] = ()) -> None:
+        """Queues a call on tensors that have the types of the plan's bindings at these sizes."""
+        array = (ctypes.c_void_p * len(addresses))(*addresses)
+        _native.runtime().cg_program_launch_sized(
+            self.handle, _integers(sizes), len(sizes), array, len(array), stream
+        )
 
     def wait(self, stream: int = 0) -> None:
         _native.runtime().cg_program_wait(self.handle, stream)

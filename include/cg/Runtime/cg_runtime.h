@@ -84,6 +84,16 @@ typedef struct cg_binding {
   size_t size;
 } cg_binding;
 
+/* A size that each call chooses, from `min` to `max`. The kernels were tuned for `hint`. */
+typedef struct cg_symbol {
+  const char *name;
+  int64_t min, max, hint;
+  /* That dimension of that binding is `factor * symbol + offset`. If `binding` is negative, no
+   * tensor tells the value, and the caller must. */
+  int64_t binding, dimension, factor, offset;
+} cg_symbol;
+
+/* What depends on a symbol is -1 here: a size, a stride, a binding's bytes or the pool's. */
 typedef struct cg_plan_info {
   size_t binding_count;
   const cg_binding *bindings;
@@ -93,6 +103,8 @@ typedef struct cg_plan_info {
   size_t pool_size, constants_size;
   /* From cg_mlir.export: how a Python call maps to the bindings, in JSON. Otherwise empty. */
   const char *signature;
+  size_t symbol_count;
+  const cg_symbol *symbols;
 } cg_plan_info;
 
 /* Checks a plan file, and maps a private copy of it, so the file may change afterwards. A plan
@@ -101,6 +113,14 @@ CG_API cg_status cg_plan_load(const char *path, cg_plan **plan);
 CG_API void cg_plan_release(cg_plan *plan);
 /* Valid until the plan is released. */
 CG_API const cg_plan_info *cg_plan_get_info(const cg_plan *plan);
+/* Writes a value for each symbol to `sizes`. `inputs` has a type for each binding that is not an
+ * output, of which only the shape is read. Fails unless the plan serves those shapes. */
+CG_API cg_status cg_plan_infer_sizes(const cg_plan *plan, const cg_tensor_type *inputs,
+                                     size_t input_count, int64_t *sizes, size_t size_count);
+/* The bindings for a value of each symbol, and so the types of the outputs. They last until this
+ * thread calls this function again. Fails unless the plan serves those sizes. */
+CG_API cg_status cg_plan_get_bindings(const cg_plan *plan, const int64_t *sizes, size_t size_count,
+                                      const cg_binding **bindings);
 
 /* Devices */
 
@@ -156,7 +176,8 @@ typedef struct cg_tensor {
 } cg_tensor;
 
 typedef struct cg_program_stats {
-  /* Launches and instantiations of the device's graphs, and nodes patched for new addresses. */
+  /* Launches and instantiations of the device's graphs, and nodes patched for new addresses or
+   * sizes. */
   uint64_t launches, instantiations, patches;
 } cg_program_stats;
 
@@ -173,14 +194,20 @@ CG_API cg_status cg_program_enable_assertions(cg_program *program);
 CG_API void cg_program_release(cg_program *program);
 
 /* Queues one call on `stream`, with a tensor for each binding. Types, strides and alignment must
- * match, and what is written must overlap nothing else. Addresses may differ from call to call.
- * If `stream` is being captured, the call's nodes join that graph, which keeps the program alive.
- */
+ * match, and what is written must overlap nothing else. Addresses may differ from call to call,
+ * and the tensors' shapes give the symbols their values. If `stream` is being captured, the call's
+ * nodes join that graph, which keeps the program alive. */
 CG_API cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_t count,
                                    cg_stream stream);
-/* The same, for a caller that knows its tensors to have the types of the bindings. */
+/* The same for a plan without symbols, and a caller that knows its tensors to have the types of the
+ * bindings. */
 CG_API cg_status cg_program_launch_at(cg_program *program, void *const *addresses, size_t count,
                                       cg_stream stream);
+/* The same with a value for each symbol, in their order. The caller knows its tensors to have the
+ * types that `cg_plan_get_bindings` gives for those. */
+CG_API cg_status cg_program_launch_sized(cg_program *program, const int64_t *sizes,
+                                         size_t size_count, void *const *addresses, size_t count,
+                                         cg_stream stream);
 /* Waits for `stream`, and reports a check that failed since the last report. */
 CG_API cg_status cg_program_wait(cg_program *program, cg_stream stream);
 /* With `debug`, a launch waits for earlier work, and then for each node in turn. A failure names
@@ -208,9 +235,9 @@ typedef struct cg_foreign_handler {
 /* Before the first launch. A plan with foreign calls cannot be launched without a handler. */
 CG_API cg_status cg_program_set_foreign_handler(cg_program *program,
                                                 const cg_foreign_handler *handler);
-/* From now on this capturable call is recorded into its graph, once for each set of addresses.
- * Until then it is run, and its graph is launched in pieces around it. The handler may call this.
- */
+/* From now on this capturable call is recorded into its graph, once for each set of addresses and
+ * sizes. Until then it is run, and its graph is launched in pieces around it. The handler may call
+ * this. */
 CG_API cg_status cg_program_allow_recording(cg_program *program, size_t call);
 /* Waits for the device, destroys the program's graphs, and allows no recording until told again.
  * For when something that a recording uses is about to go. */
