@@ -1,6 +1,7 @@
 """Calls a program on NumPy arrays."""
 
 import ctypes
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -59,14 +60,26 @@ class Storage:
             )
 
 
+def _infer_sizes(plan: Plan, inputs: Sequence[Array], names: Sequence[str]) -> list[int]:
+    try:
+        return plan.infer_sizes([array.shape for array in inputs]) if plan.symbols else []
+    except Error as error:
+        numbers = (n for n, each in enumerate(get_bindings(plan)) if each.role != Role.OUTPUT)
+        known = {f"tensor {number}": name for number, name in zip(numbers, names, strict=True)}
+        message = re.sub(r"\btensor \d+", lambda found: known.get(found[0], found[0]), str(error))
+        raise Error(message) from None
+
+
 def prepare(plan: Plan, inputs: Sequence[Array], names: Sequence[str] = ()) -> list[Storage]:
     """Lays out a call's tensors in host memory. `names` are for error messages."""
-    storages = [Storage(binding) for binding in get_bindings(plan)]
+    count = sum(binding.role != Role.OUTPUT for binding in get_bindings(plan))
+    if len(inputs) != count:
+        raise Error(f"the model takes {count} input(s), and got {len(inputs)}")
+    names = names or [f"input {number}" for number in range(count)]
+    storages = list(map(Storage, get_bindings(plan, _infer_sizes(plan, inputs, names))))
     targets = [storage for storage in storages if storage.binding.role != Role.OUTPUT]
-    if len(inputs) != len(targets):
-        raise Error(f"the model takes {len(targets)} input(s), and got {len(inputs)}")
-    for number, (storage, array) in enumerate(zip(targets, inputs, strict=True)):
-        storage.assign(array, names[number] if names else f"input {number}")
+    for storage, array, name in zip(targets, inputs, names, strict=True):
+        storage.assign(array, name)
     return storages
 
 
@@ -84,7 +97,8 @@ def call(program: Program, storages: Sequence[Storage]) -> list[Array]:
                     device.handle, memory, storage.address, storage.binding.size, None
                 )
             addresses.append(memory.value or 0)
-        program.launch(addresses)
+        shapes = [each.binding.shape for each in storages if each.binding.role != Role.OUTPUT]
+        program.launch(addresses, sizes=program.plan.infer_sizes(shapes))
         program.wait()
         for storage, address in zip(storages, addresses, strict=True):
             if storage.binding.role != Role.INPUT and address != storage.address:

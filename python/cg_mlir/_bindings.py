@@ -1,5 +1,6 @@
 """The tensors that a plan takes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -28,7 +29,10 @@ class Binding:
     size: int
 
 
-def get_bindings(plan: Plan) -> list[Binding]:
+def get_bindings(plan: Plan, sizes: Sequence[int] | None = None) -> list[Binding]:
+    """Without a value for each symbol, what depends on one is -1."""
+    info = plan.info
+    found = info.bindings[: info.binding_count] if sizes is None else plan.bindings_at(sizes)
     return [
         Binding(
             _DTYPES.split()[binding.type.element],
@@ -39,5 +43,5 @@ def get_bindings(plan: Plan) -> list[Binding]:
             binding.alignment,
             binding.size,
         )
-        for binding in plan.info.bindings[: plan.info.binding_count]
+        for binding in found
     ]

@@ -1,7 +1,7 @@
 """The package's shared libraries, and the structures of their C APIs."""
 
 import ctypes
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_ssize_t, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +29,7 @@ class Binding(ctypes.Structure):
         ("role", c_int),
         ("on_host", c_int),
         ("alignment", c_size_t),
-        ("size", c_size_t),
+        ("size", c_ssize_t),
     )
 
 
@@ -54,7 +54,7 @@ class PlanInfo(ctypes.Structure):
         ("node_count", c_size_t),
         ("cublas_node_count", c_size_t),
         ("cudnn_node_count", c_size_t),
-        ("pool_size", c_size_t),
+        ("pool_size", c_ssize_t),
         ("constants_size", c_size_t),
         ("signature", c_char_p),
         ("symbol_count", c_size_t),

@@ -148,7 +148,8 @@ def _run(arguments: argparse.Namespace) -> None:
         stats["nodes out"] = (
             f"{info.node_count} ({info.cublas_node_count} cuBLASLt, {info.cudnn_node_count} cuDNN)"
         )
-        stats |= {"graph launches": program.stats.launches, "pool size": f"{info.pool_size} bytes"}
+        stats["graph launches"] = program.stats.launches
+        stats["pool size"] = f"{info.pool_size} bytes" if info.pool_size >= 0 else "symbolic"
         print(*(f"{name}: {value}" for name, value in stats.items()), sep="\n")
 
 

@@ -10,7 +10,8 @@
 namespace cg::plan {
 
 inline constexpr std::array<char, 8> fileMagic{'\x89', 'C', 'G', 'P', 'L', 'A', 'N', '\n'};
-inline constexpr uint32_t fileFormat = 1;
+/// Format 2 added symbols. A reader takes all formats up to its own.
+inline constexpr uint32_t fileFormat = 2;
 /// The table is padded so that the constants start at a multiple of this, as do their sizes.
 inline constexpr uint64_t fileAlignment = 256;
 

@@ -5,6 +5,8 @@
 
 #include "cg/Runtime/Plan_generated.h"
 
+#include <algorithm>
+
 namespace cg::plan {
 
 constexpr uint32_t toIndex(Base base) { return static_cast<uint32_t>(base); }
@@ -21,6 +23,28 @@ inline Space getSpace(const PlanT &table, const Buffer &buffer) {
 inline bool isStaged(const PlanT &table, const CopyT &copy) {
   return getSpace(table, *copy.source) == Space::Host &&
          getSpace(table, *copy.target) == Space::Device;
+}
+
+/// Whether a number of 64 bits stands for an expression.
+constexpr bool isExpression(uint64_t number) { return number >> 63 != 0; }
+/// The bit that marks the size of a grid as an expression.
+inline constexpr uint32_t gridExpressionBit = uint32_t(1) << 31;
+
+/// Bit `i` is set if the size of dimension `i` is an expression.
+inline uint32_t getVaryingDimensions(const TensorTypeT &type) {
+  uint32_t bits = 0;
+  for (size_t i = 0; i < std::min<size_t>(type.shape.size(), 32); ++i)
+    bits |= isExpression(type.shape[i]) ? uint32_t(1) << i : 0;
+  return bits;
+}
+
+/// Whether the library must plan the call anew for other sizes. Its addresses do not count.
+inline bool dependsOnSymbols(const LibraryT &library) {
+  return (library.workspace && isExpression(library.workspace->size())) ||
+         std::ranges::any_of(library.operands, [](const auto &operand) {
+           return std::ranges::any_of(operand->type->shape, isExpression) ||
+                  std::ranges::any_of(operand->type->strides, isExpression);
+         });
 }
 
 inline bool isLoop(const ConditionalT &conditional) { return conditional.bodies.size() == 1; }

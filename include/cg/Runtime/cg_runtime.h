@@ -118,7 +118,8 @@ CG_API const cg_plan_info *cg_plan_get_info(const cg_plan *plan);
 CG_API cg_status cg_plan_infer_sizes(const cg_plan *plan, const cg_tensor_type *inputs,
                                      size_t input_count, int64_t *sizes, size_t size_count);
 /* The bindings for a value of each symbol, and so the types of the outputs. They last until this
- * thread calls this function again. Fails unless the plan serves those sizes. */
+ * thread calls this function again, or the plan is released. Fails unless the plan serves those
+ * sizes. */
 CG_API cg_status cg_plan_get_bindings(const cg_plan *plan, const int64_t *sizes, size_t size_count,
                                       const cg_binding **bindings);
 

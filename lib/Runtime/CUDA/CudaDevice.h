@@ -5,6 +5,7 @@
 
 #include "Core/Device.h"
 #include "Graph/Command.h"
+#include "LibraryCalls.h"
 
 #include <optional>
 
@@ -53,42 +54,24 @@ class CudaModule : public Module {
 public:
   CudaModule(CudaDevice &device, const plan::PlanT &table);
 
-  std::unique_ptr<GraphInstance> instantiate(Nodes nodes) override;
+  std::unique_ptr<SizedModule> follow(const plan::PlanT &sized) override;
   void tune() override;
-  size_t getScratchBytes() const override { return getSpillOffset() + spillBytes; }
   void enableAssertions() override;
 
-  /// The call's reservation in the pool, or else the spill area after the pool.
-  plan::Buffer getWorkspace(const plan::LibraryT &library) const;
-  /// Whether `node` holds a library call that must not run beside another such call.
-  bool takesTurns(const plan::NodeT &node) const;
   /// Asserts that no check has failed.
   Command bindAssertion();
-  /// For a conditional, this is the kernel that sets `handle`. `staged` holds the source of a
-  /// staged copy.
-  Command bind(const plan::CommandUnion &command, Bases bases, cg_stream stream,
-               const std::byte *staged, CUgraphConditionalHandle handle = 0);
 
   CudaDevice &device;
   /// By kernel number; null for those that only the host runs.
   std::vector<CUfunction> functions;
-  std::map<const plan::LibraryT *, std::shared_ptr<library::Call>> calls;
+  LibraryCalls libraryCalls;
 
 private:
-  size_t getSpillOffset() const { return (table.device_pool_size + 255) / 256 * 256; }
-  /// Asks the libraries what their selected algorithms need.
-  void noteNeeds();
   void checkChip() const;
-  /// `nodes` make the same call, on other addresses.
-  void addCall(const std::vector<const plan::NodeT *> &nodes);
   void addKernel(uint32_t number);
 
-  /// By a signature that leaves out only their addresses.
-  std::map<std::string, std::vector<const plan::NodeT *>> equalCalls;
   std::vector<OwnedModule> images;
   Owned<void *, &Driver::cuMemFreeHost> statusMemory, messageMemory;
-  size_t spillBytes = 0;
-  bool runsCallsAlone = false;
 };
 
 } // namespace cg::runtime

@@ -1,4 +1,5 @@
 #include "Staging.h"
+#include "Core/Symbols.h"
 
 #include <algorithm>
 
@@ -12,7 +13,14 @@ bool StagingRing::isFree(const Slot &slot) {
   return result == CUDA_SUCCESS;
 }
 
-std::byte *StagingRing::acquire() {
+std::byte *StagingRing::acquire(size_t bytes) {
+  if (bytes > slotBytes) {
+    for (const Slot &slot : slots)
+      CG_CUDA(cuEventSynchronize, slot.released.get());
+    slots.clear();
+    // Only a plan with symbols asks for more than it did at first.
+    slotBytes = slotBytes == 0 ? bytes : roundUpCapacity(bytes);
+  }
   // Keeping the last slot spares patching the graph.
   if (slots.empty() || !isFree(slots.back())) {
     bool mayGrow = slots.size() < std::clamp(maxRingBytes / slotBytes, minSlots, maxSlots);

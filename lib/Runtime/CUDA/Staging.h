@@ -12,10 +12,10 @@ namespace cg::runtime {
 /// Each queued launch has a slot of its own, so it sees the values of its own call.
 class StagingRing {
 public:
-  StagingRing(CUcontext context, size_t slotBytes) : context(context), slotBytes(slotBytes) {}
+  explicit StagingRing(CUcontext context) : context(context) {}
 
   /// A slot that no queued launch reads. Waits for one if the ring is as large as it may get.
-  std::byte *acquire();
+  std::byte *acquire(size_t bytes);
   /// The last slot acquired is in use until the work now on `stream` is done.
   void markInUse(CUstream stream);
 
@@ -28,7 +28,7 @@ private:
   static bool isFree(const Slot &slot);
 
   CUcontext context;
-  size_t slotBytes;
+  size_t slotBytes = 0;
   /// From the least to the most recently used.
   std::deque<Slot> slots;
 };

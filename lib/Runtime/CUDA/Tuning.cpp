@@ -35,7 +35,7 @@ public:
       offsets.push_back(offsets.back() + (size + 255) / 256 * 256);
     };
     for (const auto &operand : node.operands)
-      reserve(operand->buffer->size());
+      reserve(getSpanBytes(*operand->type).value_or(0));
     reserve(workspaceBytes);
     // The caller's allocator would keep this memory reserved.
     CUresult result = getDriver().cuMemAllocAsync(&memory, offsets.back(), created);
@@ -144,15 +144,15 @@ void CudaModule::tune() {
   std::array<char, 256> model{};
   CG_CUDA(cuDeviceGetName, model.data(), model.size(), device.ordinal);
   Progress progress;
-  for (const auto &[signature, nodes] : equalCalls) {
-    progress.count("tuning library call", equalCalls.size());
-    const plan::LibraryT &node = *nodes.front()->command.AsLibrary();
-    if (countMultiplications(node) < fewestMultiplications)
+  for (const LibraryCalls::Group &group : libraryCalls.groups) {
+    progress.count("tuning library call", libraryCalls.groups.size());
+    const plan::LibraryT &node = *group.node->command.AsLibrary();
+    if (group.varies || countMultiplications(node) < fewestMultiplications)
       continue;
-    library::Call &call = *calls.at(&node);
+    library::Call &call = *group.call;
     std::string key = std::string("rank of the fastest algorithm ") + model.data() + " " +
                       checkLibrary(node.routine.AsMatmul() ? CG_CUBLAS : CG_CUDNN) + "\n" +
-                      signature;
+                      group.signature;
     if (std::optional<std::string> rank = cache::load(key); rank && call.select(std::stoul(*rank)))
       continue;
     // Tuning adds no memory to what the library's first choice needs.
@@ -163,7 +163,6 @@ void CudaModule::tune() {
       cache::store(key, std::to_string(best));
     }
   }
-  noteNeeds();
 }
 
 } // namespace cg::runtime

@@ -70,6 +70,25 @@ void cg_plan_release(cg_plan *plan) { delete plan; }
 
 const cg_plan_info *cg_plan_get_info(const cg_plan *plan) { return &plan->plan->info; }
 
+cg_status cg_plan_infer_sizes(const cg_plan *plan, const cg_tensor_type *inputs, size_t inputCount,
+                              int64_t *sizes, size_t sizeCount) {
+  return guard(plan && (inputs || inputCount == 0) && (sizes || sizeCount == 0), [&] {
+    std::vector<int64_t> found = plan->plan->inferSizes({inputs, inputCount}, /*hasOutputs=*/false);
+    if (found.size() != sizeCount)
+      throw Error(CG_INVALID_ARGUMENT, "the plan has ", found.size(),
+                  " symbol(s), and got room for ", sizeCount);
+    std::ranges::copy(found, sizes);
+  });
+}
+
+cg_status cg_plan_get_bindings(const cg_plan *plan, const int64_t *sizes, size_t sizeCount,
+                               const cg_binding **bindings) {
+  static thread_local std::optional<StaticBindings> found;
+  return guard(plan && (sizes || sizeCount == 0) && bindings, [&] {
+    *bindings = found.emplace(*plan->plan, Sizes(sizes, sizeCount)).list.data();
+  });
+}
+
 cg_status cg_device_open_cuda(int ordinal, const cg_allocator *allocator, cg_device **device) {
   return guard(device, [&] {
     *device = new cg_device{std::make_shared<Context>(openCudaDevice(ordinal, allocator))};
@@ -150,17 +169,32 @@ cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_
                             cg_stream stream) {
   return guard(program, [&] {
     std::span given(tensors, tensors ? count : 0);
-    checkTypes(program->program->getInfo(), given);
+    const Plan &plan = program->program->getPlan();
+    std::vector<int64_t> sizes;
+    if (plan.isSymbolic()) {
+      std::vector<cg_tensor_type> types(given.size());
+      std::ranges::transform(given, types.begin(), &cg_tensor::type);
+      sizes = plan.inferSizes(types, /*hasOutputs=*/true);
+      checkTypes(StaticBindings(plan, sizes).list, given);
+    } else {
+      checkTypes({plan.info.bindings, plan.info.binding_count}, given);
+    }
     std::vector<void *> addresses(given.size());
     std::ranges::transform(given, addresses.begin(), &cg_tensor::data);
-    program->program->launch(addresses, stream);
+    program->program->launch(sizes, addresses, stream);
   });
 }
 
 cg_status cg_program_launch_at(cg_program *program, void *const *addresses, size_t count,
                                cg_stream stream) {
-  return guard(program,
-               [&] { program->program->launch({addresses, addresses ? count : 0}, stream); });
+  return cg_program_launch_sized(program, nullptr, 0, addresses, count, stream);
+}
+
+cg_status cg_program_launch_sized(cg_program *program, const int64_t *sizes, size_t sizeCount,
+                                  void *const *addresses, size_t count, cg_stream stream) {
+  return guard(program && (sizes || sizeCount == 0), [&] {
+    program->program->launch({sizes, sizeCount}, {addresses, addresses ? count : 0}, stream);
+  });
 }
 
 cg_status cg_program_wait(cg_program *program, cg_stream stream) {

@@ -40,19 +40,19 @@ static void checkType(size_t number, const cg_binding &binding, const cg_tensor_
                    toText(wanted.strides, wanted.rank));
 }
 
-void checkTypes(const cg_plan_info &info, std::span<const cg_tensor> tensors) {
-  for (size_t number = 0; tensors.size() == info.binding_count && number < tensors.size(); ++number)
-    checkType(number, info.bindings[number], tensors[number].type);
+void checkTypes(Bindings bindings, std::span<const cg_tensor> tensors) {
+  for (size_t number = 0; tensors.size() == bindings.size() && number < tensors.size(); ++number)
+    checkType(number, bindings[number], tensors[number].type);
 }
 
-static void checkOverlaps(const cg_plan_info &info, Addresses addresses) {
+static void checkOverlaps(Bindings bindings, Addresses addresses) {
   struct Range {
     uintptr_t begin, end;
     size_t number;
   };
   auto getRange = [&](size_t number) {
     auto begin = reinterpret_cast<uintptr_t>(addresses[number]);
-    return Range{begin, begin + info.bindings[number].size, number};
+    return Range{begin, begin + bindings[number].size, number};
   };
   auto reject = [](const Range &written, const Range &other) {
     return Error(CG_INVALID_ARGUMENT, "tensor ", written.number,
@@ -60,7 +60,7 @@ static void checkOverlaps(const cg_plan_info &info, Addresses addresses) {
   };
   std::vector<Range> written;
   for (size_t number = 0; number < addresses.size(); ++number)
-    if (info.bindings[number].role != CG_INPUT && info.bindings[number].size > 0)
+    if (bindings[number].role != CG_INPUT && bindings[number].size > 0)
       written.push_back(getRange(number));
   std::ranges::sort(written, {},
                     [](const Range &range) { return std::pair(range.begin, range.number); });
@@ -69,7 +69,7 @@ static void checkOverlaps(const cg_plan_info &info, Addresses addresses) {
       throw reject(written[i - 1], written[i]);
   for (size_t number = 0; number < addresses.size(); ++number) {
     Range read = getRange(number);
-    if (info.bindings[number].role != CG_INPUT || read.begin == read.end)
+    if (bindings[number].role != CG_INPUT || read.begin == read.end)
       continue;
     auto next = std::ranges::upper_bound(written, read.begin, {}, &Range::end);
     if (next != written.end() && next->begin < read.end)
@@ -77,12 +77,12 @@ static void checkOverlaps(const cg_plan_info &info, Addresses addresses) {
   }
 }
 
-void checkAddresses(const cg_plan_info &info, Addresses addresses) {
-  if (addresses.size() != info.binding_count)
-    throw Error(CG_INVALID_ARGUMENT, "the plan takes ", info.binding_count, " tensors, not ",
+void checkAddresses(Bindings bindings, Addresses addresses) {
+  if (addresses.size() != bindings.size())
+    throw Error(CG_INVALID_ARGUMENT, "the plan takes ", bindings.size(), " tensors, not ",
                 addresses.size());
   for (size_t number = 0; number < addresses.size(); ++number) {
-    const cg_binding &binding = info.bindings[number];
+    const cg_binding &binding = bindings[number];
     if (binding.size > 0 && !addresses[number])
       throw Error(CG_INVALID_ARGUMENT, "tensor ", number, " has no data");
     if (binding.size > 0 &&
@@ -90,7 +90,7 @@ void checkAddresses(const cg_plan_info &info, Addresses addresses) {
       throw Error(CG_INVALID_ARGUMENT, "tensor ", number, " is not aligned to ", binding.alignment,
                   " bytes");
   }
-  checkOverlaps(info, addresses);
+  checkOverlaps(bindings, addresses);
 }
 
 } // namespace cg::runtime

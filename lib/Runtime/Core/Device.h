@@ -44,6 +44,20 @@ public:
   virtual void addToCapture(Bases /*bases*/, cg_stream /*stream*/) {}
 };
 
+/// A module, with what its device needs for the sizes that one static plan holds. One thread at a
+/// time uses it and its instances.
+class SizedModule {
+public:
+  virtual ~SizedModule() = default;
+
+  /// `nodes` are those of the static plan. The instance follows that to each later size.
+  virtual std::unique_ptr<GraphInstance> instantiate(Nodes nodes) = 0;
+  /// Must follow each change of the static plan, and precede the first launch.
+  virtual void resize(Sizes /*sizes*/) {}
+  /// The plan's pool, and whatever the device needs after it.
+  virtual size_t getScratchBytes() const = 0;
+};
+
 /// The kernels of a plan on a device, with the status words of their checks.
 class Module {
 public:
@@ -51,13 +65,12 @@ public:
       : table(table), firstWords(getFirstWords(table)), wordCount(firstWords.back()) {}
   virtual ~Module() = default;
 
-  virtual std::unique_ptr<GraphInstance> instantiate(Nodes nodes) = 0;
+  /// `sized` is the table of a `StaticPlan`, and outlives the result.
+  virtual std::unique_ptr<SizedModule> follow(const plan::PlanT &sized) = 0;
 
-  /// Selects the fastest algorithm for each large library call.
+  /// Selects the fastest algorithm for each large library call whose sizes do not vary.
   virtual void tune() {}
 
-  /// The plan's pool, and whatever the device needs after it.
-  virtual size_t getScratchBytes() const { return table.device_pool_size; }
   /// See `cg_program_enable_assertions`.
   virtual void enableAssertions() {}
 

@@ -2,8 +2,8 @@
 
 namespace cg::runtime {
 
-PiecewiseGraph::PiecewiseGraph(Module &module, const plan::GraphT &graph)
-    : module(module), graph(graph) {
+PiecewiseGraph::PiecewiseGraph(Module &module, SizedModule &sized, const plan::GraphT &graph)
+    : module(module), sized(sized), graph(graph) {
   for (size_t number = 0; number < graph.nodes.size(); ++number)
     if (graph.nodes[number]->command.AsForeign())
       calls.push_back(number);
@@ -20,7 +20,7 @@ void PiecewiseGraph::launch(Bases bases, cg_stream stream) {
     if (first < end) {
       std::unique_ptr<GraphInstance> piece = std::move(earlier[{first, end}]);
       if (!piece)
-        piece = module.instantiate({graph, first, end});
+        piece = sized.instantiate({graph, first, end});
       try {
         piece->launch(bases, stream);
       } catch (const RecordingDeclined &) {
@@ -40,7 +40,7 @@ void PiecewiseGraph::addToCapture(Bases bases, cg_stream stream) {
   size_t first = 0;
   auto addUpTo = [&](size_t end) {
     if (first < end)
-      module.instantiate({graph, first, end})->addToCapture(bases, stream);
+      sized.instantiate({graph, first, end})->addToCapture(bases, stream);
     first = end + 1;
   };
   for (size_t number : calls) {

@@ -11,7 +11,7 @@ namespace cg::runtime {
 /// calls are recorded, it is one piece.
 class PiecewiseGraph : public GraphInstance {
 public:
-  PiecewiseGraph(Module &module, const plan::GraphT &graph);
+  PiecewiseGraph(Module &module, SizedModule &sized, const plan::GraphT &graph);
 
   void launch(Bases bases, cg_stream stream) override;
   /// The calls are run, and so join the capture by themselves.
@@ -19,6 +19,7 @@ public:
 
 private:
   Module &module;
+  SizedModule &sized;
   const plan::GraphT &graph;
   /// The numbers of the nodes that are foreign calls.
   std::vector<size_t> calls;

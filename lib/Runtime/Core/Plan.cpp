@@ -1,5 +1,6 @@
 #include "Plan.h"
 #include "Parallel.h"
+#include "StaticPlan.h"
 #include "cg/Runtime/PlanFile.h"
 
 #include <algorithm>
@@ -87,10 +88,13 @@ Plan::Plan(const std::string &path) {
       throw Error(CG_INVALID_PLAN, "too short to be a plan");
     mapping = {mapPrivately(path, size), [size](void *start) { munmap(start, size); }};
     parse({static_cast<std::byte *>(mapping.get()), size});
+    describeSymbols();
+    describeBindings();
+    validateAtHints();
   } catch (const Error &error) {
     throw Error(error.status, path, ": ", error.what());
   }
-  describe();
+  describeSteps();
 }
 
 void Plan::parse(std::span<std::byte> file) {
@@ -98,9 +102,9 @@ void Plan::parse(std::span<std::byte> file) {
   std::memcpy(&header, file.data(), sizeof(header));
   if (header.magic != plan::fileMagic)
     throw Error(CG_INVALID_PLAN, "not a cg plan");
-  if (header.format != plan::fileFormat)
+  if (header.format < 1 || header.format > plan::fileFormat)
     throw Error(CG_INVALID_PLAN, "the plan has format ", header.format,
-                " and this release reads format ", plan::fileFormat,
+                " and this release reads formats up to ", plan::fileFormat,
                 "; upgrade cg, or compile the model again");
   if (header.fileSize != file.size())
     throw Error(CG_INVALID_PLAN, "the plan is ",
@@ -118,29 +122,93 @@ void Plan::parse(std::span<std::byte> file) {
                                  /*_max_tables=*/std::min<uint64_t>(header.tableSize / 4, 1 << 26));
   if (!fits || !plan::VerifyPlanBuffer(verifier))
     throw Error(CG_INVALID_PLAN, "the plan is corrupt: its table is malformed");
-  plan::GetPlan(bytes)->UnPackTo(&table);
+  packed = plan::GetPlan(bytes);
+  packed->UnPackTo(&table);
   rest = rest.subspan(header.tableSize);
   if (table.device_constants_size > rest.size() ||
       table.host_constants_size != rest.size() - table.device_constants_size)
     throw Error(CG_INVALID_PLAN, "the plan is corrupt: its constants have the wrong size");
   deviceConstants = rest.first(table.device_constants_size);
   hostConstants = rest.last(table.host_constants_size);
-  validate(table);
 }
 
-void Plan::describe() {
+void Plan::describeSymbols() {
+  static_assert(static_cast<int>(Operator::Reciprocal) == static_cast<int>(plan::Operator::MAX));
+  validateSymbols(table);
+  for (const auto &symbol : table.symbols)
+    symbols.list.push_back({symbol->name.c_str(), symbol->min, symbol->max, symbol->hint,
+                            symbol->binding, symbol->dimension, symbol->factor, symbol->offset});
+  for (const plan::Expression &each : table.expressions)
+    symbols.expressions.push_back({static_cast<Operator>(each.op()), each.lhs(), each.rhs()});
+  for (const auto &guard : table.guards)
+    symbols.guards.push_back({guard->expression, guard->rule});
+  for (const auto &binding : table.bindings)
+    symbols.shapes.push_back(binding->type->shape);
+  info.symbol_count = symbols.list.size();
+  info.symbols = symbols.list.data();
+}
+
+void Plan::describeBindings() {
+  declaredTypes.reserve(table.bindings.size());
   for (const auto &binding : table.bindings) {
-    const plan::TensorTypeT &type = *binding->type;
+    requireValid(binding->role <= plan::Role::MAX &&
+                     binding->type->element <= plan::ElementType::MAX,
+                 "binding");
+    plan::TensorTypeT &type = declaredTypes.emplace_back(*binding->type);
+    bool varies = false;
+    for (std::vector<int64_t> *numbers : {&type.shape, &type.strides})
+      for (int64_t &number : *numbers) {
+        varies |= number < 0;
+        number = std::max<int64_t>(number, -1);
+      }
     bindings.push_back({{static_cast<cg_element>(type.element), type.shape.size(),
                          type.shape.data(), type.strides.data()},
                         static_cast<cg_role>(binding->role),
                         binding->space == plan::Space::Host,
                         binding->alignment,
-                        getSpanBytes(type)});
+                        varies ? varyingBytes : getSpanBytes(type).value_or(0)});
   }
   info.binding_count = bindings.size();
   info.bindings = bindings.data();
-  info.pool_size = table.device_pool_size;
+}
+
+/// That also checks the structure, which is the same at all sizes.
+void Plan::validateAtHints() const {
+  if (!isSymbolic())
+    return validate(table, table.kernels.size());
+  std::vector<int64_t> hints(symbols.list.size());
+  std::ranges::transform(symbols.list, hints.begin(), &cg_symbol::hint);
+  try {
+    StaticPlan(*this).resize(hints);
+  } catch (const Error &error) {
+    if (error.status == CG_INVALID_PLAN)
+      throw;
+    throw Error(CG_INVALID_PLAN, "the plan does not serve its own hints: ", error.what());
+  }
+}
+
+std::vector<int64_t> Plan::inferSizes(std::span<const cg_tensor_type> types,
+                                      bool hasOutputs) const {
+  auto isGiven = [&](const cg_binding &each) { return hasOutputs || each.role != CG_OUTPUT; };
+  if (size_t count = std::ranges::count_if(bindings, isGiven); count != types.size())
+    throw Error(CG_INVALID_ARGUMENT, "the plan takes ", count, hasOutputs ? " tensors" : " inputs",
+                ", not ", types.size());
+  std::vector<std::optional<Shape>> shapes(bindings.size());
+  auto type = types.begin();
+  for (size_t number = 0; number < bindings.size(); ++number) {
+    if (!isGiven(bindings[number]))
+      continue;
+    if (type->rank > 0 && !type->shape)
+      throw Error(CG_INVALID_ARGUMENT, "tensor ", number, " lacks a shape");
+    shapes[number].emplace(type->shape, type->rank);
+    ++type;
+  }
+  return symbols.infer(shapes);
+}
+
+void Plan::describeSteps() {
+  info.pool_size =
+      plan::isExpression(table.device_pool_size) ? varyingBytes : table.device_pool_size;
   info.constants_size = table.device_constants_size;
   info.signature = table.signature.c_str();
   info.graph_count = std::ranges::count_if(table.steps, [](const auto &step) {

@@ -3,7 +3,7 @@
 #ifndef CG_LIB_RUNTIME_CORE_PLAN_H
 #define CG_LIB_RUNTIME_CORE_PLAN_H
 
-#include "Error.h"
+#include "Symbols.h"
 #include "cg/Runtime/PlanTable.h"
 
 #include <span>
@@ -22,11 +22,21 @@ inline size_t getElementSize(plan::ElementType element) {
   return sizes.at(static_cast<size_t>(element));
 }
 
-/// The bytes from the first element to the end of the last. Throws if `type` is malformed.
-size_t getSpanBytes(const plan::TensorTypeT &type);
+using Bindings = std::span<const cg_binding>;
 
-/// Throws unless every index, buffer and edge in `table` is in range.
-void validate(const plan::PlanT &table);
+/// What `cg_plan_info` has for a number of bytes that depends on a symbol.
+inline constexpr size_t varyingBytes = SIZE_MAX;
+
+/// The bytes from the first element to the end of the last, or none if it spans over `maxSpan`
+/// elements. Throws if `type` is malformed.
+std::optional<size_t> getSpanBytes(const plan::TensorTypeT &type);
+
+/// Throws that the plan is corrupt in its `subject`, unless `condition` holds.
+void requireValid(bool condition, const char *subject);
+/// Throws unless every index, buffer and edge is in range. `table` must have no expressions left.
+void validate(const plan::PlanT &table, size_t kernelCount);
+/// Throws unless each symbol, expression and guard refers to things that exist.
+void validateSymbols(const plan::PlanT &table);
 
 class Plan {
 public:
@@ -34,16 +44,28 @@ public:
   Plan(const Plan &) = delete;
   Plan &operator=(const Plan &) = delete;
 
+  bool isSymbolic() const { return !table.symbols.empty() || !table.expressions.empty(); }
+  /// The value of each symbol, from a type for each binding, or for each that is not an output.
+  std::vector<int64_t> inferSizes(std::span<const cg_tensor_type> types, bool hasOutputs) const;
+
   plan::PlanT table;
+  /// The same, as the file has it.
+  const plan::Plan *packed = nullptr;
+  Symbols symbols;
   std::span<std::byte> deviceConstants, hostConstants;
   cg_plan_info info{};
 
 private:
   void parse(std::span<std::byte> file);
-  void describe();
+  void describeSymbols();
+  void describeBindings();
+  void validateAtHints() const;
+  void describeSteps();
 
   std::shared_ptr<void> mapping;
   std::vector<cg_binding> bindings;
+  /// The types of the bindings, with -1 for each expression.
+  std::vector<plan::TensorTypeT> declaredTypes;
 };
 
 } // namespace cg::runtime

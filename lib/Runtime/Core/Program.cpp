@@ -98,12 +98,20 @@ void Program::forgetRecordings() {
   dropped.swap(states);
 }
 
-std::unique_ptr<GraphInstance> Program::instantiate(const plan::GraphT &graph) {
-  if (graph.space == plan::Space::Host)
-    return hostModule->instantiate(graph);
-  if (device.isHost || module->foreign.empty())
-    return module->instantiate(graph);
-  return std::make_unique<PiecewiseGraph>(*module, graph);
+Program::StreamState::StreamState(const Program &program)
+    : plan(*program.plan), module(program.module->follow(plan.table)),
+      hostModule(program.hostModule ? program.hostModule->follow(plan.table) : nullptr) {
+  for (const auto &step : plan.table.steps) {
+    const plan::GraphT *graph = step->action.AsGraph();
+    if (!graph)
+      graphs.emplace_back();
+    else if (graph->space == plan::Space::Host)
+      graphs.push_back(hostModule->instantiate(*graph));
+    else if (program.device.isHost || program.module->foreign.empty())
+      graphs.push_back(module->instantiate(*graph));
+    else
+      graphs.push_back(std::make_unique<PiecewiseGraph>(*program.module, *module, *graph));
+  }
 }
 
 std::shared_ptr<Program::StreamState> Program::getState(Lane lane) {
@@ -117,26 +125,37 @@ std::shared_ptr<Program::StreamState> Program::getState(Lane lane) {
       states.erase(std::ranges::min_element(
           states, {}, [](const auto &entry) { return entry.second->lastUse; }));
     }
-    auto state = std::make_shared<StreamState>();
-    for (const auto &step : plan->table.steps) {
-      const plan::GraphT *graph = step->action.AsGraph();
-      state->graphs.push_back(graph ? instantiate(*graph) : nullptr);
-    }
-    if (host)
-      state->hostPool = allocate(*host, plan->table.host_pool_size, nullptr);
-    found = states.emplace(lane, std::move(state)).first;
+    found = states.emplace(lane, std::make_shared<StreamState>(*this)).first;
   }
   found->second->lastUse = ++clock;
   return found->second;
 }
 
+size_t Program::getCapacity(size_t bytes) const {
+  return plan->isSymbolic() ? roundUpCapacity(bytes) : bytes;
+}
+
+void Program::prepare(StreamState &state, Sizes sizes, Addresses addresses) {
+  if (!state.sizes || !std::ranges::equal(*state.sizes, sizes)) {
+    state.sizes.reset();
+    state.plan.resize(sizes);
+    state.module->resize(sizes);
+    if (size_t bytes = state.plan.table.host_pool_size; bytes > state.hostPoolCapacity) {
+      state.hostPool = allocate(*host, getCapacity(bytes), nullptr);
+      state.hostPoolCapacity = getCapacity(bytes);
+    }
+    state.sizes.emplace(sizes.begin(), sizes.end());
+  }
+  checkAddresses(state.plan.bindings, addresses);
+}
+
 /// All ones is a NaN in every floating-point type, and -1 as an index.
-void Program::poison(Bases bases) const {
+static void poison(const StaticPlan &plan, Bases bases) {
   auto fill = [&](size_t base, size_t size) { std::fill_n(bases[base], size, std::byte{0xff}); };
-  fill(toIndex(plan::Base::DevicePool), plan->table.device_pool_size);
-  fill(toIndex(plan::Base::HostPool), plan->table.host_pool_size);
-  for (size_t number = 0; number < plan->info.binding_count; ++number) {
-    const cg_binding &binding = plan->info.bindings[number];
+  fill(toIndex(plan::Base::DevicePool), plan.table.device_pool_size);
+  fill(toIndex(plan::Base::HostPool), plan.table.host_pool_size);
+  for (size_t number = 0; number < plan.bindings.size(); ++number) {
+    const cg_binding &binding = plan.bindings[number];
     size_t dense = getElementSize(static_cast<plan::ElementType>(binding.type.element));
     for (int64_t size : std::span(binding.type.shape, binding.type.rank))
       dense *= size;
@@ -146,12 +165,11 @@ void Program::poison(Bases bases) const {
   }
 }
 
-void Program::launch(Addresses addresses, cg_stream stream) {
-  checkAddresses(plan->info, addresses);
+void Program::launch(Sizes sizes, Addresses addresses, cg_stream stream) {
   module->foreign.requireHandler();
   bool hasWaited = false;
   try {
-    queue(addresses, stream, hasWaited);
+    queue(sizes, addresses, stream, hasWaited);
   } catch (const std::exception &) {
     // After an assertion CUDA knows only that one has failed, and the status words tell which.
     if (module->asserts)
@@ -162,12 +180,13 @@ void Program::launch(Addresses addresses, cg_stream stream) {
   }
 }
 
-void Program::runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream) {
+void Program::runNodeByNode(SizedModule &sized, const plan::GraphT &graph, Bases bases,
+                            cg_stream stream) {
   for (size_t number = 0; number < graph.nodes.size(); ++number) {
     const plan::NodeT &node = *graph.nodes[number];
     const plan::ForeignT *call = node.command.AsForeign();
     std::unique_ptr<GraphInstance> instance =
-        call ? nullptr : module->instantiate({graph, number, number + 1});
+        call ? nullptr : sized.instantiate({graph, number, number + 1});
     try {
       if (call)
         module->foreign.run(*call, bases, stream);
@@ -217,22 +236,27 @@ void Program::requireCapturable() const {
 }
 
 /// Host work runs now, and host values keep what they hold now, as in any captured program.
-void Program::addToCapture(Addresses addresses, cg_stream stream) {
-  const plan::PlanT &table = plan->table;
+void Program::addToCapture(Sizes sizes, Addresses addresses, cg_stream stream) {
+  // The state owns the library calls for these sizes, whose kernels the graph will run.
+  struct Owner {
+    std::shared_ptr<Program> program;
+    StreamState state{*program};
+  };
   requireCapturable();
-  std::shared_ptr<void> pool =
-      device.joinCapture(stream, shared_from_this(), module->getScratchBytes());
-  Allocation hostPool = host ? allocate(*host, table.host_pool_size, nullptr) : Allocation();
+  auto owner = std::make_shared<Owner>(shared_from_this());
+  StreamState &state = owner->state;
+  prepare(state, sizes, addresses);
+  std::shared_ptr<void> pool = device.joinCapture(stream, owner, state.module->getScratchBytes());
   std::vector<std::byte *> bases =
-      locate(static_cast<std::byte *>(pool.get()), hostPool.get(), addresses);
-  for (const auto &step : table.steps) {
-    const plan::GraphT *graph = step->action.AsGraph();
-    if (!graph)
-      module->foreign.run(*step->action.AsForeign(), bases, stream);
-    else if (graph->space == plan::Space::Host)
-      instantiate(*graph)->launch(bases, stream);
+      locate(static_cast<std::byte *>(pool.get()), state.hostPool.get(), addresses);
+  for (size_t number = 0; number < state.graphs.size(); ++number) {
+    const plan::ActionUnion &action = state.plan.table.steps[number]->action;
+    if (const plan::ForeignT *call = action.AsForeign())
+      module->foreign.run(*call, bases, stream);
+    else if (action.AsGraph()->space == plan::Space::Host)
+      state.graphs[number]->launch(bases, stream);
     else
-      instantiate(*graph)->addToCapture(bases, stream);
+      state.graphs[number]->addToCapture(bases, stream);
   }
 }
 
@@ -243,23 +267,24 @@ void Program::awaitPinnedBindings(Addresses addresses, cg_stream stream) {
     device.synchronize(stream);
 }
 
-void Program::queue(Addresses addresses, cg_stream stream, bool &hasWaited) {
+void Program::queue(Sizes sizes, Addresses addresses, cg_stream stream, bool &hasWaited) {
   std::optional<uint64_t> streamId = device.identify(stream);
   if (!streamId)
-    return addToCapture(addresses, stream);
+    return addToCapture(sizes, addresses, stream);
   if (debugs)
     device.synchronizeAll();
-  awaitPinnedBindings(addresses, stream);
   Arenas::Lease arena(context->arenas, *streamId, /*standsApart=*/!module->foreign.empty());
   std::shared_ptr<StreamState> state = getState(arena.lane);
-  std::vector<std::byte *> bases =
-      locate(arena.reserve(module->getScratchBytes(), stream), state->hostPool.get(), addresses);
+  prepare(*state, sizes, addresses);
+  awaitPinnedBindings(addresses, stream);
+  std::byte *pool = arena.reserve(getCapacity(state->module->getScratchBytes()), stream);
+  std::vector<std::byte *> bases = locate(pool, state->hostPool.get(), addresses);
   if (device.poisons)
-    poison(bases);
+    poison(state->plan, bases);
 
   Snapshot snapshot;
   if (module->hasChecks() && (device.isHost || hostModule))
-    snapshot = Snapshot(*plan, bases, device.isHost);
+    snapshot = Snapshot(*plan, state->plan.bindings, bases, device.isHost);
   try {
     runSteps(*state, bases, stream, hasWaited);
   } catch (const Error &error) {
@@ -273,7 +298,7 @@ void Program::queue(Addresses addresses, cg_stream stream, bool &hasWaited) {
 }
 
 void Program::runSteps(StreamState &state, Bases bases, cg_stream stream, bool &hasWaited) {
-  const plan::PlanT &table = plan->table;
+  const plan::PlanT &table = state.plan.table;
   bool isStepwise = debugs;
   for (size_t number = 0; number < table.steps.size(); ++number) {
     const plan::ActionUnion &action = table.steps[number]->action;
@@ -285,7 +310,7 @@ void Program::runSteps(StreamState &state, Bases bases, cg_stream stream, bool &
       hostModule->reportFailedCheck();
     } else if (graph) {
       if (isStepwise)
-        runNodeByNode(*graph, bases, stream);
+        runNodeByNode(*state.module, *graph, bases, stream);
       else
         state.graphs[number]->launch(bases, stream);
       ++module->counters.launches;

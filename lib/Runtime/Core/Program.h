@@ -4,6 +4,7 @@
 #define CG_LIB_RUNTIME_CORE_PROGRAM_H
 
 #include "Arenas.h"
+#include "StaticPlan.h"
 
 #include <set>
 
@@ -38,14 +39,14 @@ public:
   Program(std::shared_ptr<Plan> plan, std::shared_ptr<Context> context);
   ~Program();
 
-  void launch(Addresses addresses, cg_stream stream);
+  void launch(Sizes sizes, Addresses addresses, cg_stream stream);
   void wait(cg_stream stream);
   void tune();
   void enableAssertions();
   void setForeignHandler(const cg_foreign_handler &handler);
   void allowRecording(size_t call) { module->foreign.allowRecording(call); }
   void forgetRecordings();
-  const cg_plan_info &getInfo() const { return plan->info; }
+  const Plan &getPlan() const { return *plan; }
   const Counters &getCounters() const { return module->counters; }
 
   std::atomic<bool> debugs = false;
@@ -53,24 +54,32 @@ public:
 private:
   /// What calls on one stream need for themselves.
   struct StreamState {
+    explicit StreamState(const Program &program);
+
+    StaticPlan plan;
+    /// Those that all the members hold, if they agree.
+    std::optional<std::vector<int64_t>> sizes;
+    std::unique_ptr<SizedModule> module, hostModule;
     /// One for each step; null unless the step is a graph.
     std::vector<std::unique_ptr<GraphInstance>> graphs;
     Allocation hostPool;
+    size_t hostPoolCapacity = 0;
     uint64_t lastUse = 0;
   };
 
   std::shared_ptr<StreamState> getState(Lane lane);
-  std::unique_ptr<GraphInstance> instantiate(const plan::GraphT &graph);
+  /// Brings `state` to the sizes of a call, and checks its addresses.
+  void prepare(StreamState &state, Sizes sizes, Addresses addresses);
+  size_t getCapacity(size_t bytes) const;
   void requireNoLaunch(const char *action) const;
   void awaitPinnedBindings(Addresses addresses, cg_stream stream);
-  void poison(Bases bases) const;
   /// Sets `hasWaited` before the host waits for the call's own work.
-  void queue(Addresses addresses, cg_stream stream, bool &hasWaited);
+  void queue(Sizes sizes, Addresses addresses, cg_stream stream, bool &hasWaited);
   void runSteps(StreamState &state, Bases bases, cg_stream stream, bool &hasWaited);
   void requireCapturable() const;
-  void addToCapture(Addresses addresses, cg_stream stream);
+  void addToCapture(Sizes sizes, Addresses addresses, cg_stream stream);
   std::vector<std::byte *> locate(std::byte *pool, std::byte *hostPool, Addresses addresses) const;
-  void runNodeByNode(const plan::GraphT &graph, Bases bases, cg_stream stream);
+  void runNodeByNode(SizedModule &sized, const plan::GraphT &graph, Bases bases, cg_stream stream);
 
   std::shared_ptr<Plan> plan;
   std::shared_ptr<Context> context;
@@ -87,8 +96,8 @@ private:
 };
 
 /// Together, these throw unless tensors can stand for the bindings of a plan.
-void checkTypes(const cg_plan_info &info, std::span<const cg_tensor> tensors);
-void checkAddresses(const cg_plan_info &info, Addresses addresses);
+void checkTypes(Bindings bindings, std::span<const cg_tensor> tensors);
+void checkAddresses(Bindings bindings, Addresses addresses);
 
 } // namespace cg::runtime
 

@@ -16,9 +16,9 @@ public:
   Snapshot() = default;
 
   /// With `isAllOnHost`, the device's memory is host memory too.
-  Snapshot(const Plan &plan, Bases bases, bool isAllOnHost) {
-    for (size_t number = 0; number < plan.info.binding_count; ++number)
-      if (const cg_binding &binding = plan.info.bindings[number];
+  Snapshot(const Plan &plan, Bindings bindings, Bases bases, bool isAllOnHost) {
+    for (size_t number = 0; number < bindings.size(); ++number)
+      if (const cg_binding &binding = bindings[number];
           binding.role == CG_MUTATED && (isAllOnHost || binding.on_host))
         save(bases[toIndex(plan::Base::FirstBinding) + number], binding.size);
     if (isAllOnHost && plan.table.has_state)

@@ -7,49 +7,46 @@
 
 namespace cg::runtime {
 
-static void require(bool condition, const char *subject) {
+void requireValid(bool condition, const char *subject) {
   if (!condition)
     throw Error(CG_INVALID_PLAN, "the plan is corrupt: it has an invalid ", subject);
 }
 
-size_t getSpanBytes(const plan::TensorTypeT &type) {
-  require(type.element <= plan::ElementType::MAX && type.shape.size() == type.strides.size(),
-          "tensor type");
-  constexpr int64_t limit = int64_t(1) << 50;
-  __int128 span = 1;
-  for (size_t i = 0; i < type.shape.size(); ++i) {
-    require(type.shape[i] >= 0 && type.strides[i] >= 0, "shape");
-    span += static_cast<__int128>(std::max<int64_t>(type.shape[i] - 1, 0)) * type.strides[i];
-    require(span <= limit, "shape");
-  }
-  return std::ranges::count(type.shape, 0)
-             ? 0
-             : static_cast<size_t>(span) * getElementSize(type.element);
+std::optional<size_t> getSpanBytes(const plan::TensorTypeT &type) {
+  requireValid(type.element <= plan::ElementType::MAX && type.shape.size() == type.strides.size(),
+               "tensor type");
+  for (size_t i = 0; i < type.shape.size(); ++i)
+    requireValid(type.shape[i] >= 0 && type.strides[i] >= 0, "shape");
+  std::optional<size_t> span = getSpan(type.shape, type.strides);
+  return span ? std::optional(*span * getElementSize(type.element)) : std::nullopt;
 }
 
 namespace {
 
 class Validator {
 public:
-  explicit Validator(const plan::PlanT &table)
-      : table(table), sizes{table.device_pool_size, table.host_pool_size,
-                            table.device_constants_size, table.host_constants_size} {}
+  Validator(const plan::PlanT &table, size_t kernelCount)
+      : table(table), kernelCount(kernelCount),
+        sizes{table.device_pool_size, table.host_pool_size, table.device_constants_size,
+              table.host_constants_size} {}
 
   void run() {
     for (const auto &binding : table.bindings) {
-      require(binding->role <= plan::Role::MAX && binding->space <= plan::Space::MAX &&
-                  std::has_single_bit(binding->alignment),
-              "binding");
-      sizes.push_back(getSpanBytes(*binding->type));
+      requireValid(binding->role <= plan::Role::MAX && binding->space <= plan::Space::MAX &&
+                       std::has_single_bit(binding->alignment),
+                   "binding");
+      std::optional<size_t> bytes = getSpanBytes(*binding->type);
+      requireValid(bytes.has_value(), "shape");
+      sizes.push_back(bytes.value_or(0));
     }
     for (const auto &step : table.steps) {
-      require(step->action.value != nullptr, "step");
+      requireValid(step->action.value != nullptr, "step");
       if (const plan::GraphT *graph = step->action.AsGraph()) {
         check(*graph);
       } else if (const plan::TransferT *transfer = step->action.AsTransfer()) {
-        require(check(*transfer->source) != check(*transfer->target) &&
-                    transfer->source->size() == transfer->target->size(),
-                "transfer");
+        requireValid(check(*transfer->source) != check(*transfer->target) &&
+                         transfer->source->size() == transfer->target->size(),
+                     "transfer");
       } else if (const plan::ForeignT *call = step->action.AsForeign()) {
         for (const plan::Buffer &operand : call->operands)
           check(operand);
@@ -59,51 +56,54 @@ public:
 
 private:
   plan::Space check(const plan::Buffer &buffer) const {
-    require(buffer.base() < sizes.size() && buffer.size() <= sizes[buffer.base()] &&
-                buffer.offset() <= sizes[buffer.base()] - buffer.size(),
-            "buffer");
+    requireValid(buffer.base() < sizes.size() && buffer.size() <= sizes[buffer.base()] &&
+                     buffer.offset() <= sizes[buffer.base()] - buffer.size(),
+                 "buffer");
     return getSpace(table, buffer);
   }
 
   void check(const plan::GraphT &graph, bool isBody = false) const {
-    require(graph.space == plan::Space::Device || (graph.space == plan::Space::Host && !isBody),
-            "graph");
+    requireValid(graph.space == plan::Space::Device ||
+                     (graph.space == plan::Space::Host && !isBody),
+                 "graph");
     for (size_t number = 0; number < graph.nodes.size(); ++number) {
       const plan::NodeT &node = *graph.nodes[number];
       for (plan::Edge edge : node.after)
-        require(edge.source() < number && edge.kind() <= plan::EdgeKind::MAX, "edge");
-      require(node.command.value != nullptr, "node");
+        requireValid(edge.source() < number && edge.kind() <= plan::EdgeKind::MAX, "edge");
+      requireValid(node.command.value != nullptr, "node");
       if (const plan::LaunchT *launch = node.command.AsLaunch()) {
-        require(launch->kernel < table.kernels.size(), "kernel number");
+        requireValid(launch->kernel < kernelCount, "kernel number");
         uint64_t threads = uint64_t(launch->block->x()) * launch->block->y();
-        require(threads <= 1024 && threads * launch->block->z() - 1 < 1024, "block size");
+        requireValid(threads <= 1024 && threads * launch->block->z() - 1 < 1024, "block size");
         for (const auto &argument : launch->arguments)
-          require(check(*argument->buffer) ==
-                          (argument->by_value ? plan::Space::Host : graph.space) &&
-                      (!argument->by_value ||
-                       (!isBody && argument->buffer->size() <= sizeof(uint64_t))),
-                  "argument");
+          requireValid(check(*argument->buffer) ==
+                               (argument->by_value ? plan::Space::Host : graph.space) &&
+                           (!argument->by_value ||
+                            (!isBody && argument->buffer->size() <= sizeof(uint64_t))),
+                       "argument");
       } else if (const plan::CopyT *copy = node.command.AsCopy()) {
-        require((check(*copy->source) == graph.space ||
-                 (graph.space == plan::Space::Device && !isBody)) &&
-                    check(*copy->target) == graph.space &&
-                    copy->source->size() == copy->target->size(),
-                "copy");
+        requireValid((check(*copy->source) == graph.space ||
+                      (graph.space == plan::Space::Device && !isBody)) &&
+                         check(*copy->target) == graph.space &&
+                         copy->source->size() == copy->target->size(),
+                     "copy");
       } else if (const plan::FillT *fill = node.command.AsFill()) {
-        require(check(*fill->target) == graph.space && std::has_single_bit(fill->pattern_size) &&
-                    fill->pattern_size <= 4 && fill->target->size() % fill->pattern_size == 0,
-                "fill");
+        requireValid(check(*fill->target) == graph.space &&
+                         std::has_single_bit(fill->pattern_size) && fill->pattern_size <= 4 &&
+                         fill->target->size() % fill->pattern_size == 0,
+                     "fill");
       } else if (const plan::ConditionalT *conditional = node.command.AsConditional()) {
-        require(check(*conditional->condition) == plan::Space::Device &&
-                    graph.space == plan::Space::Device && conditional->condition->size() == 1 &&
-                    (isLoop(*conditional) || conditional->bodies.size() == 2),
-                "conditional");
+        requireValid(check(*conditional->condition) == plan::Space::Device &&
+                         graph.space == plan::Space::Device &&
+                         conditional->condition->size() == 1 &&
+                         (isLoop(*conditional) || conditional->bodies.size() == 2),
+                     "conditional");
         for (const auto &body : conditional->bodies)
           check(*body, /*isBody=*/true);
       } else if (const plan::ForeignT *call = node.command.AsForeign()) {
-        require(graph.space == plan::Space::Device && !isBody, "foreign call");
+        requireValid(graph.space == plan::Space::Device && !isBody, "foreign call");
         for (const plan::Buffer &operand : call->operands)
-          require(check(operand) == plan::Space::Device, "foreign call");
+          requireValid(check(operand) == plan::Space::Device, "foreign call");
       } else {
         check(*node.command.AsLibrary(), graph.space);
       }
@@ -111,49 +111,73 @@ private:
   }
 
   void check(const plan::LibraryT &library, plan::Space space) const {
-    require(library.routine.value && (!library.workspace || check(*library.workspace) == space),
-            "library call");
+    requireValid(library.routine.value &&
+                     (!library.workspace || check(*library.workspace) == space),
+                 "library call");
     size_t rank = library.routine.AsMatmul() ? 3 : 4, count = library.operands.size();
     if (const plan::ConvolutionT *convolution = library.routine.AsConvolution()) {
       rank = convolution->strides.size() + 2;
-      require(convolution->padding.size() + 2 == rank &&
-                  convolution->dilations.size() + 2 == rank &&
-                  convolution->gradient <= plan::Gradient::MAX,
-              "convolution");
+      requireValid(convolution->padding.size() + 2 == rank &&
+                       convolution->dilations.size() + 2 == rank &&
+                       convolution->gradient <= plan::Gradient::MAX,
+                   "convolution");
     }
     size_t outputs = library.output_count, seed = count;
     if (library.routine.AsAttention()) {
       library::Attention attention = describeAttention(library);
       bool hasBias = attention.hasBias(count),
            isBackward = attention.pass == library::Pass::Backward;
-      require(attention.pass <= library::Pass::Backward &&
-                  (hasBias || attention.hasBias(count + 1)) &&
-                  (outputs == static_cast<size_t>(attention.pass) + 1 ||
-                   (isBackward && hasBias && outputs == 4)),
-              "attention");
+      requireValid(attention.pass <= library::Pass::Backward &&
+                       (hasBias || attention.hasBias(count + 1)) &&
+                       (outputs == static_cast<size_t>(attention.pass) + 1 ||
+                        (isBackward && hasBias && outputs == 4)),
+                   "attention");
       seed = attention.dropout > 0 ? 3 + hasBias : count;
     } else {
-      require((count == 3 || (count == 4 && library.routine.AsMatmul())) && outputs == 1,
-              "library call");
+      requireValid((count == 3 || (count == 4 && library.routine.AsMatmul())) && outputs == 1,
+                   "library call");
     }
     for (const auto &operand : library.operands)
-      require(check(*operand->buffer) == space &&
-                  getSpanBytes(*operand->type) == operand->buffer->size() &&
-                  operand->buffer->size() > 0 && operand->type->shape.size() == rank &&
-                  (seed < count && operand == library.operands[seed]
-                       ? operand->type->element == plan::ElementType::I64 &&
-                             operand->buffer->size() == 32
-                       : operand->type->element >= plan::ElementType::F16 &&
-                             operand->type->element <= plan::ElementType::F64),
-              "library operand");
+      requireValid(check(*operand->buffer) == space &&
+                       getSpanBytes(*operand->type) == operand->buffer->size() &&
+                       operand->type->shape.size() == rank &&
+                       (seed < count && operand == library.operands[seed]
+                            ? operand->type->element == plan::ElementType::I64 &&
+                                  operand->buffer->size() == 32
+                            : operand->type->element >= plan::ElementType::F16 &&
+                                  operand->type->element <= plan::ElementType::F64),
+                   "library operand");
   }
 
   const plan::PlanT &table;
+  size_t kernelCount;
   std::vector<uint64_t> sizes;
 };
 
 } // namespace
 
-void validate(const plan::PlanT &table) { Validator(table).run(); }
+void validate(const plan::PlanT &table, size_t kernelCount) { Validator(table, kernelCount).run(); }
+
+void validateSymbols(const plan::PlanT &table) {
+  auto isBelow = [](int64_t number, size_t count) { return static_cast<size_t>(number) < count; };
+  for (const auto &symbol : table.symbols)
+    requireValid(symbol->factor > 0 &&
+                     (symbol->binding < 0 ||
+                      (isBelow(symbol->binding, table.bindings.size()) &&
+                       symbol->dimension < table.bindings[symbol->binding]->type->shape.size())),
+                 "symbol");
+  for (size_t number = 0; number < table.expressions.size(); ++number) {
+    using enum plan::Operator;
+    const plan::Expression &each = table.expressions[number];
+    requireValid(each.op() == Constant ||
+                     (each.op() == Symbol
+                          ? isBelow(each.lhs(), table.symbols.size())
+                          : each.op() <= MAX && isBelow(each.lhs(), number) &&
+                                (each.op() == Reciprocal || isBelow(each.rhs(), number))),
+                 "expression");
+  }
+  for (const auto &guard : table.guards)
+    requireValid(guard->expression < table.expressions.size(), "guard");
+}
 
 } // namespace cg::runtime

@@ -21,7 +21,7 @@ public:
     });
   }
 
-  std::unique_ptr<GraphInstance> instantiate(Nodes nodes) override;
+  std::unique_ptr<SizedModule> follow(const plan::PlanT &sized) override;
 
   void run(const plan::CommandUnion &command, Bases bases) const {
     if (const plan::LaunchT *launch = command.AsLaunch()) {
@@ -44,15 +44,18 @@ public:
 
 private:
   void run(const plan::LaunchT &launch, Bases bases) const {
-    size_t count = launch.arguments.size();
-    std::vector<void *> addresses(count + 1, getStatusWords(launch.kernel)), arguments(count + 1);
-    for (size_t i = 0; i <= count; ++i) {
-      if (i < count)
-        addresses[i] = resolve(bases, *launch.arguments[i]->buffer);
-      arguments[i] = i < count && launch.arguments[i]->by_value
-                         ? addresses[i]
-                         : static_cast<void *>(&addresses[i]);
+    // The kernel gets a pointer to the value of each of its parameters.
+    std::vector<void *> addresses, arguments;
+    addresses.reserve(launch.arguments.size());
+    for (const auto &argument : launch.arguments) {
+      void *&address = addresses.emplace_back(resolve(bases, *argument->buffer));
+      arguments.push_back(argument->by_value ? address : static_cast<void *>(&address));
     }
+    std::vector<int64_t> sizes = launch.sizes;
+    for (int64_t &size : sizes)
+      arguments.push_back(&size);
+    uint32_t *statusWords = getStatusWords(launch.kernel);
+    arguments.push_back(static_cast<void *>(&statusWords));
     runGrid(images[launch.kernel], *launch.grid, *launch.block, arguments.data());
   }
 
@@ -128,8 +131,23 @@ private:
   std::mt19937_64 random;
 };
 
-std::unique_ptr<GraphInstance> HostModule::instantiate(Nodes nodes) {
-  return std::make_unique<HostGraph>(*this, nodes);
+/// The host needs nothing for new sizes: it reads each node as it runs it.
+class SizedHostModule : public SizedModule {
+public:
+  SizedHostModule(HostModule &module, const plan::PlanT &table) : module(module), table(table) {}
+
+  std::unique_ptr<GraphInstance> instantiate(Nodes nodes) override {
+    return std::make_unique<HostGraph>(module, nodes);
+  }
+  size_t getScratchBytes() const override { return table.device_pool_size; }
+
+private:
+  HostModule &module;
+  const plan::PlanT &table;
+};
+
+std::unique_ptr<SizedModule> HostModule::follow(const plan::PlanT &sized) {
+  return std::make_unique<SizedHostModule>(*this, sized);
 }
 
 class HostDevice : public Device {

@@ -38,6 +38,10 @@ std::vector<int64_t> getOffsets(const plan::TensorTypeT &type, size_t first, siz
   return offsets;
 }
 
+bool isEmpty(const std::unique_ptr<plan::OperandT> &operand) {
+  return operand->buffer->size() == 0;
+}
+
 /// Computes in `Real`, on matrices that are copied out of the operands.
 template <typename Real>
 class Routines {
@@ -45,7 +49,9 @@ class Routines {
 
 public:
   Routines(const plan::LibraryT &library, Bases bases) : operands(library.operands), bases(bases) {
-    if (const plan::ConvolutionT *convolution = library.routine.AsConvolution())
+    if (std::ranges::any_of(operands, isEmpty))
+      sumNothing(library);
+    else if (const plan::ConvolutionT *convolution = library.routine.AsConvolution())
       convolve(*convolution);
     else if (library.routine.AsAttention())
       attend(describeAttention(library));
@@ -89,6 +95,21 @@ private:
     forEachElement(operand, outer, [&]<typename T>(int64_t row, int64_t column, T &element) {
       element = static_cast<T>(matrix(row, column));
     });
+  }
+
+  /// Each element of each output is zero, plus a matmul's bias.
+  void sumNothing(const plan::LibraryT &library) const {
+    for (size_t output = operands.size() - library.output_count; output < operands.size();
+         ++output) {
+      if (isEmpty(operands[output]))
+        continue;
+      for (int64_t batch = 0; batch < getShape(output)[0]; ++batch) {
+        Matrix result = read(output, {batch}).setZero();
+        if (library.routine.AsMatmul() && operands.size() == 4)
+          result.rowwise() += read(2, {0}).row(0);
+        write(output, {batch}, result);
+      }
+    }
   }
 
   void multiplyBatches() const {

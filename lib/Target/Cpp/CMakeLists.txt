@@ -8,7 +8,7 @@ foreach(file IN LISTS project_files)
   configure_file(${file} ${share}/project/${name} COPYONLY)
 endforeach()
 file(GLOB graph_files CONFIGURE_DEPENDS RELATIVE ${runtime} ${runtime}/CUDA/Graph/*)
-foreach(file IN LISTS graph_files ITEMS Core/Error.h CUDA/Library/Call.h)
+foreach(file IN LISTS graph_files ITEMS Core/Error.h Core/Symbols.h Core/Symbols.cpp CUDA/Library/Call.h)
   configure_file(${runtime}/${file} ${share}/project/runtime/${file} COPYONLY)
 endforeach()
 configure_file(${PROJECT_SOURCE_DIR}/include/cg/Runtime/cg_runtime.h

@@ -3,6 +3,7 @@
 #include "CppText.h"
 #include "cg/Target/Plan.h"
 #include "mlir/Support/IndentedOstream.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -13,12 +14,34 @@ namespace {
 
 std::string toList(ArrayRef<std::string> items) { return "{" + join(items, ", ") + "}"; }
 
-std::string toList(const std::vector<int64_t> &values) {
-  return toList(map_to_vector(values, itostr));
+/// A number that is known at the time of a call.
+std::string toValue(uint64_t number) {
+  return plan::isExpression(number) ? "values[" + utostr(number & INT64_MAX) + "]" : utostr(number);
+}
+
+/// A number that is declared before any call.
+std::string toDeclared(uint64_t number) {
+  return plan::isExpression(number) ? "varying(" + utostr(number & INT64_MAX) + ")"
+                                    : utostr(number);
+}
+
+/// The most negative number has no literal.
+std::string toInteger(int64_t number) { return number == INT64_MIN ? "INT64_MIN" : itostr(number); }
+
+template <typename Write>
+std::string toList(const std::vector<int64_t> &numbers, Write write) {
+  return toList(map_to_vector(numbers, write));
+}
+
+std::optional<uint32_t> getExpression(const plan::Extent &grid) {
+  return grid.x() >= plan::gridExpressionBit ? std::optional(grid.x() - plan::gridExpressionBit)
+                                             : std::nullopt;
 }
 
 std::string toList(const plan::Extent &extent) {
-  return formatv("{{{0}, {1}, {2}}", extent.x(), extent.y(), extent.z());
+  std::optional<uint32_t> expression = getExpression(extent);
+  return toList({expression ? "unsigned(values[" + utostr(*expression) + "])" : utostr(extent.x()),
+                 utostr(extent.y()), utostr(extent.z())});
 }
 
 std::string toAddress(const plan::Buffer &buffer) {
@@ -26,7 +49,7 @@ std::string toAddress(const plan::Buffer &buffer) {
   std::string base = buffer.base() < names.size()
                          ? names[buffer.base()]
                          : formatv("at.tensors[{0}]", buffer.base() - names.size()).str();
-  return buffer.offset() == 0 ? base : base + " + " + utostr(buffer.offset());
+  return buffer.offset() == 0 ? base : base + " + " + toValue(buffer.offset());
 }
 
 class SourceWriter {
@@ -38,10 +61,14 @@ public:
        << "#include \"Program.h\"\n\nusing namespace cg::emitted;\nusing namespace "
           "cg::library;\n\n";
     writeBindings();
+    writeSymbols();
     for (auto [number, step] : enumerate(table.steps))
       if (const plan::GraphT *graph = step->action.AsGraph())
         writeGraph(number, *graph);
     writeConstructor();
+    os << "void Program::planCalls(cudaStream_t stream) {\n";
+    writeCalls(/*varying=*/true);
+    os << "}\n\n";
     os << "void Program::runSteps(const Addresses &at, cudaStream_t stream) {\n";
     for (auto [number, step] : enumerate(table.steps))
       writeStep(number, step->action);
@@ -49,20 +76,54 @@ public:
   }
 
 private:
+  struct NamedCall {
+    std::string name;
+    bool varies;
+  };
+
   void writeBindings() {
     os << "const std::vector<Binding> Program::bindings = {\n";
     for (const auto &binding : table.bindings)
       os << formatv(
           "    {{Role::{0}, ElementType::{1}, {2}, {3}, /*alignment=*/{4}, /*onHost=*/{5}},\n",
           plan::EnumNameRole(binding->role), plan::EnumNameElementType(binding->type->element),
-          toList(binding->type->shape), toList(binding->type->strides), binding->alignment,
-          binding->space == plan::Space::Host);
+          toList(binding->type->shape, toDeclared), toList(binding->type->strides, toDeclared),
+          binding->alignment, binding->space == plan::Space::Host);
     os << "};\n\n";
+  }
+
+  void writeSymbols() {
+    os << "const cg::runtime::Symbols Program::symbols = {\n"
+       << "    // The name, range and hint; the binding, dimension, factor and offset.\n    {\n";
+    for (const auto &each : table.symbols)
+      os << formatv("        {{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}},\n", toLiteral(each->name),
+                    toInteger(each->min), toInteger(each->max), toInteger(each->hint),
+                    each->binding, each->dimension, each->factor, toInteger(each->offset));
+    os << "    },\n    // The expressions, whose results are `values`.\n    {\n";
+    for (auto [number, each] : enumerate(table.expressions))
+      os << formatv("        /*{0}*/ {{Operator::{1}, {2}, {3}},\n", number,
+                    plan::EnumNameOperator(each.op()), toInteger(each.lhs()),
+                    toInteger(each.rhs()));
+    os << "    },\n    // The guards.\n    {\n";
+    for (const auto &guard : table.guards)
+      os << formatv("        {{{0}, {1}},\n", guard->expression, toLiteral(guard->rule));
+    os << "    },\n    listShapes()};\n\n";
+
+    SetVector<uint32_t> grids;
+    walk(table, plan::Space::Device, [&](const plan::NodeT &node) {
+      const plan::LaunchT *launch = node.command.AsLaunch();
+      if (std::optional<uint32_t> expression = launch ? getExpression(*launch->grid) : std::nullopt)
+        grids.insert(*expression);
+    });
+    os << "const std::vector<size_t> Program::gridExpressions = "
+       << toList(map_to_vector(grids, [](uint32_t number) { return utostr(number); })) << ";\n"
+       << formatv("const int64_t Program::poolSize = {0}, Program::hostPoolSize = {1};\n\n",
+                  toDeclared(table.device_pool_size), toDeclared(table.host_pool_size));
   }
 
   void writeGraph(size_t step, const plan::GraphT &graph) {
     os << "static void describeGraph" << step
-       << "(Graph &graph, Resources &use, const Addresses &at) {\n";
+       << "(Graph &graph, Resources &use, const Addresses &at, const Values &values) {\n";
     writeNodes(graph);
     os << "}\n\n";
   }
@@ -107,19 +168,21 @@ private:
       auto arguments = map_to_vector(launch->arguments, [](const auto &argument) {
         std::string address = toAddress(*argument->buffer);
         return argument->by_value
-                   ? formatv("byValue({0}, {1})", address, argument->buffer->size()).str()
+                   ? formatv("byValue({0}, {1})", address, toValue(argument->buffer->size())).str()
                    : address;
       });
+      for (int64_t size : launch->sizes)
+        arguments.push_back("byValue(" + toValue(size) + ")");
       os << formatv("graph.launch({0}, use.kernel({1}), {2}, {3},\n      {4});\n", after,
                     toLiteral(table.kernels[launch->kernel]->name), toList(*launch->grid),
                     toList(*launch->block), toList(arguments));
     } else if (const plan::CopyT *copy = command.AsCopy()) {
       os << formatv("graph.{0}({1}, /*to=*/{2}, /*from=*/{3}, {4});\n",
                     isStaged(table, *copy) ? "stage" : "copy", after, toAddress(*copy->target),
-                    toAddress(*copy->source), copy->source->size());
+                    toAddress(*copy->source), toValue(copy->source->size()));
     } else if (const plan::FillT *fill = command.AsFill()) {
       os << formatv("graph.fill({0}, {1}, {2}, /*pattern=*/{3:x}, /*patternSize=*/{4});\n", after,
-                    toAddress(*fill->target), fill->target->size(), fill->pattern,
+                    toAddress(*fill->target), toValue(fill->target->size()), fill->pattern,
                     fill->pattern_size);
     } else if (const plan::LibraryT *library = command.AsLibrary()) {
       std::string name = addCall(*library);
@@ -142,54 +205,61 @@ private:
       settings = formatv(
           "/*strides=*/{0}, /*padding=*/{1}, /*dilations=*/{2}, /*tf32=*/{3}, Gradient::{4}, "
           "/*unordered=*/{5}",
-          toList(conv->strides), toList(conv->padding), toList(conv->dilations), conv->tf32,
-          plan::EnumNameGradient(conv->gradient), conv->unordered);
+          toList(conv->strides, itostr), toList(conv->padding, itostr),
+          toList(conv->dilations, itostr), conv->tf32, plan::EnumNameGradient(conv->gradient),
+          conv->unordered);
     else if (const plan::AttentionT *attention = library.routine.AsAttention())
       settings = formatv(
           "/*scale=*/{0:e17}, /*causal=*/{1}, Pass::{2}, /*dropout=*/{3:e17}, /*outputCount=*/{4}",
           attention->scale, attention->causal, plan::EnumNamePass(attention->pass),
           attention->dropout, library.output_count);
     auto operands = map_to_vector(library.operands, [](const auto &operand) {
-      return formatv("\n       {{Element::{0}, {1}, {2}, {3}}",
-                     plan::EnumNameElementType(operand->type->element),
-                     toList(operand->type->shape), toList(operand->type->strides),
-                     operand->alignment)
+      const plan::TensorTypeT &type = *operand->type;
+      return formatv("\n       {{Element::{0}, {1}, {2}, {3}, /*varyingDimensions=*/{4}}",
+                     plan::EnumNameElementType(type.element), toList(type.shape, toValue),
+                     toList(type.strides, toValue), operand->alignment, getVaryingDimensions(type))
           .str();
     });
     StringRef routine = plan::EnumNameRoutine(library.routine.type);
-    std::string creation = formatv(
-        "cgCreate{0}({{use.gpu->ordinal, use.gpu->architecture, {{{1}},\n       "
-        "/*reservedBytes=*/{2}}, {{{3}})",
-        routine, join(operands, ","), library.workspace ? library.workspace->size() : 0, settings);
-    return calls.try_emplace(creation, routine.lower() + utostr(calls.size())).first->second;
+    std::string arguments =
+        formatv("cgCreate{0}, {{{1}}, {{{2}},\n       /*outputCount=*/{3}, /*reservedBytes=*/{4}",
+                routine, settings, join(operands, ","), library.output_count,
+                toValue(library.workspace ? library.workspace->size() : 0));
+    NamedCall call{routine.lower() + utostr(calls.size()), dependsOnSymbols(library)};
+    return calls.try_emplace(arguments, call).first->second.name;
+  }
+
+  void writeCalls(bool varying) {
+    for (const auto &[arguments, call] : calls)
+      if (call.varies == varying)
+        os << formatv("  use.planCall({0}, {1}{2});\n", toLiteral(call.name), arguments,
+                      varying ? ", stream" : "");
   }
 
   void writeConstructor() {
     os << "Program::Program(const std::string &constantsPath)\n"
-       << formatv("    : use(constantsPath, {{/*pool=*/{0}, /*hostPool=*/{1}, /*constants=*/{2}, "
-                  "/*hostConstants=*/{3}, /*statusWords=*/{4}}) {{\n",
-                  table.device_pool_size, table.host_pool_size, table.device_constants_size,
-                  table.host_constants_size, firstWords.back());
+       << formatv("    : use(constantsPath, {{/*constants=*/{0}, /*hostConstants=*/{1}, "
+                  "/*statusWords=*/{2}}) {{\n",
+                  table.device_constants_size, table.host_constants_size, firstWords.back());
     for (auto [number, kernel] : enumerate(table.kernels))
       os << formatv("  use.addKernel({0}, ptx[{1}], {2});\n", toLiteral(kernel->name), number,
                     toList(map_to_vector(kernel->checks, toLiteral)));
-    for (const auto &[creation, name] : calls)
-      os << formatv("  use.addCall({0}, {1});\n", toLiteral(name), creation);
+    writeCalls(/*varying=*/false);
     os << "}\n\n";
   }
 
   void writeStep(size_t number, const plan::ActionUnion &action) {
     if (action.AsGraph()) {
-      os << formatv(
-          "  getGraph({0}).run(stream, [&] {{ describeGraph{0}(getGraph({0}), use, at); });\n",
-          number);
+      os << formatv("  getGraph({0}).run(stream, [&] {{ describeGraph{0}(getGraph({0}), use, at, "
+                    "values); });\n",
+                    number);
       return;
     }
     const plan::TransferT *transfer = action.AsTransfer();
     if (transfer)
       os << formatv("  check(cudaMemcpyAsync({0}, {1}, {2}, cudaMemcpyDefault, stream));\n",
                     toAddress(*transfer->target), toAddress(*transfer->source),
-                    transfer->source->size());
+                    toValue(transfer->source->size()));
     if (!transfer || getSpace(table, *transfer->target) == plan::Space::Host)
       os << "  wait(stream);\n";
   }
@@ -198,7 +268,8 @@ private:
   mlir::raw_indented_ostream os;
   std::vector<size_t> firstWords = getFirstWords(table);
   size_t nodeCount = 0;
-  MapVector<std::string, std::string, StringMap<unsigned>> calls;
+  /// By the arguments that plan them.
+  MapVector<std::string, NamedCall, StringMap<unsigned>> calls;
 };
 
 } // namespace

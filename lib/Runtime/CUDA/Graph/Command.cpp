@@ -22,7 +22,10 @@ void Dependencies::add(CUgraphNode node, bool isProgrammatic) {
 Command Command::launch(Gpu &gpu, CUfunction function, Extent grid, Extent block,
                         std::vector<Argument> arguments) {
   Command command(gpu);
-  command.addKernel(function, grid, block, std::move(arguments));
+  if (grid.x == 0 || grid.y == 0 || grid.z == 0)
+    command.addLink(CU_GRAPH_NODE_TYPE_EMPTY);
+  else
+    command.addKernel(function, grid, block, std::move(arguments));
   return command;
 }
 
@@ -64,10 +67,17 @@ Command Command::replay(Gpu &gpu, Recording recording) {
   Command command(gpu);
   command.recording = std::move(recording);
   // The nodes are copied where possible, since programmatic edges cannot reach into a child graph.
-  for (CUgraphNode node : command.recording.chain)
+  for (CUgraphNode node : command.recording.chain) {
     command.addCopyOf(node);
-  if (command.recording.chain.empty())
+    command.noteAttributes(node);
+  }
+  for (CUgraphEdgeData edge : command.recording.edges)
+    command.form.insert(command.form.end(), {edge.type, edge.from_port});
+  if (command.recording.chain.empty()) {
     command.addLink(CU_GRAPH_NODE_TYPE_GRAPH).graph.graph = command.recording.graph.get();
+    for (CUgraphNode node : getNodes(command.recording.graph.get()))
+      command.noteAttributes(node);
+  }
   return command;
 }
 
@@ -105,7 +115,8 @@ std::vector<CUgraphNode> Command::addTo(CUgraph graph, const Dependencies &after
 
 bool Command::update(CUgraphExec executable, std::span<const CUgraphNode> nodes) {
   return std::ranges::equal(nodes, links, [&](CUgraphNode node, CUgraphNodeParams &parameters) {
-    return getDriver().cuGraphExecNodeSetParams(executable, node, &parameters) == CUDA_SUCCESS;
+    return parameters.type == CU_GRAPH_NODE_TYPE_EMPTY ||
+           getDriver().cuGraphExecNodeSetParams(executable, node, &parameters) == CUDA_SUCCESS;
   });
 }
 
@@ -113,6 +124,7 @@ CUgraphNodeParams &Command::addLink(CUgraphNodeType type) {
   CUgraphNodeParams &parameters = links.emplace_back();
   std::memset(&parameters, 0, sizeof(parameters));
   parameters.type = type;
+  form.push_back(type);
   return parameters;
 }
 
@@ -154,6 +166,39 @@ void Command::addCopyOf(CUgraphNode node) {
   }
   addLink(type).memset = {fill.dst,   fill.pitch,  fill.value,  fill.elementSize,
                           fill.width, fill.height, gpu->context};
+}
+
+void Command::noteAttributes(CUgraphNode node) {
+  CUgraphNodeType type{};
+  CG_CUDA(cuGraphNodeGetType, node, &type);
+  form.push_back(type);
+  if (type != CU_GRAPH_NODE_TYPE_KERNEL)
+    return;
+  auto get = [&](CUlaunchAttributeID attribute) {
+    CUlaunchAttributeValue value{};
+    CG_CUDA(cuGraphKernelNodeGetAttribute, node, attribute, &value);
+    return value;
+  };
+  form.push_back(get(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative);
+  if (gpu->architecture < 90)
+    return;
+  auto cluster = get(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim;
+  form.insert(form.end(), {cluster.x, cluster.y, cluster.z});
+  if (gpu->architecture >= 100) {
+    auto preferred = get(CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION).preferredClusterDim;
+    form.insert(form.end(), {preferred.x, preferred.y, preferred.z});
+  }
+  // A kernel may also be compiled for one size of cluster.
+  CUDA_KERNEL_NODE_PARAMS kernel{};
+  CG_CUDA(cuGraphKernelNodeGetParams, node, &kernel);
+  for (CUfunction_attribute side :
+       {CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+        CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH}) {
+    int blocks = 0;
+    if (kernel.func)
+      CG_CUDA(cuFuncGetAttribute, &blocks, side, kernel.func);
+    form.push_back(blocks);
+  }
 }
 
 } // namespace cg::runtime

@@ -33,10 +33,15 @@ inline Argument byValue(const void *value, size_t size) {
   return bits;
 }
 
+/// What CUDA cannot update in a command's nodes: their types, their edges, and such attributes as
+/// the size of a kernel's clusters. An update ignores those attributes without an error.
+using Form = std::vector<uint32_t>;
+
 /// A command for one set of addresses, as a chain of nodes. It serves to create them and to update
 /// them. Only a recorded call has more than one.
 class Command {
 public:
+  /// With an empty grid, or no bytes below, the command is an empty node.
   static Command launch(Gpu &gpu, CUfunction function, Extent grid, Extent block,
                         std::vector<Argument> arguments);
   /// A source on the host must be pinned, and is read when the node runs.
@@ -56,8 +61,11 @@ public:
   /// Whether the last node can give one.
   bool endsInKernel() const { return links.back().type == CU_GRAPH_NODE_TYPE_KERNEL; }
 
+  const Form &getForm() const { return form; }
+
   std::vector<CUgraphNode> addTo(CUgraph graph, const Dependencies &after);
-  /// Fails if CUDA cannot update the nodes in place. Launches already queued keep their arguments.
+  /// The nodes must have the same form. Fails if CUDA cannot update them in place. Launches already
+  /// queued keep their arguments.
   bool update(CUgraphExec executable, std::span<const CUgraphNode> nodes);
 
 private:
@@ -72,8 +80,11 @@ private:
   void addKernel(CUfunction function, Extent grid, Extent block, std::vector<Argument> values);
   /// Adds a link that does what a recorded node does.
   void addCopyOf(CUgraphNode node);
+  /// Adds to the form what `node` fixes besides its type.
+  void noteAttributes(CUgraphNode node);
 
   Gpu *gpu;
+  Form form;
   std::vector<CUgraphNodeParams> links;
   /// These own what the links point to, which stays where it is when the command is moved.
   std::list<KernelArguments> arguments;

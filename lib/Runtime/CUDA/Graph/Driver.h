@@ -29,7 +29,8 @@ namespace cg::runtime {
   X(cuStreamQuery) X(cuStreamSynchronize) X(cuStreamUpdateCaptureDependencies)                     \
   X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate) X(cuDeviceGetDevResource)             \
   X(cuDevResourceGenerateDesc) X(cuCtxFromGreenCtx) X(cuCtxGetCurrent) X(cuGreenCtxCreate) X(cuGreenCtxStreamCreate)                       \
-  X(cuGraphNodeSetParams) X(cuGraphMemcpyNodeGetParams)
+  X(cuGraphNodeSetParams) X(cuGraphMemcpyNodeGetParams) X(cuGraphKernelNodeGetAttribute)            \
+  X(cuFuncGetAttribute)
 // clang-format on
 
 /// cuda.h renames some of these to versioned symbols, in the members as in their uses.

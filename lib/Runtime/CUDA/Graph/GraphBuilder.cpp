@@ -5,7 +5,7 @@
 
 namespace cg::runtime {
 
-bool PlacedCommand::update(CUgraphExec executable, Command command) const {
+bool PlacedCommand::update(CUgraphExec executable, Command &command) const {
   if (!handle)
     return command.update(executable, nodes);
   return std::ranges::all_of(
@@ -36,7 +36,7 @@ void GraphBuilder::add(Command command, std::span<const Predecessor> after, bool
     scope.lastTurn = placed.size();
   scope.commands.push_back(placed.size());
   ends.push_back({nodes.back(), command.endsInKernel(), /*isLeaf=*/true});
-  placed.push_back({std::move(nodes), std::nullopt});
+  placed.push_back({std::move(nodes), std::nullopt, command.getForm(), takesTurns});
 }
 
 /// A kernel sets the condition before the node, and in a loop again after each trip.

@@ -20,13 +20,19 @@ struct Predecessor {
 
 /// The nodes that a command became, for patching them.
 struct PlacedCommand {
-  /// Fails if CUDA cannot update the nodes in place. For a conditional, `command` sets its
-  /// `handle`.
-  bool update(CUgraphExec executable, Command command) const;
+  /// Whether `command` would have become the same nodes and edges.
+  bool canBecome(const Command &command, bool commandTakesTurns) const {
+    return handle || (command.getForm() == form && commandTakesTurns == takesTurns);
+  }
+  /// Takes a command that this can become, and fails if CUDA refuses even so. For a conditional,
+  /// `command` sets its `handle`.
+  bool update(CUgraphExec executable, Command &command) const;
 
   /// For a conditional, the kernels that set its handle.
   std::vector<CUgraphNode> nodes;
   std::optional<CUgraphConditionalHandle> handle;
+  Form form;
+  bool takesTurns = false;
 };
 
 class GraphBuilder {

@@ -1,4 +1,4 @@
-// The three small kernels that graphs need besides a program's own.
+// The small kernels that graphs need besides a program's own.
 //
 // They are written in PTX because nothing else could compile them where this file is built: an
 // emitted project needs only a C++ compiler, and the runtime links no LLVM. The driver compiles
@@ -32,6 +32,57 @@ static constexpr const char *fillPtx = R"(.version 9.0
   ret;
 }
 )";
+
+static std::string writeRepeatPtx() {
+  std::string parameters, indexing;
+  for (size_t dimension = 0; dimension < Gpu::repeatRank; ++dimension) {
+    std::string size = "size" + std::to_string(dimension),
+                stride = "stride" + std::to_string(dimension);
+    parameters.append(", .param .u64 ").append(size).append(", .param .u64 ").append(stride);
+    indexing.append("  ld.param.u64 %size, [").append(size).append("];\n");
+    indexing.append("  ld.param.u64 %stride, [").append(stride).append(R"(];
+  rem.u64 %index, %rest, %size;
+  div.u64 %rest, %rest, %size;
+  mad.lo.u64 %offset, %index, %stride, %offset;
+)");
+  }
+  return R"(.version 9.0
+.target sm_80
+.address_size 64
+.visible .entry repeat(.param .u64 target, .param .u64 row, .param .u64 row_words,
+                       .param .u64 words)" +
+         parameters + R"() {
+  .reg .pred %past, %has_row;
+  .reg .b16 %bits;
+  .reg .b32 %block, %thread;
+  .reg .b64 %word, %limit, %rest, %offset, %size, %stride, %index, %address;
+  mov.u32 %block, %ctaid.x;
+  mov.u32 %thread, %tid.x;
+  cvt.u64.u32 %word, %thread;
+  mad.wide.u32 %word, %block, 256, %word;
+  ld.param.u64 %limit, [words];
+next:
+  setp.ge.u64 %past, %word, %limit;
+  @%past ret;
+  mov.b16 %bits, 0;
+  ld.param.u64 %address, [row];
+  setp.ne.u64 %has_row, %address, 0;
+  ld.param.u64 %size, [row_words];
+  rem.u64 %index, %word, %size;
+  mad.lo.u64 %address, %index, 2, %address;
+  @%has_row ld.u16 %bits, [%address];
+  mov.b64 %rest, %word;
+  mov.b64 %offset, 0;
+)" + indexing +
+         R"(  ld.param.u64 %address, [target];
+  mad.lo.u64 %address, %offset, 2, %address;
+  st.u16 [%address], %bits;
+  mov.u32 %block, %nctaid.x;
+  mad.wide.u32 %word, %block, 256, %word;
+  bra next;
+}
+)";
+}
 
 static constexpr const char *conditionPtx = R"(.version 9.0
 .target sm_80
@@ -131,6 +182,13 @@ CUfunction Gpu::getFillKernel() {
   std::call_once(fillLoaded,
                  [&] { fill = loadKernel(assemble(fillPtx, "fill"), "fill", fillImage); });
   return fill;
+}
+
+CUfunction Gpu::getRepeatKernel() {
+  std::call_once(repeatLoaded, [&] {
+    repeat = loadKernel(assemble(writeRepeatPtx(), "repeat"), "repeat", repeatImage);
+  });
+  return repeat;
 }
 
 CUfunction Gpu::getConditionKernel() {

@@ -4,6 +4,8 @@
 #ifndef CG_LIBRARY_CALL_H
 #define CG_LIBRARY_CALL_H
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <stdexcept>
 #include <vector>
@@ -17,11 +19,20 @@ namespace cg::library {
 
 enum class Element : uint8_t { F16, BF16, F32, F64, I64 };
 
+inline size_t getElementSize(Element element) {
+  return element <= Element::BF16 ? 2 : element == Element::F32 ? 4 : 8;
+}
+
 struct Tensor {
   Element element;
   std::vector<int64_t> shape, strides;
   /// Every address that the call is given is a multiple of this.
   size_t alignment;
+  /// Bit `i` is set if dimension `i` has other sizes in other calls.
+  uint32_t varyingDimensions = 0;
+
+  bool varies(size_t dimension) const { return (varyingDimensions >> dimension & 1) != 0; }
+  bool operator==(const Tensor &) const = default;
 };
 
 struct Problem {
@@ -31,7 +42,18 @@ struct Problem {
   std::vector<Tensor> operands;
   /// The workspace that the plan's pool has for this call.
   size_t reservedBytes;
+  /// Whether it is one of many that differ in their sizes. It must then be quick to plan, and
+  /// `select` may know only one algorithm.
+  bool varies = false;
 };
+
+/// Sizes that vary share an algorithm with the others of their bucket. This is the bucket's largest
+/// size. Asking a library about that one makes its choice independent of which size came first.
+inline int64_t getBucket(int64_t size) {
+  static int64_t bucketsPerDoubling = getenv("CG_X_BUCKETS") ? atoi(getenv("CG_X_BUCKETS")) : 2; //XX
+  auto step = std::max<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(size)) / bucketsPerDoubling, 1);
+  return (size + step - 1) / step * step;
+}
 
 struct Matmul {
   bool tf32;

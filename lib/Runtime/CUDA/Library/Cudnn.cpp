@@ -42,6 +42,40 @@ Handle &getHandle(int device) {
   return entry;
 }
 
+/// A handle for planning alone, so that several threads can plan at once.
+class PlanningHandle {
+public:
+  explicit PlanningHandle(int device) : device(device) {
+    std::unique_lock lock(getPool().mutex);
+    if (auto idle = getPool().idle.extract(device)) {
+      handle = idle.mapped();
+      return;
+    }
+    lock.unlock();
+    check(cudnnCreate(&handle));
+  }
+  ~PlanningHandle() {
+    std::scoped_lock lock(getPool().mutex);
+    getPool().idle.emplace(device, handle);
+  }
+  PlanningHandle(const PlanningHandle &) = delete;
+  PlanningHandle &operator=(const PlanningHandle &) = delete;
+
+  cudnnHandle_t handle = nullptr;
+
+private:
+  struct Pool {
+    std::mutex mutex;
+    std::multimap<int, cudnnHandle_t> idle;
+  };
+  static Pool &getPool() {
+    static Pool pool;
+    return pool;
+  }
+
+  int device;
+};
+
 /// The stride of a dimension of size 1 addresses nothing, but cuDNN reads the layout from it. This
 /// gives each such dimension the stride that it has if `order` runs from innermost to outermost.
 Tensor withLayout(Tensor tensor, const std::vector<size_t> &order) {
@@ -58,11 +92,28 @@ struct Graph : fe::graph::Graph {
   bool usesTensorCores(int64_t index) const {
     return std::ranges::count(plans.numeric_notes[index], fe::NumericalNote_t::TENSOR_CORE) > 0;
   }
+
+  /// As `create_execution_plans`, but for the first few engines only.
+  void rankFirstEngines(int64_t count) {
+    auto heuristics = fe::EngineHeuristicsBuilder_v8()
+                          .setOperationGraph(*operation_graph)
+                          .setHeurMode(CUDNN_HEUR_MODE_A)
+                          .build();
+    plans.enqueue_engine_configs(heuristics.getEngineConfig(count));
+    check(plans.query_properties());
+  }
+  std::pair<int64_t, std::unordered_map<fe::KnobType_t, int64_t>> getChoice() { //XX
+    std::string name; (void)get_plan_name(name); //XX
+    std::pair<int64_t, std::unordered_map<fe::KnobType_t, int64_t>> r; //XX
+    r.first = atoi(name.c_str() + name.find("eng") + 3); //XX
+    for (size_t at = name.find("_k"); at != std::string::npos; at = name.find("_k", at + 1)) //XX
+      r.second[fe::convert_from_backend_knob_type((cudnnBackendKnobType_t)atoi(name.c_str() + at + 2))] = atoi(name.c_str() + name.find('=', at) + 1); //XX
+    return r; } //XX
 };
 
 class CudnnCall : public Call {
 public:
-  explicit CudnnCall(const Problem &problem) : Call(problem), shared(getHandle(problem.device)) {
+  explicit CudnnCall(const Problem &problem) : Call(problem), device(problem.device), shared(getHandle(problem.device)) {
     graph.set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
   }
@@ -85,6 +136,38 @@ public:
 
   void addOutput(const Operand &output, const Tensor &tensor) {
     describe(output->set_output(true), tensor);
+  }
+
+  /// Tries only the few engines that cuDNN ranks first, and tells whether one of them suits.
+  bool buildQuickly(const std::vector<fe::NumericalNote_t> &excluded, size_t maxWorkspaceBytes,
+                    bool needsTensorCores, std::string key) {
+    static std::mutex m; static std::map<std::string, decltype(graph.getChoice())> known; //XX
+    int mode = getenv("CG_X_CONV") ? atoi(getenv("CG_X_CONV")) : 2; //XX
+    if (mode == 0) return false; //XX
+    auto now = [] { return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now().time_since_epoch()).count(); }; //XX
+    double t0 = now(); //XX
+    std::unique_lock sl(shared.mutex, std::defer_lock); if (getenv("CG_X_SERIAL")) sl.lock(); //XX
+    std::optional<PlanningHandle> planning; if (!sl.owns_lock()) planning.emplace(device); //XX
+    double t1 = now(); //XX
+    check(graph.validate());
+    check(graph.build_operation_graph(planning ? planning->handle : shared.handle));
+    double t2 = now(); //XX
+    bool reused = false; //XX
+    if (mode == 9) { std::unique_lock l(m); if (known.count(key)) { auto c = known[key]; l.unlock(); reused = graph.create_execution_plan(c.first, c.second).is_good(); } } //XX
+    if (!reused) graph.rankFirstEngines(mode == 9 ? 2 : mode);
+    double t3 = now(); //XX
+    graph.deselect_numeric_notes(excluded);
+    graph.deselect_workspace_greater_than(static_cast<int64_t>(maxWorkspaceBytes));
+    for (int64_t index = 0; index < graph.get_execution_plan_count(); ++index)
+      if ((!needsTensorCores || graph.usesTensorCores(index)) &&
+          graph.build_plan_at_index(index).is_good()) {
+        usable.push_back(index);
+        if (mode == 9) { auto c = graph.getChoice(); std::scoped_lock l(m); known[key] = c; } //XX
+        if (getenv("CG_X_LOG")) { std::string name; (void)graph.get_plan_name(name); std::vector<fe::BehaviorNote_t> b; (void)graph.get_behavior_notes(b); fprintf(stderr, "conv handle %.0f graph %.0f rank %.0f plan %.0f reused %d index %d rtc %d %s\n", t1-t0, t2-t1, t3-t2, now()-t3, reused, (int)index, (int)std::ranges::count(b, fe::BehaviorNote_t::RUNTIME_COMPILATION), name.c_str()); } //XX
+        return true;
+      }
+    if (getenv("CG_X_LOG")) fprintf(stderr, "conv missed\n"); //XX
+    return false;
   }
 
   void build(const std::vector<fe::NumericalNote_t> &excluded, size_t maxWorkspaceBytes) {
@@ -156,6 +239,7 @@ private:
     return addresses;
   }
 
+  int device;
   Handle &shared;
   /// The indices of all plans, best first, and of those that build among the first `tried`.
   std::vector<int64_t> ranking, usable;
@@ -164,9 +248,7 @@ private:
   int64_t operandCount = 0, seedOperand = -1;
 };
 
-} // namespace
-
-Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
+std::unique_ptr<CudnnCall> describeConvolution(const Problem &problem, const Convolution &settings) {
   const std::vector<Tensor> &operands = problem.operands;
   // Channels are last unless some operand has a spatial dimension inside them.
   bool channelsLast = std::ranges::all_of(operands, [](const Tensor &tensor) {
@@ -193,6 +275,13 @@ Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
   else
     result = call->graph.conv_wgrad(first, second, configure(fe::graph::Conv_wgrad_attributes()));
   call->addOutput(result, withLayout(operands[2], order));
+  return call;
+}
+
+} // namespace
+
+Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
+  const std::vector<Tensor> &operands = problem.operands;
   std::vector excluded{fe::NumericalNote_t::DOWN_CONVERT_INPUTS,
                        fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION};
   if (!settings.unordered)
@@ -205,10 +294,20 @@ Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
   size_t elements = 0;
   for (const Tensor &tensor : operands)
     elements += std::reduce(tensor.shape.begin(), tensor.shape.end(), size_t(1), std::multiplies());
-  call->build(excluded, std::max(alwaysAllowedBytes, allowedBytesPerElement * elements));
+  size_t maxWorkspaceBytes = std::max(alwaysAllowedBytes, allowedBytesPerElement * elements);
   const Tensor &filter = operands[settings.gradient == Gradient::Filter ? 2 : 1];
   constexpr int64_t channelsOfATile = 16;
-  if (std::min(filter.shape[0], filter.shape[1]) >= channelsOfATile)
+  bool prefersTensorCores = std::min(filter.shape[0], filter.shape[1]) >= channelsOfATile &&
+                            std::ranges::count(excluded, fe::NumericalNote_t::TENSOR_CORE) == 0;
+  if (problem.varies) {
+    std::string key; for (auto &t : operands) for (size_t i = 0; i < t.shape.size(); ++i) key += std::to_string(t.varies(i) ? std::bit_ceil<uint64_t>(t.shape[i]) : t.shape[i]) + ","; //XX
+    std::unique_ptr<CudnnCall> call = describeConvolution(problem, settings);
+    if (call->buildQuickly(excluded, maxWorkspaceBytes, prefersTensorCores, key))
+      return call.release();
+  }
+  std::unique_ptr<CudnnCall> call = describeConvolution(problem, settings);
+  call->build(excluded, maxWorkspaceBytes);
+  if (prefersTensorCores)
     call->preferTensorCores();
   return call.release();
 }

@@ -18,9 +18,10 @@ function(use_nvidia_library header library)
   target_link_libraries(program PUBLIC ${${library}_PATH})
 endfunction()
 
-# runtime/ is the part of cg's runtime that builds graphs. It loads the driver at run time.
-file(GLOB graph_sources runtime/CUDA/Graph/*.cpp)
-add_library(program STATIC Program.cpp Kernels.cpp Graph.cpp Resources.cpp ${graph_sources})
+# runtime/ is the part of cg's runtime that builds graphs and computes sizes. It loads the driver at
+# run time.
+file(GLOB runtime_sources runtime/Core/*.cpp runtime/CUDA/Graph/*.cpp)
+add_library(program STATIC Program.cpp Kernels.cpp Graph.cpp Launch.cpp Resources.cpp ${runtime_sources})
 target_include_directories(program PUBLIC . runtime PRIVATE runtime/CUDA/Library)
 target_link_libraries(program PUBLIC ${CMAKE_DL_LIBS})
 use_nvidia_library(cuda_runtime_api.h libcudart.so.13)

@@ -1,4 +1,5 @@
 #include "Graph.h"
+#include "Core/Symbols.h"
 
 #include <bit>
 
@@ -10,12 +11,16 @@ Argument byValue(const char *value, size_t size) {
   return std::bit_cast<Argument>(runtime::byValue(value, size));
 }
 
+Argument byValue(int64_t size) { return std::bit_cast<Argument>(size); }
+
+static Argument toArgument(size_t number) { return std::bit_cast<Argument>(number); }
+
 void Graph::run(cudaStream_t stream, const std::function<void()> &describe) {
   runtime::ContextScope scope(gpu.context);
   next = 0;
   if (!needsBuilding)
     describe();
-  // CUDA may also have refused one of the patches.
+  // A patch may also have changed the form of a node, or CUDA may have refused it.
   if (needsBuilding)
     build(describe);
   check(cudaGraphLaunch(executable.get(), stream));
@@ -37,13 +42,15 @@ void Graph::build(const std::function<void()> &describe) {
   needsBuilding = false;
 }
 
-Node Graph::addOrPatch(const Nodes &after, const std::vector<void *> &arguments,
+Node Graph::addOrPatch(const Nodes &after, const std::vector<Argument> &arguments,
                        const std::function<Command()> &bind, bool takesTurns) {
   if (builder) {
     builder->add(bind(), after, takesTurns);
     boundArguments.push_back(arguments);
-  } else if (boundArguments[next] != arguments) {
-    needsBuilding |= !placed[next].update(executable.get(), bind());
+  } else if (!needsBuilding && boundArguments[next] != arguments) {
+    Command command = bind();
+    needsBuilding = !placed[next].canBecome(command, takesTurns) ||
+                    !placed[next].update(executable.get(), command);
     boundArguments[next] = arguments;
   }
   return {next++};
@@ -53,7 +60,9 @@ Node Graph::launch(const Nodes &after, const Kernel &kernel, runtime::Extent gri
                    runtime::Extent block, std::vector<Argument> arguments) {
   if (kernel.status)
     arguments.push_back(kernel.status);
-  return addOrPatch(after, arguments, [&] {
+  std::vector<Argument> varying = arguments;
+  varying.push_back(toArgument(grid.x));
+  return addOrPatch(after, varying, [&] {
     std::vector<runtime::Argument> bits;
     bits.reserve(arguments.size());
     for (Argument argument : arguments)
@@ -63,7 +72,7 @@ Node Graph::launch(const Nodes &after, const Kernel &kernel, runtime::Extent gri
 }
 
 Node Graph::copy(const Nodes &after, char *target, char *source, size_t size) {
-  return addOrPatch(after, {target, source},
+  return addOrPatch(after, {target, source, toArgument(size)},
                     [&] { return Command::copy(gpu, target, source, size, /*isFromHost=*/false); });
 }
 
@@ -73,32 +82,35 @@ Node Graph::stage(const Nodes &after, char *target, const char *source, size_t s
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
     stagingRead.reset(event);
   }
-  auto &pinned = staging[next];
-  if (!pinned) {
-    void *memory = nullptr;
-    check(cudaMallocHost(&memory, size));
-    pinned.reset(memory);
-  }
   check(cudaEventSynchronize(stagingRead.get()));
-  std::memcpy(pinned.get(), source, size);
-  return addOrPatch(after, {target}, [&] {
+  auto &[pinned, capacity] = staging[next];
+  if (size > capacity) {
+    void *memory = nullptr;
+    check(cudaMallocHost(&memory, runtime::roundUpCapacity(size)));
+    pinned.reset(memory);
+    capacity = runtime::roundUpCapacity(size);
+  }
+  std::copy_n(source, size, static_cast<char *>(pinned.get()));
+  return addOrPatch(after, {target, pinned.get(), toArgument(size)}, [&] {
     return Command::copy(gpu, target, pinned.get(), size, /*isFromHost=*/true);
   });
 }
 
 Node Graph::fill(const Nodes &after, char *target, size_t size, unsigned pattern,
                  unsigned patternSize) {
-  return addOrPatch(after, {target},
+  return addOrPatch(after, {target, toArgument(size)},
                     [&] { return Command::fill(gpu, target, size, pattern, patternSize); });
 }
 
 Node Graph::call(const Nodes &after, const LibraryCall &library,
                  const std::vector<void *> &operands, void *workspace) {
-  auto bind = [&] {
-    return Command::call(gpu, library.call, operands,
-                         library.spillArea ? library.spillArea : workspace);
-  };
-  return addOrPatch(after, operands, bind, library.takesTurns);
+  workspace = library.spillArea ? library.spillArea : workspace;
+  std::vector<Argument> varying = operands;
+  varying.insert(varying.end(),
+                 {workspace, toArgument(library.version), toArgument(library.takesTurns ? 1 : 0)});
+  return addOrPatch(
+      after, varying, [&] { return Command::call(gpu, library.call, operands, workspace); },
+      library.takesTurns);
 }
 
 Node Graph::addConditional(const Nodes &after, char *condition, std::span<uint32_t> watched,

@@ -19,6 +19,7 @@ inline Node started(Node kernel) { return {kernel.command, /*mayOverlap=*/true};
 /// The bits of a kernel argument: an address, or a host value of up to eight bytes.
 using Argument = void *;
 Argument byValue(const char *value, size_t size);
+Argument byValue(int64_t size);
 
 class Graph {
 public:
@@ -44,8 +45,9 @@ public:
 
 private:
   void build(const std::function<void()> &describe);
-  /// Adds the next command, or patches it if its `arguments` have changed.
-  Node addOrPatch(const Nodes &after, const std::vector<void *> &arguments,
+  /// Adds the next command, or patches it if its `arguments`, which are all that can vary, have
+  /// changed.
+  Node addOrPatch(const Nodes &after, const std::vector<Argument> &arguments,
                   const std::function<runtime::Command()> &bind, bool takesTurns = false);
   Node addConditional(const Nodes &after, char *condition, std::span<uint32_t> watched,
                       const std::vector<Body> &bodies);
@@ -59,8 +61,9 @@ private:
   std::vector<std::vector<void *>> boundArguments;
   size_t next = 0;
   bool needsBuilding = true;
-  /// Pinned memory for each staged node, and the end of the last launch that reads it.
-  std::map<size_t, Owned<void *, &cudaFreeHost>> staging;
+  /// Pinned memory for each staged node with its size, and the end of the last launch that reads
+  /// it.
+  std::map<size_t, std::pair<Owned<void *, &cudaFreeHost>, size_t>> staging;
   Owned<cudaEvent_t, &cudaEventDestroy> stagingRead;
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <fstream>
+#include <limits>
 
 namespace cg::emitted {
 namespace {
@@ -44,24 +45,35 @@ uint16_t roundToBFloat16(uint32_t bits) {
   return isNaN ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-} // namespace
-
-std::vector<char> makeStorage(const Binding &binding) {
-  size_t span = 1;
-  for (size_t i = 0; i < binding.shape.size(); ++i)
-    span += (binding.shape[i] - 1) * binding.strides[i];
-  return std::vector<char>(std::ranges::count(binding.shape, 0) ? 0
-                                                                : span * getElementSize(binding));
-}
-
-std::vector<char> readNpy(const std::string &path, const Binding &binding) {
-  std::ifstream file(path, std::ios::binary);
+std::string readHeader(std::ifstream &file, const std::string &path) {
   std::string start(magic.size() + 2, '\0'), header;
   file.read(start.data(), static_cast<std::streamsize>(start.size()));
   if (!file || !start.starts_with(magic))
     throw std::runtime_error(path + " is missing, or is not a .npy file");
   std::getline(file, header);
-  header.erase(header.find_last_not_of(' ') + 1);
+  return header.erase(header.find_last_not_of(' ') + 1);
+}
+
+} // namespace
+
+std::vector<char> makeStorage(const Binding &binding) {
+  return std::vector<char>(runtime::getSpan(binding.shape, binding.strides).value_or(0) *
+                           getElementSize(binding));
+}
+
+std::vector<int64_t> readNpyShape(const std::string &path) {
+  std::ifstream file(path, std::ios::binary);
+  std::istringstream header(readHeader(file, path));
+  header.ignore(std::numeric_limits<std::streamsize>::max(), '(');
+  std::vector<int64_t> shape;
+  for (int64_t size = 0; header >> size; header.ignore())
+    shape.push_back(size);
+  return shape;
+}
+
+std::vector<char> readNpy(const std::string &path, const Binding &binding) {
+  std::ifstream file(path, std::ios::binary);
+  std::string header = readHeader(file, path);
   bool fortranOrder = header == describe(binding, true);
   if (!fortranOrder && header != describe(binding, false))
     throw std::runtime_error(path + " holds " + header + ", and the program needs " +

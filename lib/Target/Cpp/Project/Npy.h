@@ -10,6 +10,7 @@ namespace cg::emitted {
 /// Zeroed memory for a binding, from its first element to its last.
 std::vector<char> makeStorage(const Binding &binding);
 
+std::vector<int64_t> readNpyShape(const std::string &path);
 std::vector<char> readNpy(const std::string &path, const Binding &binding);
 void writeNpy(const std::string &path, const Binding &binding, const std::vector<char> &storage);
 

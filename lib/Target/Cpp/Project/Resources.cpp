@@ -17,18 +17,30 @@ DeviceMemory allocate(size_t size) {
   return DeviceMemory(memory);
 }
 
+static int getDevice() {
+  int device = 0;
+  check(cudaGetDevice(&device));
+  return device;
+}
+
+/// Freeing waits for the launches that use the old memory.
+static void grow(DeviceMemory &memory, size_t &capacity, size_t bytes) {
+  if (bytes <= capacity)
+    return;
+  capacity = 0;
+  memory.reset();
+  memory = allocate(bytes);
+  capacity = bytes;
+}
+
 Resources::Resources(const std::string &constantsPath, Sizes sizes)
-    : hostPool(sizes.hostPool), hostConstants(sizes.hostConstants) {
+    : gpu(std::make_unique<runtime::Gpu>(getDevice())), hostConstants(sizes.hostConstants) {
   std::ifstream file(constantsPath, std::ios::binary);
   std::vector<char> staged(sizes.constants);
   for (std::vector<char> *part : {&staged, &hostConstants})
     file.read(part->data(), static_cast<std::streamsize>(part->size()));
   if (!file || file.peek() != EOF)
     throw std::runtime_error(constantsPath + " is missing, or is not this program's");
-  int device = 0;
-  check(cudaGetDevice(&device));
-  gpu = std::make_unique<runtime::Gpu>(device);
-  pool = allocate(sizes.pool);
   constants = allocate(sizes.constants);
   check(cudaMemcpy(constants.get(), staged.data(), staged.size(), cudaMemcpyHostToDevice));
   check(cudaStreamSynchronize(nullptr));
@@ -51,19 +63,32 @@ void Resources::addKernel(const std::string &name, const char *ptx,
   takenWords += kernel.checks.size();
 }
 
-void Resources::addCall(const std::string &name, library::Call *call) {
-  calls[name].reset(call);
+void Resources::reservePools(size_t deviceBytes, size_t hostBytes) {
+  grow(pool, poolBytes, deviceBytes);
+  hostPool.resize(std::max(hostPool.size(), hostBytes));
+}
+
+bool Resources::isPlanned(const std::string &name, const library::Problem &problem) const {
+  auto found = calls.find(name);
+  return found != calls.end() && found->second.operands == problem.operands &&
+         found->second.call->reservedBytes == problem.reservedBytes;
+}
+
+void Resources::setCall(const std::string &name, const library::Problem &problem,
+                        std::unique_ptr<library::Call> call, cudaStream_t stream) {
   runsCallsAlone |= call->mustRunAlone();
-  if (call->spills() && call->getWorkspaceBytes() > spillBytes) {
-    spillBytes = call->getWorkspaceBytes();
-    spillArea.reset();
-    spillArea = allocate(spillBytes);
-  }
+  grow(spillArea, spillBytes, call->spills() ? call->getWorkspaceBytes() : 0);
+  PlannedCall &planned = calls[name];
+  if (planned.call)
+    replacedCalls.keep(planned.call, stream);
+  planned = {problem.operands, std::move(call), planned.version + 1};
 }
 
 LibraryCall Resources::call(const std::string &name) const {
-  library::Call &found = *calls.at(name);
-  return {found, found.spills() ? spillArea.get() : nullptr, runsCallsAlone || found.spills()};
+  const PlannedCall &planned = calls.at(name);
+  bool spills = planned.call->spills();
+  return {*planned.call, planned.version, spills ? spillArea.get() : nullptr,
+          runsCallsAlone || spills};
 }
 
 Addresses Resources::locate(const std::vector<void *> &tensors) {
