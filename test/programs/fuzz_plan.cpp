@@ -1,7 +1,7 @@
 // A libFuzzer target for the plan loader. The checksum is made right, as it would stop every
 // change.
 
-#include "Core/Plan.h"
+#include "Core/StaticPlan.h"
 #include "cg/Runtime/PlanFile.h"
 
 #include <sys/mman.h>
@@ -9,6 +9,24 @@
 #include <zlib.h>
 
 using cg::plan::FileHeader;
+
+/// The hints have been tried. At other sizes a plan may be refused in any way, but must not crash.
+static void resizeToEdges(const cg::runtime::Plan &plan) {
+  cg::runtime::StaticPlan sized(plan);
+  for (auto edge : {&cg_symbol::min, &cg_symbol::max}) {
+    std::vector<int64_t> sizes(plan.symbols.list.size());
+    std::ranges::transform(plan.symbols.list, sizes.begin(), edge);
+    try {
+      sized.resize(sizes);
+      std::vector<cg_tensor_type> types(sized.bindings.size());
+      std::ranges::transform(sized.bindings, types.begin(), &cg_binding::type);
+      plan.inferSizes(types, /*hasOutputs=*/true);
+    } catch (const cg::runtime::Error &error) {
+      if (error.status != CG_INVALID_PLAN && error.status != CG_INVALID_ARGUMENT)
+        std::abort();
+    }
+  }
+}
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer calls it.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -31,6 +49,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
       if (const cg::plan::ConditionalT *conditional = node.command.AsConditional())
         getWatchedWords(firstWords, *conditional);
     });
+    resizeToEdges(plan);
   } catch (const cg::runtime::Error &error) {
     if (error.status != CG_INVALID_PLAN)
       std::abort();

@@ -1,5 +1,5 @@
 // Takes the place of an emitted project's Main.cpp, for a program on dense f32 tensors. A call on
-// new addresses patches the graph, and must give what a new graph gives.
+// new addresses and sizes patches the graph, and must give what a new graph gives.
 
 #include "Program.h"
 
@@ -9,23 +9,26 @@ using namespace cg::emitted;
 
 /// Gives all tensors after one call. `memory` keeps them, so that the next call gets other
 /// addresses.
-static std::vector<std::vector<float>> call(Program &program, float first,
+static std::vector<std::vector<float>> call(Program &program, int64_t size,
                                             std::vector<DeviceMemory> &memory) {
   std::vector<std::vector<float>> tensors;
   std::vector<void *> addresses;
-  for (const Binding &binding : Program::bindings) {
+  std::vector<int64_t> sizes(Program::symbols.list.size(), size);
+  for (const Binding &binding : Program::getBindings(sizes)) {
     std::vector<float> &values = tensors.emplace_back();
-    size_t size = 1;
+    size_t count = 1;
     for (int64_t side : binding.shape)
-      size *= side;
-    for (size_t i = 0; i < size; ++i)
-      values.push_back(first + static_cast<float>(i % 7));
-    addresses.push_back(memory.emplace_back(allocate(size * sizeof(float))).get());
-    check(cudaMemcpy(addresses.back(), values.data(), size * sizeof(float), cudaMemcpyDefault));
+      count *= side;
+    for (size_t i = 0; i < count; ++i)
+      values.push_back(static_cast<float>((size + i) % 7) / 64);
+    addresses.push_back(binding.onHost ? values.data()
+                                       : memory.emplace_back(allocate(count * sizeof(float))).get());
+    check(cudaMemcpy(addresses.back(), values.data(), count * sizeof(float), cudaMemcpyDefault));
   }
-  program.launch(addresses, nullptr);
+  program.launch(sizes, addresses, nullptr);
   program.wait(nullptr);
   for (size_t i = 0; i < tensors.size(); ++i)
+    if (!Program::bindings[i].onHost)
     check(cudaMemcpy(tensors[i].data(), addresses[i], tensors[i].size() * sizeof(float),
                      cudaMemcpyDefault));
   return tensors;
@@ -33,9 +36,16 @@ static std::vector<std::vector<float>> call(Program &program, float first,
 
 int main() try {
   std::vector<DeviceMemory> memory;
-  Program patched("constants.bin"), fresh("constants.bin");
-  auto first = call(patched, 1, memory), second = call(patched, 2, memory);
-  std::puts(second != first && second == call(fresh, 2, memory) ? "patched rightly" : "wrong");
+  Program patched("constants.bin");
+  std::vector<std::vector<float>> last;
+  bool isRight = true;
+  for (int64_t size : {5, 6, 256, 255, 3, 128}) {
+    Program fresh("constants.bin");
+    auto result = call(patched, size, memory);
+    isRight &= result != last && result == call(fresh, size, memory);
+    last = std::move(result);
+  }
+  std::puts(isRight ? "patched rightly" : "wrong");
 } catch (const std::exception &error) {
   std::puts(error.what());
   return 1;

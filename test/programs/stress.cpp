@@ -1,5 +1,5 @@
 // stress PLAN...: eight threads launch shared programs on the host device, and replace them
-// meanwhile. Every launch must give the bits of the first.
+// meanwhile. Every launch must give the bits of the first at its sizes.
 
 #include "cg/Runtime/cg_runtime.h"
 
@@ -38,12 +38,15 @@ struct Loaded {
     cg_program_release(program);
   }
 
-  /// Floats are 0.747, and integers zero.
-  Tensors call() const {
+  /// Floats are 0.747, and integers zero. Each symbol has the value `size`.
+  Tensors call(int64_t size) const {
     const cg_plan_info *info = cg_plan_get_info(plan);
+    std::vector<int64_t> sizes(info->symbol_count, size);
+    const cg_binding *bindings = nullptr;
+    check(cg_plan_get_bindings(plan, sizes.data(), sizes.size(), &bindings));
     Tensors memory;
     std::vector<cg_tensor> tensors;
-    for (const cg_binding &binding : std::span(info->bindings, info->binding_count))
+    for (const cg_binding &binding : std::span(bindings, info->binding_count))
       tensors.push_back(
           {memory.emplace_back(binding.size, binding.type.element >= CG_F16 ? 0x3f : 0).data(),
            binding.type});
@@ -65,9 +68,12 @@ int main(int argc, char **argv) {
   check(cg_device_open_host(/*checking=*/1, 1, &devices[1]));
   std::mutex mutex;
   std::vector<std::shared_ptr<Loaded>> programs;
-  std::vector<Tensors> expected;
-  for (const char *path : paths)
-    expected.push_back(programs.emplace_back(std::make_shared<Loaded>(path, devices[0]))->call());
+  constexpr std::array<int64_t, 2> sizes{3, 20};
+  std::vector<std::array<Tensors, 2>> expected;
+  for (const char *path : paths) {
+    const Loaded &loaded = *programs.emplace_back(std::make_shared<Loaded>(path, devices[0]));
+    expected.push_back({loaded.call(sizes[0]), loaded.call(sizes[1])});
+  }
 
   std::vector<std::jthread> threads;
   threads.reserve(8);
@@ -83,7 +89,7 @@ int main(int argc, char **argv) {
           programs[number].swap(fresh);
         std::shared_ptr<Loaded> current = programs[number];
         lock.unlock();
-        require(current->call() == expected[number], "a launch gave other bits");
+        require(current->call(sizes[thread % 2]) == expected[number][thread % 2], "a launch gave other bits");
         check(cg_device_poll(devices[round % 2]));
       }
     });

@@ -37,6 +37,13 @@ def checks(rng):
     return [table, rows, divisors], [table[rows] // divisors]
 
 
+def symbolic(rng, rows, depth, columns):
+    x, w = _random(rng, 1, rows, depth), _random(rng, 1, depth, columns) / 16
+    bias, scale = _random(rng, columns), _random(rng)
+    y = np.tanh(x.astype(np.float64) @ w + bias * scale)
+    return [x, w, bias, scale], [y, y.sum((0, 1))]
+
+
 EXAMPLES = {make.__name__: make for make in (streams, live_values, host_step, mask_value, checks)}
 
 

@@ -13,8 +13,9 @@ from support import CG_RUN, MODEL_NAMES, MODELS, PROGRAMS, compute_sanitizer, ex
 
 def launch(program, inputs, stream=0):
     """Queues a call on PyTorch tensors, and gives them all."""
+    sizes = program.plan.infer_sizes([each.shape for each in inputs])
     tensors, inputs = [], iter(inputs)
-    for binding in get_bindings(program.plan):
+    for binding in get_bindings(program.plan, sizes):
         where = "cpu" if binding.on_host else "cuda"
         if binding.role == Role.OUTPUT:
             tensors.append(
@@ -22,7 +23,7 @@ def launch(program, inputs, stream=0):
             )
         else:
             tensors.append(torch.as_tensor(next(inputs)).to(where))
-    program.launch([tensor.data_ptr() for tensor in tensors], stream)
+    program.launch([tensor.data_ptr() for tensor in tensors], stream, sizes)
     return tensors
 
 

@@ -10,7 +10,7 @@ import torch
 from cuda import pathfinder
 
 from cg_mlir._bindings import get_bindings
-from programs import EXAMPLES, assert_results
+from programs import EXAMPLES, assert_results, symbolic
 from support import (
     CG_OPT,
     CG_TRANSLATE,
@@ -102,6 +102,21 @@ def test_program_on_a_gpu(gpu, name, tmp_path):
 
 def test_calls_on_new_addresses(gpu, tmp_path):
     program = build(PROGRAMS / "streams.mlir", tmp_path, gpu.chip, PROGRAMS / "moving_tensors.cpp")
+    assert execute(program, cwd=program.parent) == "patched rightly\n"
+
+
+def test_one_project_serves_all_sizes(device, tmp_path):
+    program = build(PROGRAMS / "symbolic.mlir", tmp_path, device.chip or "sm_90")
+    inputs, _ = symbolic(np.random.default_rng(0), 5, 58, 7)
+    errors = run_project(program, tmp_path, inputs, 2, fails=True)
+    assert "(dimension 2 of tensor 1), and the plan needs pairs <= 4 * columns" in errors
+    for shape in [(5, 6, 7), (130, 70, 33), (3, 0, 5), (0, 4, 3)] if device.chip else []:
+        inputs, expected = symbolic(np.random.default_rng(0), *shape)
+        assert_results(run_project(program, tmp_path, inputs, 2), expected)
+
+
+def test_calls_at_new_sizes(gpu, tmp_path):
+    program = build(PROGRAMS / "symbolic.mlir", tmp_path, gpu.chip, PROGRAMS / "moving_tensors.cpp")
     assert execute(program, cwd=program.parent) == "patched rightly\n"
 
 

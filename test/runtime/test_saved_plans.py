@@ -9,7 +9,7 @@ import torch
 import cg_mlir
 from cg_mlir import _arrays
 from cg_mlir._runtime import Plan, Program
-from programs import EXAMPLES, assert_results
+from programs import EXAMPLES, assert_results, symbolic
 from support import TESTS
 
 PLANS = TESTS / "plans"
@@ -31,3 +31,10 @@ def test_format_1_from_export(device):
         assert 0.4 < got.pop("noise").mean() < 0.6
         del want["noise"]
         torch.testing.assert_close(got, want, check_device=False)
+
+
+def test_format_2_with_symbols(device):
+    program = Program(Plan(PLANS / "format2" / "symbolic.cg"), device)
+    for shape in [(5, 6, 7), (130, 70, 33), (3, 0, 5)]:
+        inputs, expected = symbolic(np.random.default_rng(0), *shape)
+        assert_results(_arrays.call(program, _arrays.prepare(program.plan, inputs)), expected)

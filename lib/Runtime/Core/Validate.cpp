@@ -136,6 +136,10 @@ private:
     } else {
       requireValid((count == 3 || (count == 4 && library.routine.AsMatmul())) && outputs == 1,
                    "library call");
+      // A call that sums nothing gives zeros, which would leave out a bias.
+      requireValid(count == 3 || library.operands[0]->buffer->size() > 0 ||
+                       library.operands[3]->buffer->size() == 0,
+                   "bias");
     }
     for (const auto &operand : library.operands)
       requireValid(check(*operand->buffer) == space &&

@@ -49,8 +49,9 @@ class Routines {
 
 public:
   Routines(const plan::LibraryT &library, Bases bases) : operands(library.operands), bases(bases) {
+    // With an empty operand, each sum has no terms.
     if (std::ranges::any_of(operands, isEmpty))
-      sumNothing(library);
+      clearOutputs(library.output_count);
     else if (const plan::ConvolutionT *convolution = library.routine.AsConvolution())
       convolve(*convolution);
     else if (library.routine.AsAttention())
@@ -97,19 +98,10 @@ private:
     });
   }
 
-  /// Each element of each output is zero, plus a matmul's bias.
-  void sumNothing(const plan::LibraryT &library) const {
-    for (size_t output = operands.size() - library.output_count; output < operands.size();
-         ++output) {
-      if (isEmpty(operands[output]))
-        continue;
-      for (int64_t batch = 0; batch < getShape(output)[0]; ++batch) {
-        Matrix result = read(output, {batch}).setZero();
-        if (library.routine.AsMatmul() && operands.size() == 4)
-          result.rowwise() += read(2, {0}).row(0);
-        write(output, {batch}, result);
-      }
-    }
+  void clearOutputs(size_t count) const {
+    for (size_t output = operands.size() - count; output < operands.size(); ++output)
+      for (int64_t batch = 0; !isEmpty(operands[output]) && batch < getShape(output)[0]; ++batch)
+        write(output, {batch}, read(output, {batch}).setZero());
   }
 
   void multiplyBatches() const {

@@ -8,10 +8,10 @@ namespace {
 
 class EmptyCall : public library::Call {
 public:
-  EmptyCall(Gpu &gpu, const library::Problem &problem, size_t outputCount, bool hasBias)
-      : Call(problem), gpu(gpu), kernel(gpu.getRepeatKernel()), tensors(problem.operands),
-        outputCount(outputCount), hasBias(hasBias) {
-    if (tensors.back().shape.size() >= Gpu::repeatRank)
+  EmptyCall(Gpu &gpu, const library::Problem &problem, size_t outputCount)
+      : Call(problem), gpu(gpu), kernel(gpu.getClearKernel()), tensors(problem.operands),
+        outputCount(outputCount) {
+    if (tensors.back().shape.size() >= Gpu::clearRank)
       throw library::Failure("a library call has operands of too high a rank");
   }
 
@@ -19,7 +19,7 @@ public:
                void * /*workspace*/) override {
     ContextScope scope(gpu.context);
     for (size_t output = tensors.size() - outputCount; output < tensors.size(); ++output)
-      fill(stream, tensors[output], operands[output], hasBias ? operands[2] : nullptr);
+      clear(stream, tensors[output], operands[output]);
   }
 
   bool select(size_t rank) override { return rank == 0; }
@@ -27,21 +27,16 @@ public:
 
 private:
   /// An empty output gets a launch too, so that the call always has a node.
-  void fill(CUstream stream, const library::Tensor &tensor, void *target, void *row) const {
+  void clear(CUstream stream, const library::Tensor &tensor, void *target) const {
     uint64_t words = library::getElementSize(tensor.element) / 2, count = words;
     for (int64_t size : tensor.shape)
       count *= size;
     // The words of an element are the innermost dimension.
-    std::vector<Argument> arguments{toDevicePointer(target),
-                                    toDevicePointer(row),
-                                    words * tensor.shape.back(),
-                                    count,
-                                    words,
-                                    1};
+    std::vector<Argument> arguments{toDevicePointer(target), count, words, 1};
     for (size_t dimension = tensor.shape.size(); dimension-- > 0;)
       arguments.insert(arguments.end(), {static_cast<Argument>(tensor.shape[dimension]),
                                          words * tensor.strides[dimension]});
-    arguments.resize(4 + 2 * Gpu::repeatRank, 1);
+    arguments.resize(2 + 2 * Gpu::clearRank, 1);
     std::vector<void *> addresses;
     addresses.reserve(arguments.size());
     for (Argument &argument : arguments)
@@ -54,19 +49,17 @@ private:
   CUfunction kernel;
   std::vector<library::Tensor> tensors;
   size_t outputCount;
-  bool hasBias;
 };
 
 } // namespace
 
 std::unique_ptr<library::Call> createCall(Gpu &gpu, const library::Problem &problem,
-                                          size_t outputCount, bool isMatmul,
+                                          size_t outputCount,
                                           const std::function<library::Call *()> &askLibrary) {
   auto isEmpty = [](const library::Tensor &each) { return std::ranges::count(each.shape, 0) > 0; };
   if (std::ranges::none_of(problem.operands, isEmpty))
     return std::unique_ptr<library::Call>(askLibrary());
-  return std::make_unique<EmptyCall>(gpu, problem, outputCount,
-                                     isMatmul && problem.operands.size() == 4);
+  return std::make_unique<EmptyCall>(gpu, problem, outputCount);
 }
 
 } // namespace cg::runtime

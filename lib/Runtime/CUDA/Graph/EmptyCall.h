@@ -8,9 +8,9 @@
 namespace cg::runtime {
 
 /// What `askLibrary` creates, unless an operand is empty. Then each sum has no terms, so the call
-/// gives the outputs zeros, or a matmul's bias.
+/// gives the outputs zeros.
 std::unique_ptr<library::Call> createCall(Gpu &gpu, const library::Problem &problem,
-                                          size_t outputCount, bool isMatmul,
+                                          size_t outputCount,
                                           const std::function<library::Call *()> &askLibrary);
 
 } // namespace cg::runtime

@@ -39,11 +39,10 @@ public:
   /// Takes an address, four bytes to repeat and a size. It needs a thread for each byte, in blocks
   /// of 256.
   CUfunction getFillKernel();
-  /// Repeats a row of 16-bit words all over a strided tensor. Takes the tensor's address, the row's
-  /// or null for zeros, the words of both, and a size and a stride for each of `repeatRank`
-  /// dimensions, innermost first. Any grid of blocks of 256 will do.
-  CUfunction getRepeatKernel();
-  static constexpr size_t repeatRank = 6;
+  /// Zeroes a strided tensor of 16-bit words. Takes its address, its number of words, and a size and
+  /// a stride for each of `clearRank` dimensions, innermost first. Any grid of blocks of 256 will do.
+  CUfunction getClearKernel();
+  static constexpr size_t clearRank = 6;
   /// Takes a conditional's handle, the address of a byte, and the start and the end of some status
   /// words. The condition holds if the byte is set and none of the words is. It needs one warp.
   CUfunction getConditionKernel();
@@ -67,9 +66,9 @@ protected:
 
 private:
   CUdevice handle = 0;
-  std::once_flag fillLoaded, repeatLoaded, conditionLoaded, assertionLoaded;
-  OwnedModule fillImage, repeatImage, conditionImage, assertionImage;
-  CUfunction fill = nullptr, repeat = nullptr, condition = nullptr, assertion = nullptr;
+  std::once_flag fillLoaded, clearLoaded, conditionLoaded, assertionLoaded;
+  OwnedModule fillImage, clearImage, conditionImage, assertionImage;
+  CUfunction fill = nullptr, clear = nullptr, condition = nullptr, assertion = nullptr;
 };
 
 std::vector<CUgraphNode> getNodes(CUgraph graph);

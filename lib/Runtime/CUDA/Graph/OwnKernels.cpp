@@ -33,9 +33,9 @@ static constexpr const char *fillPtx = R"(.version 9.0
 }
 )";
 
-static std::string writeRepeatPtx() {
+static std::string writeClearPtx() {
   std::string parameters, indexing;
-  for (size_t dimension = 0; dimension < Gpu::repeatRank; ++dimension) {
+  for (size_t dimension = 0; dimension < Gpu::clearRank; ++dimension) {
     std::string size = "size" + std::to_string(dimension),
                 stride = "stride" + std::to_string(dimension);
     parameters.append(", .param .u64 ").append(size).append(", .param .u64 ").append(stride);
@@ -49,10 +49,9 @@ static std::string writeRepeatPtx() {
   return R"(.version 9.0
 .target sm_80
 .address_size 64
-.visible .entry repeat(.param .u64 target, .param .u64 row, .param .u64 row_words,
-                       .param .u64 words)" +
+.visible .entry clear(.param .u64 target, .param .u64 words)" +
          parameters + R"() {
-  .reg .pred %past, %has_row;
+  .reg .pred %past;
   .reg .b16 %bits;
   .reg .b32 %block, %thread;
   .reg .b64 %word, %limit, %rest, %offset, %size, %stride, %index, %address;
@@ -65,12 +64,6 @@ next:
   setp.ge.u64 %past, %word, %limit;
   @%past ret;
   mov.b16 %bits, 0;
-  ld.param.u64 %address, [row];
-  setp.ne.u64 %has_row, %address, 0;
-  ld.param.u64 %size, [row_words];
-  rem.u64 %index, %word, %size;
-  mad.lo.u64 %address, %index, 2, %address;
-  @%has_row ld.u16 %bits, [%address];
   mov.b64 %rest, %word;
   mov.b64 %offset, 0;
 )" + indexing +
@@ -184,11 +177,11 @@ CUfunction Gpu::getFillKernel() {
   return fill;
 }
 
-CUfunction Gpu::getRepeatKernel() {
-  std::call_once(repeatLoaded, [&] {
-    repeat = loadKernel(assemble(writeRepeatPtx(), "repeat"), "repeat", repeatImage);
+CUfunction Gpu::getClearKernel() {
+  std::call_once(clearLoaded, [&] {
+    clear = loadKernel(assemble(writeClearPtx(), "clear"), "clear", clearImage);
   });
-  return repeat;
+  return clear;
 }
 
 CUfunction Gpu::getConditionKernel() {
