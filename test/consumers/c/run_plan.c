@@ -1,5 +1,5 @@
-/* run_plan PLAN [cuda]: runs a plan of contiguous f32 tensors, with every input element 4, and
- * prints the last element of each output. */
+/* run_plan PLAN [cuda]: runs a plan of contiguous f32 tensors, with every input element 4 and each
+ * symbol at its hint, and prints the last element of each output. */
 
 #include "cg/Runtime/cg_runtime.h"
 
@@ -31,23 +31,30 @@ int main(int argc, char **argv) {
   check(cg_program_create(plan, device, &program));
 
   const cg_plan_info *info = cg_plan_get_info(plan);
+  int64_t *sizes = calloc(info->symbol_count + 1, sizeof(int64_t));
+  for (size_t i = 0; sizes && i < info->symbol_count; ++i)
+    sizes[i] = info->symbols[i].hint;
+  const cg_binding *bindings = NULL;
+  check(cg_plan_get_bindings(plan, sizes, info->symbol_count, &bindings));
+  free(sizes);
+
   cg_tensor *tensors = calloc(info->binding_count, sizeof(cg_tensor));
   if (!tensors)
     return 1;
   for (size_t i = 0; i < info->binding_count; ++i) {
-    tensors[i].type = info->bindings[i].type;
-    check(cg_device_allocate(device, info->bindings[i].size, &tensors[i].data));
-    if (info->bindings[i].role != CG_OUTPUT)
-      fill(device, tensors[i].data, info->bindings[i].size);
+    tensors[i].type = bindings[i].type;
+    check(cg_device_allocate(device, bindings[i].size, &tensors[i].data));
+    if (bindings[i].role != CG_OUTPUT)
+      fill(device, tensors[i].data, bindings[i].size);
   }
   check(cg_program_launch(program, tensors, info->binding_count, /*stream=*/NULL));
   check(cg_program_wait(program, NULL));
 
   for (size_t i = 0; i < info->binding_count; ++i) {
     float last = 0;
-    const char *end = (const char *)tensors[i].data + info->bindings[i].size;
+    const char *end = (const char *)tensors[i].data + bindings[i].size;
     check(cg_device_read_back(device, &last, end - sizeof(last), sizeof(last), NULL));
-    if (info->bindings[i].role == CG_OUTPUT)
+    if (bindings[i].role == CG_OUTPUT)
       printf("%g\n", last);
     check(cg_device_free(device, tensors[i].data));
   }
