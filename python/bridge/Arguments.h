@@ -67,20 +67,31 @@ struct Tensor {
   }
 };
 
-struct Arguments {
-  /// Takes a tuple, and a byte for each of its items that says whether it is written.
-  bool parse(PyObject *parameters) {
-    PyObject *items = nullptr;
-    return PyArg_ParseTuple(parameters, "O!y#", &PyTuple_Type, &items, &written, &writtenCount) &&
-           read(items);
-  }
+/// A byte for each argument. Those past the end are zero.
+struct Flags {
+  bool has(int64_t number) const { return number < count && bytes[number]; }
 
+  const char *bytes = nullptr;
+  Py_ssize_t count = 0;
+};
+
+struct Arguments {
   bool read(PyObject *items) {
     tensors.reserve(PyTuple_Size(items));
     for (Py_ssize_t number = 0, count = PyTuple_Size(items); number < count; ++number) {
-      void *handle = getHandle(PyTuple_GetItem(items, number));
+      PyObject *item = PyTuple_GetItem(items, number);
+      void *handle = getHandle(item);
       if (handle && !tensors.emplace_back(number).read(handle)) {
         PyErr_Format(PyExc_TypeError, "argument %zd has no strided memory", number);
+        return false;
+      }
+      if (!varying.has(number))
+        continue;
+      if (handle) {
+        for (std::span<int64_t> integers : {tensors.back().sizes, tensors.back().strides})
+          observed.insert(observed.end(), integers.begin(), integers.end());
+      } else if (PyLong_Check(item) && observed.emplace_back(PyLong_AsLongLong(item)) == -1 &&
+                 PyErr_Occurred()) {
         return false;
       }
     }
@@ -91,7 +102,7 @@ struct Arguments {
   /// lowest in that group, and the bytes from that one to it.
   std::vector<std::array<int64_t, 3>> findOverlaps() {
     std::vector<std::array<int64_t, 3>> overlaps;
-    if (writtenCount == 0)
+    if (written.count == 0)
       return overlaps;
     auto getDevice = [](const Tensor &tensor) {
       return std::pair(tensor.deviceType, tensor.deviceIndex);
@@ -107,7 +118,7 @@ struct Arguments {
            last != tensors.end() && getDevice(*last) == getDevice(*first) && last->address < end;
            ++last) {
         end = std::max(end, last->getEnd());
-        isWritten |= last->number < writtenCount && written[last->number];
+        isWritten |= written.has(last->number);
       }
       for (auto member = first; isWritten && last - first > 1 && member != last; ++member)
         overlaps.push_back({member->number, first->number, member->address - first->address});
@@ -120,7 +131,7 @@ struct Arguments {
   std::string_view describe() {
     // Seven bits a byte keep the key short, since Python hashes it.
     constexpr size_t maxValueBytes = 10;
-    size_t values = 1;
+    size_t values = 2;
     for (const Tensor &tensor : tensors)
       values += 8 + 2 * tensor.sizes.size();
     static thread_local std::vector<char> key;
@@ -132,11 +143,14 @@ struct Arguments {
       *end++ = static_cast<char>(value);
     };
     append(tensors.size());
+    append(observed.size());
     for (const Tensor &tensor : tensors) {
       for (int64_t value :
            {int64_t(tensor.dtype), int64_t(tensor.deviceType), int64_t(tensor.deviceIndex) + 1,
             int64_t(std::countr_zero(uintptr_t(tensor.address) | 16)), std::ssize(tensor.sizes)})
         append(value);
+      if (varying.has(tensor.number))
+        continue;
       std::ranges::for_each(tensor.sizes, append);
       std::ranges::for_each(tensor.strides, append);
     }
@@ -146,8 +160,9 @@ struct Arguments {
   }
 
   std::vector<Tensor> tensors;
-  const char *written = nullptr;
-  Py_ssize_t writtenCount = 0;
+  Flags written, varying;
+  /// The sizes and strides of the varying tensors, and the varying integers.
+  std::vector<int64_t> observed;
 };
 
 } // namespace cg::bridge

@@ -33,15 +33,25 @@ PyObject *bind(PyObject * /*module*/, PyObject *parameters) {
 
 PyObject *describe(PyObject * /*module*/, PyObject *parameters) {
   Arguments arguments;
-  if (!arguments.parse(parameters))
+  PyObject *items = nullptr;
+  auto &[tensors, written, varying, observed] = arguments;
+  if (!PyArg_ParseTuple(parameters, "O!y#y#", &PyTuple_Type, &items, &written.bytes, &written.count,
+                        &varying.bytes, &varying.count) ||
+      !arguments.read(items))
     return nullptr;
+  PyObject *integers = PyTuple_New(std::ssize(observed));
+  for (Py_ssize_t i = 0; integers && i < std::ssize(observed); ++i)
+    PyTuple_SetItem(integers, i, PyLong_FromLongLong(observed[i]));
   std::string_view key = arguments.describe();
-  return PyBytes_FromStringAndSize(key.data(), static_cast<Py_ssize_t>(key.size()));
+  return Py_BuildValue("y#N", key.data(), std::ssize(key), integers);
 }
 
 PyObject *findOverlaps(PyObject * /*module*/, PyObject *parameters) {
   Arguments arguments;
-  if (!arguments.parse(parameters))
+  PyObject *items = nullptr;
+  if (!PyArg_ParseTuple(parameters, "O!y#", &PyTuple_Type, &items, &arguments.written.bytes,
+                        &arguments.written.count) ||
+      !arguments.read(items))
     return nullptr;
   auto overlaps = arguments.findOverlaps();
   PyObject *list = PyList_New(std::ssize(overlaps));
@@ -56,21 +66,26 @@ struct Launch {
     int64_t slot, offset;
   };
 
-  bool parse(PyObject *description) {
+  bool parse(PyObject *description, PyObject *dimensions) {
     const Place *first = nullptr;
     Py_ssize_t bytes = 0;
-    if (!PyArg_ParseTuple(description, "kO!y#", &program, &PyTuple_Type, &allocators, &first,
-                          &bytes))
+    PyObject *given = nullptr;
+    if (!PyArg_ParseTuple(description, "kO!y#n", &program, &PyTuple_Type, &allocators, &first,
+                          &bytes, &symbolCount) ||
+        !PyArg_ParseTuple(dimensions, "O!O!", &PyTuple_Type, &layouts, &PyTuple_Type, &given))
       return false;
     places = {first, bytes / sizeof(Place)};
-    return true;
+    integers.resize(PyTuple_Size(given));
+    for (Py_ssize_t i = 0; i < std::ssize(integers); ++i)
+      integers[i] = PyLong_AsLongLong(PyTuple_GetItem(given, i));
+    return !PyErr_Occurred();
   }
 
   /// The list `slots` starts at slot `firstSlot`.
   bool allocate(PyObject *slots, Py_ssize_t firstSlot) const {
     for (Py_ssize_t number = 0, count = PyTuple_Size(allocators); number < count; ++number) {
       PyObject *pair = PyTuple_GetItem(allocators, number);
-      PyObject *tensor = PyObject_CallNoArgs(PyTuple_GetItem(pair, 1));
+      PyObject *tensor = PyObject_CallObject(PyTuple_GetItem(pair, 1), PyTuple_GetItem(layouts, number));
       if (!tensor || PyList_SetItem(slots, PyLong_AsSsize_t(PyTuple_GetItem(pair, 0)) - firstSlot,
                                     tensor) != 0)
         return false;
@@ -89,46 +104,48 @@ struct Launch {
         if (!handle || torch.getData(handle, &data))
           return PyErr_Format(PyExc_TypeError, "binding %zu has no tensor", number);
       }
-      addresses[number] = static_cast<char *>(data) + offset;
+      addresses[number] = static_cast<char *>(data) + (offset < 0 ? integers[~offset] : offset);
     }
     // A launch may wait for another thread's, and that one for the interpreter, to allocate.
     PyThreadState *thread = PyEval_SaveThread();
-    cg_status status = cg_program_launch_at(program, addresses.data(), addresses.size(), stream);
+    cg_status status = cg_program_launch_sized(program, integers.data(), symbolCount, addresses.data(), addresses.size(), stream);
     PyEval_RestoreThread(thread);
     return PyLong_FromLong(status);
   }
 
   cg_program *program = nullptr;
-  PyObject *allocators = nullptr;
+  PyObject *allocators = nullptr, *layouts = nullptr;
   std::span<const Place> places;
+  Py_ssize_t symbolCount = 0;
+  std::vector<int64_t> integers;
 };
 
 PyObject *launch(PyObject * /*module*/, PyObject *parameters) {
-  PyObject *description = nullptr, *slots = nullptr;
+  PyObject *description = nullptr, *dimensions = nullptr, *slots = nullptr;
   cg_stream stream = nullptr;
   Launch call;
-  if (!PyArg_ParseTuple(parameters, "OO!k", &description, &PyList_Type, &slots, &stream) ||
-      !call.parse(description) || !call.allocate(slots, 0))
+  if (!PyArg_ParseTuple(parameters, "OOO!k", &description, &dimensions, &PyList_Type, &slots, &stream) ||
+      !call.parse(description, dimensions) || !call.allocate(slots, 0))
     return nullptr;
   return call.run({}, slots, stream);
 }
 
 PyObject *launchIfDescribed(PyObject * /*module*/, PyObject *parameters) {
-  PyObject *description = nullptr, *slots = nullptr, *items = nullptr;
+  PyObject *description = nullptr, *dimensions = nullptr, *slots = nullptr, *items = nullptr;
   cg_stream stream = nullptr;
   const char *key = nullptr;
-  Py_ssize_t keySize = 0;
+  const int64_t *integers = nullptr;
+  Py_ssize_t keySize = 0, integerBytes = 0;
   Arguments arguments;
   Launch call;
-  if (!PyArg_ParseTuple(parameters, "OO!kO!y#y#", &description, &PyList_Type, &slots, &stream,
-                        &PyTuple_Type, &items, &arguments.written, &arguments.writtenCount, &key,
-                        &keySize) ||
-      !call.parse(description) || !arguments.read(items))
+  if (!PyArg_ParseTuple(parameters, "OOO!kO!(y#y#y#y#)", &description, &dimensions, &PyList_Type, &slots, &stream, &PyTuple_Type, &items, &arguments.written.bytes, &arguments.written.count, &arguments.varying.bytes, &arguments.varying.count, &key, &keySize, &integers, &integerBytes) ||
+      !call.parse(description, dimensions) || !arguments.read(items))
     return nullptr;
   std::vector<intptr_t> known(PyTuple_Size(items));
   for (const Tensor &tensor : arguments.tensors)
     known[tensor.number] = tensor.address;
-  if (arguments.describe() != std::string_view(key, keySize))
+  if (!std::ranges::equal(arguments.observed, std::span(integers, integerBytes / sizeof(int64_t))) ||
+      arguments.describe() != std::string_view(key, keySize))
     Py_RETURN_NONE;
   return call.allocate(slots, std::ssize(known)) ? call.run(known, slots, stream) : nullptr;
 }

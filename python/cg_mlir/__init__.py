@@ -56,13 +56,15 @@ def export(
     path: PathLike,
     *,
     kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
     chip: str | None = None,
 ) -> None:
     """Writes a plan for this call, with its weights. `chip` is the oldest GPU that is to run it, or
-    "host" for none. By default it is that of the tensors, and for CPU tensors "sm_80"."""
+    "host" for none. By default it is that of the tensors, and for CPU tensors "sm_80".
+    `dynamic_shapes` names the sizes that may vary, as for `torch.export.export`."""
     from cg_mlir._torch.tools.export import export
 
-    export(function, args, kwargs or {}, path, chip)
+    export(function, args, kwargs or {}, path, chip, dynamic_shapes)
 
 
 def load(path: PathLike, *, recover: bool = False) -> LoadedPlan:

@@ -35,6 +35,8 @@ class Report:
     plans: list[PlanReport] = field(default_factory=list)
     splits: list[Note] = field(default_factory=list)
     fallbacks: list[Note] = field(default_factory=list)
+    fixed_sizes: list[Note] = field(default_factory=list)
+    """Sizes that vary, and that a plan is nevertheless compiled for."""
     caveats: list[Note] = field(default_factory=list)
     """Where a trace on a GPU would differ from this one."""
 
@@ -43,7 +45,7 @@ class Report:
         breaks = (each for each in reversed(self.splits) if each.what.startswith("Dynamo"))
         first = {each.source: each for each in breaks}
         self.splits = [first.get(each.source, each) for each in self.splits]
-        for notes in (self.splits, self.fallbacks, self.caveats):
+        for notes in (self.splits, self.fallbacks, self.fixed_sizes, self.caveats):
             notes[:] = dict.fromkeys(notes)
 
     def _count_graphs(self, is_backward: bool) -> int:
@@ -118,7 +120,7 @@ class Report:
         return Table("Fusions", ("Kernel", "Nodes", "Source lines"), rows)
 
     def get_tables(self) -> list[Table]:
-        notes = {"Splits": self.splits, "Fallbacks": self.fallbacks, "On a GPU": self.caveats}
+        notes = {"Splits": self.splits, "Fallbacks": self.fallbacks, "Fixed sizes": self.fixed_sizes, "On a GPU": self.caveats,}
         tables = [
             Table(title, ("Source", "Cause", "Way out"), [(_shorten(x[0]), *x[1:]) for x in each])
             for title, each in notes.items()

@@ -7,11 +7,12 @@ import torch
 from torch import fx
 from torch._subclasses import FakeTensorMode
 
+from cg_mlir._torch import internals
 from cg_mlir._torch.fallbacks import UntraceableError, announce, forget_announcements
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.run import devices
+from cg_mlir._torch.run import devices, forking
 from cg_mlir._torch.run.executor import Executor, run_in_pytorch
-from cg_mlir._torch.trace import inspection, repairs
+from cg_mlir._torch.trace import inspection, relations, repairs
 from cg_mlir._torch.trace.storages import require_strided
 from cg_mlir._torch.trace.streams import extract_streams
 
@@ -21,6 +22,8 @@ if not torch.cuda.device_count():
     with FakeTensorMode():
         pass
 
+internals.drop_pooling_guards()
+forking.register_handlers()
 
 _INDUCTOR_MODES = (
     "default",
@@ -45,12 +48,13 @@ def compile_graph(
     except UntraceableError as error:
         announce("this whole graph", str(error), error.source, options)
         return lambda *arguments: run_in_pytorch(module, arguments)
+    plain.meta[relations.DECLARED] = internals.find_declared_symbols(module, examples)
     if with_autograd:
         # AOTAutograd takes half a second to import, which inference need not wait for.
         from cg_mlir._torch.training.autograd import compile_with_autograd
 
         return boundary.wrap(compile_with_autograd(plain, examples, options))
-    return boundary.wrap(Executor(plain, options, run_in_pytorch))
+    return boundary.wrap(Executor(plain, options))
 
 
 def backend(

@@ -50,8 +50,9 @@ _WAITING = {
 }  # fmt: skip
 """Vouching for these would be in vain."""
 
-_LARGEST_BATCHED_MATRIX = 512
-"""Above this PyTorch gives batches to MAGMA, whose kernels read host memory that is then freed."""
+LARGEST_BATCHED_MATRIX = 512
+"""Above this PyTorch gives batches to MAGMA, whose kernels read host memory that is then freed.
+The trace guards that a side which varies is not above it."""
 
 UNWRITTEN_RESULTS = {
     "_scaled_dot_product_flash_attention": (6, 7),
@@ -106,8 +107,9 @@ def _get_obstacle(name: str, given: dict[str, Any]) -> str:
     if name == "histc" and given["min"] == given["max"]:
         return "it reads its range back from the GPU"
     if name in LINEAR_ALGEBRA:
-        layouts = [ref.layout for ref in refs_in(given)]
-        if any(len(x.shape) > 2 and max(x.shape[-2:]) > _LARGEST_BATCHED_MATRIX for x in layouts):
+        batches = [ref.layout.shape for ref in refs_in(given) if len(ref.layout.shape) > 2]
+        sides = [side for shape in batches for side in shape[-2:]]
+        if any(isinstance(each, int) and each > LARGEST_BATCHED_MATRIX for each in sides):
             return "PyTorch may give batches of such large matrices to MAGMA"
     return ""
 
@@ -122,6 +124,13 @@ def is_trusted(function: Any) -> bool:
         is_random = torch.Tag.nondeterministic_seeded in function.tags
         return name in LISTED or (torch.Tag.pointwise in function.tags and not is_random)
     return is_triton_kernel(function)
+
+
+def records_new_shapes(function: Any) -> bool:
+    """Whether the op can be recorded for a shape that it has never run on. These plan nothing."""
+    name = get_aten_name(function)
+    is_attention = name in _ATTENTION_AND_RNNS and "cudnn" not in name
+    return is_attention or is_collective(function)
 
 
 def find_obstacle(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:

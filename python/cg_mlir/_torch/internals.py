@@ -11,12 +11,14 @@ plan does not pay for it.
 import contextlib
 import ctypes
 import logging
+import operator
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from types import CodeType
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import fx
@@ -88,30 +90,101 @@ def get_triton_op_body(function: Any) -> Callable[..., Any] | None:
     return torch._library.custom_ops.OPDEFS[name]._abstract_fn  # type: ignore[no-any-return]
 
 
+# Symbolic shapes
+
+
+def create_size(shape_env: Any, name: str, hint: int, lower: int, upper: int | None) -> Any:
+    """A `SymInt` for a new symbol, with a range that includes both ends."""
+    shapes, source = torch.fx.experimental.symbolic_shapes, torch._dynamo.source.ConstantSource(name)
+    symbol = shape_env.create_symbol(hint, source, shapes.DimDynamic.DYNAMIC)
+    infinity = torch.utils._sympy.numbers.int_oo
+    shape_env.constrain_symbol_range(symbol, lower, infinity if upper is None else upper)
+    return shape_env.create_symintnode(symbol, hint=hint)
+
+
+def get_range(shape_env: Any, symbol: Any) -> tuple[int | None, int | None]:
+    """Both ends are included. None stands for one that no size could reach."""
+    bounds = shape_env.var_to_range[symbol]
+    lower, upper = (int(x) if -(2**62) < x < 2**62 else None for x in (bounds.lower, bounds.upper))
+    return lower, upper
+
+
+def list_guards(shape_env: Any) -> Iterator[Any]:
+    """Sympy's conditions, with those that are added meanwhile."""
+    return (guard.expr for guard in shape_env.guards)
+
+
+@contextlib.contextmanager
+def guarding_assumptions() -> Iterator[None]:
+    """PyTorch takes every symbolic size to be at least 2, and so answers `size == 1` without a
+    guard. In this context every answer leaves one, and the guards then also tell whether a trace
+    holds for a size of 1. The exceptions are the questions that PyTorch asks only to find a special
+    case, with `guard_or_false` and the like, where it goes on to the general one."""
+    shapes = torch.fx.experimental.symbolic_shapes
+    evaluate_expr, evaluate_statically = shapes.ShapeEnv.evaluate_expr, shapes._static_eval_sym_bool
+    noted: set[tuple[int, Any]] = set()
+
+    def note(shape_env: Any, question: Any, answer: Any) -> None:
+        if getattr(question, "is_Relational", False) or getattr(question, "is_Boolean", False):
+            condition = question if answer else ~question
+            is_backed = condition.free_symbols and not shapes.free_unbacked_symbols(condition)
+            if is_backed and (id(shape_env), condition) not in noted:
+                noted.add((id(shape_env), condition))
+                shape_env.guards.append(shapes.ShapeGuard(condition, shape_env._get_sloc(), False))
+
+    def evaluate(shape_env: Any, question: Any, *args: Any, **kwargs: Any) -> Any:
+        answer = evaluate_expr(shape_env, question, *args, **kwargs)
+        if answer != kwargs.get("fallback_value") and not shape_env._suppress_guards_tls():
+            note(shape_env, question, answer)
+        return answer
+
+    def evaluate_without_guards(question: Any) -> bool | None:
+        if answer := evaluate_statically(question):
+            note(question.node.shape_env, question.node.expr, answer)
+        return answer
+
+    with (
+        torch._dynamo.convert_frame.compile_lock,
+        mock.patch.object(shapes.ShapeEnv, "evaluate_expr", evaluate),
+        mock.patch.object(shapes, "_static_eval_sym_bool", evaluate_without_guards),
+    ):
+        yield
+
+
+def find_declared_symbols(module: fx.GraphModule, arguments: Sequence[Any]) -> set[Any]:
+    """The sympy symbols of the dimensions that `mark_dynamic` has given a `max`."""
+    symbols = set()
+    for node, argument in zip(module.graph.find_nodes(op="placeholder"), arguments, strict=False):
+        for limits in getattr(argument, "_dynamo_dynamic_range", ()):
+            size = node.meta["example_value"].shape[limits.dim]
+            if limits.max is not None and isinstance(size, torch.SymInt):
+                symbols |= size.node.expr.free_symbols
+    return symbols
+
+
+def drop_pooling_guards() -> None:
+    """The fake kernels of pooling round a quotient down twice, and guard on its remainder to do so.
+    Dynamo would compile a network again for each parity of an image's sides."""
+    if hasattr(torch._meta_registrations, "div_rtn"):
+        torch._meta_registrations.div_rtn = operator.floordiv  # type: ignore[assignment]
+
+
 # AOTAutograd's graphs
 
 
-def add_saved_number(forward: fx.GraphModule, backward: fx.GraphModule, name: str) -> int | None:
-    """Gives `forward` a last result, an integer that AOTAutograd passes on to `backward`.
-
-    Returns its position among the arguments of `backward`. Without symbolic sizes there is no node
-    of the right type, and nothing is added.
-    """
-    sizes = [node for node in forward.graph.nodes if isinstance(node.meta.get("val"), torch.SymInt)]
-    if not sizes:
-        return None
+def save_size(forward: fx.GraphModule, backward: fx.GraphModule, size: fx.Node) -> fx.Node:
+    """Has AOTAutograd pass an integer of `forward` on to `backward`, and gives its node there."""
     # Saved numbers are the last results of the forward pass, and the first arguments of the
-    # backward pass. The caller replaces the value, so any size will do as a placeholder.
+    # backward pass.
     output = forward.graph.output_node()
-    output.args = ((*output.args[0], sizes[0]),)  # type: ignore[misc]
+    output.args = ((*output.args[0], size),)  # type: ignore[misc]
     is_number = fx.experimental.proxy_tensor.is_sym_node
     first = next(n for n in backward.graph.nodes if n.op != "placeholder" or not is_number(n))
     with backward.graph.inserting_before(first):
-        added = backward.graph.placeholder(name)
-    added.meta["val"] = sizes[0].meta["val"]
-    forward.recompile()
-    backward.recompile()
-    return int(backward.graph.find_nodes(op="placeholder").index(added))
+        added = backward.graph.placeholder(f"saved_{size.name}")
+    added.target = added.name
+    added.meta["val"] = size.meta["val"]
+    return added
 
 
 def find_incoming_gradients(backward: fx.GraphModule) -> list[int]:

@@ -167,11 +167,11 @@ def _take(
 
 # A slab holds tensors at byte offsets, with `stored` strides. These have kernels, since one of the
 # two graphs that share a slab may run in PyTorch.
-slab = _define("slab(int size, Device device) -> Tensor", _new_slab)
-put = _define("put(Tensor(a!) slab, int offset, int[] stored, Tensor value) -> ()", lambda *_: None)
+slab = _define("slab(SymInt size, Device device) -> Tensor", _new_slab)
+put = _define("put(Tensor(a!) slab, SymInt offset, SymInt[] stored, Tensor value) -> ()", lambda *_: None)
 take = _define(
-    "take(Tensor slab, int offset, int[] stored, int[] shape, int[] strides, ScalarType dtype) "
-    "-> Tensor",
+    "take(Tensor slab, SymInt offset, SymInt[] stored, SymInt[] shape, SymInt[] strides, "
+    "ScalarType dtype) -> Tensor",
     _fake_take,
 )
 for _op, _kernel in [(slab, _new_slab), (put, _put), (take, _take)]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -13,6 +13,7 @@ class Observer(Protocol):
     def note_fallback(self, subject: str, reason: str, source: Any) -> None: ...
     def note_plan(self, translation: Any, source: Path) -> None: ...
     def note_backward(self, executor: Callable[..., Any], part: Any) -> None: ...
+    def note_fixed(self, symbols: Sequence[str], reason: str) -> None: ...
     def note_segment(self, segment: Any) -> None:
         """Must raise for a last segment, whose launches are not made."""
 
@@ -28,7 +29,7 @@ class Options:
     tune: bool = True
     """Time the algorithms of large library calls, unless PyTorch is set to be deterministic."""
     max_variants: int = 64
-    """How many specializations of a graph are kept."""
+    """How many variants and static plans of a graph are kept."""
     dump: str | os.PathLike[str] | None = None
     """A folder for the IR: as it is imported, and after each phase."""
     observer: Observer | None = None

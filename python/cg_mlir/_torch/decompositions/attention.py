@@ -5,8 +5,10 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from cg_mlir._compiler import CudnnOperation
 from cg_mlir._errors import UnsupportedError
@@ -24,15 +26,24 @@ _ON_CPU = aten._scaled_dot_product_flash_attention_for_cpu.default
 
 
 _ALWAYS_GENERATED_SCORES = 2**24
+_ALWAYS_GENERATED_VARYING_SCORES = 2**26
+"""Higher, since PyTorch's kernel is recorded anew for each shape."""
 # A backward pass must take its forward's way, whatever the flags are by then: each way draws other
 # masks. The forward tells it by the shape of an empty tensor, in place of its generator's offset.
 _CUDNN_OFFSET, _GENERATED_OFFSET = (0, 1), (0, 2)
 
 
+def _varies(given: dict[str, Any]) -> bool:
+    sizes = (size for name in ("query", "key", "value") for size in given[name].shape)
+    return not all(map(is_concrete_int, sizes))
+
+
 def _fits_cudnn(given: dict[str, Any], has_backward: bool) -> bool:
     q, v, scale = given["query"], given["value"], given["scale"]
     return (
-        libraries.is_within_cudnn_limits(
+        # cuDNN takes 50 ms to plan for a shape.
+        not _varies(given)
+        and libraries.is_within_cudnn_limits(
             CudnnOperation.TRAINING_ATTENTION,
             float_bits=libraries.get_float_bits(q),
             batch=q.shape[0],
@@ -53,6 +64,8 @@ def _is_too_large(given: dict[str, Any]) -> bool:
     """Whether the scores of the generated form would outweigh the inputs."""
     q, k, v = given["query"], given["key"], given["value"]
     scores = q.shape[0] * q.shape[1] * q.shape[2] * k.shape[2]
+    if _varies(given):
+        return libraries.may_exceed(scores, _ALWAYS_GENERATED_VARYING_SCORES)
     return bool(scores > _ALWAYS_GENERATED_SCORES and scores > q.numel() + k.numel() + v.numel())
 
 
@@ -63,6 +76,23 @@ def is_left_to_pytorch(given: dict[str, Any], has_backward: bool) -> bool:
         and not _fits_cudnn(given, has_backward)
         and _is_too_large(given)
     )
+
+
+def attend_on_any_sizes(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """`F.scaled_dot_product_attention`. If PyTorch's kernel is to run it, that is not cuDNN's."""
+    given = {"query": query, "key": key, "value": value}
+    has_choice = torch._C._get_cudnn_sdp_enabled() and (
+        torch._C._get_flash_sdp_enabled() or torch._C._get_mem_efficient_sdp_enabled()
+    )
+    is_fused = query.is_cuda and query.dim() == key.dim() == 4 and not query.is_nested
+    avoids_cudnn = is_fused and has_choice and _varies(given) and libraries.prefers_pytorch(is_capturable=True) and _is_too_large(given)
+    if avoids_cudnn:
+        torch._C._set_sdp_use_cudnn(False)
+    try:
+        return F.scaled_dot_product_attention(query, key, value, *args, **kwargs)
+    finally:
+        if avoids_cudnn:
+            torch._C._set_sdp_use_cudnn(True)
 
 
 def _get_inputs(given: dict[str, Any], seed: Tensor | None) -> tuple[Any, ...]:

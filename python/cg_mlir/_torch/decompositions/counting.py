@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from cg_mlir._torch import ops
 
@@ -15,7 +16,7 @@ _MOST_COMPARISONS = 2**16
 
 def _count(places: Tensor, amounts: Tensor, bins: int) -> Tensor:
     # A small sum fuses with its neighbours, and a scatter takes two kernels of its own.
-    if bins * places.numel() <= _MOST_COMPARISONS:
+    if statically_known_true(bins * places.numel() <= _MOST_COMPARISONS):
         is_in_bin = torch.arange(bins, device=places.device)[:, None] == places
         return amounts.where(is_in_bin, 0).sum(1)
     return amounts.new_zeros(bins).scatter_add(0, places, amounts)

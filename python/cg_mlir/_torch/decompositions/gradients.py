@@ -39,7 +39,7 @@ def _filter_gradient_by_matmul(
         windows = windows.unfold(axis, gap * (taps - 1) + 1, step)[..., ::gap].narrow(
             axis, 0, gradient.shape[axis]
         )
-    pixels = gradient.shape[2:].numel()
+    pixels = math.prod(gradient.shape[2:])
     windows = windows.reshape(x.shape[0], groups, shape[1], pixels, -1)
     return torch.einsum(
         "ngkp,ngcpt->gkct", gradient.reshape(x.shape[0], groups, -1, pixels), windows
@@ -125,12 +125,14 @@ def _max_pool_backward(
     def of_window(pooled: Tensor, ranks: Sizes, outside: int) -> Tensor:
         """For each element of the input, what one of its windows holds."""
         for axis, (rank, step, pad) in enumerate(zip(ranks, steps, pads, strict=True), -spatial):
-            spare = max((x.shape[axis] + pad - 1) // step + 1 - rank - pooled.shape[axis], 0)
+            spare = (x.shape[axis] + pad - 1) // step + 1 - rank - pooled.shape[axis]
+            # For a size that varies, a bound spares a guard on its remainder.
+            spare = max(spare, 0) if isinstance(spare, int) else counts[axis] + 1
             padded = F.pad(pooled, [0, 0] * (-1 - axis) + [rank, spare], value=outside)
             pooled = padded.repeat_interleave(step, axis).narrow(axis, pad, x.shape[axis])
         return pooled
 
-    positions = torch.arange(x.shape[-spatial:].numel(), device=x.device).view(x.shape[-spatial:])
+    positions = torch.arange(math.prod(x.shape[-spatial:]), device=x.device).view(x.shape[-spatial:])
     wide = gradient.to(torch.promote_types(x.dtype, torch.float32))
     shares = (
         of_window(wide, ranks, 0).where(of_window(indices, ranks, -1) == positions, 0)

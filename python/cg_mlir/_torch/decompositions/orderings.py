@@ -45,6 +45,13 @@ def _mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
     return _pick(x, dim, keepdim, find_end_of_longest_run)
 
 
+def _count_halvings(length: Any) -> int:
+    """Further ones change nothing, so a length that varies needs few guards."""
+    if isinstance(length, int):
+        return length.bit_length()
+    return next(bits for bits in (16, 32, 62) if length < 2**bits)
+
+
 def _search_sorted(
     rows: Tensor, x: Any, out_int32: bool = False, right: bool = False, side: str | None = None,
     sorter: Tensor | None = None,
@@ -55,7 +62,7 @@ def _search_sorted(
     sought = x.flatten() if rows.dim() == 1 else x
     low = torch.zeros_like(sought, dtype=torch.int64)
     high = low + rows.shape[-1]
-    for _ in range(rows.shape[-1].bit_length()):
+    for _ in range(_count_halvings(rows.shape[-1])):
         middle = (low + high) >> 1
         found = rows.gather(-1, middle.clamp(max=rows.shape[-1] - 1))
         # Written so, a NaN goes where eager puts it.

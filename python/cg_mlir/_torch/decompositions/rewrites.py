@@ -1,5 +1,6 @@
 """Ops restated as others that PyTorch has: functional forms, and sizes that depend on data."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -85,7 +86,7 @@ def _index_put_(
     given = [(position, index) for position, index in enumerate(indices) if index is not None]
     position, mask = given[0]
     rest = x.dim() - position - mask.dim()
-    if len(given) > 1 or values.shape[: max(values.dim() - rest, 0)].numel() != 1:
+    if len(given) > 1 or math.prod(values.shape[: max(values.dim() - rest, 0)]) != 1:
         return aten.index_put_(x, _without_masks(indices), values, accumulate)
     # Every selected place gets the same values, so their number does not matter.
     values = values.reshape(values.shape[max(values.dim() - rest, 0) :]).to(x.device)
@@ -153,6 +154,13 @@ def _batch_norm(
     return _in_format_of(x, result), x.new_empty(0), x.new_empty(0)
 
 
+def _batch_norm_for_inference(
+    x: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, momentum: float, eps: float
+) -> Any:
+    """What `native_batch_norm` arrives as, with symbolic sizes."""
+    return _batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
+
+
 def _cudnn_batch_norm(x: Tensor, weight: Tensor, *rest: Any) -> Any:
     results = _batch_norm(x, weight, *rest)
     if results is NotImplemented:
@@ -179,6 +187,7 @@ REWRITES: dict[OpOverload, Callable[..., Any]] = {
         for each in (aten.slice_scatter, aten.select_scatter, aten.diagonal_scatter)
     },
     aten.native_batch_norm.default: _batch_norm,
+    aten._native_batch_norm_legit_no_training.default: _batch_norm_for_inference,
     aten.cudnn_batch_norm.default: _cudnn_batch_norm,
     aten.index.Tensor: _index,
     aten.index_put.default: _index_put,

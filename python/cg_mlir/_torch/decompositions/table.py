@@ -86,7 +86,7 @@ def _writing_to(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _as_strided_scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
     # `where` addresses the storage, which a clone keeps only if `x` is all of it.
-    if not x.is_contiguous() or x.nbytes != x.untyped_storage().nbytes():
+    if not x.is_contiguous() or x.numel() * x.itemsize != x.untyped_storage().nbytes():
         return NotImplemented
     return _writing_to(aten.as_strided)(x, source, *where)
 

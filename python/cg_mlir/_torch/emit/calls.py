@@ -90,7 +90,7 @@ def find_call_sites(
     changed: dict[Storage, None] = {}
 
     def is_passed(storage: Storage) -> bool:
-        return storage in bound and storage.layout.size > 0
+        return storage in bound and not storage.layout.is_empty
 
     for op in ops:
         if op.refusal:

@@ -9,15 +9,15 @@ import torch
 from cg_mlir._torch.dtypes import ELEMENT_TYPES
 from cg_mlir._torch.emit.calls import CallSite, name_callee
 from cg_mlir._torch.emit.syntax import (
+    SizePrinter,
     Value,
     format_array,
     join_types,
     make_signless,
-    name_value,
     quote,
-    tensor_type,
 )
 from cg_mlir._torch.fallbacks import Source
+from cg_mlir._torch.sizes import Size
 from cg_mlir._torch.trace.record import (
     Call,
     Constant,
@@ -42,9 +42,13 @@ class Importer:
     """One function. Storages in `existing` hold data before it runs, and `kept` ones after it."""
 
     def __init__(
-        self, device: torch.device, existing: Collection[int], first: Sequence[Storage]
+        self,
+        device: torch.device,
+        existing: Collection[int],
+        first: Sequence[Storage],
+        printer: SizePrinter,
     ) -> None:
-        self._device, self._existing = device, existing
+        self._device, self._existing, self._printer = device, existing, printer
         self._lines: list[str] = []
         self._parameters: dict[Storage, Value] = {}
         self._current: dict[Storage, Value] = {}
@@ -81,6 +85,8 @@ class Importer:
             )
         if isinstance(argument, list | tuple):
             return f"[{', '.join(self._argument(item, operands) for item in argument)}]"
+        if isinstance(argument, Size):
+            return self._printer.integer(argument)
         if isinstance(argument, int):
             return str(argument).lower() + " : ui64" * (argument >= 2**63)
         if isinstance(argument, float):
@@ -107,7 +113,7 @@ class Importer:
             )
         name = f"%{len(self._lines)}"
         values = [
-            name_value(
+            self._printer.value(
                 name if len(results) == 1 else f"{name}_{number}".replace("%", "%r"),
                 layout.shape,
                 layout.dtype,
@@ -123,13 +129,13 @@ class Importer:
     def _reinterpret(
         self, value: Value, layout: Layout, dtype: torch.dtype, device: torch.device
     ) -> Value:
-        if value.type == tensor_type(layout.shape, dtype):
+        if value.type == self._printer.tensor_type(layout.shape, dtype):
             return value
         return self._call("view.dtype", [value, dtype], [layout._replace(dtype=dtype)], device)[0]
 
     def _get_parameter(self, storage: Storage) -> Value:
         name, layout = f"%arg{len(self._parameters)}", storage.layout
-        parameter = name_value(name, layout.shape, make_signless(layout.dtype))
+        parameter = self._printer.value(name, layout.shape, make_signless(layout.dtype))
         return self._parameters.setdefault(storage, parameter)
 
     def _load_signless(self, storage: Storage) -> Value:
@@ -148,11 +154,11 @@ class Importer:
         return self._call("neg", [value], [like.layout], like.storage.device)[0]
 
     def _read(self, ref: Ref) -> Value:
-        storage, layout = ref.storage, ref.layout
+        storage, layout = ref.storage, self._printer.settle(ref.layout)
         if layout.is_neg:
             return self._negate(self._read(Ref(storage, layout.plain)), ref)
         base = self._load(storage, layout.dtype)
-        if layout[1:] == storage.layout[1:]:
+        if layout[1:] == self._printer.settle(storage.layout)[1:]:
             return base
         if (base, layout) not in self._views:
             arguments = [base, layout.shape, layout.strides, layout.offset, storage.layout.strides]
@@ -162,10 +168,11 @@ class Importer:
         return self._views[base, layout]
 
     def _store(self, ref: Ref, value: Value) -> None:
-        storage, layout = ref.storage, ref.layout.plain
+        storage, layout = ref.storage, self._printer.settle(ref.layout).plain
         if ref.layout.is_neg:
             value = self._negate(value, ref)
-        if layout != storage.layout or value.type != tensor_type(layout.shape, layout.dtype):
+        has_same_type = value.type == self._printer.tensor_type(layout.shape, layout.dtype)
+        if layout != self._printer.settle(storage.layout) or not has_same_type:
             base = self._load(storage, layout.dtype)
             arguments = [
                 base,
@@ -182,7 +189,7 @@ class Importer:
             )
             # A result with gaps is seldom read in any other way.
             is_new = storage not in self.written and storage.slot not in self._existing
-            if is_new and source.type == tensor_type(layout.shape, layout.dtype):
+            if is_new and has_same_type:
                 self._views[value, layout] = source
         self._current[storage] = value
         self.written[storage] = None
@@ -202,7 +209,7 @@ class Importer:
             .tobytes()
             .hex()
         )
-        value = name_value(f"%{len(self._lines)}", layout.shape, stored)
+        value = self._printer.value(f"%{len(self._lines)}", layout.shape, stored)
         self._emit(f"{value} = arith.constant dense<{data and quote(f'0x{data}')}> : {value.type}")
         self._store(
             part.target, self._call("_to_copy", [value], [layout], part.target.storage.device)[0]
@@ -247,7 +254,7 @@ class Importer:
         results, storages = self._define(given, "r"), [*site.inputs, *given]
         on_host = [n for n, each in enumerate(storages) if self._is_host(each.device)]
         updates = [*map(site.inputs.index, site.updated), *[-1] * len(site.results)]
-        layouts = ", ".join(format_array(each.layout.strides) for each in storages)
+        layouts = ", ".join(self._printer.strides(each.layout) for each in storages)
         after = f" after({self._order})" if self._order else ""
         self._order = f"%order{number}"
         self._emit(
@@ -284,7 +291,7 @@ class Importer:
 
     def _define(self, storages: Sequence[Storage], prefix: str) -> list[Value]:
         return [
-            name_value(
+            self._printer.value(
                 f"%{prefix}{len(self._lines)}_{number}",
                 each.layout.shape,
                 make_signless(each.layout.dtype),
@@ -349,17 +356,17 @@ class Importer:
         layout = storage.layout
         attributes = ["cg.host"] * self._is_host(storage.device)
         if len(layout.shape) > 1:
-            attributes.append(f"cg.strides = {format_array(layout.strides)}")
+            attributes.append(f"cg.strides = {self._printer.strides(layout)}")
         if is_argument and storage.alignment != 16 and not storage.is_misaligned:
             attributes.append(f"cg.alignment = {storage.alignment}")
-        return tensor_type(
+        return self._printer.tensor_type(
             layout.shape, make_signless(layout.dtype)
         ) + f" {{{', '.join(attributes)}}}" * bool(attributes)
 
     def finish(
         self, kept: Collection[Storage], settings: Sequence[str]
-    ) -> tuple[str, list[Storage], list[Storage]]:
-        """The IR, the storages that it takes, and those that it gives."""
+    ) -> tuple[str, list[int], list[Storage], list[Storage]]:
+        """The IR, its symbols, the storages that it takes, and those that it gives."""
         results: dict[Storage, Value] = {}
         for storage in self.written:
             is_piece = storage.slab_offset is not None
@@ -379,9 +386,12 @@ class Importer:
         )
         result_types = ", ".join(self._describe(each, False) for each in results)
         header = f"func.func @main({parameters})\n    -> ({result_types})"
+        symbols, definitions, listed = self._printer.finish()
+        settings = [*settings, *listed]
         attributes = f" attributes {{{', '.join(settings)}}}" * bool(settings)
         return (
-            "\n".join([f"{header}{attributes} {{", *self._lines, "}\n"]),
+            "\n".join([f"{definitions}{header}{attributes} {{", *self._lines, "}\n"]),
+            symbols,
             list(self._parameters),
             list(results),
         )

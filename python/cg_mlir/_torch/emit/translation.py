@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from cg_mlir._files import PathLike
 from cg_mlir._torch.dtypes import ELEMENT_TYPES
 from cg_mlir._torch.emit.calls import choose_device, find_call_sites
 from cg_mlir._torch.emit.importer import Importer
+from cg_mlir._torch.emit.syntax import SizePrinter
+from cg_mlir._torch.trace.domain import Domain
 from cg_mlir._torch.trace.record import Call, Control, Op, Storage, StreamOp, Write
 
 Ops = Sequence[Op | StreamOp]
@@ -53,6 +56,17 @@ class RefusedError(Exception):
         self.ops = ops
 
 
+class SymbolsError(CompileError):
+    """The compiler has failed on a function with symbols, and might not with their values."""
+
+    def __init__(self, symbols: list[int], diagnostics: str) -> None:
+        super().__init__(diagnostics)
+        self.symbols = symbols
+        """Those that it has asked for, if any."""
+        summary = diagnostics.partition("error: ")[2].partition("\n")[0]
+        self.reason = f"the compiler says: {summary}"
+
+
 def _refuse_host_controls(ops: list[Op], device: torch.device) -> None:
     refused = [
         op
@@ -73,13 +87,17 @@ class Translation:
         existing: Collection[int],
         kept: Collection[Storage],
         precision: Precision,
+        domain: Domain,
         first: Sequence[Storage] = (),
+        checks_guards: bool = False,
     ) -> None:
-        """The function takes the storages in `first` whether it uses them or not."""
+        """The function takes the storages in `first` whether it uses them or not. Unless it
+        `checks_guards`, its caller must."""
         self.ops = [op for op in ops if isinstance(op, Op)]
         self.device = choose_device(self.ops, first)
         _refuse_host_controls(self.ops, self.device)
-        importer = Importer(self.device, existing, first)
+        self.domain, printer = domain, SizePrinter(domain)
+        importer = Importer(self.device, existing, first, printer)
         uses_streams = any(isinstance(op, StreamOp) or op.stream is not None for op in ops)
         sites = find_call_sites(self.ops, self.device, existing, kept)
         self.calls = list(sites.values())
@@ -94,7 +112,8 @@ class Translation:
             settings = list(itertools.compress(_SETTINGS, precision))
         if (dtype := torch.get_default_dtype()) != torch.float32:
             settings.append(f"aten.default_dtype = {ELEMENT_TYPES[dtype]}")
-        self.text, self.inputs, self.outputs = importer.finish(kept, settings)
+        settings += printer.guards() if checks_guards else []
+        self.text, self.symbols, self.inputs, self.outputs = importer.finish(kept, settings)
         self.written = [storage for storage in self.inputs if storage in importer.written]
         unsure = {each for site in self.calls for each in site.op.maybe_written} - find_writes(ops)
         self.versioned = [each for each in self.written if each not in unsure]
@@ -118,9 +137,16 @@ class Translation:
             try:
                 yield source
             except CompileError as error:
+                if self.symbols:
+                    raise self._blame_symbols(error) from None
                 self._raise_refusals(source)
                 command = leave_reproducer(source, options)
                 raise CompileError(f"{error}\nnote: to reproduce this, run {command}") from None
+
+    def _blame_symbols(self, error: CompileError) -> "SymbolsError":
+        names = re.findall(r'needs a fixed value for "(.*?)"', str(error))
+        named = [each for each in self.symbols if self.domain.symbols[each].name in names]
+        return SymbolsError(named, str(error))
 
     def _raise_refusals(self, source: Path) -> None:
         refused = []

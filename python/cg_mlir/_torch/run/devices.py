@@ -68,10 +68,14 @@ def may_vary() -> bool:
     return not (torch.are_deterministic_algorithms_enabled() or torch._C._get_cudnn_deterministic())
 
 
+def is_capturing() -> bool:
+    return bool(_gpus) and torch.cuda.is_current_stream_capturing()
+
+
 def retire(program: Program) -> None:
     """Releasing a program waits for the GPU, which would ruin an open capture."""
     _retired.append(program)
-    if not (_gpus and torch.cuda.is_current_stream_capturing()):
+    if not is_capturing():
         _retired.clear()
 
 

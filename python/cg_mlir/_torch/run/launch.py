@@ -3,7 +3,7 @@
 import struct
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,15 +14,20 @@ from cg_mlir._runtime import Plan, Program
 from cg_mlir._stats import counters
 from cg_mlir._torch import _bridge
 from cg_mlir._torch.run import devices
-from cg_mlir._torch.run.slots import Slots, allocate, get_items, view
-from cg_mlir._torch.trace.record import Layout, Storage
+from cg_mlir._torch.run.slots import Slots, get_items, view
+from cg_mlir._torch.sizes import Size, Sizes, compile_tree
+from cg_mlir._torch.trace.record import Storage
 
 
-def _get_allocator(layout: Layout, device: torch.device) -> Callable[[], torch.Tensor]:
+def _allocate(device: torch.device, shape: Sizes, strides: Sizes, dtype: Any) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def _get_allocator(device: torch.device) -> Callable[..., torch.Tensor]:
     # Inductor's function takes a third of the time, but knows only the current device.
     if device.type == "cuda" and device.index == torch.cuda.current_device():
-        return partial(guards._empty_strided_cuda, layout.shape, layout.strides, layout.dtype)  # type: ignore[attr-defined]
-    return partial(allocate, layout, device)
+        return guards._empty_strided_cuda  # type: ignore[attr-defined,no-any-return]
+    return partial(_allocate, device)
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,33 @@ class Binding:
     written: list[Storage]
     versioned: list[Storage]
     """Those of `written` whose version counters advance."""
+    symbols: Sequence[int] = ()
+    """The variant's number for each of the plan's symbols."""
+    only_sizes: Sizes | None = None
+    """For a static plan that stands in for one with symbols."""
+
+
+def _varies(binding: Binding) -> bool:
+    return bool(binding.symbols) or any(
+        each.held.symbols or isinstance(each.slab_offset, Size) for each in binding.storages
+    )
+
+
+def _describe_call(binding: Binding, program: Program) -> tuple[Any, Callable[[Sizes], Any]]:
+    """The bridge's `Call`, and a function that gives its `Dimensions` for a call's sizes."""
+    integers: list[Any] = [Size.symbol(number) for number in binding.symbols]
+    places = []
+    for storage in binding.storages:
+        offset = storage.slab_offset
+        if isinstance(offset, Size):
+            integers.append(offset)
+            offset = -len(integers)
+        places.append(struct.pack("qq", storage.slot, offset or 0))
+    allocated = [each for each in binding.outputs if each.slab_offset is None]
+    allocators = tuple((each.slot, _get_allocator(each.device)) for each in allocated)
+    layouts = tuple((each.held.shape, each.held.strides, each.held.dtype) for each in allocated)
+    call = program.address, allocators, b"".join(places), len(binding.symbols)
+    return call, compile_tree((layouts, tuple(integers)))
 
 
 class Launch:
@@ -50,15 +82,10 @@ class Launch:
         if not (recover or debug):
             program.enable_assertions()
         self._gpu = device.index if device.type == "cuda" else None
-        places = b"".join(
-            struct.pack("qq", each.slot, each.slab_offset or 0) for each in binding.storages
-        )
-        allocators = tuple(
-            (each.slot, _get_allocator(each.held, each.device))
-            for each in binding.outputs
-            if each.slab_offset is None
-        )
-        self._call = program.address, allocators, places
+        self._call, self._get_dimensions = _describe_call(binding, program)
+        self._dimensions = None
+        if binding.only_sizes is not None or not _varies(binding):
+            self._dimensions = self._get_dimensions(binding.only_sizes or ())
         self._get_written = binding.versioned and get_items(
             [each.slot for each in binding.versioned]
         )
@@ -69,26 +96,42 @@ class Launch:
     def __reduce__(self) -> tuple[Any, ...]:
         return Launch, (self._binding, *self._settings)
 
-    def __call__(self, slots: Slots) -> None:
+    @property
+    def device(self) -> torch.device:
+        return self._binding.device
+
+    def with_static_plan(self, plan: bytes, sizes: Sizes) -> "Launch":
+        """It is not tuned, since timings mean little while calls run beside them."""
+        debug, _, recover = self._settings
+        return Launch(self._bind_static_plan(plan, sizes), debug, False, recover)
+
+    def _bind_static_plan(self, plan: bytes, sizes: Sizes) -> Binding:
+        return replace(self._binding, plan=plan, symbols=(), only_sizes=sizes)
+
+    def __call__(self, slots: Slots, sizes: Sizes = ()) -> None:
         if self._misaligned:
-            self._launch_on_aligned_copies(slots)
+            self._launch_on_aligned_copies(slots, sizes)
         else:
-            self._launch(slots)
+            self._launch(slots, sizes)
 
     def try_directly(
-        self, arguments: tuple[Any, ...], written: bytes, key: bytes, rest: Slots
+        self, arguments: tuple[Any, ...], expected: Any, rest: Slots, sizes: Sizes
     ) -> bool:
         """Checks the arguments and launches in one pass. `rest` has the slots after theirs."""
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
-        status = _bridge.launch_if_described(self._call, rest, stream, arguments, written, key)
+        dimensions = self._dimensions or self._get_dimensions(sizes)
+        status = _bridge.launch_if_described(
+            self._call, dimensions, rest, stream, arguments, expected
+        )
         if status is None:
             return False
         self._finish(status, arguments)
         return True
 
-    def _launch(self, slots: Slots) -> None:
+    def _launch(self, slots: Slots, sizes: Sizes) -> None:
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
-        self._finish(_bridge.launch(self._call, slots, stream), slots)
+        dimensions = self._dimensions or self._get_dimensions(sizes)
+        self._finish(_bridge.launch(self._call, dimensions, slots, stream), slots)
 
     def _finish(self, status: int, slots: Sequence[Any]) -> None:
         if status:
@@ -102,12 +145,12 @@ class Launch:
     def _count_launches(self) -> int:
         return self._graph_count  # type: ignore[no-any-return]
 
-    def _launch_on_aligned_copies(self, slots: Slots) -> None:
+    def _launch_on_aligned_copies(self, slots: Slots, sizes: Sizes) -> None:
         originals = {storage: slots[storage.slot] for storage in self._misaligned}
         for storage, original in originals.items():
-            slots[storage.slot] = view(original.detach(), storage.layout).clone()
-        self._launch(slots)
+            slots[storage.slot] = view(original.detach(), storage.layout.at(sizes)).clone()
+        self._launch(slots, sizes)
         for storage, original in originals.items():
             if storage in self._binding.written:
-                view(original.detach(), storage.layout).copy_(slots[storage.slot])
+                view(original.detach(), storage.layout.at(sizes)).copy_(slots[storage.slot])
             slots[storage.slot] = original

@@ -1,22 +1,25 @@
 """Compiles a segment to one plan."""
 
-import contextlib
+import copy
+import tempfile
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from cg_mlir import _cache
 from cg_mlir._compiler import compile_to_bytes, get_target
 from cg_mlir._stats import counters
-from cg_mlir._torch.capturable import get_aten_name
+from cg_mlir._torch.capturable import get_aten_name, is_collective
 from cg_mlir._torch.emit.calls import CallSite
 from cg_mlir._torch.emit.translation import (
     Precision,
     RefusedError,
+    SymbolsError,
     Translation,
     find_writes,
     storages_in,
@@ -29,15 +32,27 @@ from cg_mlir._torch.run.foreign.handler import ForeignLaunch, announce_call
 from cg_mlir._torch.run.launch import Binding, Launch
 from cg_mlir._torch.run.results import Results
 from cg_mlir._torch.run.slots import Slots, allocate, resolve
+from cg_mlir._torch.sizes import Sizes
+from cg_mlir._torch.trace.domain import Domain
 from cg_mlir._torch.trace.numbers import DTYPES
-from cg_mlir._torch.trace.record import Op, Segment, refs_in
+from cg_mlir._torch.trace.record import Op, Segment, find_used_symbols, refs_in
+
+
+class _Source(NamedTuple):
+    """What a plan with symbols was compiled from."""
+
+    compressed_text: bytes
+    target: str
+    symbols: list[int]
 
 
 @dataclass
 class PlannedSegment:
-    makers: list[tuple[int, Callable[[], torch.Tensor]]]
+    domain: Domain
+    makers: list[tuple[int, Callable[[Sizes], torch.Tensor]]]
     """These fill the slots of the keys and slabs, before the launch."""
     launch: Launch | None
+    source: _Source | None
     padding: list[None]
     """The slots that the segment adds."""
     numbers: list[int]
@@ -45,7 +60,9 @@ class PlannedSegment:
     written: set[int]
     has_effects: bool
     """Whether running it changes anything that the caller can see."""
-    ask: Callable[[Slots], tuple[Any, ...]] | None
+    ask: Callable[[Slots, Sizes], tuple[Any, ...]] | None
+    asks_op: bool
+    """Whether `ask` runs an op, as opposed to reading numbers."""
     gather: Results
     switches: list[Callable[[], Any]]
     last_use: int = 0
@@ -82,20 +99,47 @@ def _get_plan(source: Path, text: str, target: str, dumps: bool) -> bytes:
     return plan
 
 
-def _compile(segment: Segment, options: Options, precision: Precision) -> Launch | None:
+def compile_static_launch(segment: PlannedSegment, sizes: Sizes) -> Launch:
+    """For one shape of a segment with symbols. Nearly all of this runs without the GIL."""
+    assert segment.source
+    assert segment.launch
+    compressed_text, target, symbols = segment.source
+    text = zlib.decompress(compressed_text).decode()
+    options = f"{target} sizes={','.join(str(sizes[each]) for each in symbols)}"
+    with tempfile.TemporaryDirectory(prefix="cg-") as scratch:
+        source = Path(scratch) / "recurring.mlir"
+        source.write_text(text)
+        plan = _get_plan(source, text, options, dumps=False)
+    device = segment.launch.device
+    with torch.cuda.device(device.index if device.type == "cuda" else -1):
+        return segment.launch.with_static_plan(plan, sizes)
+
+
+def _translate(segment: Segment, domain: Domain, precision: Precision) -> Translation:
     existing = {*range(segment.first_slot), *(each.slot for each in segment.keys + segment.slabs)}
-    translation = Translation(segment.ops, existing, segment.kept, precision)
+    return Translation(segment.ops, existing, segment.kept, precision, domain)
+
+
+def _compile(
+    segment: Segment, domain: Domain, options: Options, precision: Precision
+) -> tuple[Launch | None, _Source | None]:
+    translation = _translate(segment, domain, precision)
+    collectives = [x.op for x in translation.calls if x.is_capturable and is_collective(x.op.function)]
+    used = find_used_symbols([(op.args, op.kwargs, op.results) for op in collectives])
+    if unfixed := used - domain.fixed.keys():
+        domain.fix(unfixed, "all ranks must record a collective alike")
+        translation = _translate(segment, domain, precision)
     for site in translation.calls:
         if not site.is_capturable:
             announce_call(site, options)
     if not translation.has_effects:
-        return None
+        return None, None
     target = get_target(devices.open_device(translation.device))
     with translation.compiling(target, options.dump) as source:
         if options.observer:
             options.observer.note_plan(translation, source)
             if not segment.question:
-                return None
+                return None, None
         plan = _get_plan(source, translation.text, target, bool(options.dump))
     inputs, outputs = translation.inputs, translation.outputs
     binding = Binding(
@@ -105,31 +149,44 @@ def _compile(segment: Segment, options: Options, precision: Precision) -> Launch
         outputs,
         translation.written,
         translation.versioned,
+        translation.symbols,
     )
+    kept = None
+    if translation.symbols and not collectives:
+        kept = _Source(zlib.compress(translation.text.encode(), 1), target, translation.symbols)
     tunes = options.tune and devices.may_vary()
     if translation.calls:
-        return ForeignLaunch(binding, translation.calls, options, tunes)
-    return Launch(binding, options.debug, tunes, options.recover)
+        return ForeignLaunch(binding, translation.calls, options, tunes), kept
+    return Launch(binding, options.debug, tunes, options.recover), kept
 
 
 def _compile_around_refusals(
     segment: Segment, options: Options, precision: Precision
-) -> Launch | None:
+) -> tuple[Domain, Launch | None, _Source | None]:
+    domain = copy.deepcopy(segment.domain)
     while True:
-        # The ops that the compiler has refused are foreign calls in the next attempt.
-        with contextlib.suppress(RefusedError):
-            return _compile(segment, options, precision)
+        try:
+            return domain, *_compile(segment, domain, options, precision)
+        except RefusedError:
+            # The refused ops are foreign calls in the next attempt, which may need no fixed sizes.
+            domain = copy.deepcopy(segment.domain)
+        except SymbolsError as error:
+            domain.fix(error.symbols or domain.free, error.reason)
 
 
-def _resolve_all(refs: Sequence[Any], slots: Slots) -> tuple[Any, ...]:
-    return tuple(resolve(ref, slots) for ref in refs)
+def _resolve_all(refs: Sequence[Any], slots: Slots, sizes: Sizes) -> tuple[Any, ...]:
+    return tuple(resolve(ref, slots, sizes) for ref in refs)
+
+
+def _draw_key(device: torch.device, _sizes: Sizes) -> torch.Tensor:
+    return draw_key(device)
 
 
 def plan_segment(
     segment: Segment, arguments: Sequence[Any], options: Options, precision: Precision
 ) -> PlannedSegment:
     question, written = segment.question, find_written_slots(segment)
-    ask: Callable[[Slots], tuple[Any, ...]] | None = None
+    ask: Callable[[Slots, Sizes], tuple[Any, ...]] | None = None
     if isinstance(question, Op):
         site = CallSite(question, "")
         announce_call(site, options)
@@ -142,16 +199,28 @@ def plan_segment(
         for each in used
         if each.slot < len(arguments) and type(arguments[each.slot]) in DTYPES
     ]
-    makers: list[tuple[int, Callable[[], torch.Tensor]]] = [
-        *((key.slot, partial(draw_key, key.device)) for key in segment.keys),
+    makers: list[tuple[int, Callable[[Sizes], torch.Tensor]]] = [
+        *((key.slot, partial(_draw_key, key.device)) for key in segment.keys),
         *((slab.slot, partial(allocate, slab.layout, slab.device)) for slab in segment.slabs),
     ]
     padding = [None] * (segment.slot_count - segment.first_slot)
     gather = Results(segment.outputs, segment.slot_count)
-    launch = _compile_around_refusals(segment, options, precision)
+    domain, launch, source = _compile_around_refusals(segment, options, precision)
     if options.observer:
+        for symbol, reason in domain.fixed.items():
+            options.observer.note_fixed([domain.symbols[symbol].name], reason)
         options.observer.note_segment(segment)
-    has_effects = _has_effects(segment, len(arguments))
     return PlannedSegment(
-        makers, launch, padding, numbers, written, has_effects, ask, gather, segment.switches
+        domain,
+        makers,
+        launch,
+        source,
+        padding,
+        numbers,
+        written,
+        _has_effects(segment, len(arguments)),
+        ask,
+        isinstance(question, Op),
+        gather,
+        segment.switches,
     )

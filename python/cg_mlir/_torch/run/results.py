@@ -8,31 +8,35 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from cg_mlir._torch.run.slots import Slots, get_items, resolve, view
+from cg_mlir._torch.sizes import Size, Sizes, evaluate
 from cg_mlir._torch.trace.record import Output, Passed, Ref, Repeat
 
 
-def _make_tensor(output: Output, slots: Slots) -> torch.Tensor:
+def _make_tensor(output: Output, slots: Slots, sizes: Sizes) -> torch.Tensor:
     if output.slot is not None:
         result = slots[output.slot]
     elif (base := slots[output.ref.storage.slot]).requires_grad:
         with torch.no_grad():
-            result = view(base if output.requires_grad else base.detach(), output.ref.layout)
+            result = view(base if output.requires_grad else base.detach(), output.ref.layout.at(sizes))
     else:
-        result = view(base, output.ref.layout)
+        result = view(base, output.ref.layout.at(sizes))
     if output.requires_grad and not result.requires_grad:
         result.requires_grad_()
     return result  # type: ignore[no-any-return]
 
 
-def _make_other(output: Any, slots: Slots) -> Any:
-    return tree_map_only(Ref, lambda ref: resolve(ref, slots), output)
+def _make_other(output: Any, slots: Slots, sizes: Sizes) -> Any:
+    def make(leaf: Any) -> Any:
+        return resolve(leaf, slots, sizes) if type(leaf) is Ref else evaluate(leaf, sizes)
+
+    return make(output) if type(output) is Size else tree_map_only((Ref, Size), make, output)
 
 
 class Results:
     """Most results already lie in a slot. The others are put in further slots first."""
 
     def __init__(self, outputs: Sequence[Any], slot_count: int) -> None:
-        self._makers: list[Callable[[Slots], Any]] = []
+        self._makers: list[Callable[[Slots, Sizes], Any]] = []
         places: list[int] = []
         for output in outputs:
             if output is None:
@@ -49,10 +53,10 @@ class Results:
         self.plain_places = None if self._makers else places
         """The slots of the results, if none must be made. One past the last holds None."""
 
-    def __call__(self, slots: Slots) -> list[Any]:
+    def __call__(self, slots: Slots, sizes: Sizes) -> list[Any]:
         slots.append(None)
         if self._makers:
-            slots += [make(slots) for make in self._makers]
+            slots += [make(slots, sizes) for make in self._makers]
         return list(self._get(slots))
 
 

@@ -1,7 +1,7 @@
 """Keeps planned segments on disk, so that a later process need not trace their graphs again."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
@@ -19,6 +19,7 @@ from cg_mlir._torch.trace import libraries, modes, streams
 
 _KNOWN_MODULES = ("torch", "_operator", "math", "builtins")
 _DEEPEST_WRAPPING = 3
+_MOST_RANGES = 16
 _KNOWN_NAMESPACES = ("aten.", "prims.", "cg_mlir.")
 # The text of a graph tells these in full.
 _LITERALS = (
@@ -96,16 +97,27 @@ def find_entry(
     )
 
 
-def load(entry: bytes) -> PlannedSegment | None:
-    data = _cache.load(entry)
-    if data is None:
-        return None
-    segment: PlannedSegment = pickle.loads(data)
-    counters.cache_hits += segment.launch is not None
-    return segment
+def _list_keys(entry: bytes, observed: Sequence[int]) -> Iterator[bytes]:
+    """Where a segment for one shape lies, and then where those for ranges of shapes do."""
+    yield _cache.make_key(entry, observed)
+    for number in range(_MOST_RANGES if observed else 0):
+        yield _cache.make_key(entry, number)
 
 
-def store(entry: bytes, segment: PlannedSegment) -> None:
+def load(entry: bytes, observed: Sequence[int]) -> PlannedSegment | None:
+    for data in filter(None, map(_cache.load, _list_keys(entry, observed))):
+        domain, pickled = pickle.loads(data)
+        if domain.compile()(observed) is not None:
+            segment: PlannedSegment = pickle.loads(pickled)
+            counters.cache_hits += segment.launch is not None
+            return segment
+    return None
+
+
+def store(entry: bytes, observed: Sequence[int], segment: PlannedSegment) -> None:
     """Leaves out foreign calls: ops cannot be pickled, and planning gives their warnings."""
     if not (segment.ask or segment.switches or isinstance(segment.launch, ForeignLaunch)):
-        _cache.store(entry, pickle.dumps(segment))
+        exact, *ranges = _list_keys(entry, observed)
+        unused = (each for each in ranges if segment.domain.free and _cache.load(each) is None)
+        # Unpickling a segment loads its plan, so its domain can be read apart.
+        _cache.store(next(unused, exact), pickle.dumps((segment.domain, pickle.dumps(segment))))

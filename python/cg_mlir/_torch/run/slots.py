@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from cg_mlir._torch.sizes import Sizes
 from cg_mlir._torch.trace.record import Layout, Ref
 
 Slots = list[Any]
@@ -19,11 +20,11 @@ def get_items(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
-def resolve(ref: Ref, slots: Slots) -> Any:
+def resolve(ref: Ref, slots: Slots, sizes: Sizes) -> Any:
     base, layout = slots[ref.storage.slot], ref.layout
     if layout == ref.storage.held:
         return base.item() if ref.is_number else base
-    part = view(base, layout)
+    part = view(base, layout.at(sizes))
     return part.item() if ref.is_number else part
 
 
@@ -40,5 +41,6 @@ def view(base: torch.Tensor, layout: Layout) -> torch.Tensor:
     return torch._neg_view(part) if layout.is_neg else part
 
 
-def allocate(layout: Layout, device: torch.device) -> torch.Tensor:
-    return torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device=device)
+def allocate(layout: Layout, device: torch.device, sizes: Sizes = ()) -> torch.Tensor:
+    dtype, shape, strides, *_ = layout.at(sizes)
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)

@@ -14,7 +14,7 @@ from cg_mlir._errors import UnsupportedError
 from cg_mlir._torch import internals
 from cg_mlir._torch.fallbacks import Source, find_caller, find_source
 from cg_mlir._torch.tools.dry_run import dry_run, unwrap
-from cg_mlir._torch.trace.expansion import has_symbolic_layout
+from cg_mlir._torch.trace.expansion import has_unknown_layout
 from cg_mlir._torch.trace.record import Layout
 
 _NEEDS_RUNNING = "only running it tells a number, an array or a size. Give tensors of fixed sizes."
@@ -51,9 +51,10 @@ class Capture:
         results = []
         for node in graph.output_node().args[0]:  # type: ignore[union-attr]
             example = node.meta["example_value"]  # type: ignore[union-attr]
-            if not isinstance(example, torch.Tensor) or has_symbolic_layout(example):
+            if not isinstance(example, torch.Tensor) or has_unknown_layout(example):
                 raise refuse(find_source(node), "this result", _NEEDS_RUNNING)  # type: ignore[arg-type]
-            stand_in = torch.empty(example.shape, dtype=example.dtype, device="meta")
+            shape = [each if isinstance(each, int) else each.node.hint for each in example.shape]
+            stand_in = torch.empty(shape, dtype=example.dtype, device="meta")
             self.nodes[id(stand_in)] = stand_in, node  # type: ignore[assignment]
             results.append(given.get(id(example), stand_in))
         return results

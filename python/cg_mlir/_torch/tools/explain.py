@@ -24,7 +24,7 @@ from cg_mlir._torch.run.slots import allocate
 from cg_mlir._torch.tools import portability
 from cg_mlir._torch.tools.breaks import collecting_breaks
 from cg_mlir._torch.tools.dry_run import dry_run, unwrap
-from cg_mlir._torch.trace.expansion import has_symbolic_layout
+from cg_mlir._torch.trace.expansion import has_unknown_layout
 from cg_mlir._torch.trace.record import Constant, Layout, Op, Segment
 
 _ASSUMED_CHIP = "sm_90"
@@ -33,6 +33,20 @@ _KEEP_ON_DEVICE = "Keep the value on the device, with `torch.where` or `torch.co
 
 class _Studied(BaseException):
     """A graph's last segment is planned. Nothing needs its launches."""
+
+
+def _has_hints(example: Any) -> bool:
+    if isinstance(example, torch.SymInt):
+        return example.node.hint is not None
+    return isinstance(example, torch.Tensor) and not has_unknown_layout(example)
+
+
+def _make_argument(example: Any) -> Any:
+    """A real tensor or integer, for a fake one."""
+    if not isinstance(example, torch.Tensor):
+        return example.node.hint if isinstance(example, torch.SymInt) else example
+    shape, strides = (tuple(map(_make_argument, x)) for x in (example.shape, example.stride()))
+    return allocate(Layout(example.dtype, shape, strides), example.device).zero_()
 
 
 class _Explainer:
@@ -74,14 +88,11 @@ class _Explainer:
 
     def _study_backward(self, executor: Callable[..., Any], part: fx.GraphModule) -> None:
         examples = [node.meta.get("val") for node in part.graph.find_nodes(op="placeholder")]
-        tensors = [
-            x for x in examples if isinstance(x, torch.Tensor) and not has_symbolic_layout(x)
-        ]
-        if len(tensors) < len(examples):
+        if not all(map(_has_hints, examples)):
             return
         self._is_backward = True
         with torch.no_grad(), torch._C._DisableAutocast(), contextlib.suppress(_Studied):
-            executor(*(allocate(Layout.of(each), each.device).zero_() for each in tensors))
+            executor(*map(_make_argument, examples))
         self._is_backward = False
 
     def note_differences(self, differences: Any) -> None:
@@ -121,13 +132,16 @@ class _Explainer:
                 what = "a device value is read back to the host"
                 report.splits.append(Note(node.source, what, _KEEP_ON_DEVICE))
 
+    def note_fixed(self, symbols: Sequence[str], reason: str) -> None:
+        what = f"it is compiled again for each value of {' and '.join(symbols)}: {reason}"
+        advice = "Pad to a few sizes, or raise `max_variants`."
+        self._report.fixed_sizes.append(Note(str(find_caller()), what, advice))
+
     def note_segment(self, segment: Segment) -> None:
         if not segment.question:
             raise _Studied
         if not isinstance(segment.question, Op):
-            what = (
-                "what follows is compiled for each value of a size or number that depends on data"
-            )
+            what = "what follows waits for a size or number that depends on data"
             self._report.splits.append(Note(str(segment.source), what, KEEP_SIZES_FIXED))
 
 

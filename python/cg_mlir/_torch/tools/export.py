@@ -1,5 +1,6 @@
 """Compiles one call to a plan that holds its weights."""
 
+import contextlib
 import copy
 import dataclasses
 import json
@@ -13,24 +14,28 @@ from torch.utils._pytree import tree_map
 from cg_mlir import _signature
 from cg_mlir._compiler import get_chip_options, run_compiler
 from cg_mlir._files import PathLike, replacing, resolve_target
-from cg_mlir._torch import _bridge
+from cg_mlir._torch import _bridge, internals
 from cg_mlir._torch.decompositions import carried
 from cg_mlir._torch.emit.calls import name_callee
-from cg_mlir._torch.emit.translation import RefusedError, Translation, get_precision_settings
+from cg_mlir._torch.emit.translation import RefusedError, SymbolsError, Translation, get_precision_settings
 from cg_mlir._torch.fallbacks import KEEP_SIZES_FIXED, UntraceableError
 from cg_mlir._torch.run import devices
 from cg_mlir._torch.run.planner import find_written_slots
 from cg_mlir._torch.run.slots import view
 from cg_mlir._torch.tools import portability
 from cg_mlir._torch.tools.capture import Capture, capture_call, refuse
+from cg_mlir._torch.tools.dry_run import unwrap
+from cg_mlir._torch.tools.dynamic_shapes import Dimension, VaryingSizes, read_dimensions
 from cg_mlir._torch.trace import inspection, repairs
+from cg_mlir._torch.trace.domain import rely_on_guards
+from cg_mlir._torch.trace.inspection import is_plain
 from cg_mlir._torch.trace.libraries import Strictness
 from cg_mlir._torch.trace.lifting import lift
 from cg_mlir._torch.trace.record import Layout, Op, Segment
 from cg_mlir._torch.trace.recorder import StaticArguments
-from cg_mlir._torch.trace.storages import is_plain
+from cg_mlir._torch.trace.relations import Relations, relate_arguments
 from cg_mlir._torch.trace.streams import extract_streams
-from cg_mlir._torch.trace.tracing import trace
+from cg_mlir._torch.trace.tracing import Inputs, trace
 
 _HOST = "host"
 _NEEDS_VALUE = f"a size depends on data. {KEEP_SIZES_FIXED}"
@@ -93,8 +98,11 @@ def _extend(capture: Capture, inputs: list[torch.Tensor], outputs: list[torch.Te
     return arguments
 
 
-def _trace(module: fx.GraphModule, arguments: list[Any]) -> Segment:
-    for each in arguments:
+def _trace(module: fx.GraphModule, inputs: Inputs) -> Segment:
+    arguments = inputs.arguments
+    for each, varies in zip(arguments, inputs.varying, strict=True):
+        if varies and type(each) is int:
+            continue
         if not isinstance(each, torch.Tensor) or each.device.type not in ("cpu", "cuda"):
             raise refuse(None, "this function", "it uses what is no CPU or CUDA tensor")
         _check_tensor(each, "a weight")
@@ -104,7 +112,7 @@ def _trace(module: fx.GraphModule, arguments: list[Any]) -> Segment:
             raise refuse(None, "this function", "it uses `as_strided`, and a weight is a view")
     try:
         plain, _ = extract_streams(module, keeps_branches=True)
-        segment = trace(plain, arguments, [], {}, [], Strictness.NO_PYTORCH)
+        segment = trace(plain, inputs, Strictness.NO_PYTORCH)
     except StaticArguments:
         raise refuse(None, "this function", _NEEDS_VALUE) from None
     except UntraceableError as error:
@@ -137,15 +145,23 @@ def _write_plan(
     capture: Capture,
     inputs: list[torch.Tensor],
     outputs: list[torch.Tensor],
+    dimensions: list[Dimension],
     signature: str,
     chip: str | None,
     path: PathLike,
 ) -> None:
+    sizes = VaryingSizes(dimensions, capture.module, capture.arguments)
     arguments = _extend(capture, inputs, outputs)
     repairs.apply(capture.module)
     module, supply = lift(capture.module)
     arguments += supply(*arguments) if supply else ()
-    segment = _trace(module, arguments)
+    examples = sizes.describe(module, arguments)
+    relations = Relations(_bridge.describe(tuple(arguments), b"", examples.varying)[1])
+    roots = relate_arguments(relations, examples, arguments, ())
+    segment = _trace(module, Inputs(arguments, [], {}, examples.varying, relations))
+    domain = segment.domain
+    domain.guards[:0] = sizes.find_guards(roots, [each.name for each in domain.symbols])
+    rely_on_guards(domain)
     storages = [each.ref.storage for each in segment.outputs]
     bound = storages[len(outputs) :] + segment.keys
     # Weights are copied into the plan, and a loaded plan copies inputs that lie otherwise.
@@ -153,28 +169,60 @@ def _write_plan(
         storage.alignment = 16
     existing = {*range(len(arguments)), *(key.slot for key in segment.keys)}
     kept = set(storages[: len(outputs)])
-    translation = Translation(segment.ops, existing, kept, get_precision_settings(), bound)
-    options = _get_options(chip, translation.device, capture)
-    weights = {
-        number: view(arguments[each.slot].detach(), each.layout).cpu()
-        for number, each in enumerate(translation.inputs)
-        if number >= len(bound)
-    }
-    addresses = {number: each.data_ptr() for number, each in weights.items()}
-    with translation.compiling(options) as source, replacing(path) as output:
-        run_compiler(source, options, output, signature=signature, weights=addresses)
+    while True:
+        sizes.check_required(roots, domain)
+        precision = get_precision_settings()
+        translation = Translation(
+            segment.ops, existing, kept, precision, domain, bound, checks_guards=True
+        )
+        options = _get_options(chip, translation.device, capture)
+        weights = {
+            number: view(arguments[each.slot].detach(), each.layout).cpu()
+            for number, each in enumerate(translation.inputs)
+            if number >= len(bound)
+        }
+        addresses = {number: each.data_ptr() for number, each in weights.items()}
+        try:
+            with translation.compiling(options) as source, replacing(path) as output:
+                run_compiler(source, options, output, signature=signature, weights=addresses)
+            return
+        except SymbolsError as error:
+            domain.fix(error.symbols or domain.free, error.reason)
 
 
 @torch.no_grad()
 def export(
-    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], path: PathLike, chip: str | None
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    path: PathLike,
+    chip: str | None,
+    dynamic_shapes: Any,
 ) -> None:
     resolve_target(path)
     if chip not in (None, _HOST) and not (isinstance(chip, str) and chip.isidentifier()):
         raise ValueError(f"{chip!r} is not a chip; give one such as 'sm_90', or {_HOST!r}")
     devices.bind_to_torch()
-    args = _separate((args,) if isinstance(args, torch.Tensor) else tuple(args))
-    kwargs = _separate(dict(kwargs))
+    args, kwargs = (args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs)
+    if hasattr(dynamic_shapes, "dynamic_shapes"):
+        # A `ShapesCollection` or `AdditionalInputs`.
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(unwrap(function), args, kwargs)
+    args, kwargs = _separate(args), _separate(kwargs)
+    dimensions = read_dimensions(unwrap(function), args, kwargs, dynamic_shapes)
+    for each in dimensions:
+        torch._dynamo.maybe_mark_dynamic(each.tensor, each.axis)
+    with internals.guarding_assumptions() if dimensions else contextlib.nullcontext():
+        _export(function, args, kwargs, dimensions, path, chip)
+
+
+def _export(
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dimensions: list[Dimension],
+    path: PathLike,
+    chip: str | None,
+) -> None:
     (args_tree, inputs), (kwargs_tree, named) = _describe(args, "args"), _describe(kwargs, "kwargs")
     capture, result = capture_call(function, args, kwargs)
     if list(map(id, _describe((args, kwargs), "args")[1])) != list(map(id, inputs + named)):
@@ -182,7 +230,7 @@ def export(
     result_tree, outputs = _describe(result, "result")
     signature = json.dumps({"args": args_tree, "kwargs": kwargs_tree, "result": result_tree})
     try:
-        _write_plan(capture, inputs + named, outputs, signature, chip, path)
+        _write_plan(capture, inputs + named, outputs, dimensions, signature, chip, path)
     except RefusedError as error:
         op = error.ops[0]
         raise refuse(

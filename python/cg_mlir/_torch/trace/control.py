@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cg_mlir._torch.trace.expansion import NotCompilableError
+from cg_mlir._torch.trace.numbers import symbols_in
 from cg_mlir._torch.trace.record import Control, Op, Part, Storage, get_targets, refs_in
 from cg_mlir._torch.trace.recorder import Recorder
 
@@ -107,7 +108,9 @@ def _require_compiled(ops: Sequence[Op]) -> None:
 
 
 def trace_control(recorder: Recorder, run: RunGraph, function: Any, args: Sequence[Any]) -> Any:
-    if function.name() == "cond" and isinstance(args[0], bool):
+    if function.name() == "cond" and (
+        isinstance(args[0], bool | torch.SymBool) and not symbols_in(args[0])
+    ):
         return run(args[1 if args[0] else 2], *args[3])
     # This records an op for PyTorch to run, which stays so unless its bodies compile.
     results = function(*args)

@@ -27,6 +27,7 @@ from cg_mlir._torch.dtypes import ELEMENT_TYPES, get_carrier
 from cg_mlir._torch.trace import libraries
 from cg_mlir._torch.trace.numbers import SYMBOLIC, LiveNumbers, NeedsValueError, symbols_in
 from cg_mlir._torch.trace.record import Call, Constant, Layout, Part, Ref, Storage, Write
+from cg_mlir._torch.trace.size_checks import guard_equal_sizes
 from cg_mlir._torch.trace.storages import Storages
 
 aten = torch.ops.aten
@@ -52,8 +53,12 @@ def tensors_in(tree: object) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def has_symbolic_layout(tensor: torch.Tensor) -> bool:
-    return bool(tensor._has_symbolic_sizes_strides) or not isinstance(tensor.storage_offset(), int)
+def has_unknown_layout(tensor: torch.Tensor) -> bool:
+    """Whether it depends on data, or on a live number."""
+    if not tensor._has_symbolic_sizes_strides:
+        return False
+    numbers = (*tensor.shape, *tensor.stride(), tensor.storage_offset())
+    return any(isinstance(each, torch.SymInt) and each.node.hint is None for each in numbers)
 
 
 def is_composite(function: Any) -> bool:
@@ -122,7 +127,7 @@ class Expander(TorchDispatchMode):
                 return function.decompose(*args, **kwargs)
         result = function(*args, **kwargs)
         if torch.Tag.data_dependent_output in function.tags or any(
-            map(has_symbolic_layout, tensors_in(result))
+            map(has_unknown_layout, tensors_in(result))
         ):
             raise NotCompilableError("its decomposition depends on data")
         if not only_describes(function, result, self._storages):
@@ -162,6 +167,8 @@ class Expander(TorchDispatchMode):
         if kwargs.get("pin_memory"):
             raise NotCompilableError("it allocates pinned memory")
 
+        if self._storages.symbols.exist:
+            guard_equal_sizes(function, args, kwargs)
         _refuse_slow_forms(function, args, kwargs)
 
         callee = _get_callee(function)
@@ -217,14 +224,16 @@ class Expander(TorchDispatchMode):
     ) -> Ref:
         whole = self._storages.ref(slab)
         if (
-            whole.layout != whole.storage.held
+            not self._storages.symbols.are_equal(whole.layout, whole.storage.held)
             or not whole.layout.is_dense
             or whole.storage.alignment < 16
         ):
             raise NotCompilableError("a hook gave its saved tensors another layout")
-        layout = Layout(like.dtype, tuple(like.shape), tuple(strides))
+        symbols = self._storages.symbols
+        shape, start = symbols.get_layout(like).shape, symbols.to_size(offset)
+        layout = Layout(like.dtype, shape, tuple(map(symbols.to_stride, strides)))
         return Ref(
-            Storage(whole.storage.slot, slab.device, layout, layout, slab_offset=offset), layout
+            Storage(whole.storage.slot, slab.device, layout, layout, slab_offset=start), layout
         )
 
     def _write(self, targets: object, values: object) -> None:
@@ -248,9 +257,11 @@ class Expander(TorchDispatchMode):
             self.parts.append(Write(self._storages.ref(target), self._storages.ref(value)))
 
     def _call(self, callee: str, arguments: list[Any], result: object) -> None:
-        for parameter, argument in zip(aten_signatures()[callee], arguments, strict=False):
-            if parameter.needs_constant and symbols_in(argument):
+        for position, parameter in enumerate(aten_signatures()[callee][: len(arguments)]):
+            if parameter.needs_constant and symbols_in(arguments[position]):
                 raise NeedsValueError
+            if parameter.needs_constant and isinstance(arguments[position], torch.SymFloat):
+                arguments[position] = float(arguments[position])
         results = list(map(self._refer_to_carrier, tensors_in(result)))
         self.parts.append(Call(callee, self.refer(arguments), results))
 
@@ -259,11 +270,14 @@ class Expander(TorchDispatchMode):
         return Ref(ref.storage, ref.layout.carrier)
 
     def refer(self, tree: Any) -> Any:
-        """`tree`, with a `Ref` for each tensor and live number."""
+        """`tree`, with a `Ref` for each tensor and live number, and a `Size` for each size."""
 
-        def to_ref(leaf: Any) -> Ref:
+        def to_ref(leaf: Any) -> Any:
             if isinstance(leaf, torch.Tensor):
                 return self._storages.ref(leaf)
+            if not (symbols_in(leaf) or isinstance(leaf, torch.SymFloat)):
+                is_size = isinstance(leaf, torch.SymInt)
+                return self._storages.symbols.to_size(leaf) if is_size else bool(leaf)
             with self:
                 holder = self._storages.ref(self._numbers.compute(leaf))
             return Ref(holder.storage, holder.layout, is_number=True)

@@ -8,7 +8,11 @@ from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._pytree import tree_leaves
 
-from cg_mlir._torch.trace.storages import is_plain
+
+
+def is_plain(value: object) -> bool:
+    """Whether it is a tensor of no subclass."""
+    return type(value) in (torch.Tensor, torch.nn.Parameter)
 
 
 def get_example(node: fx.Node) -> object:
@@ -53,17 +57,17 @@ def needs_autograd(module: fx.GraphModule, examples: Sequence[Any]) -> bool:
     )
 
 
-def has_symbolic_sizes(module: fx.GraphModule) -> bool:
-    examples = map(get_example, module.graph.nodes)
-    return any(
-        isinstance(each, torch.Tensor) and each._has_symbolic_sizes_strides and free_symbols(each)
-        for each in examples
-    )
+def is_size(example: object) -> bool:
+    """Whether it is an integer that follows from tensors' sizes alone. Of PyTorch's symbols, only
+    those for sizes are positive."""
+    if not isinstance(example, torch.SymInt) or example.node.is_nested_int():
+        return False
+    return all(symbol.is_positive for symbol in example.node.expr.free_symbols)
 
 
 def split_numbers(module: fx.GraphModule) -> tuple[list[int], list[int]]:
-    """The positions of the arguments that are used and are no tensors: those whose values are
-    compiled in, such as sizes, and the Python numbers that stay live."""
+    """The positions of the arguments that are used, and are neither tensors nor sizes: those whose
+    values the trace needs, and the Python numbers that stay live."""
     nodes = module.graph.find_nodes(op="placeholder")
     in_tensors = set(
         free_symbols([x for x in map(get_example, nodes) if isinstance(x, torch.Tensor)])
@@ -73,7 +77,7 @@ def split_numbers(module: fx.GraphModule) -> tuple[list[int], list[int]]:
     for position, node in enumerate(nodes):
         example = get_example(node)
         is_ragged = isinstance(example, torch.SymInt) and example.node.is_nested_int()
-        if node.users and not (is_ragged or isinstance(example, torch.Tensor)):
+        if node.users and not (is_ragged or is_size(example) or isinstance(example, torch.Tensor)):
             is_number = isinstance(example, torch.SymInt | torch.SymFloat)
             is_live = is_number and not set(free_symbols(example)) <= in_tensors
             (live if is_live else static).append(position)

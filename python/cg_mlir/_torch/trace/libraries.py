@@ -1,7 +1,7 @@
 """What PyTorch's flags let cuDNN run, and who runs it otherwise."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ class _Trace(NamedTuple):
     strictness: Strictness
     restricts_attention: bool
     is_training: bool
+    declared: Collection[Any]
 
 
 _trace: ContextVar[_Trace] = ContextVar("trace")
@@ -47,12 +48,19 @@ def get_cudnn_use() -> CudnnUse:
 
 
 def is_within_cudnn_limits(operation: CudnnOperation, **quantities: Any) -> bool:
-    """Compares with `<=` and `%` alone, so that a symbolic size gets guards and stays symbolic."""
     limits = get_cudnn_limits(operation)
     return all(
         limits[name].start <= value < limits[name].stop and value % limits[name].step == 0
         for name, value in quantities.items()
     )
+
+
+def may_exceed(count: Any, limit: int) -> bool:
+    """For a size with declared limits, the answer holds for all its values and needs no guard."""
+    symbols = count.node.expr.free_symbols if isinstance(count, torch.SymInt) else ()
+    if symbols and all(each in _trace.get().declared for each in symbols):
+        return bool(count.node.shape_env.bound_sympy(count.node.expr).upper > limit)
+    return bool(count > limit)
 
 
 def get_float_bits(tensor: torch.Tensor) -> int:
@@ -79,9 +87,11 @@ def describe(module: fx.GraphModule) -> tuple[bool, bool]:
 
 
 @contextlib.contextmanager
-def choosing(module: fx.GraphModule, strictness: Strictness) -> Iterator[None]:
-    """For one trace."""
-    token = _trace.set(_Trace(strictness, *describe(module)))
+def choosing(
+    module: fx.GraphModule, strictness: Strictness, declared: Collection[Any]
+) -> Iterator[None]:
+    """For one trace. The user has given the limits of the `declared` symbols."""
+    token = _trace.set(_Trace(strictness, *describe(module), declared))
     try:
         yield
     finally:

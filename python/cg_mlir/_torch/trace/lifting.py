@@ -33,7 +33,7 @@ def _unwraps_float(node: fx.Node) -> bool:
 
 def _find_arithmetic(module: fx.GraphModule) -> tuple[set[fx.Node], set[fx.Node]]:
     """The nodes that follow from the arguments' numbers alone, and the ops on live ones among
-    them. Those on sizes alone need no lifting, since the trace knows every size."""
+    them. Those on sizes alone need no lifting, since the trace has symbols for them."""
     arguments = module.graph.find_nodes(op="placeholder")
     known = {node for node in arguments if isinstance(get_example(node), SYMBOLIC)}
     live = {arguments[position] for position in split_numbers(module)[1]}

@@ -67,22 +67,8 @@ def describe_settings() -> tuple[object, ...]:
     )
 
 
-def switches_determinism(module: fx.GraphModule) -> bool:
+def _switches_determinism(module: fx.GraphModule) -> bool:
     return any(node.target is _DETERMINISM[1] for node in walk(module))
-
-
-def copy_thread_modes(gpu: int | None) -> contextlib.AbstractContextManager[None]:
-    """For a new thread to enter, which then has the modes that this one has now."""
-    is_inference, values = torch.is_inference_mode_enabled(), [get() for get, _ in _SWITCHES]
-
-    @contextlib.contextmanager
-    def enter() -> Iterator[None]:
-        with torch.inference_mode(is_inference), torch.cuda.device(-1 if gpu is None else gpu):
-            for (_, put), value in zip(_SWITCHES, values, strict=True):
-                put(value)
-            yield
-
-    return enter()
 
 
 def get_autocast() -> dict[str, torch.dtype]:
@@ -116,7 +102,7 @@ def _undoing(switches: list[_Switch], changes: list[Callable[[], Any]]) -> Itera
 def isolated(module: fx.GraphModule) -> Iterator[list[Callable[[], Any]]]:
     """For a trace. Afterwards the list holds what repeats the changes that the graph left."""
     changes: list[Callable[[], Any]] = []
-    switches = _SWITCHES + [_DETERMINISM] * switches_determinism(module)
+    switches = _SWITCHES + [_DETERMINISM] * _switches_determinism(module)
     # Dynamo has inlined function modes, and fake casts must stay out of autocast's cache.
     with _disable_current_modes(), torch._C.DisableTorchFunction(), _undoing(switches, []):
         torch.set_autocast_cache_enabled(False)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import sympy  # type: ignore[import-untyped]
 import torch
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.sym_node import SymNode, wrap_node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
 from cg_mlir._torch import ops
@@ -121,8 +122,15 @@ def get_value(argument: Any) -> Any:
 
 
 def symbols_in(tree: object) -> set[sympy.Symbol]:
-    numbers = (leaf for leaf in tree_leaves(tree) if isinstance(leaf, SYMBOLIC))
-    return set().union(*(number.node._expr.free_symbols for number in numbers))
+    """Those of live numbers. The symbols of sizes have hints, and are not among them."""
+    nodes = (leaf.node for leaf in tree_leaves(tree) if isinstance(leaf, SYMBOLIC))
+    return set().union(*(free_unbacked_symbols(x._expr) for x in nodes if x.hint is None))
+
+
+def _is_size(expression: sympy.Expr) -> bool:
+    """Whether it follows from sizes by integer arithmetic alone."""
+    parts = sympy.preorder_traversal(expression)
+    return all(each.is_integer for each in parts) and not free_unbacked_symbols(expression)
 
 
 class _Derivation(NamedTuple):
@@ -183,17 +191,21 @@ class LiveNumbers:
         return sources
 
     def evaluate(self, number: Any, values: dict[sympy.Symbol, Any]) -> Any:
-        """A Python number, if `values` has all the sources of `number`."""
-        if not isinstance(number, SYMBOLIC) or not self.find_sources(number) <= values.keys():
+        """A Python number or a size, if `values` has all the sources of `number`."""
+        if not symbols_in(number) or not self.find_sources(number) <= values.keys():
             return number
         expression = number.node._expr
-        for symbol in expression.free_symbols - values.keys():
+        for symbol in symbols_in(number) - values.keys():
             function, operands, _ = self._derived[symbol]
             values[symbol] = function(*(self.evaluate(each, values) for each in operands))
         # sympy has no negative zero.
         if expression in values:
             return values[expression]
-        return _python_type(number)(expression.subs(values))
+        known = {x: y.node.expr if isinstance(y, SYMBOLIC) else y for x, y in values.items()}
+        expression, kind = expression.subs(known), _python_type(number)
+        if not expression.free_symbols:
+            return kind(expression)
+        return wrap_node(SymNode(expression, self.shape_env, kind, None))
 
     def compute(self, number: Any) -> torch.Tensor:
         """A host tensor with the value of `number`, by ops that the caller traces."""
@@ -207,6 +219,9 @@ class LiveNumbers:
         if expression.is_Number:
             kind = int if expression.is_Integer else float
             return torch.scalar_tensor(kind(expression), dtype=DTYPES[kind], device="cpu")
+        if _is_size(expression):
+            size = self.shape_env.create_symintnode(expression, hint=None)
+            return torch.scalar_tensor(size, dtype=torch.int64, device="cpu")
         if type(expression).__name__ not in _OPERATIONS:
             raise NeedsValueError
         return _OPERATIONS[type(expression).__name__](*map(self._compute, expression.args))

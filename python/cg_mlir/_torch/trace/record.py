@@ -1,7 +1,7 @@
 """A traced program. Every tensor is a view of a storage, so aliasing and mutation are explicit."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -11,16 +11,18 @@ from torch.utils._pytree import tree_leaves
 
 from cg_mlir._torch.dtypes import get_carrier
 from cg_mlir._torch.fallbacks import Source
+from cg_mlir._torch.sizes import Extent, evaluate, find_symbols
+from cg_mlir._torch.trace.domain import Domain
 from cg_mlir._torch.trace.libraries import CudnnUse
 
 
 class Layout(NamedTuple):
-    """Strides and the offset count elements."""
+    """Strides and the offset count elements. Each number is an `int`, or a `Size` that varies."""
 
     dtype: torch.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int = 0
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    offset: Any = 0
     is_conj: bool = False
     is_neg: bool = False
     """These two are PyTorch's bits: the values are the conjugates or negatives of the memory's."""
@@ -31,8 +33,24 @@ class Layout(NamedTuple):
         return cls(tensor.dtype, *place, tensor.is_conj(), tensor.is_neg())
 
     @classmethod
-    def flat(cls, dtype: torch.dtype, size: int) -> Self:
+    def flat(cls, dtype: torch.dtype, size: Extent) -> Self:
         return cls(dtype, (size,), (1,))
+
+    def at(self, values: Sequence[Any]) -> Self:
+        """With these values for the symbols."""
+        if not values:
+            return self
+        return type(self)(
+            self.dtype,
+            tuple([evaluate(each, values) for each in self.shape]),
+            tuple([evaluate(each, values) for each in self.strides]),
+            evaluate(self.offset, values),
+            *self[4:],
+        )
+
+    @property
+    def symbols(self) -> set[int]:
+        return find_symbols((*self.shape, *self.strides, self.offset))
 
     @property
     def plain(self) -> Self:
@@ -49,26 +67,33 @@ class Layout(NamedTuple):
         return layout._replace(shape=(*self.shape, 2), strides=strides, offset=2 * self.offset)
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Any:
         return self.size * self.dtype.itemsize
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
 
     @property
-    def span(self) -> int:
+    def is_empty(self) -> bool:
+        """The trace guards that a size which varies is not zero."""
+        return 0 in self.shape
+
+    @property
+    def span(self) -> Any:
         """The elements from the first to the last."""
         steps = zip(self.shape, self.strides, strict=True)
-        return self.size and 1 + sum((size - 1) * stride for size, stride in steps)
+        return 0 if self.is_empty else 1 + sum((size - 1) * stride for size, stride in steps)
 
     @property
     def is_dense(self) -> bool:
-        expected = 1
-        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
-            if size > 1 and stride != expected:
-                return self.size == 0
-            expected *= size
+        """For sizes that vary, only if their forms show it."""
+        axes = [axis for axis in zip(self.strides, self.shape, strict=True) if axis[1] != 1]
+        sizes, expected = dict(axes), 1
+        for _ in axes:
+            if expected not in sizes:
+                return self.is_empty
+            expected *= sizes.pop(expected)
         return True
 
 
@@ -82,7 +107,7 @@ class Storage:
     held: Layout
     """The tensor in the slot."""
     alignment: int = 16
-    slab_offset: int | None = None
+    slab_offset: Extent | None = None
     """For a piece of a slab, where it starts, in bytes. The slot is then the slab's."""
 
     @property
@@ -102,6 +127,13 @@ class Ref:
 
 def refs_in(tree: object) -> Iterator[Ref]:
     return (leaf for leaf in tree_leaves(tree) if isinstance(leaf, Ref))
+
+
+def find_used_symbols(tree: object) -> set[int]:
+    """Those of the `Size`s and `Ref`s in `tree`."""
+    leaves = tree_leaves(tree)
+    layouts = (x for ref in refs_in(leaves) for x in (ref.layout, ref.storage.layout))
+    return find_symbols(leaves).union(*(each.symbols for each in layouts))
 
 
 class Call(NamedTuple):
@@ -219,10 +251,11 @@ class Segment:
     """The storages that are needed afterwards."""
     source: Source
     """Where it ends."""
+    domain: Domain
     question: list[Ref] | Op | None = None
     """Numbers to read, or an op whose results depend on data."""
     outputs: list[Any] = field(default_factory=list)
-    """Each is an `Output`, a `Passed`, a number, a constant, or a `Repeat` of an earlier one."""
+    """Each is an `Output`, a `Passed`, a number, a `Size`, a constant, or a `Repeat`."""
     switches: list[Callable[[], Any]] = field(default_factory=list)
     """They leave PyTorch's modes as the graph does."""
 

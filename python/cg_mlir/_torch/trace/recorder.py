@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch._C import DispatchKey
+from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import (
     DataDependentOutputException,
     DynamicOutputShapeException,
@@ -26,13 +27,14 @@ from cg_mlir._torch.trace.expansion import (
     LIFTS,
     Expander,
     NotCompilableError,
-    has_symbolic_layout,
+    has_unknown_layout,
     is_composite,
     only_describes,
     tensors_in,
 )
 from cg_mlir._torch.trace.numbers import DTYPES, LiveNumbers, NeedsValueError, get_value, symbols_in
-from cg_mlir._torch.trace.record import Call, Op, Ref, Segment, Storage, StreamOp, Write, refs_in
+from cg_mlir._torch.trace.record import Call, Layout, Op, Ref, Segment, Storage, StreamOp, Write, refs_in
+from cg_mlir._torch.trace.size_checks import count_elements, guard_choices
 from cg_mlir._torch.trace.storages import Storages
 
 aten = torch.ops.aten
@@ -73,6 +75,7 @@ class Recorder(TorchDispatchMode):
         """`static` has the values of some arguments, and `answers` how earlier segments ended."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.storages, self._numbers, self._static = storages, numbers, static
+        self._symbols = storages.symbols
         self._arguments, self._answers = arguments, list(answers)
         self._wanted: set[int] = set()
         self._argument_count = self.first_slot = storages.slot_count
@@ -96,6 +99,8 @@ class Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if function is torch.ops.prim.device.default:
             return args[0].fake_device
+        if self._symbols.exist:
+            guard_choices(function, args, kwargs)
         if function is aten._local_scalar_dense.default:
             return self._item(args[0])
         if function is ops.random_key:
@@ -164,12 +169,17 @@ class Recorder(TorchDispatchMode):
         return self._answers.pop(0)
 
     def read(self, holders: list[torch.Tensor]) -> tuple[Any, ...]:
-        """The values of host tensors, which ends a segment."""
+        """The values of host tensors, which ends a segment. An integer becomes a symbol."""
         refs = map(self.storages.ref, holders)
-        return tuple(self._ask([Ref(ref.storage, ref.layout, is_number=True) for ref in refs]))
+        values = self._ask([Ref(ref.storage, ref.layout, is_number=True) for ref in refs])
+        symbols, name = self._symbols, f"the value read at line {self.source.line}"
+        return tuple(
+            symbols.to_number(symbols.take_integer(name)) if type(each) is int else each
+            for each in values
+        )
 
-    def _read_count(self, count: torch.Tensor) -> int:
-        return int(self.read([count.cpu()])[0])
+    def _read_count(self, count: torch.Tensor) -> Any:
+        return self.read([count.cpu()])[0]
 
     def read_symbols(self, symbols: set[Any]) -> dict[Any, Any]:
         numbers = {x: n for x, n in self._numbers.arguments.items() if x in symbols}
@@ -221,6 +231,7 @@ class Recorder(TorchDispatchMode):
             slabs,
             kept,
             self.source,
+            self._symbols.find_domain(count_elements(self.ops) if self._symbols.exist else ()),
             **ending,
         )
 
@@ -272,9 +283,10 @@ class Recorder(TorchDispatchMode):
         before = tree_map_only(torch.Tensor, self.storages.ref, (args, kwargs))
         # What a fake kernel assumes of sizes that it makes up does not outlast them.
         assumptions = self._numbers.shape_env.num_deferred_runtime_asserts
+        result, is_supported = None, True
         try:
             result = strides.correct(function, args, function(*args, **kwargs))
-            depends_on_data = any(map(has_symbolic_layout, tensors_in(result))) or bool(
+            depends_on_data = any(map(has_unknown_layout, tensors_in(result))) or bool(
                 symbols_in(result)
             )
         except (DataDependentOutputException, DynamicOutputShapeException):
@@ -286,15 +298,17 @@ class Recorder(TorchDispatchMode):
                     result = DECOMPOSITIONS[function](*args, **kwargs)
                 if result is not NotImplemented:
                     return result
-            depends_on_data = True
+            result, is_supported, depends_on_data = None, False, True
         if depends_on_data:
             if symbols_in((args, kwargs)):
                 raise NeedsValueError
-            (op.args, op.kwargs), op.refusal = before, SIZE_NEEDS_RUNNING
+            (op.args, op.kwargs), op.refusal = self.refer(before), SIZE_NEEDS_RUNNING
             self._numbers.shape_env.num_deferred_runtime_asserts = assumptions
-            return self._adopt(*self._ask(op))
+            # The results of an op without a fake kernel seldom depend on data.
+            return self._adopt(tensors_in(result), is_supported or self._symbols.exist, *self._ask(op))
 
-        has_grown = [self._notice_growth(tensor) for tensor in tensors_in((args, kwargs))]
+        may_grow = not isinstance(function, OpOverload) or function._schema.is_mutable
+        has_grown = [self._notice_growth(x) for x in tensors_in((args, kwargs))] if may_grow else ()
         if only_describes(function, result, self.storages):
             return result
         if any(has_grown):
@@ -311,7 +325,8 @@ class Recorder(TorchDispatchMode):
         except NotCompilableError as error:
             op.refusal = str(error)
         except Exception as error:
-            if symbols_in((args, kwargs)):
+            # It may well work for a live number's value, or for static sizes.
+            if symbols_in((args, kwargs)) or self._symbols.exist:
                 raise
             op.refusal = f"its decomposition fails with {error!r}"
         must_be_recorded = op.refusal and libraries.forbids_fallbacks()
@@ -341,9 +356,9 @@ class Recorder(TorchDispatchMode):
     def _notice_growth(self, tensor: torch.Tensor) -> bool:
         """`resize_` and `out=` may give an empty tensor memory, which is then a new storage."""
         storage = self.storages.ref(tensor).storage
-        if tensor.untyped_storage().nbytes() <= storage.layout.size * storage.layout.dtype.itemsize:
+        if tensor.untyped_storage().nbytes() <= self._symbols.to_number(storage.layout.nbytes):
             return False
-        if storage.layout.size > 0 or storage.slot < self._argument_count:
+        if not storage.layout.is_empty or storage.slot < self._argument_count:
             raise UntraceableError("it resizes a tensor in place")
         op, _ = self._begin(None)
         grown = self.storages.add(tensor).storage
@@ -351,14 +366,29 @@ class Recorder(TorchDispatchMode):
         self.ops.append(op)
         return True
 
-    def _adopt(self, structure: TreeSpec, *leaves: Any) -> Any:
-        """Fake results like those that an op gave when it ran. They take the next slots."""
-        fakes = []
+    def _adopt(
+        self, expected: list[torch.Tensor], varies: bool, structure: TreeSpec, *leaves: Any
+    ) -> Any:
+        """Fake results like those that an op gave when it ran. They take the next slots.
+        `expected` has what its fake kernel gave, if anything."""
+        fakes, symbols, guesses = [], self._symbols, iter(expected)
+        earlier: list[Any] = []
+
+        def get_candidates(layout: Layout, guess: torch.Tensor | None) -> list[list[Any]]:
+            if not varies:
+                return [[size] for size in layout.shape]
+            if guess is None or guess.dim() != len(layout.shape):
+                return [earlier] * len(layout.shape)
+            return [earlier if symbols_in(x) else [symbols.to_size(x)] for x in guess.shape]
+
         for leaf in leaves:
             if isinstance(leaf, tuple):
                 layout, device = leaf
+                candidates = get_candidates(layout, next(guesses, None))
+                layout = symbols.take_layout(layout, f"result at line {self.source.line}", candidates)
+                earlier += layout.shape
                 leaf = torch.empty_strided(
-                    layout.shape, layout.strides, dtype=layout.dtype, device=device
+                    *symbols.to_numbers(layout), dtype=layout.dtype, device=device
                 )
                 self.storages.add(leaf)
             fakes.append(leaf)

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 from torch._prims_common import suggest_memory_format
 
+from cg_mlir._torch.decompositions.attention import attend_on_any_sizes
 from cg_mlir._torch.decompositions.bags import embedding_bag
 from cg_mlir._torch.trace.inspection import get_example, walk
 from cg_mlir._torch.trace.known_sizes import fix_bincount_size
@@ -65,6 +66,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     F.one_hot: one_hot,
     F.interpolate: interpolate,
     F.embedding_bag: embedding_bag,
+    F.scaled_dot_product_attention: attend_on_any_sizes,
 }
 
 

@@ -1,5 +1,6 @@
 """Fake tensors for a call's arguments, and the storage behind each fake tensor."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,12 +11,9 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from cg_mlir._torch.fallbacks import UntraceableError
+from cg_mlir._torch.sizes import maximum
 from cg_mlir._torch.trace.record import Layout, Ref, Storage
-
-
-def is_plain(value: object) -> bool:
-    """Whether it is a tensor of no subclass."""
-    return type(value) in (torch.Tensor, torch.nn.Parameter)
+from cg_mlir._torch.trace.symbols import Symbols
 
 
 def require_strided(tensor: torch.Tensor) -> None:
@@ -24,8 +22,8 @@ def require_strided(tensor: torch.Tensor) -> None:
 
 
 class Storages:
-    def __init__(self, slot_count: int) -> None:
-        self.slot_count = slot_count
+    def __init__(self, slot_count: int, symbols: Symbols) -> None:
+        self.slot_count, self.symbols = slot_count, symbols
         # Weak references also keep the addresses from being used again.
         self._known: dict[int, tuple[StorageWeakRef, Storage]] = {}
 
@@ -40,9 +38,9 @@ class Storages:
 
     def add(self, fake: torch.Tensor) -> Ref:
         """For the first tensor in a storage."""
-        layout = Layout.of(fake)
+        layout = self.symbols.get_layout(fake)
         base = layout.plain
-        size = fake.untyped_storage().nbytes() // fake.dtype.itemsize
+        size = self.symbols.get_capacity(fake)
         if not layout.is_dense or layout.size != size:
             base = Layout.flat(fake.dtype, size)
         storage = Storage(self.slot_count, fake.device, base.carrier, base)
@@ -54,15 +52,20 @@ class Storages:
         storage = self.find(fake)
         if storage is None:
             raise UntraceableError("it uses a tensor that is neither an argument nor computed")
-        return Ref(storage, Layout.of(fake))
+        return Ref(storage, self.symbols.get_layout(fake))
 
     def alive(self) -> set[Storage]:
         return {storage for reference, storage in self._known.values() if not reference.expired()}
 
     def fake_arguments(
-        self, mode: FakeTensorMode, arguments: Sequence[Any], overlaps: list[tuple[int, int, int]]
+        self,
+        mode: FakeTensorMode,
+        arguments: Sequence[Any],
+        varying: dict[int, Layout],
+        overlaps: list[tuple[int, int, int]],
     ) -> list[Any]:
-        """Tensors that `overlaps` groups share a storage. Every other one has its own."""
+        """Tensors that `overlaps` groups share a storage. Every other one has its own.
+        `varying` has the layouts that hold symbols."""
         groups: dict[int, dict[int, int]] = defaultdict(dict)
         grouped = {member: (lowest, distance) for member, lowest, distance in overlaps}
         for number, argument in enumerate(arguments):
@@ -79,15 +82,15 @@ class Storages:
                 require_strided(arguments[number])
                 if arguments[number].dtype != dtype or distance % dtype.itemsize:
                     raise UntraceableError("its arguments overlap, but not element by element")
-                layouts[number] = Layout.of(arguments[number])._replace(
-                    offset=distance // dtype.itemsize
-                )
+                layout = varying.get(number) or Layout.of(arguments[number])
+                layouts[number] = layout._replace(offset=distance // dtype.itemsize)
             base = held = layouts[lowest]
             if len(layouts) > 1 or not base.is_dense:
-                base = Layout.flat(dtype, max(each.offset + each.span for each in layouts.values()))
-            memory = torch.empty(base.size, dtype=dtype, device="meta")
+                ends = (each.offset + each.span for each in layouts.values())
+                base = Layout.flat(dtype, functools.reduce(maximum, ends))
+            memory = torch.empty(self.symbols.to_number(base.size), dtype=dtype, device="meta")
             for number, layout in layouts.items():
-                meta = memory.as_strided(layout.shape, layout.strides, layout.offset).detach()
+                meta = memory.as_strided(*self.symbols.to_numbers(layout), layout.offset).detach()
                 fakes[number] = FakeTensor(
                     mode, meta.requires_grad_(arguments[number].requires_grad), first.device
                 )

@@ -1,15 +1,14 @@
-"""Runs an FX graph on fake tensors of concrete sizes, and gives the segment that it records."""
+"""Runs an FX graph on fake tensors, and gives the segment that it records."""
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 from torch._C import DispatchKey
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
 from cg_mlir._compiler import showing_progress
@@ -27,10 +26,12 @@ from cg_mlir._torch.trace.numbers import (
     is_arithmetic,
     symbols_in,
 )
-from cg_mlir._torch.trace.record import Output, Passed, Repeat, Segment, StreamOp, refs_in
+from cg_mlir._torch.trace.record import Layout, Output, Passed, Ref, Repeat, Segment, StreamOp, refs_in
 from cg_mlir._torch.trace.recorder import Recorder, SegmentEnd
+from cg_mlir._torch.trace.relations import Relations
 from cg_mlir._torch.trace.repairs import inline_region
 from cg_mlir._torch.trace.storages import Storages
+from cg_mlir._torch.trace.symbols import Symbols
 
 # Without gradients these just call their first argument, on the arguments from this position.
 _WRAPPERS = {
@@ -49,18 +50,17 @@ class _Interpreter(fx.Interpreter):
         recorder: Recorder,
         numbers: LiveNumbers,
         values: dict[Any, Any],
-        pause: Callable[[], None],
         show: Callable[[str], None] | None = None,
     ) -> None:
         """Only the outermost graph shows its progress."""
         super().__init__(module)
         self.extra_traceback = False
         self._recorder, self._numbers, self._values = recorder, numbers, values
-        self._pause, self._show, self._counter = pause, show, itertools.count(1)
+        self._show, self._counter = show, itertools.count(1)
         self._is_body = show is None
 
     def _run_graph(self, module: fx.GraphModule, *arguments: Any) -> Any:
-        body = _Interpreter(module, self._recorder, self._numbers, self._values, self._pause)
+        body = _Interpreter(module, self._recorder, self._numbers, self._values)
         return body.run(*arguments)
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
@@ -87,7 +87,6 @@ class _Interpreter(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         if self._show:
             self._show(f"tracing op {next(self._counter)} of {len(self.graph.nodes)}")
-        self._pause()
         recorder = self._recorder
         recorder.source = find_source(node) or recorder.source
         recorder.stream = node.meta.get(streams.SIDE_STREAM)
@@ -98,13 +97,17 @@ class _Interpreter(fx.Interpreter):
             self._leave_contexts(node)
             raise
 
+    def _dispatch(self, node: fx.Node) -> Any:
+        with self._recorder.storages.symbols.dispatching():
+            return super().run_node(node)
+
     def _run_with_values_as_needed(self, node: fx.Node) -> Any:
         symbols = self._substitute_inputs(node)
         recorder, numbers = self._recorder, self._numbers
         recorded, op_count, holder_count = recorder.ops, len(recorder.ops), len(numbers.holders)
         assumptions = numbers.shape_env.num_deferred_runtime_asserts
         try:
-            result = super().run_node(node)
+            result = self._dispatch(node)
             if node.op == "output":
                 recorder.refer(result)
             if numbers.shape_env.num_deferred_runtime_asserts == assumptions:
@@ -119,7 +122,7 @@ class _Interpreter(fx.Interpreter):
             self._substitute_inputs(node)
         recorder.reads_items = True
         try:
-            return super().run_node(node)
+            return self._dispatch(node)
         finally:
             recorder.reads_items = False
 
@@ -171,34 +174,58 @@ def _describe_outputs(results: Sequence[Any], fakes: list[Any], recorder: Record
             argument = next((number for number, fake in enumerate(fakes) if fake is result), None)
             outputs.append(Output(ref, argument, result.requires_grad))
         else:
-            is_base = ref.layout == ref.storage.held and ref.storage not in bases
+            is_whole = recorder.storages.symbols.are_equal(ref.layout, ref.storage.held)
+            is_base = is_whole and ref.storage not in bases
             outputs.append(Output(ref, ref.storage.slot if is_base else None, result.requires_grad))
             bases.update([ref.storage] * is_base)
     return outputs
 
 
-def trace(
-    module: fx.GraphModule,
-    arguments: Sequence[Any],
-    overlaps: list[tuple[int, int, int]],
-    static: dict[int, Any],
-    answers: Sequence[Any],
-    strictness: libraries.Strictness,
-    pause: Callable[[], None] = lambda: None,
-) -> Segment:
-    """Records the next segment. `answers` has the values that the earlier segments read back.
+def _is_unchanged(storages: Storages, fake: torch.Tensor, before: Ref) -> bool:
+    now = storages.ref(fake)
+    return now.storage is before.storage and storages.symbols.are_equal(now.layout, before.layout)
 
-    The number arguments in `static` are compiled in, and the others stay live. `pause` is called
-    before each node, so that a background thread can let other threads run."""
+
+class Inputs(NamedTuple):
+    """What a trace knows of a call."""
+
+    arguments: Sequence[Any]
+    overlaps: list[tuple[int, int, int]]
+    static: dict[int, Any]
+    """The values of the arguments that are numbers, and do not stay live."""
+    varying: bytes
+    """As in `Examples`."""
+    relations: Relations
+    answers: Sequence[Any] = ()
+    """What the earlier segments read back."""
+
+
+def _take_observed(inputs: Inputs, symbols: Symbols) -> tuple[dict[int, Layout], dict[int, Any]]:
+    """The layouts of the varying tensors, and the values of numbers, in the order observed."""
+    layouts, values = {}, {}
+    for number in itertools.compress(itertools.count(), inputs.varying):
+        if isinstance(argument := inputs.arguments[number], torch.Tensor):
+            layouts[number] = symbols.take_layout(Layout.of(argument))
+        elif isinstance(argument, int):
+            values[number] = symbols.to_number(symbols.take_integer())
+    for number, value in inputs.static.items():
+        values[number] = symbols.to_number(symbols.take_integer()) if type(value) is int else value
+    return layouts, values
+
+
+def trace(module: fx.GraphModule, call: Inputs, strictness: libraries.Strictness) -> Segment:
+    """Records the next segment."""
     if modes.has_tangents():
         raise UntraceableError("forward-mode differentiation is on")
-    shape_env = ShapeEnv()
+    arguments, symbols = call.arguments, Symbols(call.relations)
+    shape_env = symbols.shape_env
     mode = FakeTensorMode(shape_env=shape_env, static_shapes=True, allow_fallback_kernels=False)
-    storages, numbers = Storages(len(arguments)), LiveNumbers(shape_env)
-    recorder = Recorder(storages, numbers, arguments, static, answers)
+    storages, numbers = Storages(len(arguments), symbols), LiveNumbers(shape_env)
+    varying, static = _take_observed(call, symbols)
+    recorder = Recorder(storages, numbers, arguments, static, call.answers)
     with (
         modes.isolated(module) as switches,
-        libraries.choosing(module, strictness),
+        libraries.choosing(module, strictness, symbols.declared),
         counting_draws(find_free_number(module)),
         recorder.finding_static_arguments(),
     ):
@@ -213,10 +240,14 @@ def trace(
             torch.tensor(each, dtype=DTYPES[type(each)]) if number in live else each
             for number, each in enumerate(arguments)
         ]
-        fakes = storages.fake_arguments(mode, held, overlaps)
+        fakes = storages.fake_arguments(mode, held, varying, call.overlaps)
         layouts = [(fake, storages.ref(fake)) for fake in fakes if isinstance(fake, torch.Tensor)]
         inputs = [
-            numbers.add(each, number) if number in live else each
+            numbers.add(each, number)
+            if number in live
+            else each
+            if isinstance(each, torch.Tensor)
+            else static.get(number, each)
             for number, each in enumerate(fakes)
         ]
         inputs = [
@@ -226,11 +257,11 @@ def trace(
         try:
             with mode, shape_env.ignore_fresh_unbacked_symbols():
                 with recorder, showing_progress() as show:
-                    results = _Interpreter(module, recorder, numbers, {}, pause, show).run(
+                    results = _Interpreter(module, recorder, numbers, {}, show).run(
                         *inputs, enable_io_processing=False
                     )
                 outputs = _describe_outputs(results, fakes, recorder)
-            if any(storages.ref(fake) != ref for fake, ref in layouts):
+            if not all(_is_unchanged(storages, fake, ref) for fake, ref in layouts):
                 raise UntraceableError("it changes the sizes, strides or storage of an argument")
             if any(each.grad_fn is not None for each in tensors_in((fakes, results))):
                 raise UntraceableError("it records gradients in a way that Dynamo does not show")

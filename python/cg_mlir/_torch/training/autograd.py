@@ -20,7 +20,8 @@ from cg_mlir._torch.options import Options
 from cg_mlir._torch.run.executor import Executor, run_in_pytorch
 from cg_mlir._torch.run.slots import get_items
 from cg_mlir._torch.trace import inspection, libraries, modes
-from cg_mlir._torch.trace.storages import is_plain
+from cg_mlir._torch.trace.inspection import is_plain
+from cg_mlir._torch.trace.relations import DECLARED
 from cg_mlir._torch.training.partition import partition
 
 aten = torch.ops.aten
@@ -48,42 +49,22 @@ _JOINT_DECOMPOSITIONS = {
 }
 
 
-_CHOICE, _IN_PYTORCH = "cg_choice", -1
 _Pass = Callable[..., Any]
 
 
 def _partition(*args: Any, **kwargs: Any) -> Any:
     forward, backward = partition(*args, **kwargs)
-    # A saved number tells a backward pass whether PyTorch stood in for its forward pass.
-    if (position := internals.add_saved_number(forward, backward, _CHOICE)) is not None:
-        forward.meta[_CHOICE], backward.meta[_CHOICE] = True, position
     forward.meta[libraries.IS_TRAINING] = backward.meta[libraries.IS_TRAINING] = True
     return forward, backward
 
 
-def _make_forward(part: fx.GraphModule, options: Options) -> _Pass:
-    if _CHOICE not in part.meta:
-        return Executor(part, options, None)
-    executor = Executor(
-        part, options, lambda module, given: (*run_in_pytorch(module, given)[:-1], _IN_PYTORCH)
-    )
-
-    def run(*arguments: Any) -> Any:
-        *results, choice = executor(*arguments)
-        return *results, choice if choice == _IN_PYTORCH else 0
-
-    return run
-
-
 def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
-    executor, place = Executor(part, options, None), part.meta.get(_CHOICE)
+    executor = Executor(part, options)
     if options.observer:
         options.observer.note_backward(executor, part)
     gradients = internals.find_incoming_gradients(part)
 
     def run(*given: Any) -> Any:
-        if place is not None and given[place] == _IN_PYTORCH:
-            return run_in_pytorch(part, given)
         # Dynamo guards the tensors of a forward pass, but nothing guards incoming gradients.
         for position in gradients:
             gradient = given[position]
@@ -98,10 +79,6 @@ def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
         return executor(*given)
 
     return run
-
-
-def _make_inference(part: fx.GraphModule, options: Options) -> _Pass:
-    return Executor(part, options, run_in_pytorch)
 
 
 def _replace_views(part: fx.GraphModule) -> None:
@@ -136,7 +113,9 @@ def _tracing(module: fx.GraphModule, options: Options) -> Iterator[None]:
         torch.backends.mkldnn.flags(enabled=False) if has_lstm else contextlib.nullcontext(),
         # Eager runs each gradient in the dtype of its forward op, not under the forward's autocast.
         torch._functorch.config.patch(backward_pass_autocast="off"),
-        libraries.choosing(module, libraries.Strictness(bool(options.strict))),
+        libraries.choosing(
+            module, libraries.Strictness(bool(options.strict)), module.meta[DECLARED]
+        ),
         counting_draws(),
     ):
         yield
@@ -181,6 +160,7 @@ def compile_with_autograd(
         internals.decline_donated_buffers()
         if restricts_attention:
             part.meta[libraries.RESTRICTS_ATTENTION] = True
+        part.meta[DECLARED] = module.meta[DECLARED]
         _replace_views(part)
         executor = make(part, options)
 
@@ -195,9 +175,9 @@ def compile_with_autograd(
     try:
         with _tracing(module, options):
             compiled = aot_autograd(
-                fw_compiler=partial(compile_part, _make_forward),
+                fw_compiler=partial(compile_part, Executor),
                 bw_compiler=partial(compile_part, _make_backward),
-                inference_compiler=partial(compile_part, _make_inference),
+                inference_compiler=partial(compile_part, Executor),
                 partition_fn=partial(_partition, examples, internals.has_saved_tensor_hooks()),
                 decompositions=_JOINT_DECOMPOSITIONS,
                 keep_inference_input_mutations=True,

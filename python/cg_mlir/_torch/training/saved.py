@@ -16,8 +16,9 @@ from cg_mlir._torch import ops
 from cg_mlir._torch.decompositions.attention import FORWARD_PASSES
 from cg_mlir._torch.dtypes import ELEMENT_TYPES
 from cg_mlir._torch.emit.translation import get_precision_settings
-from cg_mlir._torch.trace.expansion import has_symbolic_layout, may_lower
+from cg_mlir._torch.trace.expansion import may_lower
 from cg_mlir._torch.trace.record import Layout
+from cg_mlir._torch.training.size_nodes import SizeNodes
 
 aten = torch.ops.aten
 
@@ -69,20 +70,21 @@ def _is_compiled(node: fx.Node) -> bool:
     return is_ours and may_lower(node.target)  # type: ignore[arg-type]
 
 
-def _fits_a_slab(node: fx.Node) -> bool:
+def _fits_a_slab(node: fx.Node, sizes: SizeNodes) -> bool:
     tensor = node.meta.get("val")
     return (
         _is_compiled(node)
         and isinstance(tensor, torch.Tensor)
         and tensor.layout == torch.strided
         and tensor.dtype in ELEMENT_TYPES
-        and not has_symbolic_layout(tensor)
-        and Layout.of(tensor).is_dense
-        and 0 < tensor.nbytes == tensor.untyped_storage().nbytes()
+        and (layout := sizes.get_layout(tensor)) is not None
+        and layout.is_dense
+        and not layout.is_empty
+        and sizes.fills_storage(tensor, layout)
     )
 
 
-def _find_private(results: list[Any], output_count: int) -> dict[fx.Node, list[_Saved]]:
+def _find_private(results: list[Any], output_count: int, sizes: SizeNodes) -> dict[fx.Node, list[_Saved]]:
     """Autograd must see that a tensor is saved if the caller holds it, and so may change it."""
     graph = next(node.graph for node in results if isinstance(node, fx.Node))
     visible = set(map(get_storage, [*results[:output_count], *graph.find_nodes(op="placeholder")]))
@@ -90,7 +92,7 @@ def _find_private(results: list[Any], output_count: int) -> dict[fx.Node, list[_
     for node in results[output_count:]:
         base, views = _split_views(node)
         if (
-            _fits_a_slab(base)
+            _fits_a_slab(base, sizes)
             and get_storage(base) not in visible
             and not node.meta.get("saved_tensor_with_no_vc_check")
         ):
@@ -98,15 +100,15 @@ def _find_private(results: list[Any], output_count: int) -> dict[fx.Node, list[_
     return private
 
 
-def _find_channels_last_shapes(graph: fx.Graph) -> set[tuple[int, ...]]:
+def _find_channels_last_shapes(graph: fx.Graph, sizes: SizeNodes) -> set[tuple[int, ...]]:
     """Those around the convolutions that run on tensor cores."""
     _, has_tf32, _ = get_precision_settings()
     shapes = set()
     for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
         for tensor in (node.meta["val"], node.all_input_nodes[0].meta["val"]):
             is_fast = tensor.dtype.itemsize == 2 or (tensor.dtype == torch.float32 and has_tf32)
-            if tensor.is_cuda and is_fast and tensor.dim() == 4 and not has_symbolic_layout(tensor):
-                shapes.add(tuple(tensor.shape))
+            if tensor.is_cuda and is_fast and tensor.dim() == 4 and (x := sizes.get_layout(tensor)):
+                shapes.add(x.shape)
     return shapes
 
 
@@ -115,45 +117,49 @@ def _get_first_op(graph: fx.Graph) -> fx.Node:
     return first
 
 
-def _get_stored_strides(tensor: torch.Tensor, channels_last: set[tuple[int, ...]]) -> list[int]:
-    if tuple(tensor.shape) not in channels_last:
-        return list(tensor.stride())
-    _, channels, height, width = tensor.shape
+def _get_stored_strides(layout: Layout, channels_last: set[tuple[int, ...]]) -> list[Any]:
+    if layout.shape not in channels_last:
+        return list(layout.strides)
+    _, channels, height, width = layout.shape
     return [height * width * channels, 1, width * channels, channels]
 
 
 def pack_saved_tensors(
     forward: fx.GraphModule, backward: fx.GraphModule, output_count: int
 ) -> None:
-    output = forward.graph.output_node()
+    output, sizes = forward.graph.output_node(), SizeNodes(forward, backward)
     results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
-    private = _find_private(results, output_count) if results[output_count:] else {}
+    private = _find_private(results, output_count, sizes) if results[output_count:] else {}
     if not private:
         return
-    largest = max((base.meta["val"] for base in private), key=lambda tensor: tensor.nbytes)
+    layouts: dict[fx.Node, Any] = {base: sizes.get_layout(base.meta["val"]) for base in private}
+    largest = max(private, key=lambda base: sizes.get_hint(layouts[base].nbytes)).meta["val"]
     private = {
         base: saved for base, saved in private.items() if base.meta["val"].device == largest.device
     }
     packed = [each.node for saved in private.values() for each in saved]
     by_name = {node.name: node for node in backward.graph.find_nodes(op="placeholder")}
     placeholders = {node: by_name[node.meta.get(SAVED_AS, node.name)] for node in packed}
-    channels_last = _find_channels_last_shapes(forward.graph)
+    channels_last = _find_channels_last_shapes(forward.graph, sizes)
 
     with forward.graph.inserting_before(_get_first_op(forward.graph)):
         slab = forward.graph.call_function(ops.slab)
     with backward.graph.inserting_before(placeholders[packed[0]]):
         given = backward.graph.placeholder("slab")
+    results[results.index(packed[0], output_count)] = slab
+    output.args = (tuple(node for node in results if node not in packed),)
     size, first_op = 0, _get_first_op(backward.graph)
     for base, saved in private.items():
-        tensor = base.meta["val"]
-        place = size, _get_stored_strides(tensor, channels_last)
-        size += -(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT
+        layout = layouts[base]
+        place = size, _get_stored_strides(layout, channels_last)
+        size += (layout.nbytes + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+        where = sizes.insert(forward, slab, place)
         with forward.graph.inserting_after(base):
-            forward.graph.call_function(ops.put, (slab, *place, base))
+            forward.graph.call_function(ops.put, (slab, *where, base))
+        where = sizes.insert(backward, first_op, (*place, list(layout.shape), list(layout.strides)))
         with backward.graph.inserting_before(first_op):
-            layout = list(tensor.shape), list(tensor.stride()), tensor.dtype
-            taken = backward.graph.call_function(ops.take, (given, *place, *layout))
-            taken.meta["val"] = tensor
+            taken = backward.graph.call_function(ops.take, (given, *where, layout.dtype))
+            taken.meta["val"] = base.meta["val"]
             for node, views in saved:
                 copies = {base: taken}
                 for view in views:
@@ -161,9 +167,8 @@ def pack_saved_tensors(
                 placeholders[node].replace_all_uses_with(copies[node])
                 backward.graph.erase_node(placeholders[node])
 
-    slab.args = size, largest.device
-    slab.meta["val"] = given.meta["val"] = largest.new_empty(size, dtype=torch.uint8)
-    results[results.index(packed[0], output_count)] = slab
-    output.args = (tuple(node for node in results if node not in packed),)
+    slab.args = sizes.insert(forward, slab, size), largest.device
+    example = largest.new_empty(sizes.get_example(size), dtype=torch.uint8)
+    slab.meta["val"] = given.meta["val"] = example
     forward.recompile()
     backward.recompile()

@@ -12,6 +12,7 @@ from cg_mlir._stats import counters
 from cg_mlir._torch import capturable
 from cg_mlir._torch.emit.calls import CallSite
 from cg_mlir._torch.run.slots import Slots, allocate, view
+from cg_mlir._torch.sizes import Size, Sizes, evaluate
 from cg_mlir._torch.trace import modes
 from cg_mlir._torch.trace.record import Layout, Ref, Storage
 
@@ -20,10 +21,10 @@ Memory = dict[Storage, Tensor]
 
 
 class Frame:
-    """The slots of a launch that is under way."""
+    """The slots and sizes of a launch that is under way."""
 
-    def __init__(self, arguments: Sequence[Any], rest: Slots) -> None:
-        self._arguments, self._rest = arguments, rest
+    def __init__(self, arguments: Sequence[Any], rest: Slots, sizes: Sizes) -> None:
+        self._arguments, self._rest, self.sizes = arguments, rest, sizes
         self.error: BaseException | None = None
 
     def __getitem__(self, slot: int) -> Any:
@@ -37,21 +38,19 @@ class Frame:
         """Whether `tensor` is the caller's own for this storage."""
         return self[storage.slot] is tensor
 
+    def get_whole(self, storage: Storage, base: Tensor) -> Tensor:
+        return view(base.detach(), storage.layout.at(self.sizes))
+
+    def copy(self, storage: Storage, target: Tensor, source: Tensor) -> None:
+        # The launch advances the version counters of what is really written.
+        with torch.inference_mode(target.is_inference()):
+            self.get_whole(storage, target.data).copy_(self.get_whole(storage, source))
+
 
 def view_address(address: int, layout: Layout, device: torch.device) -> Tensor:
     memory = torch._C._construct_storage_from_data_pointer(address, device, layout.nbytes)
     empty = torch.empty(0, dtype=layout.dtype, device=device)
     return empty.set_(memory, 0, layout.shape, layout.strides)
-
-
-def _get_whole(storage: Storage, base: Tensor) -> Tensor:
-    return view(base.detach(), storage.layout)
-
-
-def _copy(storage: Storage, target: Tensor, source: Tensor) -> None:
-    # The launch advances the version counters of what is really written.
-    with torch.inference_mode(target.is_inference()):
-        _get_whole(storage, target.data).copy_(_get_whole(storage, source))
 
 
 def _is_aligned(tensor: Tensor) -> bool:
@@ -74,11 +73,12 @@ class ForeignCall:
         for position, storage in enumerate((*site.inputs, *site.updated, *site.results)):
             tensor = frame[storage.slot]
             if tensor is None or storage.is_misaligned or tensor.data_ptr() != addresses[position]:
-                tensor = view_address(addresses[position], storage.layout, storage.device)
+                layout = storage.layout.at(frame.sizes)
+                tensor = view_address(addresses[position], layout, storage.device)
             if storage not in memory:
                 memory[storage] = tensor
             elif memory[storage].data_ptr() != addresses[position]:
-                _copy(storage, tensor, memory[storage])
+                frame.copy(storage, tensor, memory[storage])
                 memory[storage] = tensor
         return memory
 
@@ -87,17 +87,17 @@ class ForeignCall:
         site = self.site
         behind = [x for x in site.pending if frame[x.slot].data_ptr() != memory[x].data_ptr()]
         # The plan may still need the old values.
-        old = {x: _get_whole(x, frame[x.slot]).clone() for x in behind if self._is_unknown}
+        old = {x: frame.get_whole(x, frame[x.slot]).clone() for x in behind if self._is_unknown}
         for storage in old:
-            _copy(storage, frame[storage.slot], memory[storage])
+            frame.copy(storage, frame[storage.slot], memory[storage])
         try:
             self._run_on_copies(memory, frame)
         except BaseException:
             for storage in behind:
-                _copy(storage, frame[storage.slot], memory[storage])
+                frame.copy(storage, frame[storage.slot], memory[storage])
             raise
         for storage, values in old.items():
-            _copy(storage, frame[storage.slot], values)
+            frame.copy(storage, frame[storage.slot], values)
         for storage in site.released:
             frame[storage.slot] = None
 
@@ -112,17 +112,18 @@ class ForeignCall:
         self.enqueue(memory | own, frame)
         for storage in self.site.updated:
             if storage in own:
-                _copy(storage, memory[storage], self._settle(own[storage]))
+                frame.copy(storage, memory[storage], self._settle(own[storage]))
 
     def enqueue(self, memory: Memory, frame: Frame) -> None:
         """Only the op's own work, and the copies of its results."""
         leaves = tree_flatten(self._call(memory, frame))[0]
         for ref, result in zip(self._op.results, leaves, strict=False):
+            ref = ref and Ref(ref.storage, ref.layout.at(frame.sizes))
             if ref and ref.storage in self.site.results:
                 if self._check(result, ref):
                     view(memory[ref.storage], ref.layout).copy_(self._settle(result).detach())
             elif ref and ref.storage in self.site.slotted:
-                frame[ref.storage.slot] = self._conform(result, ref)
+                frame[ref.storage.slot] = self._conform(result, ref, frame.sizes)
             if isinstance(result, Tensor) and capturable.is_vouched(self._op.function):
                 # The trace has dropped the `wait_tensor` that follows.
                 self._settle(result)
@@ -134,18 +135,20 @@ class ForeignCall:
         return tensor
 
     def _call(self, memory: Memory, frame: Frame) -> Any:
-        def resolve(ref: Ref) -> Any:
+        def resolve(ref: Ref | Size) -> Any:
+            if isinstance(ref, Size):
+                return evaluate(ref, frame.sizes)
             storage = ref.storage
             base = memory[storage] if storage in memory else frame[storage.slot]
             if base is None:
-                base = allocate(storage.held, storage.device)
+                base = allocate(storage.held, storage.device, frame.sizes)
             is_whole = ref.layout == storage.held and frame.holds(storage, base)
-            part = base if is_whole else view(base, ref.layout)
+            part = base if is_whole else view(base, ref.layout.at(frame.sizes))
             return part.item() if ref.is_number else part
 
         op = self._op
         with torch.no_grad(), modes.autocast(self._autocast):
-            args, kwargs = tree_map_only(Ref, resolve, (op.args, op.kwargs))
+            args, kwargs = tree_map_only((Ref, Size), resolve, (op.args, op.kwargs))
             return op.function(*args, **kwargs)
 
     def _check(self, result: Any, ref: Ref) -> bool:
@@ -157,24 +160,24 @@ class ForeignCall:
             )
         return result is not None
 
-    def _conform(self, result: Any, ref: Ref) -> Tensor:
+    def _conform(self, result: Any, ref: Ref, sizes: Sizes) -> Tensor:
         """For a slot. A later segment may bind it."""
-        layout, storage = ref.layout, ref.storage
+        layout, held, device = ref.layout, ref.storage.held.at(sizes), ref.storage.device
         # Some kernels differ from their fake versions in results that only a backward reads.
         if result is None:
-            return allocate(storage.held, storage.device)
+            return allocate(held, device)
         if _describe(result) != _describe_ref(ref):
             return result  # type: ignore[no-any-return]
-        if Layout.of(result)._replace(offset=0) == layout == storage.held and _is_aligned(result):
+        if Layout.of(result)._replace(offset=0) == layout == held and _is_aligned(result):
             return result.detach() if result.requires_grad else result  # type: ignore[no-any-return]
-        base = allocate(storage.held, storage.device)
+        base = allocate(held, device)
         view(base, layout).copy_(self._settle(result).detach())
         return base
 
-    def answer(self, slots: Slots) -> tuple[Any, ...]:
+    def answer(self, slots: Slots, sizes: Sizes) -> tuple[Any, ...]:
         """Runs an op whose results depend on data, and describes them. They take new slots."""
         counters.fallbacks += 1
-        leaves, structure = tree_flatten(self._call({}, Frame((), slots)))
+        leaves, structure = tree_flatten(self._call({}, Frame((), slots, sizes)))
         described = []
         for leaf in leaves:
             if isinstance(leaf, Tensor):

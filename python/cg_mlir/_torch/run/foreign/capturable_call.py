@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Sequence
 
 import torch
@@ -11,10 +12,12 @@ from cg_mlir._torch.emit.calls import CallSite
 from cg_mlir._torch.run.foreign import recording, vetting
 from cg_mlir._torch.run.foreign.call import ForeignCall, Frame, Memory, view_address
 from cg_mlir._torch.run.foreign.recording import Pool, Recorder, Recording
-from cg_mlir._torch.run.slots import allocate, view
+from cg_mlir._torch.run.slots import allocate
+from cg_mlir._torch.sizes import Sizes
 
 _WARM_UP_RUNS = 2
 """In this many runs an op may keep what it allocates, to fill its caches."""
+_REMEMBERED_SHAPES = 256
 
 
 def _describe_failure(error: Exception) -> str:
@@ -33,6 +36,8 @@ class CapturableCall(ForeignCall):
         self._settings = recording.avoiding_magma if is_linear_algebra else contextlib.nullcontext
         self._runs, self._frees_all = 0, False
         self._warm_threads = threading.local()
+        self._needs_warm_shape = not capturable.records_new_shapes(function)
+        self._warm_shapes: deque[Sizes] = deque(maxlen=_REMEMBERED_SHAPES)
         self._pools: set[Pool] = set()
         self._empty_pool: Pool | None = None
         self.collectives: dict[Recorder, tuple[Recording, Memory]] = {}
@@ -55,6 +60,8 @@ class CapturableCall(ForeignCall):
             with recording.lock:
                 self._run_and_vet(memory, frame, recorder)
         self._warm_threads.has_run = True
+        if frame.sizes not in self._warm_shapes:
+            self._warm_shapes.append(frame.sizes)
         return self._is_vetted and self.site.is_capturable
 
     def _run_and_vet(self, memory: Memory, frame: Frame, recorder: Recorder) -> None:
@@ -79,7 +86,9 @@ class CapturableCall(ForeignCall):
         self, addresses: Sequence[int], frame: Frame, recorder: Recorder
     ) -> Recording | None:
         """None if it is to be run this time."""
-        if not self.site.is_capturable:
+        # A library may plan, allocate or compile when it first meets a shape.
+        is_cold = self._needs_warm_shape and frame.sizes not in self._warm_shapes
+        if is_cold or not self.site.is_capturable:
             return None
         try:
             with recording.lock:
@@ -105,8 +114,9 @@ class CapturableCall(ForeignCall):
         site = self.site
         if recorder not in self.collectives:
             with recorder.using(pool):
-                owners = {x: allocate(x.layout, x.device) for x in (*site.inputs, *site.results)}
-            views = {x: view_address(y.data_ptr(), x.layout, x.device) for x, y in owners.items()}
+                layouts = {x: x.layout.at(frame.sizes) for x in (*site.inputs, *site.results)}
+                owners = {x: allocate(layout, x.device) for x, layout in layouts.items()}
+            views = {x: view_address(y.data_ptr(), layouts[x], x.device) for x, y in owners.items()}
             self.collectives[recorder] = (
                 recorder.record(lambda: self.enqueue(owners, frame), pool),
                 views,
@@ -115,7 +125,7 @@ class CapturableCall(ForeignCall):
 
         def enqueue() -> None:
             memory = {
-                x: view(y.detach(), x.layout) for x, y in self.locate(addresses, frame).items()
+                x: frame.get_whole(x, y) for x, y in self.locate(addresses, frame).items()
             }
             for storage in site.inputs:
                 temporaries[storage].copy_(memory[storage])

@@ -1,5 +1,6 @@
 """Launches a plan that has foreign calls, and answers the runtime when it asks for one."""
 
+import copy
 import threading
 import weakref
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from cg_mlir._torch.run.foreign.capturable_call import CapturableCall
 from cg_mlir._torch.run.foreign.recording import get_recorder
 from cg_mlir._torch.run.launch import Binding, Launch
 from cg_mlir._torch.run.slots import Slots
+from cg_mlir._torch.sizes import Sizes
 
 
 class _Thread(threading.local):
@@ -108,6 +110,10 @@ class ForeignLaunch(Launch):
             _with_collectives.add(self)
             _watch_process_groups()
 
+    def with_static_plan(self, plan: bytes, sizes: Sizes) -> Launch:
+        sites = [copy.copy(call.site) for call in self._calls]
+        return ForeignLaunch(self._bind_static_plan(plan, sizes), sites, self._options, tune=False)
+
     def run_call(self, number: int, addresses: Sequence[int], frame: Frame, stream: int) -> None:
         call = self._calls[number]
         memory = call.locate(addresses, frame)
@@ -150,18 +156,18 @@ class ForeignLaunch(Launch):
         _thread.launches.append((self, frame))
 
     def try_directly(
-        self, arguments: tuple[Any, ...], written: bytes, key: bytes, rest: Slots
+        self, arguments: tuple[Any, ...], expected: Any, rest: Slots, sizes: Sizes
     ) -> bool:
-        self._enter(Frame(arguments, rest))
+        self._enter(Frame(arguments, rest, sizes))
         try:
-            return super().try_directly(arguments, written, key, rest)
+            return super().try_directly(arguments, expected, rest, sizes)
         finally:
             _thread.launches.pop()
 
-    def _launch(self, slots: Slots) -> None:
-        self._enter(Frame((), slots))
+    def _launch(self, slots: Slots, sizes: Sizes) -> None:
+        self._enter(Frame((), slots, sizes))
         try:
-            super()._launch(slots)
+            super()._launch(slots, sizes)
         finally:
             _thread.launches.pop()
 

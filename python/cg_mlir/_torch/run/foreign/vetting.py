@@ -10,7 +10,6 @@ from torch import Tensor
 from cg_mlir._torch.run.foreign import recording
 from cg_mlir._torch.run.foreign.call import ForeignCall, Frame, Memory
 from cg_mlir._torch.run.foreign.recording import Pool, Recorder
-from cg_mlir._torch.run.slots import view
 
 _empty_pools: weakref.WeakValueDictionary[Recorder, Pool] = weakref.WeakValueDictionary()
 
@@ -51,14 +50,14 @@ def replays_faithfully(
     """
     site, device = call.site, recorder.device
     generator = torch.Generator(device).manual_seed(0)
-    copies = {each: torch.zeros_like(view(x.detach(), each.layout)) for each, x in memory.items()}
+    copies = {each: torch.zeros_like(frame.get_whole(each, x)) for each, x in memory.items()}
 
     def fill() -> None:
         for storage in site.inputs:
             if storage.layout.dtype.is_floating_point:
                 copies[storage].uniform_(generator=generator)
             else:
-                copies[storage].copy_(view(memory[storage].detach(), storage.layout))
+                copies[storage].copy_(frame.get_whole(storage, memory[storage]))
         for storage in site.results:
             copies[storage].zero_()
         pool.clear()
