@@ -85,7 +85,8 @@ struct Launch {
   bool allocate(PyObject *slots, Py_ssize_t firstSlot) const {
     for (Py_ssize_t number = 0, count = PyTuple_Size(allocators); number < count; ++number) {
       PyObject *pair = PyTuple_GetItem(allocators, number);
-      PyObject *tensor = PyObject_CallObject(PyTuple_GetItem(pair, 1), PyTuple_GetItem(layouts, number));
+      PyObject *tensor =
+          PyObject_CallObject(PyTuple_GetItem(pair, 1), PyTuple_GetItem(layouts, number));
       if (!tensor || PyList_SetItem(slots, PyLong_AsSsize_t(PyTuple_GetItem(pair, 0)) - firstSlot,
                                     tensor) != 0)
         return false;
@@ -108,7 +109,8 @@ struct Launch {
     }
     // A launch may wait for another thread's, and that one for the interpreter, to allocate.
     PyThreadState *thread = PyEval_SaveThread();
-    cg_status status = cg_program_launch_sized(program, integers.data(), symbolCount, addresses.data(), addresses.size(), stream);
+    cg_status status = cg_program_launch_sized(program, integers.data(), symbolCount,
+                                               addresses.data(), addresses.size(), stream);
     PyEval_RestoreThread(thread);
     return PyLong_FromLong(status);
   }
@@ -124,7 +126,8 @@ PyObject *launch(PyObject * /*module*/, PyObject *parameters) {
   PyObject *description = nullptr, *dimensions = nullptr, *slots = nullptr;
   cg_stream stream = nullptr;
   Launch call;
-  if (!PyArg_ParseTuple(parameters, "OOO!k", &description, &dimensions, &PyList_Type, &slots, &stream) ||
+  if (!PyArg_ParseTuple(parameters, "OOO!k", &description, &dimensions, &PyList_Type, &slots,
+                        &stream) ||
       !call.parse(description, dimensions) || !call.allocate(slots, 0))
     return nullptr;
   return call.run({}, slots, stream);
@@ -138,13 +141,17 @@ PyObject *launchIfDescribed(PyObject * /*module*/, PyObject *parameters) {
   Py_ssize_t keySize = 0, integerBytes = 0;
   Arguments arguments;
   Launch call;
-  if (!PyArg_ParseTuple(parameters, "OOO!kO!(y#y#y#y#)", &description, &dimensions, &PyList_Type, &slots, &stream, &PyTuple_Type, &items, &arguments.written.bytes, &arguments.written.count, &arguments.varying.bytes, &arguments.varying.count, &key, &keySize, &integers, &integerBytes) ||
+  if (!PyArg_ParseTuple(parameters, "OOO!kO!(y#y#y#y#)", &description, &dimensions, &PyList_Type,
+                        &slots, &stream, &PyTuple_Type, &items, &arguments.written.bytes,
+                        &arguments.written.count, &arguments.varying.bytes,
+                        &arguments.varying.count, &key, &keySize, &integers, &integerBytes) ||
       !call.parse(description, dimensions) || !arguments.read(items))
     return nullptr;
   std::vector<intptr_t> known(PyTuple_Size(items));
   for (const Tensor &tensor : arguments.tensors)
     known[tensor.number] = tensor.address;
-  if (!std::ranges::equal(arguments.observed, std::span(integers, integerBytes / sizeof(int64_t))) ||
+  if (!std::ranges::equal(arguments.observed,
+                          std::span(integers, integerBytes / sizeof(int64_t))) ||
       arguments.describe() != std::string_view(key, keySize))
     Py_RETURN_NONE;
   return call.allocate(slots, std::ssize(known)) ? call.run(known, slots, stream) : nullptr;

@@ -1,7 +1,6 @@
 """Calls a program on NumPy arrays."""
 
 import ctypes
-import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cg_mlir import _native
-from cg_mlir._bindings import Binding, Role, get_bindings
+from cg_mlir._bindings import Binding, Role, get_bindings, infer_sizes
 from cg_mlir._errors import Error, UnavailableError
 from cg_mlir._runtime import Device, Plan, Program
 from cg_mlir._stats import counters
@@ -60,23 +59,15 @@ class Storage:
             )
 
 
-def _infer_sizes(plan: Plan, inputs: Sequence[Array], names: Sequence[str]) -> list[int]:
-    try:
-        return plan.infer_sizes([array.shape for array in inputs]) if plan.symbols else []
-    except Error as error:
-        numbers = (n for n, each in enumerate(get_bindings(plan)) if each.role != Role.OUTPUT)
-        known = {f"tensor {number}": name for number, name in zip(numbers, names, strict=True)}
-        message = re.sub(r"\btensor \d+", lambda found: known.get(found[0], found[0]), str(error))
-        raise Error(message) from None
-
-
 def prepare(plan: Plan, inputs: Sequence[Array], names: Sequence[str] = ()) -> list[Storage]:
     """Lays out a call's tensors in host memory. `names` are for error messages."""
     count = sum(binding.role != Role.OUTPUT for binding in get_bindings(plan))
     if len(inputs) != count:
         raise Error(f"the model takes {count} input(s), and got {len(inputs)}")
     names = names or [f"input {number}" for number in range(count)]
-    storages = list(map(Storage, get_bindings(plan, _infer_sizes(plan, inputs, names))))
+    storages = list(
+        map(Storage, get_bindings(plan, infer_sizes(plan, [x.shape for x in inputs], names)))
+    )
     targets = [storage for storage in storages if storage.binding.role != Role.OUTPUT]
     for storage, array, name in zip(targets, inputs, names, strict=True):
         storage.assign(array, name)

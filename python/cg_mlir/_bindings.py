@@ -1,9 +1,11 @@
 """The tensors that a plan takes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+from cg_mlir._errors import Error
 from cg_mlir._runtime import Plan
 
 _DTYPES = "bool int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128 uint8"
@@ -45,3 +47,14 @@ def get_bindings(plan: Plan, sizes: Sequence[int] | None = None) -> list[Binding
         )
         for binding in found
     ]
+
+
+def infer_sizes(plan: Plan, shapes: Sequence[Sequence[int]], names: Sequence[str]) -> list[int]:
+    """The symbols' values for inputs of these shapes. An error has the `names` of the inputs."""
+    try:
+        return plan.infer_sizes(shapes) if plan.symbols else []
+    except Error as error:
+        numbers = (n for n, each in enumerate(get_bindings(plan)) if each.role != Role.OUTPUT)
+        known = {f"tensor {number}": name for number, name in zip(numbers, names, strict=False)}
+        message = re.sub(r"\btensor \d+", lambda found: known.get(found[0], found[0]), str(error))
+        raise Error(message) from None

@@ -120,7 +120,12 @@ class Report:
         return Table("Fusions", ("Kernel", "Nodes", "Source lines"), rows)
 
     def get_tables(self) -> list[Table]:
-        notes = {"Splits": self.splits, "Fallbacks": self.fallbacks, "Fixed sizes": self.fixed_sizes, "On a GPU": self.caveats,}
+        notes = {
+            "Splits": self.splits,
+            "Fallbacks": self.fallbacks,
+            "Fixed sizes": self.fixed_sizes,
+            "On a GPU": self.caveats,
+        }
         tables = [
             Table(title, ("Source", "Cause", "Way out"), [(_shorten(x[0]), *x[1:]) for x in each])
             for title, each in notes.items()

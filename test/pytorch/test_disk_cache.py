@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import cg_mlir
-from cg_mlir._torch.run import executor
+from cg_mlir._torch.run import builder
 from eager import check, counting, default_dtype, strict
 from support import execute
 
@@ -51,7 +51,7 @@ def update(x, y):
 def test_a_known_graph_is_not_traced_again(device, monkeypatch):
     x, y = torch.randn(2, 8, device=device).unbind()
     assert count_compilations(update, x, y) == 1
-    monkeypatch.setattr(executor, "trace", None)
+    monkeypatch.setattr(builder, "trace", None)
     assert count_compilations(update, x, y) == 0
 
 

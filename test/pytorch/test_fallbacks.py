@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 import cg_mlir
-from cg_mlir._torch.run import executor
+from cg_mlir._torch.run import builder
 from eager import check, counting, strict
 
 
@@ -155,7 +155,7 @@ def test_a_failure_inside_cg_names_itself(step, needs_gradients, device, monkeyp
         count += 1
         return x.sin() * count
 
-    monkeypatch.setattr(executor, step, fail)
+    monkeypatch.setattr(builder, step, fail)
     x = torch.zeros(3, device=device, requires_grad=needs_gradients)
     count = torch.zeros(3, device=device)
     with pytest.warns(cg_mlir.FallbackWarning, match="failed with KeyError: 'lost'"):  # noqa: PT031

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from cg_mlir._torch.run import executor
+from cg_mlir._torch.run import builder
 from eager import check, counting, strict
 from placement import CASES
 
@@ -69,7 +69,7 @@ def test_one_trace_finds_all_the_floats_that_are_compiled_in(device, monkeypatch
             x = F.layer_norm(x, (8,), eps=eps).exp()
         return x
 
-    monkeypatch.setattr(executor, "trace", trace := mock.Mock(wraps=executor.trace))
+    monkeypatch.setattr(builder, "trace", trace := mock.Mock(wraps=builder.trace))
     compiled = torch.compile(function, backend="cg", dynamic=True, options={"strict": True})
     x = torch.randn(5, 8, device=device)
     check(function, x, [0.5, 0.25, 2.0, 4.0], compiled=compiled)

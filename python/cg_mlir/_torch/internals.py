@@ -95,7 +95,10 @@ def get_triton_op_body(function: Any) -> Callable[..., Any] | None:
 
 def create_size(shape_env: Any, name: str, hint: int, lower: int, upper: int | None) -> Any:
     """A `SymInt` for a new symbol, with a range that includes both ends."""
-    shapes, source = torch.fx.experimental.symbolic_shapes, torch._dynamo.source.ConstantSource(name)
+    shapes, source = (
+        torch.fx.experimental.symbolic_shapes,
+        torch._dynamo.source.ConstantSource(name),
+    )
     symbol = shape_env.create_symbol(hint, source, shapes.DimDynamic.DYNAMIC)
     infinity = torch.utils._sympy.numbers.int_oo
     shape_env.constrain_symbol_range(symbol, lower, infinity if upper is None else upper)

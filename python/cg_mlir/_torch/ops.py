@@ -168,7 +168,9 @@ def _take(
 # A slab holds tensors at byte offsets, with `stored` strides. These have kernels, since one of the
 # two graphs that share a slab may run in PyTorch.
 slab = _define("slab(SymInt size, Device device) -> Tensor", _new_slab)
-put = _define("put(Tensor(a!) slab, SymInt offset, SymInt[] stored, Tensor value) -> ()", lambda *_: None)
+put = _define(
+    "put(Tensor(a!) slab, SymInt offset, SymInt[] stored, Tensor value) -> ()", lambda *_: None
+)
 take = _define(
     "take(Tensor slab, SymInt offset, SymInt[] stored, SymInt[] shape, SymInt[] strides, "
     "ScalarType dtype) -> Tensor",

@@ -74,7 +74,9 @@ class Size:
         if isinstance(divisor, Size):
             return _atom(f"(({self}) // ({divisor}))")
         whole, rest = self._divide(divisor)
-        return whole + (_atom(f"(({rest}) // {divisor})") if type(rest) is Size else rest // divisor)
+        return whole + (
+            _atom(f"(({rest}) // {divisor})") if type(rest) is Size else rest // divisor
+        )
 
     def __mod__(self, divisor: Extent) -> Extent:
         if isinstance(divisor, Size):

@@ -78,14 +78,22 @@ def is_left_to_pytorch(given: dict[str, Any], has_backward: bool) -> bool:
     )
 
 
-def attend_on_any_sizes(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+def attend_on_any_sizes(
+    query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
+) -> Any:
     """`F.scaled_dot_product_attention`. If PyTorch's kernel is to run it, that is not cuDNN's."""
     given = {"query": query, "key": key, "value": value}
     has_choice = torch._C._get_cudnn_sdp_enabled() and (
         torch._C._get_flash_sdp_enabled() or torch._C._get_mem_efficient_sdp_enabled()
     )
     is_fused = query.is_cuda and query.dim() == key.dim() == 4 and not query.is_nested
-    avoids_cudnn = is_fused and has_choice and _varies(given) and libraries.prefers_pytorch(is_capturable=True) and _is_too_large(given)
+    avoids_cudnn = (
+        is_fused
+        and has_choice
+        and _varies(given)
+        and libraries.prefers_pytorch(is_capturable=True)
+        and _is_too_large(given)
+    )
     if avoids_cudnn:
         torch._C._set_sdp_use_cudnn(False)
     try:

@@ -132,7 +132,9 @@ def _max_pool_backward(
             pooled = padded.repeat_interleave(step, axis).narrow(axis, pad, x.shape[axis])
         return pooled
 
-    positions = torch.arange(math.prod(x.shape[-spatial:]), device=x.device).view(x.shape[-spatial:])
+    positions = torch.arange(math.prod(x.shape[-spatial:]), device=x.device).view(
+        x.shape[-spatial:]
+    )
     wide = gradient.to(torch.promote_types(x.dtype, torch.float32))
     shares = (
         of_window(wide, ranks, 0).where(of_window(indices, ranks, -1) == positions, 0)

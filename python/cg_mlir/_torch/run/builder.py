@@ -95,7 +95,9 @@ class VariantBuilder:
     def _relate(self, request: Request, is_static: bool) -> Relations:
         if request.earlier and not is_static:
             # The trace must take the earlier segments' ways again, to arrive at the same slots.
-            return Relations(request.observed, [*request.earlier.symbols], {**request.earlier.forms})
+            return Relations(
+                request.observed, [*request.earlier.symbols], {**request.earlier.forms}
+            )
         relations = Relations(request.observed, is_static=is_static)
         integers = [number for number, value in request.static.items() if type(value) is int]
         relate_arguments(relations, self.examples, request.arguments, integers)
@@ -141,7 +143,9 @@ class VariantBuilder:
             return None
         if is_first:
             is_planned = isinstance(traced, PlannedSegment)
-            self._widen_written(traced.written if is_planned else find_written_slots(traced), len(arguments))
+            self._widen_written(
+                traced.written if is_planned else find_written_slots(traced), len(arguments)
+            )
             if _bridge.find_overlaps(arguments, self.needs.written) != overlaps:
                 return None
         if isinstance(traced, PlannedSegment):

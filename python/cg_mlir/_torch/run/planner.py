@@ -124,7 +124,9 @@ def _compile(
     segment: Segment, domain: Domain, options: Options, precision: Precision
 ) -> tuple[Launch | None, _Source | None]:
     translation = _translate(segment, domain, precision)
-    collectives = [x.op for x in translation.calls if x.is_capturable and is_collective(x.op.function)]
+    collectives = [
+        x.op for x in translation.calls if x.is_capturable and is_collective(x.op.function)
+    ]
     used = find_used_symbols([(op.args, op.kwargs, op.results) for op in collectives])
     if unfixed := used - domain.fixed.keys():
         domain.fix(unfixed, "all ranks must record a collective alike")

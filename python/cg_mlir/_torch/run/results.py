@@ -17,7 +17,9 @@ def _make_tensor(output: Output, slots: Slots, sizes: Sizes) -> torch.Tensor:
         result = slots[output.slot]
     elif (base := slots[output.ref.storage.slot]).requires_grad:
         with torch.no_grad():
-            result = view(base if output.requires_grad else base.detach(), output.ref.layout.at(sizes))
+            result = view(
+                base if output.requires_grad else base.detach(), output.ref.layout.at(sizes)
+            )
     else:
         result = view(base, output.ref.layout.at(sizes))
     if output.requires_grad and not result.requires_grad:

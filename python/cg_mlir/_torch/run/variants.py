@@ -57,7 +57,12 @@ class Variants:
         return sum(1 + len(variant.static) for variant in self._list())
 
     def _drop_static_plan(self, used_before: float = math.inf) -> bool:
-        plans = [(x.static, sizes) for x in self._list() for sizes, y in x.static.items() if y.last_use < used_before]
+        plans = [
+            (x.static, sizes)
+            for x in self._list()
+            for sizes, y in x.static.items()
+            if y.last_use < used_before
+        ]
         if plans:
             owner, sizes = min(plans, key=lambda each: each[0][each[1]].last_use)
             del owner[sizes]

@@ -68,7 +68,9 @@ def _walk(value: Any, given: Any, place: str) -> Iterator[Dimension | None]:
         axes = given if isinstance(given, Mapping) else dict(enumerate(given))
         is_complete = isinstance(given, Mapping) or len(given) == value.dim()
         if not is_complete or not all(each in range(-value.dim(), value.dim()) for each in axes):
-            raise ValueError(f"{place} has {value.dim()} dimensions, and dynamic_shapes has {given}")
+            raise ValueError(
+                f"{place} has {value.dim()} dimensions, and dynamic_shapes has {given}"
+            )
         for axis, each in axes.items():
             yield _read_dimension(value, axis % value.dim(), each, place)
         return
@@ -131,7 +133,9 @@ class VaryingSizes:
         sizes = {}
         for each in dimensions:
             example = examples.get(id(each.tensor))
-            sizes[id(each.tensor), each.axis] = None if example is None else example.shape[each.axis]
+            sizes[id(each.tensor), each.axis] = (
+                None if example is None else example.shape[each.axis]
+            )
         for each in sorted(dimensions, key=lambda each: not each.is_named):
             self._add(each, sizes[id(each.tensor), each.axis])
 
@@ -144,7 +148,9 @@ class VaryingSizes:
         else:
             if dimension.root not in self._roots:
                 self._roots.append(dimension.root)
-            form = Size.symbol(self._roots.index(dimension.root)) * dimension.factor + dimension.offset
+            form = (
+                Size.symbol(self._roots.index(dimension.root)) * dimension.factor + dimension.offset
+            )
         self._forms[id(dimension.tensor), dimension.axis] = form
         if isinstance(size, torch.SymInt):
             self._shape_env = size.node.shape_env
@@ -172,7 +178,9 @@ class VaryingSizes:
         try:
             return convert(expression.xreplace({x: shape_env.replace(x) for x in unknown}))
         except InexpressibleError:
-            reason = f"it holds only where {expression}, which a plan cannot compute from its inputs"
+            reason = (
+                f"it holds only where {expression}, which a plan cannot compute from its inputs"
+            )
             raise refuse(None, "these dynamic_shapes", reason) from None
 
     def find_guards(self, roots: Mapping[int, Extent], names: Sequence[str]) -> list[Guard]:

@@ -17,7 +17,12 @@ from cg_mlir._files import PathLike, replacing, resolve_target
 from cg_mlir._torch import _bridge, internals
 from cg_mlir._torch.decompositions import carried
 from cg_mlir._torch.emit.calls import name_callee
-from cg_mlir._torch.emit.translation import RefusedError, SymbolsError, Translation, get_precision_settings
+from cg_mlir._torch.emit.translation import (
+    RefusedError,
+    SymbolsError,
+    Translation,
+    get_precision_settings,
+)
 from cg_mlir._torch.fallbacks import KEEP_SIZES_FIXED, UntraceableError
 from cg_mlir._torch.run import devices
 from cg_mlir._torch.run.planner import find_written_slots

@@ -118,7 +118,9 @@ def choose_ranges(
         ends = []
         for symbol, hint, (_, upper) in zip(domain.symbols, domain.hints, bounds, strict=True):
             end = max(common, _LEAST_GROWTH * hint)
-            ends.append(end if upper is None else upper if symbol.root.is_declared else min(upper, end))
+            ends.append(
+                end if upper is None else upper if symbol.root.is_declared else min(upper, end)
+            )
         return ends
 
     def get_largest(common: int) -> int:

@@ -9,7 +9,6 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._pytree import tree_leaves
 
 
-
 def is_plain(value: object) -> bool:
     """Whether it is a tensor of no subclass."""
     return type(value) in (torch.Tensor, torch.nn.Parameter)

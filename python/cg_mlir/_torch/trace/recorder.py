@@ -33,7 +33,17 @@ from cg_mlir._torch.trace.expansion import (
     tensors_in,
 )
 from cg_mlir._torch.trace.numbers import DTYPES, LiveNumbers, NeedsValueError, get_value, symbols_in
-from cg_mlir._torch.trace.record import Call, Layout, Op, Ref, Segment, Storage, StreamOp, Write, refs_in
+from cg_mlir._torch.trace.record import (
+    Call,
+    Layout,
+    Op,
+    Ref,
+    Segment,
+    Storage,
+    StreamOp,
+    Write,
+    refs_in,
+)
 from cg_mlir._torch.trace.size_checks import count_elements, guard_choices
 from cg_mlir._torch.trace.storages import Storages
 
@@ -305,7 +315,9 @@ class Recorder(TorchDispatchMode):
             (op.args, op.kwargs), op.refusal = self.refer(before), SIZE_NEEDS_RUNNING
             self._numbers.shape_env.num_deferred_runtime_asserts = assumptions
             # The results of an op without a fake kernel seldom depend on data.
-            return self._adopt(tensors_in(result), is_supported or self._symbols.exist, *self._ask(op))
+            return self._adopt(
+                tensors_in(result), is_supported or self._symbols.exist, *self._ask(op)
+            )
 
         may_grow = not isinstance(function, OpOverload) or function._schema.is_mutable
         has_grown = [self._notice_growth(x) for x in tensors_in((args, kwargs))] if may_grow else ()
@@ -385,7 +397,9 @@ class Recorder(TorchDispatchMode):
             if isinstance(leaf, tuple):
                 layout, device = leaf
                 candidates = get_candidates(layout, next(guesses, None))
-                layout = symbols.take_layout(layout, f"result at line {self.source.line}", candidates)
+                layout = symbols.take_layout(
+                    layout, f"result at line {self.source.line}", candidates
+                )
                 earlier += layout.shape
                 leaf = torch.empty_strided(
                     *symbols.to_numbers(layout), dtype=layout.dtype, device=device

@@ -152,7 +152,9 @@ def _choose_roots(relations: Relations, places: list[_Place], roots: list[Root])
             if (relations.observed[place.position] - offset) % factor == 0:
                 name = roots[root].name or place.name
                 symbol = Symbol(name, place.position, factor, offset, roots[root])
-                is_free = (factor, offset) == (1, 0) and not (roots[root].is_declared or roots[root].name)
+                is_free = (factor, offset) == (1, 0) and not (
+                    roots[root].is_declared or roots[root].name
+                )
                 solved.setdefault(root, (symbol, place.family if is_free else None))
     families = defaultdict(list)
     for root, (_, family) in solved.items():

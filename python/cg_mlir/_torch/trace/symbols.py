@@ -153,7 +153,9 @@ class Symbols:
         # Converting a guard may add more, which this loop then reaches too.
         for condition in internals.list_guards(self.shape_env):
             try:
-                guards.append(Guard(self._converter.margin(condition), describe_guard(condition, names)))
+                guards.append(
+                    Guard(self._converter.margin(condition), describe_guard(condition, names))
+                )
             except InexpressibleError:
                 self._fix(condition)
         return guards
@@ -181,7 +183,7 @@ class _RulePrinter(PythonPrinter):
         super().__init__()
         self._names = names
 
-    def _print_Symbol(self, symbol: sympy.Symbol) -> str:  # noqa: N802
+    def _print_Symbol(self, symbol: sympy.Symbol) -> str:
         return self._names.get(symbol, str(symbol))
 
 

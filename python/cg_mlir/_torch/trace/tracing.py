@@ -26,7 +26,16 @@ from cg_mlir._torch.trace.numbers import (
     is_arithmetic,
     symbols_in,
 )
-from cg_mlir._torch.trace.record import Layout, Output, Passed, Ref, Repeat, Segment, StreamOp, refs_in
+from cg_mlir._torch.trace.record import (
+    Layout,
+    Output,
+    Passed,
+    Ref,
+    Repeat,
+    Segment,
+    StreamOp,
+    refs_in,
+)
 from cg_mlir._torch.trace.recorder import Recorder, SegmentEnd
 from cg_mlir._torch.trace.relations import Relations
 from cg_mlir._torch.trace.repairs import inline_region

@@ -84,7 +84,9 @@ def _fits_a_slab(node: fx.Node, sizes: SizeNodes) -> bool:
     )
 
 
-def _find_private(results: list[Any], output_count: int, sizes: SizeNodes) -> dict[fx.Node, list[_Saved]]:
+def _find_private(
+    results: list[Any], output_count: int, sizes: SizeNodes
+) -> dict[fx.Node, list[_Saved]]:
     """Autograd must see that a tensor is saved if the caller holds it, and so may change it."""
     graph = next(node.graph for node in results if isinstance(node, fx.Node))
     visible = set(map(get_storage, [*results[:output_count], *graph.find_nodes(op="placeholder")]))

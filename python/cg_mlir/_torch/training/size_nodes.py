@@ -67,7 +67,9 @@ class SizeNodes:
         def get_node(extent: Any) -> Any:
             if isinstance(extent, Size) and (module, extent) not in self._nodes:
                 tracer = fx.proxy.GraphAppendingTracer(module.graph)
-                proxies = {x: fx.Proxy(self._get_argument(module, x), tracer) for x in extent.symbols}
+                proxies = {
+                    x: fx.Proxy(self._get_argument(module, x), tracer) for x in extent.symbols
+                }
                 with module.graph.inserting_before(before):
                     self._nodes[module, extent] = evaluate(extent, proxies).node
             return self._nodes[module, extent] if isinstance(extent, Size) else extent

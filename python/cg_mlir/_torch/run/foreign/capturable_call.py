@@ -124,9 +124,7 @@ class CapturableCall(ForeignCall):
         collective, temporaries = self.collectives[recorder]
 
         def enqueue() -> None:
-            memory = {
-                x: frame.get_whole(x, y) for x, y in self.locate(addresses, frame).items()
-            }
+            memory = {x: frame.get_whole(x, y) for x, y in self.locate(addresses, frame).items()}
             for storage in site.inputs:
                 temporaries[storage].copy_(memory[storage])
             collective.replay(recorder.device)
