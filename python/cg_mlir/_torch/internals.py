@@ -112,6 +112,41 @@ def get_range(shape_env: Any, symbol: Any) -> tuple[int | None, int | None]:
     return lower, upper
 
 
+_ARITHMETIC = ("add", "sub", "mul", "int_floordiv", "mod", "sym_min", "sym_max", "and_", "or_")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_QUESTIONS = ("guard_bool", "guard_or_false", "guard_or_true", "expect_true")
+
+
+@contextlib.contextmanager
+def remembering_arithmetic(shape_env: Any) -> Iterator[None]:
+    """Each fake tensor with symbolic sizes costs dozens of sympy's operations, nearly always the
+    same ones. Within this context, those on the sizes of `shape_env` are done once."""
+    node_type, results = torch.fx.experimental.sym_node.SymNode, dict[Any, Any]()
+
+    def remember(name: str) -> Callable[..., Any]:
+        compute, is_question = getattr(node_type, name), name in _QUESTIONS
+
+        def look_up(node: Any, other: Any, *rest: Any) -> Any:
+            second = node if is_question else other
+            is_size = node.pytype is not float and second.pytype is not float
+            if not is_size or node.shape_env is not shape_env or node.hint is None or second.hint is None:
+                return compute(node, other, *rest)
+            if (result := results.get(key := (name, node._expr, second._expr))) is None:
+                result = compute(node, other, *rest)
+                if not shape_env._suppress_guards_tls():
+                    results[key] = result
+            return result
+
+        return look_up
+
+    names = *_ARITHMETIC, *_COMPARISONS, *_QUESTIONS
+    with (
+        torch._dynamo.convert_frame.compile_lock,
+        mock.patch.multiple(node_type, **{name: remember(name) for name in names}),
+    ):
+        yield
+
+
 def list_guards(shape_env: Any) -> Iterator[Any]:
     """Sympy's conditions, with those that are added meanwhile."""
     return (guard.expr for guard in shape_env.guards)

@@ -22,9 +22,15 @@ _NO_EXPRESSION = "a size or a guard follows from it by more than integer arithme
 _SPECIALIZED = "an op needs its value"
 
 
+class _ShapeEnv(ShapeEnv):
+    def replace(self, expr: Any) -> Any:
+        # Every use of a size calls this, and there is seldom anything to replace.
+        return super().replace(expr) if self.replacements else expr
+
+
 class Symbols:
     def __init__(self, relations: Relations) -> None:
-        self.shape_env = ShapeEnv()
+        self.shape_env = _ShapeEnv()
         self._relations, self._position = relations, 0
         self._numbers: list[torch.SymInt] = []
         self._sizes: dict[sympy.Symbol, Extent] = {}

@@ -237,6 +237,7 @@ def trace(module: fx.GraphModule, call: Inputs, strictness: libraries.Strictness
         libraries.choosing(module, strictness, symbols.declared),
         counting_draws(find_free_number(module)),
         recorder.finding_static_arguments(),
+        internals.remembering_arithmetic(shape_env),
     ):
         live = {
             number

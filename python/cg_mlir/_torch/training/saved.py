@@ -154,7 +154,10 @@ def pack_saved_tensors(
     for base, saved in private.items():
         layout = layouts[base]
         place = size, _get_stored_strides(layout, channels_last)
-        size += (layout.nbytes + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+        padded = (layout.nbytes + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+        sizes.insert_sum(forward, slab, size, padded)
+        sizes.insert_sum(backward, first_op, size, padded)
+        size += padded
         where = sizes.insert(forward, slab, place)
         with forward.graph.inserting_after(base):
             forward.graph.call_function(ops.put, (slab, *where, base))

@@ -1,5 +1,7 @@
 """Nodes that compute sizes in the forward and the backward graph, for the layout of a slab."""
 
+import operator
+from functools import partial
 from typing import Any
 
 import torch
@@ -61,17 +63,22 @@ class SizeNodes:
             arguments[symbol] = internals.save_size(self._forward, self._backward, saved)
         return arguments[symbol]
 
+    def _compute(self, module: fx.GraphModule, before: fx.Node, extent: Any) -> Any:
+        if isinstance(extent, Size) and (module, extent) not in self._nodes:
+            tracer = fx.proxy.GraphAppendingTracer(module.graph)
+            proxies = {x: fx.Proxy(self._get_argument(module, x), tracer) for x in extent.symbols}
+            with module.graph.inserting_before(before):
+                self._nodes[module, extent] = evaluate(extent, proxies).node
+        return self._nodes[module, extent] if isinstance(extent, Size) else extent
+
     def insert(self, module: fx.GraphModule, before: fx.Node, extents: Any) -> Any:
         """`extents`, with a node for each `Size` in its lists and tuples."""
+        return fx.node.map_aggregate(extents, partial(self._compute, module, before))
 
-        def get_node(extent: Any) -> Any:
-            if isinstance(extent, Size) and (module, extent) not in self._nodes:
-                tracer = fx.proxy.GraphAppendingTracer(module.graph)
-                proxies = {
-                    x: fx.Proxy(self._get_argument(module, x), tracer) for x in extent.symbols
-                }
-                with module.graph.inserting_before(before):
-                    self._nodes[module, extent] = evaluate(extent, proxies).node
-            return self._nodes[module, extent] if isinstance(extent, Size) else extent
-
-        return fx.node.map_aggregate(extents, get_node)
+    def insert_sum(self, module: fx.GraphModule, before: fx.Node, total: Any, term: Any) -> None:
+        """A running total takes one node for each step, where all its terms would take dozens."""
+        if isinstance(total + term, Size) and (module, total + term) not in self._nodes:
+            operands = self.insert(module, before, (total, term))
+            with module.graph.inserting_before(before):
+                node = module.graph.call_function(operator.add, operands)
+            self._nodes[module, total + term] = node
