@@ -16,7 +16,6 @@ from torch.autograd.graph import save_on_cpu, saved_tensors_hooks
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-from cg_mlir._torch.run import background
 from eager import counting, deterministic
 from support import list_seeds
 
@@ -211,7 +210,6 @@ def observe(program, device, wrap):
                 h = checkpoint(function, *arguments, use_reentrant=False)
             else:
                 h = function(*arguments)
-        background.wait()
         inputs.append(x)
         losses.append(h.sin().sum() + scratch.cos().sum() + x.sum())
         seen.append([h.requires_grad, scratch.requires_grad])

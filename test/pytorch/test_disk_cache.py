@@ -55,6 +55,20 @@ def test_a_known_graph_is_not_traced_again(device, monkeypatch):
     assert count_compilations(update, x, y) == 0
 
 
+def test_a_range_of_shapes_is_not_traced_again(device, monkeypatch):
+    def function(x):
+        return torch.cat([x[::2], x[1::2]]).cumsum(0)[1:], x.shape[0] * 2
+
+    def count(size, start=0):
+        compiled = torch.compile(function, backend="cg", dynamic=True)
+        x = torch.randn(100, device=device)[start : start + size]
+        return count_compilations(function, x, compiled=compiled)
+
+    assert [count(9), count(9, start=1)] == [1, 1]
+    monkeypatch.setattr(builder, "trace", None)
+    assert [count(31), count(12, start=1)] == [0, 0]
+
+
 def test_layouts_and_overlaps_have_entries_of_their_own(device):
     memory = torch.randn(64, device=device)
     pairs = [(memory[:8], y) for y in (memory[16:24], memory[17:25], memory[16:32:2], memory[4:12])]

@@ -7,9 +7,11 @@ import sys
 
 import pytest
 import torch
+import torch._dynamo.testing
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, guard_or_false, statically_known_true
 
 from cg_mlir._torch import internals
 
@@ -64,24 +66,82 @@ def test_register_fake():
         assert torch.ops.cg_test_internals.grow(torch.empty(2)).shape == (7,)
 
 
-def test_add_saved_number():
+def test_save_size():
     positions, received = [], []
 
     def partition(*args, **kwargs):
         forward, backward = min_cut_rematerialization_partition(*args, **kwargs)
-        positions.append(internals.add_saved_number(forward, backward, "added"))
+        added = internals.save_size(forward, backward, next(iter(forward.graph.nodes)))
+        positions.append(backward.graph.find_nodes(op="placeholder").index(added))
+        forward.recompile()
+        backward.recompile()
         return forward, backward
-
-    def forward(module, _examples):
-        return boxed(lambda *given: (*module(*given)[:-1], 41))
 
     def backward(module, _examples):
         return boxed(lambda *given: (received.append(given[positions[0]]), module(*given))[1])
 
     x = torch.randn(5, 3, requires_grad=True)
-    compile_with(lambda x: x.sin().sum(), forward, backward, partition, dynamic=True)(x).backward()
-    assert received == [41]
-    torch.testing.assert_close(x.grad, x.cos())
+    forward = lambda module, _examples: boxed(module)  # noqa: E731
+    compile_with(lambda x: x.sin() * 2, forward, backward, partition, dynamic=True)(
+        x
+    ).sum().backward()
+    assert received == [5]
+    torch.testing.assert_close(x.grad, x.cos() * 2)
+
+
+def test_sizes_ranges_and_guards():
+    shape_env = ShapeEnv()
+    size = internals.create_size(shape_env, "rows", 5, 3, None)
+    assert internals.get_range(shape_env, size.node.expr) == (3, None)
+    assert size <= 9
+    assert internals.get_range(shape_env, size.node.expr) == (3, 9)
+    assert list(internals.list_guards(shape_env)) == [size.node.expr <= 9]
+
+
+def test_remembering_arithmetic():
+    shape_env = ShapeEnv()
+    size = internals.create_size(shape_env, "rows", 5, 2, None)
+    with internals.remembering_arithmetic(shape_env):
+        assert (size * 3).node is (size * 3).node
+        with shape_env.suppress_guards():
+            assert size * 3 > 7
+        assert size * 3 > 7
+    assert len(shape_env.guards) == 1
+    assert (size * 3).node is not (size * 3).node
+
+
+def test_guarding_assumptions():
+    shape_env = ShapeEnv()
+    size = internals.create_size(shape_env, "rows", 5, 2, None)
+    with internals.guarding_assumptions():
+        assert not guard_or_false(size == 1)
+        assert not shape_env.guards
+        assert size > 1
+        assert statically_known_true(size >= 2)
+    assert list(internals.list_guards(shape_env)) == [size.node.expr > 1, size.node.expr >= 2]
+
+
+def test_find_declared_symbols():
+    found = []
+
+    def backend(module, examples):
+        (x,) = (n.meta["example_value"] for n in module.graph.nodes if n.name == "l_x_")
+        found.extend([internals.find_declared_symbols(module, examples), {x.shape[1].node.expr}])
+        return module
+
+    x = torch.ones(3, 4)
+    torch._dynamo.mark_dynamic(x, 0)
+    torch._dynamo.mark_dynamic(x, 1, min=2, max=9)
+    torch.compile(lambda x: x + 1, backend=backend)(x)
+    assert found[0] == found[1]
+
+
+def test_drop_pooling_guards():
+    internals.drop_pooling_guards()
+    counter = torch._dynamo.testing.CompileCounter()
+    pool = torch.compile(lambda x: torch.max_pool2d(x, 3, 2, 1), backend=counter, dynamic=True)
+    assert [pool(torch.ones(1, 1, side, 20)).shape[2] for side in (9, 10, 11)] == [5, 5, 6]
+    assert counter.frame_count == 1
 
 
 def test_find_incoming_gradients():

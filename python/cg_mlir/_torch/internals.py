@@ -129,7 +129,12 @@ def remembering_arithmetic(shape_env: Any) -> Iterator[None]:
         def look_up(node: Any, other: Any, *rest: Any) -> Any:
             second = node if is_question else other
             is_size = node.pytype is not float and second.pytype is not float
-            if not is_size or node.shape_env is not shape_env or node.hint is None or second.hint is None:
+            if (
+                not is_size
+                or node.shape_env is not shape_env
+                or node.hint is None
+                or second.hint is None
+            ):
                 return compute(node, other, *rest)
             if (result := results.get(key := (name, node._expr, second._expr))) is None:
                 result = compute(node, other, *rest)
@@ -300,6 +305,13 @@ def get_frames(node: fx.Node) -> list[tuple[str, int]]:
     """The files and lines that led to `node`, from the outermost."""
     frames = re.findall(r'^ *File "(.*)", line (\d+), in ', node.stack_trace or "", re.MULTILINE)
     return [(file, int(line)) for file, line in frames]
+
+
+def get_argument_name(node: fx.Node) -> str:
+    """Of a placeholder, as the user's code has it: `x.size(0)` for Dynamo's `L['x'].size()[0]`."""
+    source = getattr(node.meta.get("grapharg"), "source", None)
+    name = re.sub(r"^[LG]\['(\w+)'\]", r"\1", source.name if source else node.name)
+    return re.sub(r"\.size\(\)\[(\d+)\]$", r".size(\1)", name).replace('"', "'")
 
 
 def reads_fake_memory(error: RuntimeError) -> bool:

@@ -72,7 +72,7 @@ def read_examples(module: fx.GraphModule, has_storages: bool = False) -> Example
         else:
             integers.append(())
             varying.append(False)
-    names = [node.name.removeprefix("l_").rstrip("_") for node in nodes]
+    names = list(map(internals.get_argument_name, nodes))
     for number, node in enumerate(nodes if has_storages else ()):
         if isinstance(get_example(node), torch.Tensor):
             integers.append(())
