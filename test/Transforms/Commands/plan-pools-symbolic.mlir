@@ -5,13 +5,13 @@
 !m = memref<?xi32, #cg.layout<[#m], [1]>>
 !n = memref<?xi32, #cg.layout<[#n], [1]>>
 
-// %c starts after %a has ended, and either may be the larger. What is constant comes first.
+// %c starts after %b has ended, and either may be the larger. What is constant comes first.
 // CHECK-LABEL: @chain
 // CHECK-NEXT: cg.pool : memref<256xi8>
 // CHECK-DAG: %[[ALONE:.*]] = cg.pool : memref<?xi8, #cg.layout<[#m * 4], [1]>>
 // CHECK-DAG: %[[SHARED:.*]] = cg.pool : memref<?xi8, #cg.layout<[max(#n * 4, #m * 4)], [1]>>
-// CHECK: cg.slice %[[SHARED]][0]
-// CHECK-NEXT: cg.slice %[[ALONE]][0]
+// CHECK: cg.slice %[[ALONE]][0]
+// CHECK-NEXT: cg.slice %[[SHARED]][0]
 // CHECK-NEXT: cg.slice %[[SHARED]][0]
 func.func @chain() {
   %a = cg.alloc : !m
