@@ -69,8 +69,8 @@ void addTensorsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createExpandRoundingModes());
   OpPassManager &entry = module.nest<func::FuncOp>();
   entry.addPass(createImportTorch());
-  entry.addPass(createLowerAten());
   entry.addPass(createSpecializeShapes({.shapes = llvm::to_vector(options.shapes)}));
+  entry.addPass(createLowerAten());
   entry.addPass(createCanonicalizeInput());
   module.addPass(createLowerGlobals());
   module.addNestedPass<func::FuncOp>(createSplitComplex());

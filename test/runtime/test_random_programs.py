@@ -4,6 +4,7 @@ Integers keep the comparison exact in any order of evaluation.
 """
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -230,3 +231,198 @@ def test_random_program(run, seed):
         run.load(program.text)(*program.inputs), program.results, strict=True
     ):
         np.testing.assert_array_equal(got, want, program.text, strict=True)
+
+
+class RandomSymbolicProgram:
+    """Every size is a `?`, which the compiler must infer. A value has an array for each trial."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.element = self.pick(["i8", "i32", "i64"])
+        self.dtype = np.dtype(f"int{self.element[1:]}")
+        self.lines, self.arguments, self.inputs = [], [], []
+        # Each dimension has a size in each trial, and some are the same in all.
+        sizes = [
+            [self.pick(choices) for choices in ([0, 1, 2], [1], [3, 5, 7], [4, 8, 12], SIZES[:11])]
+            if self.pick([0, 1, 1])
+            else [self.pick(SIZES[:8])] * 5
+            for _ in range(self.rng.integers(1, 4))
+        ]
+        self.values = [self.argument(list(zip(*sizes, strict=True)))]
+        steps = [self.reshape, self.transpose, self.slice, self.broadcast, self.combine]
+        steps += [self.reduce, self.normalize, self.concatenate, self.insert, self.pad, self.flip]
+        for _ in range(self.rng.integers(3, 10)):
+            value = self.pick(steps)(self.pick(self.values[-3:]))
+            if 0 < value[1][0].ndim < 5 and max(each.size for each in value[1]) <= MAX_ELEMENTS:
+                self.values.append(value)
+        self.results = [self.values[-1], self.pick(self.values)]
+
+    pick = RandomProgram.pick
+
+    @property
+    def text(self):
+        types = ", ".join(self.type(value) for value in self.results)
+        names = ", ".join(name for name, _ in self.results)
+        signature = f"({', '.join(self.arguments)}) -> ({types})"
+        body = "\n".join(self.lines)
+        return f"func.func @main{signature} {{\n{body}\nreturn {names} : {types}\n}}"
+
+    def type(self, value):
+        return self.type_of_rank(value[1][0].ndim)
+
+    def type_of_rank(self, rank):
+        return f"tensor<{'?x' * rank}{self.element}>"
+
+    def emit(self, op):
+        self.lines.append(f"%{len(self.lines)} = {op}")
+        return f"%{len(self.lines) - 1}"
+
+    def index(self, op, *operands):
+        names = [x if isinstance(x, str) else self.index(f"constant {x}") for x in operands]
+        return self.emit(f"arith.{op} {', '.join(names)} : index")
+
+    def sizes(self, value):
+        axes = [self.index(f"constant {axis}") for axis in range(value[1][0].ndim)]
+        return [self.emit(f"tensor.dim {value[0]}, {axis} : {self.type(value)}") for axis in axes]
+
+    def outs(self, sizes):
+        kind = self.type_of_rank(len(sizes))
+        zero = self.emit(f"arith.constant 0 : {self.element}")
+        listed = _list(sizes) if sizes else ""
+        return f"outs({self.emit(f'tensor.splat {zero}{listed} : {kind}')} : {kind})"
+
+    def ins(self, *values):
+        types = ", ".join(map(self.type, values))
+        return f"ins({', '.join(name for name, _ in values)} : {types})"
+
+    def argument(self, shapes):
+        """A size that is the same in all trials is a constant."""
+        sizes = [sizes[0] if len(set(sizes)) == 1 else "?" for sizes in zip(*shapes, strict=True)]
+        name = f"%arg{len(self.inputs)}"
+        kind = f"tensor<{''.join(f'{size}x' for size in sizes)}{self.element}>"
+        self.arguments.append(f"{name}: {kind}")
+        arrays = [self.rng.integers(-100, 100, shape).astype(self.dtype) for shape in shapes]
+        self.inputs.append(arrays)
+        return self.emit(f"tensor.cast {name} : {kind} to {self.type_of_rank(len(sizes))}"), arrays
+
+    def reshape(self, value):
+        """Takes the sizes in another order, and may merge the first two."""
+        order, sizes = self.rng.permutation(value[1][0].ndim), self.sizes(value)
+        sizes, shapes = [sizes[i] for i in order], [[x.shape[i] for i in order] for x in value[1]]
+        if len(sizes) > 1 and self.pick([0, 1]):
+            sizes = [self.index("muli", *sizes[:2]), *sizes[2:]]
+            shapes = [[shape[0] * shape[1], *shape[2:]] for shape in shapes]
+        kind = f"tensor<{len(sizes)}xindex>"
+        listed = self.emit(f"tensor.from_elements {', '.join(sizes)} : {kind}")
+        types = f"({self.type(value)}, {kind}) -> {self.type_of_rank(len(sizes))}"
+        name = self.emit(f"tensor.reshape {value[0]}({listed}) : {types}")
+        return name, list(map(np.reshape, value[1], shapes))
+
+    def transpose(self, value):
+        order, sizes = self.rng.permutation(value[1][0].ndim), self.sizes(value)
+        operands = f"{self.ins(value)} {self.outs([sizes[axis] for axis in order])}"
+        name = self.emit(f"linalg.transpose {operands} permutation = {_list(order)}")
+        return name, [x.transpose(order) for x in value[1]]
+
+    def flip(self, value):
+        sizes = self.sizes(value)
+        starts = [self.index("subi", size, 1) for size in sizes]
+        place = _list(starts) + _list(sizes) + _list([-1] * len(sizes))
+        kind = self.type(value)
+        name = self.emit(f"tensor.extract_slice {value[0]}{place} : {kind} to {kind}")
+        return name, list(map(np.flip, value[1]))
+
+    def window(self, value):
+        """Its place as text, and its slices in each trial."""
+        starts, sizes, steps, slices = [], [], [], []
+        for axis, size in enumerate(self.sizes(value)):
+            op, number, function = self.pick(
+                [("minsi", 0, min), ("minsi", 2, min), ("floordivsi", 3, operator.floordiv)]
+            )
+            starts.append(self.index(op, size, number))
+            steps.append(self.pick([1, 1, 2, 3]))
+            sizes.append(self.index("ceildivsi", self.index("subi", size, starts[-1]), steps[-1]))
+            slices.append([np.s_[function(x.shape[axis], number) :: steps[-1]] for x in value[1]])
+        return _list(starts) + _list(sizes) + _list(steps), list(zip(*slices, strict=True))
+
+    def slice(self, value):
+        (place, slices), kind = self.window(value), self.type(value)
+        name = self.emit(f"tensor.extract_slice {value[0]}{place} : {kind} to {kind}")
+        return name, list(map(operator.getitem, value[1], slices))
+
+    def insert(self, value):
+        (place, slices), kind = self.window(value), self.type(value)
+        name, patches = self.argument([x[at].shape for x, at in zip(value[1], slices, strict=True)])
+        results = [x.copy() for x in value[1]]
+        for result, window, patch in zip(results, slices, patches, strict=True):
+            result[window] = patch
+        op = f"tensor.insert_slice {name} into {value[0]}{place} : {kind} into {kind}"
+        return self.emit(op), results
+
+    def broadcast(self, value, axis=None, like=None):
+        """The new dimension has the size of that of `like`, or of the last one of some value."""
+        taken = -1 if like is None else axis
+        axis = self.rng.integers(value[1][0].ndim + 1) if like is None else axis
+        like, sizes = like or self.pick(self.values), self.sizes(value)
+        sizes.insert(axis, self.sizes(like)[taken])
+        operands = f"{self.ins(value)} {self.outs(sizes)}"
+        return self.emit(f"linalg.broadcast {operands} dimensions = [{axis}]"), [
+            np.expand_dims(x, axis).repeat(y.shape[taken], axis)
+            for x, y in zip(value[1], like[1], strict=True)
+        ]
+
+    def combine(self, value, other=None):
+        other = other or self.argument([x.shape for x in value[1]])
+        name, function = self.pick([("add", np.add), ("mul", np.multiply), ("max", np.maximum)])
+        operands = f"{self.ins(value, other)} {self.outs(self.sizes(value))}"
+        op = f"linalg.{name} {operands} -> {self.type(value)}"
+        return self.emit(op), list(map(function, value[1], other[1]))
+
+    def reduce(self, value, axis=None):
+        axis = self.rng.integers(value[1][0].ndim) if axis is None else axis
+        kind, function = self.pick([("addi", np.add), ("maxsi", np.maximum)])
+        sizes = self.sizes(value)
+        operands = f"{self.ins(value)} {self.outs(sizes[:axis] + sizes[axis + 1 :])}"
+        name = self.emit(f"linalg.reduce {{ arith.{kind} }} {operands} dimensions = [{axis}]")
+        return name, [np.asarray(function.reduce(x, axis, self.dtype, initial=0)) for x in value[1]]
+
+    def normalize(self, value):
+        axis = self.rng.integers(value[1][0].ndim)
+        return self.combine(value, self.broadcast(self.reduce(value, axis), axis, value))
+
+    def concatenate(self, value):
+        axis, kind = self.rng.integers(value[1][0].ndim), self.type(value)
+        shapes = [(*x.shape[:axis], self.pick([0, 1, 8]), *x.shape[axis + 1 :]) for x in value[1]]
+        name, others = self.pick([value, self.argument(shapes)])
+        op = f"tensor.concat dim({axis}) {value[0]}, {name} : ({kind}, {kind}) -> {kind}"
+        return self.emit(op), [
+            np.concatenate(xs, axis) for xs in zip(value[1], others, strict=True)
+        ]
+
+    def pad(self, value):
+        rank, kind = value[1][0].ndim, self.type(value)
+        low, high = ([self.pick([0, 0, 1, 4]) for _ in range(rank)] for _ in range(2))
+        seven = self.emit(f"arith.constant 7 : {self.element}")
+        indices = ", ".join(f"%i{axis}: index" for axis in range(rank))
+        body = f"{{ ^bb0({indices}): tensor.yield {seven} : {self.element} }}"
+        op = f"tensor.pad {value[0]} low{_list(low)} high{_list(high)} {body} : {kind} to {kind}"
+        amounts = list(zip(low, high, strict=True))
+        return self.emit(op), [np.pad(x, amounts, constant_values=7) for x in value[1]]
+
+
+@pytest.mark.parametrize("seed", list_seeds(40))
+def test_random_symbolic_program(run, seed):
+    program = RandomSymbolicProgram(seed)
+    trials = list(zip(*program.inputs, strict=True))
+
+    def check(trial):
+        for got, (_, want) in zip(run(*trials[trial]), program.results, strict=True):
+            np.testing.assert_array_equal(got, want[trial], program.text, strict=True)
+
+    run.load(program.text)
+    for trial in range(len(trials)):
+        check(trial)
+    fixed = seed % len(trials)
+    shapes = ",".join("x".join(map(str, each.shape)) for each in trials[fixed])
+    run.load(program.text, f"shapes={shapes}")
+    check(fixed)

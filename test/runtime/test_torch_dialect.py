@@ -119,9 +119,7 @@ def test_op_outside_the_set_is_named(run):
         run.load(text)
 
 
-def test_dynamic_sizes_need_linalg(run):
-    text = "func.func @main(%x: !torch.vtensor<[?],f32>) { return }"
-    with pytest.raises(
-        CompileError, match=r"only with static sizes.*\"linalg-on-tensors\" instead"
-    ):
+def test_unknown_ranks_need_linalg(run):
+    text = "func.func @main(%x: !torch.vtensor<*,f32>) { return }"
+    with pytest.raises(CompileError, match=r"only with known ranks.*\"linalg-on-tensors\" instead"):
         run.load(text)

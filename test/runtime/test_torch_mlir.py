@@ -69,8 +69,8 @@ def test_one_export_serves_any_shape(run):
         np.testing.assert_allclose(got, model(x), 1e-5, 1e-6)
     with pytest.raises(CompileError, match=r"input 0 has shape 40x8, and .* 'tensor<\?x7xf32>'"):
         run.load(text, "shapes=40x8")
-    with pytest.raises(CompileError, match=r"needs the shapes of its 1 input\(s\), but got 0"):
-        run.load(text)
+    with pytest.raises(CompileError, match=r"needs the shapes of its 1 input\(s\), but got 2"):
+        run.load(text, "shapes=40x7,3")
 
 
 def test_conversion_to_uint8_keeps_large_values(run):

@@ -23,11 +23,12 @@ Type TorchDialect::parseType(DialectAsmParser &parser) const {
   SmallVector<int64_t> shape;
   Type element;
   auto parseSize = [&] {
-    return failure(parser.parseInteger(shape.emplace_back()) || shape.back() < 0);
+    int64_t &size = shape.emplace_back(ShapedType::kDynamic);
+    return failure(parser.parseOptionalQuestion() && (parser.parseInteger(size) || size < 0));
   };
   StringRef text = parser.getFullSymbolSpec();
-  if (text.find_first_of("?*!") != StringRef::npos || text.ends_with("unk>") || text == "vtensor") {
-    parser.emitError(start, "cg reads the torch dialect only with static sizes and plain dtypes")
+  if (text.find_first_of("*!") != StringRef::npos || text.ends_with("unk>") || text == "vtensor") {
+    parser.emitError(start, "cg reads the torch dialect only with known ranks and plain dtypes")
         << linalgAdvice;
     return {};
   }
@@ -132,9 +133,26 @@ static ParseResult parseLoopEnd(OpAsmParser &parser, OperationState &state) {
                  parser.parseRParen());
 }
 
-static ParseResult parseSymbol(OpAsmParser &parser, OperationState & /*state*/) {
-  return parser.emitError(parser.getNameLoc(), "cg reads the torch dialect only with static sizes")
-         << linalgAdvice;
+static ParseResult parseSymbol(OpAsmParser &parser, OperationState &state) {
+  StringAttr name;
+  return failure(parser.parseAttribute(name, parser.getBuilder().getNoneType(), valueAttrName,
+                                       state.attributes) ||
+                 parser.parseOptionalAttrDict(state.attributes) ||
+                 parser.parseColonType(state.types.emplace_back()));
+}
+
+static ParseResult parseBinding(OpAsmParser &parser, OperationState &state) {
+  OpAsmParser::UnresolvedOperand tensor;
+  Operands symbols;
+  AffineMapAttr sizes;
+  Type type;
+  return failure(parser.parseOperand(tensor) || parser.parseComma() ||
+                 parser.parseOperandList(symbols, AsmParser::Delimiter::Square) ||
+                 parser.parseComma() ||
+                 parser.parseAttribute(sizes, valueAttrName, state.attributes) ||
+                 parser.parseOptionalAttrDict(state.attributes) || parser.parseColonType(type) ||
+                 parser.resolveOperand(tensor, type, state.operands) ||
+                 parser.resolveOperands(symbols, getOpaque(parser, "int"), state.operands));
 }
 
 std::optional<Dialect::ParseOpHook> TorchDialect::getParseOperationHook(StringRef name) const {
@@ -147,5 +165,6 @@ std::optional<Dialect::ParseOpHook> TorchDialect::getParseOperationHook(StringRe
                           .Case("torch.prim.Loop", parseLoop)
                           .Case("torch.prim.Loop.condition", parseLoopEnd)
                           .Case("torch.symbolic_int", parseSymbol)
+                          .Case("torch.bind_symbolic_shape", parseBinding)
                           .Default(parseCall));
 }

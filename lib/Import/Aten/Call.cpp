@@ -9,14 +9,6 @@ using Kind = arith::AtomicRMWKind;
 
 namespace cg::aten {
 
-Shape getBroadcastShape(Sizes a, Sizes b) {
-  Shape joint(a);
-  joint.insert(joint.begin(), std::max(a.size(), b.size()) - a.size(), 1);
-  for (auto [size, other] : llvm::zip(llvm::reverse(joint), llvm::reverse(b)))
-    size = size == 1 ? other : size;
-  return joint;
-}
-
 Kind getProductKind(Type dtype) { return isa<FloatType>(dtype) ? Kind::mulf : Kind::muli; }
 
 Kind getExtremumKind(Type dtype, bool isMaximum) {

@@ -6,7 +6,7 @@
 #include "Signature.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Builders/Scalar.h"
-#include "cg/Dialect/Aten/AtenOps.h"
+#include "cg/Dialect/Aten/ResultShapes.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace cg::aten {
@@ -127,8 +127,6 @@ private:
   llvm::SmallVector<Tensor> tensors;
 };
 
-/// The sizes of `a`, or of `b` where those are 1 or missing.
-Shape getBroadcastShape(Sizes a, Sizes b);
 mlir::arith::AtomicRMWKind getProductKind(mlir::Type dtype);
 mlir::arith::AtomicRMWKind getExtremumKind(mlir::Type dtype, bool isMaximum);
 

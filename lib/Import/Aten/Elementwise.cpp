@@ -347,6 +347,9 @@ void addElementwise(Lowerings &table) {
       "bitwise_right_shift.Scalar_Tensor __rshift__.Tensor __rshift__.Scalar",
       selfAndOther, IntegerResult, FORMULA(shift(x[0], x[1], /*toLeft=*/false)));
 
+  // Python's `/` and `math.ceil`, on numbers.
+  add("cg.divide", selfAndOther, FloatResult, FORMULA(x[0] / x[1]));
+  add("cg.ceil", self, First, unary<math::CeilOp>);
   add("cg.checked", "Tensor x, Condition holds, str message", Result, passIfTrue);
   table.push_back({"_assert_async", "Tensor self", assertTrue});
   table.push_back({"_assert_async.msg", "Tensor self, str assert_msg", assertTrue});

@@ -48,7 +48,7 @@ void addFactories(Lowerings &table) {
       table.end(),
       {
           {"clone _to_copy lift_fresh_copy scalar_tensor _local_scalar_dense prims.clone "
-           "prims.convert_element_type prims.copy_strided prims.device_put",
+           "prims.convert_element_type prims.copy_strided prims.device_put cg.broadcast",
            "Operand self, ...", copyOf("self")},
           {"copy full full_like fill.Scalar fill.Tensor prims.fill", "any self, Operand value, ...",
            copyOf("value")},

@@ -24,14 +24,6 @@ Results transpose(Call &call, int64_t first, int64_t second) {
   return permute(call, order);
 }
 
-/// Where a slice starts, by Python's rules.
-Size getStart(Call &call, Size size) {
-  Size start = call.size("start");
-  bool isFromEnd = start.hint() < 0;
-  call.require(isFromEnd ? -start - 1 : start, "its start changes its sign");
-  return isFromEnd ? maximum(start + size, 0) : minimum(start, size);
-}
-
 /// Takes as many steps along a dimension as a result has room for.
 Tensor takeSteps(Call &call, unsigned result, int64_t along, Size start, int64_t step) {
   Tensor x = call.tensor("self");
@@ -49,7 +41,8 @@ Tensor takeSteps(Call &call, unsigned result, int64_t along, Size start, int64_t
 Results slice(Call &call, int64_t step) {
   Sizes shape = call.tensor("self").getShape();
   int64_t along = call.dimension("dim");
-  return {takeSteps(call, 0, along, getStart(call, shape.empty() ? 0 : shape[along]), step)};
+  return {takeSteps(call, 0, along,
+                    clampToSlice(call.size("start"), shape.empty() ? 0 : shape[along]), step)};
 }
 
 Results split(Call &call) {
@@ -85,7 +78,7 @@ Results writeSlice(Call &call) {
     return call.refuse("its ranks do not agree, or it does not step forwards");
   int64_t along = call.dimension("dim");
   Shape offsets(x.getRank(), 0), steps(x.getRank(), 1);
-  offsets[along] = getStart(call, x.getShape()[along]);
+  offsets[along] = clampToSlice(call.size("start"), x.getShape()[along]);
   steps[along] = call.integer("step");
   return {call.insert(source, x, offsets, steps)};
 }

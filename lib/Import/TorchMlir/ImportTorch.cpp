@@ -1,3 +1,4 @@
+#include "Symbols.h"
 #include "cg/Builders/Scalar.h"
 #include "cg/Dialect/Aten/AtenOps.h"
 #include "cg/Dialect/Torch/TorchDialect.h"
@@ -29,8 +30,7 @@ RankedTensorType getHolderType(Type type) {
                      .Case("float", builder.getF64Type())
                      .Case("bool", builder.getI1Type())
                      .Default(nullptr);
-  auto tensor = element ? RankedTensorType::get({}, element) : dyn_cast<RankedTensorType>(type);
-  return tensor && tensor.hasStaticShape() ? tensor : nullptr;
+  return element ? RankedTensorType::get({}, element) : dyn_cast<RankedTensorType>(type);
 }
 
 /// Regions and functions pass only signless tensors.
@@ -56,15 +56,13 @@ StringRef getCallee(StringRef name) {
               "contiguous",
               "detach",
               "alias",
-              "broadcast_to",
-              "expand",
-              "expand_as",
               "tensor_static_info_cast",
               "prim.NumToTensor.Scalar",
               "tensor.int",
               "tensor.float",
               "Int.bool",
               "Int.Scalar",
+              "Int.float",
               "Bool.int",
               "Float.Scalar"},
              "clone")
@@ -75,16 +73,74 @@ StringRef getCallee(StringRef name) {
       .Case("softmax.int", "_softmax")
       .Case("log_softmax.int", "_log_softmax")
       .Case("runtime.assert", "_assert_async.msg")
-      .Case("add.int", "prims.add")
-      .Case("sub.int", "prims.sub")
-      .Case("mul.int", "prims.mul")
+      .Cases({"broadcast_to", "expand", "expand_as"}, "cg.broadcast")
+      .Cases({"add", "add.int", "add.float", "add.float_int"}, "prims.add")
+      .Cases({"sub", "sub.int", "sub.float"}, "prims.sub")
+      .Cases({"mul", "mul.int", "mul.float", "mul.float_int", "mul.int_float"}, "prims.mul")
+      .Cases({"div", "div.int", "div.float"}, "cg.divide")
+      .Cases({"neg.int", "neg.float"}, "neg")
+      .Case("floordiv.int", "floor_divide")
+      .Case("remainder.int", "remainder.Scalar")
+      .Case("prim.max.int", "maximum")
+      .Case("prim.min.int", "minimum")
+      .Case("ceil.float", "cg.ceil")
+      .Case("sqrt.int", "sqrt")
+      .Case("__not__", "logical_not")
+      .Case("__and__.bool", "logical_and")
+      .Case("__or__.bool", "logical_or")
       .Cases({"eq.int", "eq.float"}, "eq.Scalar")
-      .Cases({"ne.int", "ne.float"}, "ne.Scalar")
-      .Cases({"lt.int", "lt.float"}, "lt.Scalar")
+      .Cases({"ne.int", "ne.float", "ne.float_int"}, "ne.Scalar")
+      .Cases({"lt.int", "lt.float", "lt.float_int"}, "lt.Scalar")
       .Cases({"le.int", "le.float"}, "le.Scalar")
-      .Cases({"gt.int", "gt.float"}, "gt.Scalar")
-      .Cases({"ge.int", "ge.float"}, "ge.Scalar")
+      .Cases({"gt.int", "gt.float", "gt.float_int"}, "gt.Scalar")
+      .Cases({"ge.int", "ge.float", "ge.float_int"}, "ge.Scalar")
       .Default(name);
+}
+
+/// Gives 0 unless `value` is a `torch.symbolic_int` with a usable range.
+Size getSymbol(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!op || op->getName().getStringRef() != "torch.symbolic_int")
+    return 0;
+  auto name = op->getAttrOfType<StringAttr>(torch::valueAttrName);
+  auto getBound = [&](StringRef bound, int64_t absent) {
+    Attribute given = op->getAttr(bound);
+    return given && isSizeAttr(given) ? getSize(given).hint() : absent;
+  };
+  int64_t min = getBound("min_val", 0), max = getBound("max_val", INT64_MAX);
+  max = max > maxSpan ? largestDimension : max;
+  // PyTorch traces as if no size were 0 or 1, and then takes those too.
+  min = min == 2 ? 0 : std::max<int64_t>(min, 0);
+  return name && min < max ? Size::getSymbol(op->getContext(), name, min, max) : 0;
+}
+
+/// Gives `argument` the sizes that a `torch.bind_symbolic_shape` states for `original`. The ops
+/// imply the other relations, so only those of the form `factor * symbol + offset` are taken.
+void takeBoundSizes(BlockArgument original, BlockArgument argument) {
+  auto found = llvm::find_if(original.getUsers(), [&](Operation *user) {
+    return user->getName().getStringRef() == "torch.bind_symbolic_shape";
+  });
+  auto bound = found == original.user_end()
+                   ? nullptr
+                   : found->getAttrOfType<AffineMapAttr>(torch::valueAttrName);
+  Shape shape(getShape(argument));
+  if (!bound || bound.getValue().getNumResults() != shape.size() ||
+      bound.getValue().getNumDims() != 0 ||
+      bound.getValue().getNumSymbols() + 1 != found->getNumOperands())
+    return;
+  MLIRContext *context = argument.getContext();
+  Shape symbols = llvm::map_to_vector(found->getOperands().drop_front(), getSymbol);
+  auto inPlace = llvm::map_to_vector(symbols, [&](Size each) { return toAffine(context, each); });
+  for (auto [dimension, size, expr] : llvm::enumerate(shape, bound.getValue().getResults())) {
+    if (!ShapedType::isDynamic(size.hint()))
+      continue;
+    Size stated = llvm::is_contained(symbols, 0) ? 0 : toSize(expr.replaceSymbols(inPlace));
+    Shape used = findSymbols(stated);
+    size = used.size() == 1 && matchLinear(stated, used[0]) && isKnownNonNegative(stated)
+               ? stated
+               : getDimensionSymbol(argument, dimension);
+  }
+  argument.setType(getTensorType(shape, argument));
 }
 
 /// A value of the torch dialect: a constant, a list, or else a tensor or a number in one.
@@ -123,6 +179,7 @@ public:
     for (BlockArgument argument : original.getArguments()) {
       if (usesGpu && isSaidToBeOnHost(argument))
         function.setArgAttr(argument.getArgNumber(), hostAttrName, b.getUnitAttr());
+      takeBoundSizes(argument, body->getArgument(argument.getArgNumber()));
       bind(argument, body->getArgument(argument.getArgNumber()),
            function.getArgAttr(argument.getArgNumber(), hostAttrName) != nullptr);
     }
@@ -250,7 +307,10 @@ private:
              isa_and_present<BoolAttr>(arguments[0].constant))
       items[op->getResult(0)] = {
           b.getI64IntegerAttr(cast<BoolAttr>(arguments[0].constant).getValue())};
-    else if (name != "torch.aten._assert_tensor_metadata" && !unpacked.contains(op))
+    else if (!llvm::is_contained({"torch.aten._assert_tensor_metadata", "torch.symbolic_int",
+                                  "torch.bind_symbolic_shape"},
+                                 name) &&
+             !unpacked.contains(op))
       return importCall(op, arguments);
     return success();
   }

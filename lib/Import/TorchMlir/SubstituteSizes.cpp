@@ -30,9 +30,8 @@ FailureOr<Values> solve(func::FuncOp function, ArrayRef<std::string> texts) {
   };
   forEachDimension([&](BlockArgument, size_t, Size size, Size given) {
     for (Size symbol : findSymbols(size))
-      if (auto [factor, offset] = divideForms(size, symbol);
-          factor.isConstant() && factor.hint() > 0 && offset.isConstant())
-        values.try_emplace(symbol, (given - offset) / factor);
+      if (std::optional<SizeDivision> parts = matchLinear(size, symbol))
+        values.try_emplace(symbol, (given - parts->remainder) / parts->quotient);
   });
   for (Size symbol : getSymbols(function))
     if (!values.contains(symbol))

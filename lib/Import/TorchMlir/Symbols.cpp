@@ -6,6 +6,18 @@ using namespace mlir;
 
 namespace cg {
 
+Size getDimensionSymbol(BlockArgument argument, size_t dimension) {
+  return Size::getSymbol(argument.getContext(),
+                         ("arg" + Twine(argument.getArgNumber()) + ".dim" + Twine(dimension)).str(),
+                         0, largestDimension);
+}
+
+std::optional<SizeDivision> matchLinear(Size size, Size symbol) {
+  SizeDivision parts = divideForms(size, symbol);
+  bool isLinear = areConstant({parts.quotient, parts.remainder}) && parts.quotient.hint() > 0;
+  return isLinear ? std::optional(parts) : std::nullopt;
+}
+
 FailureOr<SmallVector<Shape>> parseShapes(func::FuncOp function, ArrayRef<std::string> texts) {
   if (texts.size() != function.getNumArguments())
     return function.emitError("the model needs the shapes of its ")

@@ -8,6 +8,16 @@
 
 namespace cg {
 
+/// The end of the range of a `?` of which nothing else is known.
+inline constexpr int64_t largestDimension = INT32_MAX;
+
+/// The symbol for such a `?` of an argument, named as in `arg0.dim1`.
+Size getDimensionSymbol(mlir::BlockArgument argument, size_t dimension);
+
+/// Divides a size of the form `factor * symbol + offset` by `symbol`. The runtime finds each symbol
+/// from such a dimension.
+std::optional<SizeDivision> matchLinear(Size size, Size symbol);
+
 /// Reads the option `shapes`, and checks it against the constant sizes of the arguments.
 mlir::FailureOr<llvm::SmallVector<Shape>> parseShapes(mlir::func::FuncOp function,
                                                       llvm::ArrayRef<std::string> texts);

@@ -19,11 +19,15 @@ namespace cg {
 /// The reshape of the result tells how to split them again.
 static Size inferHeads(tm_tensor::AttentionOp op) {
   Size batch = getShape(op)[0];
-  for (Operation *user : op->getUsers())
-    if (auto expansion = dyn_cast<tensor::ExpandShapeOp>(user)) {
-      Size heads = getShape(expansion)[expansion.getReassociationIndices()[0].back()];
-      return isKnownMultiple(batch, heads) ? heads : batch;
-    }
+  for (Operation *user : op->getUsers()) {
+    if (auto expansion = dyn_cast<tensor::ExpandShapeOp>(user))
+      return getShape(expansion)[expansion.getReassociationIndices()[0].back()];
+    if (!isa<tensor::ReshapeOp>(user))
+      continue;
+    if (ArrayRef<Size> split = getShape(user->getResult(0));
+        split.size() == 4 && split[0] * split[1] == batch)
+      return split[1];
+  }
   return batch;
 }
 

@@ -91,8 +91,7 @@ public:
     SetVector<Value> used;
     getUsedValuesDefinedAbove(op->getRegions(), used);
     for (Value value : used)
-      (isConstantLike(value.getDefiningOp()) || value.getDefiningOp<SizeOp>() ? constants : passed)
-          .push_back(value);
+      (isConstantLike(value.getDefiningOp()) ? constants : passed).push_back(value);
   }
 
   void run() {

@@ -37,7 +37,7 @@ func.func @view(%x: tensor<4x8xf32>) -> tensor<3x2xf32> {
 
 // A write to a temporary may fuse. One to an argument must leave the rest of it alone.
 // CHECK-LABEL: @writes
-// CHECK: tensor.insert_slice %{{.*}} into %arg0[2, 0] [1, 8] [1, 1]
+// CHECK: cg.insert_slice %{{.*}} into %arg0 at [2, 0] steps [1, 1] : tensor<1x8xf32>
 // CHECK: cg.scatter %arg2 into %arg1 by affine_map<(d0) -> (2, d0)>
 func.func @writes(%x: tensor<4x8xf32>, %y: tensor<4x8xf32>, %row: tensor<8xf32>) -> tensor<4x8xf32> {
   %0 = aten.call "strided.write"(%x, %row, [8], [1], 16, [8, 1]) : (tensor<4x8xf32>, tensor<8xf32>) -> tensor<4x8xf32>

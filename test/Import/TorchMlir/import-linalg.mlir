@@ -37,7 +37,7 @@ func.func @channels_last_convolution(%x: tensor<1x9x9x4xf32>, %w: tensor<3x2x4x5
 }
 
 // CHECK-LABEL: @padded_pooling
-// CHECK: tensor.insert_slice %arg0 into %{{.*}}[0, 0, 1, 1] [1, 2, 4, 4]
+// CHECK: cg.insert_slice %arg0 into %{{.*}} at [0, 0, 1, 1] steps [1, 1, 1, 1]
 // CHECK: (d0, d1, d2, d3, d4, d5) -> (0, d1, d2 * 2 + d4, d3 * 2 + d5)
 // CHECK: cg.reduce maximumf %{{.*}} over [4, 5]
 func.func @padded_pooling(%x: tensor<1x2x4x4xf32>) -> tensor<1x2x2x2xf32> {

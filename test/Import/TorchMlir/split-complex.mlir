@@ -6,7 +6,7 @@
 // CHECK: ^bb0(%[[REAL:[^:]*]]: f32, %[[IMAGINARY:[^:]*]]: f32,
 // CHECK-NEXT: %[[NEGATED:.*]] = arith.negf %[[IMAGINARY]]
 // CHECK-NEXT: linalg.yield %[[REAL]], %[[NEGATED]]
-// CHECK: tensor.concat dim(1)
+// CHECK: cg.concat dim(1)
 func.func @main(%z: tensor<4xcomplex<f32>>) -> tensor<4xcomplex<f32>> {
   %empty = tensor.empty() : tensor<4xcomplex<f32>>
   %0 = linalg.map ins(%z : tensor<4xcomplex<f32>>) outs(%empty : tensor<4xcomplex<f32>>) (%x: complex<f32>, %unused: complex<f32>) {

@@ -32,7 +32,7 @@ func.func @sort(%x: tensor<2x5xf32>, %y: tensor<2x5xi64>) -> (tensor<2x5xf32>, t
 // -----
 
 // CHECK-LABEL: func.func @topk
-// CHECK: tensor.concat dim(0) %arg0, %arg1
+// CHECK: cg.concat dim(0) %arg0, %arg1
 func.func @topk(%x: tensor<5xf32>, %best: tensor<2xf32>, %at: tensor<2xi32>) -> tensor<2xi32> {
   %0:2 = tm_tensor.topk dimension(0) ins(%x : tensor<5xf32>)
       outs(%best, %at : tensor<2xf32>, tensor<2xi32>) {

@@ -18,7 +18,8 @@ public:
   std::optional<ParseOpHook> getParseOperationHook(llvm::StringRef name) const override;
 };
 
-/// The attribute for a constant's value, an assertion's message, or the name of a `torch.operator`.
+/// The attribute for a constant's value, an assertion's message, the name of a `torch.operator` or
+/// of a `torch.symbolic_int`, or the sizes in a `torch.bind_symbolic_shape`.
 inline constexpr llvm::StringLiteral valueAttrName = "value";
 
 /// Appended to errors about input that torch-mlir can lower to linalg, but cg cannot import
