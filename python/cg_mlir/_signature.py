@@ -85,6 +85,13 @@ def list_dtypes(tree: Tree) -> list[str]:
     return [dtype for _, each in content for dtype in list_dtypes(each)]
 
 
+def list_values(tree: Tree) -> list[Any]:
+    ((kind, content),) = tree.items()
+    if kind in ("tensor", "value"):
+        return [content] * (kind == "value")
+    return [value for _, each in content for value in list_values(each)]
+
+
 def _name_items(kind: Callable[[Any], Any], keys: list[Any], items: list[Any]) -> Any:
     return kind(zip(keys, items, strict=True))
 

@@ -99,6 +99,17 @@ def test_size_that_the_trace_does_not_cover_is_refused(reload, function, refused
         plan(torch.randn(refused))
 
 
+def test_branch_on_the_size_of_an_unused_tensor(reload):
+    def function(x, y):
+        return x * 2 if len(y) > 3 else x
+
+    x = torch.ones(2)
+    plan = reload(function, (x, torch.ones(5)), (None, [Dim("rows")]))
+    assert_close(plan(x, torch.ones(9)), x * 2)
+    with pytest.raises(cg_mlir.Error, match="rows"):
+        plan(x, torch.ones(3))
+
+
 def test_updates_complex_numbers_and_dropout(reload, device):
     def function(x, z):
         return F.dropout(x.add_(1)), z * 1j

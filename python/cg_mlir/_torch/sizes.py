@@ -159,7 +159,7 @@ def find_symbols(extents: Iterable[Any]) -> set[int]:
 
 
 def compile_tree(tree: Any) -> Callable[[Sequence[int]], Any]:
-    """A function that evaluates nested tuples in a few microseconds. It computes equal parts once."""
+    """A function that evaluates nested tuples in microseconds. It computes equal parts once."""
     constants: dict[str, Any] = {}
     lines: dict[str, str] = {}
 

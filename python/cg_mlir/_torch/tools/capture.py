@@ -84,12 +84,17 @@ def _check_repeats(call: Callable[[], Any], capture: Capture) -> None:
 
 
 def capture_call(
-    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], varying: list[torch.Tensor]
 ) -> tuple[Capture, Any]:
-    """Also gives the result, in which tensors that the graph computes are only stood for."""
+    """Also gives the result, in which tensors that the graph computes are only stood for. The
+    `varying` tensors become arguments of the graph even if the function only asks their sizes."""
     capture, function = Capture(), unwrap(function)
+
+    def use_varying(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs), [each.detach() for each in varying]
+
     with dry_run(function, copies_tensors=False):
-        compiled = torch.compile(function, backend=capture, fullgraph=True, dynamic=False)
+        compiled = torch.compile(use_varying if varying else function, backend=capture, fullgraph=True, dynamic=False)
         try:
             result = compiled(*args, **kwargs)
         except (exc.Unsupported, exc.UserError) as error:
@@ -107,4 +112,4 @@ def capture_call(
                 raise refuse(None, "this result", _NEEDS_RUNNING) from error
             raise
         _check_repeats(lambda: compiled(*args, **kwargs), capture)
-    return capture, result
+    return capture, result[0] if varying else result

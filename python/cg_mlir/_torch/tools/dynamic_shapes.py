@@ -9,6 +9,7 @@ import torch
 from torch import fx
 from torch.export import Dim
 
+from cg_mlir import _signature
 from cg_mlir._torch import internals
 from cg_mlir._torch.sizes import Extent, Size, evaluate
 from cg_mlir._torch.tools.capture import refuse
@@ -81,8 +82,8 @@ def _walk(value: Any, given: Any, place: str) -> Iterator[Dimension | None]:
         value, given = dict(enumerate(value)), dict(enumerate(given))
     if not (isinstance(value, Mapping) and isinstance(given, Mapping) and {*value} == {*given}):
         raise ValueError(
-            f"dynamic_shapes has {given!r} for {place}, which is a {type(value).__name__}. Only the "
-            "dimensions of tensors can vary, and a container needs an entry for each item."
+            f"dynamic_shapes has {given!r} for {place}, which is a {type(value).__name__}. Only "
+            "the dimensions of tensors can vary, and a container needs an entry for each item."
         )
     for key, each in value.items():
         yield from _walk(each, given[key], f"{place}[{key!r}]")
@@ -117,6 +118,15 @@ def read_dimensions(
     return dimensions
 
 
+def refuse_sizes_in(result: _signature.Tree, dimensions: list[Dimension]) -> None:
+    """Dynamo returns an argument's size without a trace of it in the graph."""
+    numbers = {each for each in _signature.list_values(result) if type(each) is int and each > 1}
+    for each in dimensions:
+        if found := numbers & {each.tensor.shape[each.axis], *each.tensor.stride()}:
+            reason = f"it holds {min(found)}, which may follow from {each.place}, and a plan can "
+            raise refuse(None, "this result", f"{reason}return a size that varies only in a tensor")
+
+
 class VaryingSizes:
     """Relates the user's dimensions to the symbols of Dynamo's graph."""
 
@@ -130,20 +140,14 @@ class VaryingSizes:
         self._forms: dict[tuple[int, int], Extent] = {}
         nodes = module.graph.find_nodes(op="placeholder")
         examples: Any = {id(x): get_example(node) for x, node in zip(arguments, nodes, strict=True)}
-        sizes = {}
-        for each in dimensions:
-            example = examples.get(id(each.tensor))
-            sizes[id(each.tensor), each.axis] = (
-                None if example is None else example.shape[each.axis]
-            )
         for each in sorted(dimensions, key=lambda each: not each.is_named):
-            self._add(each, sizes[id(each.tensor), each.axis])
+            self._add(each, examples[id(each.tensor)].shape[each.axis])
 
     def _add(self, dimension: Dimension, size: Any) -> None:
-        """`size` is Dynamo's, or None if its graph does not use the tensor."""
+        """`size` is Dynamo's."""
         if isinstance(size, int):
             form: Extent = size
-        elif size is not None and not dimension.is_named and size.node.expr in self._symbols:
+        elif not dimension.is_named and size.node.expr in self._symbols:
             form = self._symbols[size.node.expr]
         else:
             if dimension.root not in self._roots:

@@ -30,7 +30,7 @@ from cg_mlir._torch.run.slots import view
 from cg_mlir._torch.tools import portability
 from cg_mlir._torch.tools.capture import Capture, capture_call, refuse
 from cg_mlir._torch.tools.dry_run import unwrap
-from cg_mlir._torch.tools.dynamic_shapes import Dimension, VaryingSizes, read_dimensions
+from cg_mlir._torch.tools.dynamic_shapes import Dimension, VaryingSizes, read_dimensions, refuse_sizes_in
 from cg_mlir._torch.trace import inspection, repairs
 from cg_mlir._torch.trace.domain import rely_on_guards
 from cg_mlir._torch.trace.inspection import is_plain
@@ -229,10 +229,11 @@ def _export(
     chip: str | None,
 ) -> None:
     (args_tree, inputs), (kwargs_tree, named) = _describe(args, "args"), _describe(kwargs, "kwargs")
-    capture, result = capture_call(function, args, kwargs)
+    capture, result = capture_call(function, args, kwargs, [each.tensor for each in dimensions])
     if list(map(id, _describe((args, kwargs), "args")[1])) != list(map(id, inputs + named)):
         raise refuse(None, "this function", "it changes a list or dict among its arguments")
     result_tree, outputs = _describe(result, "result")
+    refuse_sizes_in(result_tree, dimensions)
     signature = json.dumps({"args": args_tree, "kwargs": kwargs_tree, "result": result_tree})
     try:
         _write_plan(capture, inputs + named, outputs, dimensions, signature, chip, path)
