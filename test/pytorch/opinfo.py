@@ -11,19 +11,29 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import cg_mlir
 from cg_mlir._torch.backend import backend
-from cg_mlir._torch.run import planner
-from eager import duplicate
+from cg_mlir._torch.run import planner, recurring
+from eager import counting, duplicate
 from support import relative_error
 
-SAMPLES = 4
+
+class Mode(NamedTuple):
+    dtype: torch.dtype
+    backward: bool = False
+    symbolic: bool = False
+    """Each sample is also run with other sizes, and then with the static plan for those."""
+
+
+SAMPLES, SYMBOLIC_SAMPLES = 4, 2
 MODES = {
-    "f32": (torch.float32, False),
-    "bf16": (torch.bfloat16, False),
-    "int64": (torch.int64, False),
-    "bool": (torch.bool, False),
-    "c64": (torch.complex64, False),
-    "f32_backward": (torch.float32, True),
-    "bf16_backward": (torch.bfloat16, True),
+    "f32": Mode(torch.float32),
+    "bf16": Mode(torch.bfloat16),
+    "int64": Mode(torch.int64),
+    "bool": Mode(torch.bool),
+    "c64": Mode(torch.complex64),
+    "f32_backward": Mode(torch.float32, backward=True),
+    "bf16_backward": Mode(torch.bfloat16, backward=True),
+    "f32_symbolic": Mode(torch.float32, symbolic=True),
+    "f32_backward_symbolic": Mode(torch.float32, backward=True, symbolic=True),
 }
 UNDEFINED_VALUES = ("empty", "new_empty", "resize_")
 # Without dropout, these leave their other results unwritten.
@@ -45,10 +55,10 @@ def get_name(entry):
     return ".".join(filter(None, (entry.name, entry.variant_test_name)))
 
 
-def _choose_samples(entry, device, dtype, backward):
+def _choose_samples(entry, device, mode):
     """Spread over the entry's list, from its last. Every second one is not contiguous."""
-    samples = list(entry.sample_inputs(device, dtype, requires_grad=backward))[::-1]
-    count = min(SAMPLES, len(samples))
+    samples = list(entry.sample_inputs(device, mode.dtype, requires_grad=mode.backward))[::-1]
+    count = min(SYMBOLIC_SAMPLES if mode.symbolic else SAMPLES, len(samples))
     chosen = [samples[number * len(samples) // count] for number in range(count)]
     for number, sample in enumerate(chosen * 2 if count == 1 else chosen):
         is_strided = all(each.layout == torch.strided for each in _tensors(_unpack(sample)))
@@ -82,14 +92,14 @@ def _run(function, sample, backward, convert=None):
     return results, torch.autograd.grad(outputs, inputs, seeds, materialize_grads=True)
 
 
-def _compile(function, strict):
+def _compile(function, strict, dynamic):
     def compile_graph(module, examples):
         # With `fullgraph`, Dynamo caches fake results that cg would not otherwise find.
         FakeTensorMode.cache_clear()
         return backend(module, examples, options={"strict": strict})
 
     torch.compiler.reset()
-    return torch.compile(function, backend=compile_graph, fullgraph=True, dynamic=False)
+    return torch.compile(function, backend=compile_graph, fullgraph=True, dynamic=dynamic)
 
 
 def _is_inexact(leaf):
@@ -166,16 +176,63 @@ def _name(site):
     return site.op.function.overloadpacket.__name__
 
 
-def _check_sample(entry, sample, backward):
+def _grow(leaf):
+    """Equal sizes stay equal, and indices stay valid. The new elements repeat the first ones."""
+    if not isinstance(leaf, torch.Tensor) or leaf.layout != torch.strided:
+        return leaf
+    grown = leaf.detach()
+    for axis, size in enumerate(leaf.shape):
+        if size > 1:
+            grown = grown.index_select(axis, torch.arange(size + 3, device=leaf.device) % size)
+    if grown.is_floating_point():
+        # Ties would leave positions and gradients open.
+        grown = grown * (1 - torch.rand(grown.shape, device=leaf.device) / 64)
+    return grown.requires_grad_(leaf.requires_grad)
+
+
+def _check_other_sizes(entry, function, compiled, sample, backward):
+    """Against eager, with the generic plans and then with the static ones."""
+    if _is_undefined(entry, sample, backward):
+        return
+    try:
+        want = _observe(entry, function, sample, backward)
+    except (RuntimeError, ValueError, TypeError, AssertionError, IndexError):
+        return
+    with mock.patch.object(recurring, "CALLS_TO_RECUR", 1):
+        # Each call starts to compile a static plan for one more of its segments or passes.
+        for _ in range(4):
+            with counting() as gained:
+                got = _observe(entry, compiled, sample, backward)
+                recurring.wait()
+            _judge(entry, function, sample, backward, got, want)
+            if not gained.compilations:
+                return
+
+
+def _observe(entry, function, sample, backward, convert=None):
+    results, rest = _run(function, sample, backward, convert)
+    if entry.name.startswith(UNDEFINED_VALUES):
+        return _describe(results)
+    return _resolve_ties(entry, sample, results), rest
+
+
+def _judge(entry, function, sample, backward, got, want):
+    cg_mlir.synchronize()
+    if entry.name.startswith(UNDEFINED_VALUES):
+        assert got == want
+    else:
+        _compare(got, want, lambda: _observe(entry, function, sample, backward, _widen))
+
+
+def _check_sample(entry, sample, mode):
+    _, backward, dynamic = mode
+
     def function(x, args, kwargs):
         results = entry.op(x, *args, **kwargs)
         return results[0] if entry.name in ONE_RESULT else results
 
     def observe(function, convert=None):
-        results, rest = _run(function, sample, backward, convert)
-        if entry.name.startswith(UNDEFINED_VALUES):
-            return _describe(results)
-        return _resolve_ties(entry, sample, results), rest
+        return _observe(entry, function, sample, backward, convert)
 
     if _is_undefined(entry, sample, backward):
         return None
@@ -186,7 +243,7 @@ def _check_sample(entry, sample, backward):
     outcome = Outcome("generated")
     try:
         try:
-            compiled = _compile(function, strict=True)
+            compiled = _compile(function, True, dynamic)
             with mock.patch.object(planner, "ForeignLaunch", wraps=planner.ForeignLaunch) as made:
                 got = observe(compiled)
             if made.called:
@@ -200,30 +257,28 @@ def _check_sample(entry, sample, backward):
             outcome = Outcome(
                 "fallback", str(error).partition("compile ")[2].rpartition(". With")[0]
             )
-            got = observe(_compile(function, strict=False))
+            got = observe(_compile(function, False, dynamic))
     except RuntimeError:
         # The fault is PyTorch's only if its own reference back end has it too.
         torch.compiler.reset()
         reference = "aot_eager" if backward else "eager"
         try:
-            observe(torch.compile(function, backend=reference, fullgraph=True, dynamic=False))
+            observe(torch.compile(function, backend=reference, fullgraph=True, dynamic=dynamic))
         except RuntimeError:
             return Outcome("untraceable")
         raise
-    cg_mlir.synchronize()
-    if entry.name.startswith(UNDEFINED_VALUES):
-        assert got == want
-    else:
-        _compare(got, want, lambda: observe(function, _widen))
+    _judge(entry, function, sample, backward, got, want)
+    if dynamic and outcome.kind == "generated":
+        _check_other_sizes(entry, function, compiled, tree_map(_grow, sample), backward)
     return outcome
 
 
-def check_entry(entry, device, dtype, backward):
+def check_entry(entry, device, mode):
     """Raises for a wrong value. Gives None if eager runs none of the samples."""
     # With TF32, which cuDNN has by default, the error depends on the algorithm that is chosen.
     with warnings.catch_warnings(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         warnings.simplefilter("ignore")
-        samples = _choose_samples(entry, device, dtype, backward)
-        outcomes = [each for sample in samples if (each := _check_sample(entry, sample, backward))]
+        samples = _choose_samples(entry, device, mode)
+        outcomes = [each for sample in samples if (each := _check_sample(entry, sample, mode))]
     order = ["fallback", "recorded", "generated", "untraceable"]
     return min(outcomes, key=lambda each: order.index(each.kind), default=None)

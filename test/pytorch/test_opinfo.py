@@ -12,7 +12,7 @@ from support import get_share_seed
 pytest.importorskip("expecttest")
 from torch.testing._internal.common_methods_invocations import op_db
 
-SHARE = 0.03
+SHARE, SYMBOLIC_SHARE = 0.03, 0.01
 OPERATORS = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
 BETWEEN_GRAPHS = OPERATORS.partition("## Between graphs")[2]
 # On a few elements whose terms cancel, these gradients are over twice as far off as eager's.
@@ -27,7 +27,11 @@ def list_cases():
     rng = random.Random(get_share_seed())
     for entry in op_db:
         for mode in MODES:
-            marks = [] if rng.random() < SHARE else [pytest.mark.slow]
+            marks = (
+                []
+                if rng.random() < (SYMBOLIC_SHARE if MODES[mode].symbolic else SHARE)
+                else [pytest.mark.slow]
+            )
             if get_name(entry) in LESS_EXACT.get(mode, "").split():
                 marks.append(pytest.mark.xfail(reason="rounding", raises=AssertionError))
             yield pytest.param(entry, mode, id=f"{get_name(entry)}-{mode}", marks=marks)
@@ -35,10 +39,10 @@ def list_cases():
 
 @pytest.mark.parametrize(("entry", "mode"), [*list_cases()])
 def test_entry(entry, mode, device, record_property):
-    dtype, backward = MODES[mode]
+    dtype, backward, _ = MODES[mode]
     supported = entry.supported_backward_dtypes if backward else entry.supported_dtypes
     outcome = dtype in supported(torch.device(device).type) and check_entry(
-        entry, device, dtype, backward
+        entry, device, MODES[mode]
     )
     if not outcome:
         pytest.skip("PyTorch does not run it so")

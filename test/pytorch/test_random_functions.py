@@ -3,13 +3,14 @@
 Values are small integers, NaNs and infinities, so every dtype and order of evaluation is exact.
 """
 
+import itertools
 import random
 
 import pytest
 import torch
 
 from cg_mlir._runtime import Device
-from cg_mlir._torch.run import devices
+from cg_mlir._torch.run import devices, recurring
 from eager import check, duplicate, strict
 from support import list_seeds
 
@@ -127,24 +128,80 @@ class EagerControl:
         return (if_true if condition else if_false)(*operands)
 
 
-@pytest.mark.parametrize("seed", list_seeds(60))
-def test_random_program(seed, device, monkeypatch):
-    if device == "cpu":
-        checking = Device.host(checking_seed=seed)
-        monkeypatch.setattr(devices, "open_device", lambda _: checking)
+def draw_program(seed, device):
+    """Its first line makes the third argument, and its last one gives the results."""
     rng = random.Random(seed)
     torch.manual_seed(seed)
     values = {"a": draw_tensor(rng, device), "b": draw_tensor(rng, device)}
-    add_value(values, lambda: "a" + draw_view(rng, values["a"]), "c")
+    view = add_value(values, lambda: "a" + draw_view(rng, values["a"]), "c")
     arguments = duplicate(list(values.values()))
     lines = [
         f"v{number} = {add_value(values, lambda: draw_expression(rng, values), f'v{number}')}"
         for number in range(rng.randint(4, 20))
     ]
     results = [*rng.sample(list(values), 3), list(values)[-1]]
-    source = "\n    ".join(["def program(a, b, c):", *lines, f"return {', '.join(results)}"])
-    print(source, [(x.dtype, x.shape, x.stride()) for x in arguments])
-    compiled, eager = {"torch": torch}, {"torch": EagerControl()}
-    exec(source, compiled)
-    exec(source, eager)
-    check(eager["program"], *arguments, compiled=strict(compiled["program"]), rtol=0, atol=0)
+    return [f"c = {view}", *lines, f"return {', '.join(results)}"], arguments
+
+
+def define(lines, library):
+    source = "\n    ".join(["def program(a, b, c):", *lines[1:]])
+    exec(source, scope := {"torch": library})
+    return scope["program"]
+
+
+def check_program(lines, arguments, compiled):
+    print(*lines, [(x.dtype, x.shape, x.stride()) for x in arguments], sep="\n")
+    check(define(lines, EagerControl()), *arguments, compiled=compiled, rtol=0, atol=0)
+
+
+@pytest.fixture(autouse=True)
+def checking_device(seed, device, monkeypatch):
+    if device == "cpu":
+        checking = Device.host(checking_seed=seed)
+        monkeypatch.setattr(devices, "open_device", lambda _: checking)
+
+
+@pytest.mark.parametrize("seed", list_seeds(60))
+def test_random_program(seed, device):
+    lines, arguments = draw_program(seed, device)
+    check_program(lines, arguments, strict(define(lines, torch)))
+
+
+def resize(rng, lines, arguments):
+    """Arguments in which some sizes are others. None unless eager runs them with exact results."""
+    sizes = {size: rng.choice([size, size, size + 1, size + 8, size * 2]) for size in SIZES[3:]}
+    values = {}
+    for name, x in zip("ab", arguments, strict=False):
+        for axis, size in enumerate(x.shape):
+            if size in sizes:
+                x = x.index_select(axis, torch.randint(size, (sizes[size],), device=x.device))
+        values[name] = x.clone()
+    try:
+        exec(lines[0], {}, values)
+        resized = duplicate(list(values.values()))
+        for line in lines[1:-1]:
+            name, earlier = line.partition(" ")[0], list(values.values())
+            exec(line, {"torch": EagerControl()}, values)
+            is_write = any(values[name] is each for each in earlier)
+            if not all(map(is_exact, values.values())) or (
+                is_write and overlaps_itself(values[name])
+            ):
+                return None
+    except (RuntimeError, IndexError):
+        return None
+    return resized
+
+
+@pytest.mark.parametrize("seed", list_seeds(12, weight=4))
+def test_random_program_with_symbolic_sizes(seed, device, monkeypatch):
+    """The second call of each shape has a static plan, so both pipelines are compared with eager."""
+    monkeypatch.setattr(recurring, "CALLS_TO_RECUR", 1)
+    lines, arguments = draw_program(seed, device)
+    rng = random.Random(seed)
+    others = filter(None, (resize(rng, lines, arguments) for _ in range(20)))
+    options = {"backend": "cg", "options": {"strict": True}, "fullgraph": True, "dynamic": True}
+    compiled = torch.compile(define(lines, torch), **options)
+    for each in [arguments, *itertools.islice(others, 2)]:
+        for _ in range(2):
+            check_program(lines, duplicate(each), compiled)
+            recurring.wait()

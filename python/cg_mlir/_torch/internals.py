@@ -13,6 +13,8 @@ import ctypes
 import logging
 import operator
 import re
+import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -157,12 +159,35 @@ def list_guards(shape_env: Any) -> Iterator[Any]:
     return (guard.expr for guard in shape_env.guards)
 
 
+# What these ask decides only strides or a choice of kernel, and either holds for a size of 1 too.
+_LAYOUT_FUNCTIONS = {
+    "_reshape_view_helper", "_collapse_view_helper", "_is_non_overlapping_and_dense_or_false",
+    "compute_elementwise_output_logical_to_physical_perm", "should_expand", "conv",
+}  # fmt: skip
+_LAYOUT_NODES = {
+    "reshape", "view", "flatten", "contiguous", "linear", "matmul", "scaled_dot_product_attention",
+    "attend_on_any_sizes",
+}  # fmt: skip
+
+
+def _is_asked_for_layout() -> bool:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        code = frame.f_code
+        if code.co_name in _LAYOUT_FUNCTIONS and code.co_filename.startswith(torch.__path__[0]):
+            return True
+        # Both Dynamo and FX's interpreter run a node in a function of this name.
+        if code.co_name == "run_node":
+            targets = (x.target for x in frame.f_locals.values() if isinstance(x, fx.Node))
+            return any(getattr(each, "__name__", each) in _LAYOUT_NODES for each in targets)
+    return False
+
+
 @contextlib.contextmanager
 def guarding_assumptions() -> Iterator[None]:
     """PyTorch takes every symbolic size to be at least 2, and so answers `size == 1` without a
     guard. In this context every answer leaves one, and the guards then also tell whether a trace
-    holds for a size of 1. The exceptions are the questions that PyTorch asks only to find a special
-    case, with `guard_or_false` and the like, where it goes on to the general one."""
+    holds for a size of 1. The exceptions are questions about layouts, and those that only look for
+    a special case, with `guard_or_false` and the like, and go on to the general one."""
     shapes = torch.fx.experimental.symbolic_shapes
     evaluate_expr, evaluate_statically = shapes.ShapeEnv.evaluate_expr, shapes._static_eval_sym_bool
     noted: set[tuple[int, Any]] = set()
@@ -171,7 +196,7 @@ def guarding_assumptions() -> Iterator[None]:
         if getattr(question, "is_Relational", False) or getattr(question, "is_Boolean", False):
             condition = question if answer else ~question
             is_backed = condition.free_symbols and not shapes.free_unbacked_symbols(condition)
-            if is_backed and (id(shape_env), condition) not in noted:
+            if is_backed and (id(shape_env), condition) not in noted and not _is_asked_for_layout():
                 noted.add((id(shape_env), condition))
                 shape_env.guards.append(shapes.ShapeGuard(condition, shape_env._get_sloc(), False))
 

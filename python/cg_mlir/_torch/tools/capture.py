@@ -94,7 +94,9 @@ def capture_call(
         return function(*args, **kwargs), [each.detach() for each in varying]
 
     with dry_run(function, copies_tensors=False):
-        compiled = torch.compile(use_varying if varying else function, backend=capture, fullgraph=True, dynamic=False)
+        compiled = torch.compile(
+            use_varying if varying else function, backend=capture, fullgraph=True, dynamic=False
+        )
         try:
             result = compiled(*args, **kwargs)
         except (exc.Unsupported, exc.UserError) as error:

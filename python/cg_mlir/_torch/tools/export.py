@@ -30,7 +30,12 @@ from cg_mlir._torch.run.slots import view
 from cg_mlir._torch.tools import portability
 from cg_mlir._torch.tools.capture import Capture, capture_call, refuse
 from cg_mlir._torch.tools.dry_run import unwrap
-from cg_mlir._torch.tools.dynamic_shapes import Dimension, VaryingSizes, read_dimensions, refuse_sizes_in
+from cg_mlir._torch.tools.dynamic_shapes import (
+    Dimension,
+    VaryingSizes,
+    read_dimensions,
+    refuse_sizes_in,
+)
 from cg_mlir._torch.trace import inspection, repairs
 from cg_mlir._torch.trace.domain import rely_on_guards
 from cg_mlir._torch.trace.inspection import is_plain

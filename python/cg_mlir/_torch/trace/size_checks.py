@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from cg_mlir._torch import capturable, ops
 from cg_mlir._torch.decompositions.attention import FORWARD_PASSES
@@ -18,7 +19,11 @@ _Pairs = Iterator[tuple[Any, Any]]
 
 
 def _broadcast(shape: Sequence[Any], full: Sequence[Any]) -> _Pairs:
-    return (pair for pair in zip(shape[::-1], full[::-1], strict=False) if pair[0] != 1)
+    return (
+        pair
+        for pair in zip(shape[::-1], full[::-1], strict=False)
+        if not guard_or_false(pair[0] == 1)
+    )
 
 
 def _of_attention(given: dict[str, Any]) -> _Pairs:
