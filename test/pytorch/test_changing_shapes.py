@@ -4,6 +4,7 @@ import gc
 import sys
 import tracemalloc
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import cg_mlir
 from cg_mlir import CompileError
 from cg_mlir._torch.decompositions import attention
+from cg_mlir._torch.fallbacks import UntraceableError
 from cg_mlir._torch.run import builder, planner, recurring
 from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.trace import domain
@@ -259,6 +261,19 @@ def test_failure_with_symbols_ends_in_a_static_variant(step, device, monkeypatch
     assert sweep(normalize, rows(device, [9, 8, 9, 8])) == 2
 
 
+def test_graph_that_pytorch_must_run_is_traced_once(device, monkeypatch):
+    def refuse(*_):
+        raise UntraceableError("out of luck")
+
+    compiled = dynamic(normalize, strict=False)
+    monkeypatch.setattr(builder, "trace", refuse)
+    with pytest.warns(cg_mlir.FallbackWarning, match="out of luck"):
+        sweep(normalize, rows(device, [9]), compiled, launches=None)
+    monkeypatch.setattr(builder, "trace", trace := mock.Mock())
+    sweep(normalize, rows(device), compiled, launches=None)
+    assert not trace.called
+
+
 class Block(nn.Module):
     def __init__(self, dropout):
         super().__init__()
@@ -290,6 +305,16 @@ def test_training(device, recomputes):
                 differentiate(call, model, x), differentiate(model, model, x)
             )
     assert (gained.compilations, gained.launches) == (2, (2 + recomputes) * len(LENGTHS))
+
+
+def test_explaining_both_passes(device):
+    x = torch.randn(3, 9, 16, device=device)
+    torch._dynamo.mark_dynamic(x, 1)
+    with torch.enable_grad():
+        report = cg_mlir.explain(Block(0.1).to(device), x)
+    assert report.is_one_graph
+    assert [each.is_backward for each in report.plans] == [False, True]
+    assert not report.fixed_sizes
 
 
 def test_training_a_convolution(device):
@@ -326,7 +351,7 @@ def settle(call):
     return gained.compilations
 
 
-def test_shape_that_recurs_gets_a_static_plan(device, monkeypatch):
+def test_shape_that_recurs_gets_a_static_plan(device):
     def function(x, n):
         return normalize(x)[:n] * 2
 

@@ -194,7 +194,7 @@ def resize(rng, lines, arguments):
 
 @pytest.mark.parametrize("seed", list_seeds(12, weight=4))
 def test_random_program_with_symbolic_sizes(seed, device, monkeypatch):
-    """The second call of each shape has a static plan, so both pipelines are compared with eager."""
+    """The second call of each shape has a static plan, so both pipelines must match eager."""
     monkeypatch.setattr(recurring, "CALLS_TO_RECUR", 1)
     lines, arguments = draw_program(seed, device)
     rng = random.Random(seed)

@@ -1,119 +1,224 @@
-"""Times workloads whose shapes change: the first passes over them, and the steady state.
+"""Times traffic whose shapes never settle, and what one new or one recurring shape costs.
 
-Each row has a process and empty caches of its own. Eager runs alone. The others warm up at the same
-time, until cg has compiled every shape, and then take turns to time their steady state.
+Each figure has a process and empty caches of its own. The processes of a table warm up side by
+side, and take turns to be timed. The suffix `+flash` turns cuDNN's attention off, which spares
+PyTorch a slow plan for each shape.
 """
 
 import argparse
+import contextlib
 import fcntl
 import os
 import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial, wraps
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
+import torchvision
 import transformers
 
 import cg_mlir
+from cg_mlir._torch.run import recurring
 from compare import print_table
 from startup import CACHES, in_own_process
 
-SYSTEMS = {
+DEVICE = "cuda"
+WARM_UP_REQUESTS, TIMED_REQUESTS, MOST_SECONDS = 8, 100, 12
+SYSTEMS: dict[str, Callable[..., Any]] = {
     "eager": lambda function: function,
+    "default": torch.compile,
     "reduce-overhead": partial(torch.compile, mode="reduce-overhead"),
     "cg": partial(torch.compile, backend="cg"),
 }
+LLAMA = {
+    "hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128256,
+    "num_attention_heads": 32, "num_key_value_heads": 8, "tie_word_embeddings": True,
+}  # fmt: skip
+
+Wrap = Callable[..., Any]
+Request = Callable[[random.Random], torch.Tensor]
 
 
-def bert_lengths(system: str, device: str) -> Callable[[], None]:
-    model = transformers.BertModel(transformers.BertConfig()).eval().to(device, torch.float16)
-    forward = SYSTEMS[system](lambda ids: model(ids).last_hidden_state)
-    lengths = random.Random(0).sample(range(8, 513), 64)
-    batches = [torch.randint(30000, (1, length), device=device) for length in lengths]
-
-    def run() -> None:
-        for ids in batches:
-            forward(ids).sum().item()
-
-    return run
+def draw_tokens(rng: random.Random, batch: int, longest: int) -> dict[str, torch.Tensor]:
+    """Sentences of random lengths, padded to the longest."""
+    lengths = torch.tensor([rng.randint(4, longest) for _ in range(batch)])
+    mask = (torch.arange(int(lengths.max())) < lengths[:, None]).long().to(DEVICE)
+    return {"input_ids": torch.randint_like(mask, 5, 500) * mask, "attention_mask": mask}
 
 
-def generate(system: str, device: str) -> Callable[[], None]:
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval().to(device, torch.float16)
-    forward = SYSTEMS[system](model.forward)
+def make_embedder(wrap: Wrap) -> Callable[..., torch.Tensor]:
+    model = transformers.BertModel(transformers.BertConfig()).eval().to(DEVICE, torch.float16)
 
-    def step(**inputs: object) -> object:
-        result = forward(**inputs)
-        # The next call overwrites what `reduce-overhead` gives, and the cache must outlast it.
-        for layer in inputs["past_key_values"].layers if system == "reduce-overhead" else ():
-            layer.keys, layer.values = layer.keys.clone(), layer.values.clone()
-        return result
+    def embed(input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        return (model(input_ids, attention_mask)[0] * attention_mask[..., None]).mean(1)
 
-    model.forward = wraps(model.forward)(step)
-    prompt = torch.randint(30000, (1, 16), device=device)
-    return partial(model.generate, prompt, min_new_tokens=48, max_new_tokens=48, pad_token_id=0)
+    return torch.no_grad()(wrap(embed))
 
 
-WORKLOADS = {"BERT, 64 lengths": bert_lengths, "GPT-2, 48 new tokens": generate}
+def sentences(wrap: Wrap) -> Request:
+    embed = make_embedder(wrap)
+    return lambda rng: embed(**draw_tokens(rng, rng.randint(1, 16), 256))
 
 
-def time_pass(run: Callable[[], None]) -> float:
+def chat(wrap: Wrap) -> Request:
+    with torch.device(DEVICE):
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**LLAMA)).eval().bfloat16()
+    model.forward = wrap(model.forward)
+    settings = {"min_new_tokens": 16, "max_new_tokens": 16, "do_sample": False, "pad_token_id": 0}
+    return lambda rng: model.generate(**draw_tokens(rng, 1, 1000), **settings)
+
+
+def finetune(wrap: Wrap) -> Request:
+    config = transformers.BertConfig(num_hidden_layers=6)
+    model = transformers.BertForSequenceClassification(config).train().to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
+    get_loss = wrap(lambda **batch: model(**batch).loss)
+
+    def step(rng: random.Random) -> torch.Tensor:
+        batch = draw_tokens(rng, 8, rng.randint(16, 256))
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = get_loss(**batch, labels=batch["input_ids"][:, 0] % 2)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return step
+
+
+def photos(wrap: Wrap) -> Request:
+    classify = torch.no_grad()(wrap(torchvision.models.resnet18().eval().to(DEVICE, torch.float16)))
+
+    def request(rng: random.Random) -> torch.Tensor:
+        sides = rng.randint(200, 640), rng.randint(200, 640)
+        return classify(torch.randn(1, 3, *sides, device=DEVICE, dtype=torch.float16))
+
+    return request
+
+
+TRAFFIC = {each.__name__: each for each in (sentences, chat, finetune, photos)}
+
+
+def time_call(call: Callable[[], torch.Tensor]) -> tuple[float, float]:
+    """The seconds until it returns, and until its result is ready."""
     start = time.perf_counter()
-    run()
-    torch.cuda.synchronize()
-    return time.perf_counter() - start
+    result = call()
+    returned = time.perf_counter()
+    result.sum().item()
+    return returned - start, time.perf_counter() - start
 
 
-@torch.no_grad()
-def measure(name: str, system: str, limit: float, folder: Path) -> dict[str, float]:
-    os.environ.update({cache: str(folder / name / system / cache) for cache in CACHES})
+def prepare(system: str, folder: Path) -> Wrap:
+    own = Path(tempfile.mkdtemp(dir=folder))
+    os.environ.update({cache: str(own / cache) for cache in CACHES})
+    torch.backends.cuda.enable_cudnn_sdp(not system.endswith("+flash"))
     torch.manual_seed(0)
+    return SYSTEMS[system.removesuffix("+flash")]
+
+
+@contextlib.contextmanager
+def holding(folder: Path, kind: int) -> Iterator[None]:
+    """Warm-ups share the lock, and a timing has it alone."""
     with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-        run, times, is_steady = WORKLOADS[name](system, "cuda"), [], False
-        while len(times) < 20 or not (is_steady or sum(times) > limit):
-            fallbacks = cg_mlir.stats().fallbacks
-            times.append(time_pass(run))
-            is_steady = cg_mlir.stats().fallbacks == fallbacks
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        steady = statistics.median(time_pass(run) for _ in range(7))
+        fcntl.flock(lock, kind)
+        yield
+
+
+def measure_traffic(name: str, system: str, folder: Path) -> dict[str, float]:
+    with holding(folder, fcntl.LOCK_SH):
+        request = partial(TRAFFIC[name](prepare(system, folder)), random.Random(0))
+        warm_up = sum(time_call(request)[1] for _ in range(WARM_UP_REQUESTS))
+    before, times = cg_mlir.stats(), list[float]()
+    with holding(folder, fcntl.LOCK_EX):
+        while len(times) < TIMED_REQUESTS and sum(times) < MOST_SECONDS:
+            times.append(time_call(request)[1])
     return {
-        "first pass, s": times[0],
-        "20 passes, s": sum(times[:20]),
-        "warm-up, passes": len(times),
-        "warm-up, s": sum(times),
-        "steady pass, ms": steady * 1e3,
+        "warm-up, s": warm_up,
+        "mean, ms": statistics.mean(times) * 1e3,
+        "median, ms": statistics.median(times) * 1e3,
         "reserved, MB": torch.cuda.memory_reserved() >> 20,
-        "cg's plans": cg_mlir.stats().compilations,
+        "cg's later plans": cg_mlir.stats().compilations - before.compilations,
+        "cg's fallbacks": cg_mlir.stats().fallbacks - before.fallbacks,
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=600, help="the longest warm-up")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
-    arguments = parser.parse_args()
-    cases = [(name, system) for name in arguments.workloads for system in arguments.systems]
+def call_on_shape(embed: Callable[..., torch.Tensor], *shape: int) -> tuple[float, float]:
+    ids = torch.randint(5, 500, shape, device=DEVICE)
+    return time_call(partial(embed, ids, torch.ones_like(ids)))
+
+
+def get_resident_mb() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def measure_new_shapes(system: str, folder: Path) -> dict[str, float]:
+    """BERT on 2,000 shapes, none of which comes twice."""
+    shapes = [(batch, length) for batch in range(2, 17) for length in range(4, 257)]
+    shapes = random.Random(0).sample(shapes, WARM_UP_REQUESTS + 2000)
+    with holding(folder, fcntl.LOCK_SH):
+        embed = make_embedder(prepare(system, folder))
+        for _ in range(WARM_UP_REQUESTS):
+            call_on_shape(embed, *shapes.pop())
+    row, host_times = {}, []
+    with holding(folder, fcntl.LOCK_EX):
+        for count, shape in enumerate(shapes, 1):
+            host_times.append(call_on_shape(embed, *shape)[0])
+            if count in (500, 2000):
+                row[f"resident after {count}, MB"] = get_resident_mb()
+                row[f"reserved after {count}, MB"] = torch.cuda.memory_reserved() >> 20
+    return {"host time, ms": statistics.median(host_times) * 1e3, **row}
+
+
+def measure_recurring_shape(sizes: str, folder: Path) -> dict[str, float]:
+    """BERT on one shape, before and after that has had the time to get a static plan."""
+
+    def time_shape(count: int) -> float:
+        with holding(folder, fcntl.LOCK_EX):
+            return statistics.median(call_on_shape(embed, 8, 128)[1] for _ in range(count)) * 1e3
+
+    with holding(folder, fcntl.LOCK_SH):
+        wrap = partial(prepare("cg", folder), dynamic=None if sizes == "symbolic" else False)
+        embed = make_embedder(wrap)
+        for shape in [(3, 50), (5, 90), (8, 128)]:
+            call_on_shape(embed, *shape)
+    first = time_shape(recurring.CALLS_TO_RECUR // 2)
+    with holding(folder, fcntl.LOCK_SH):
+        for _ in range(recurring.CALLS_TO_RECUR):
+            call_on_shape(embed, 8, 128)
+        recurring.wait()
+    return {"at first, ms": first, "settled, ms": time_shape(200)}
+
+
+def tabulate(title: str, measure: Callable[..., dict[str, float]], rows: list[str]) -> None:
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-        ThreadPoolExecutor(len(cases)) as pool,
+        ThreadPoolExecutor(len(rows)) as pool,
     ):
-        pending = {}
-        for case in sorted(cases, key=lambda case: case[1] != "eager"):
-            pending[case] = pool.submit(
-                in_own_process, measure, *case, arguments.seconds, Path(folder)
-            )
-            if case[1] == "eager":
-                pending[case].result()
-        for name in arguments.workloads:
-            rows = {system: pending[name, system].result() for system in arguments.systems}
-            print_table(name, rows, lambda value: str(round(value, 1)))
+        pending = {row: pool.submit(in_own_process, measure, row, Path(folder)) for row in rows}
+        results = {row: each.result() for row, each in pending.items()}
+    print_table(title, results, lambda value: str(round(value, 2)))
+
+
+def main() -> None:
+    tables = [*TRAFFIC, "new", "recurring"]
+    systems = [base + suffix for base in SYSTEMS for suffix in ("", "+flash")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
+    parser.add_argument("--systems", nargs="+", choices=systems, default=systems[:-1])
+    arguments = parser.parse_args()
+    for name in arguments.tables:
+        if name == "new":
+            tabulate("BERT, 2,000 new shapes", measure_new_shapes, ["eager+flash", "cg"])
+        elif name == "recurring":
+            tabulate("BERT, a shape that recurs", measure_recurring_shape, ["static", "symbolic"])
+        else:
+            tabulate(name, partial(measure_traffic, name), arguments.systems)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from unittest import mock
 
 import torch
 from torch import fx
-from torch._guards import TracingContext
+from torch._guards import ShapeGuard, TracingContext
 from torch._library import simple_registry
 
 from cg_mlir._errors import UnavailableError
@@ -102,8 +102,7 @@ def create_size(shape_env: Any, name: str, hint: int, lower: int, upper: int | N
         torch._dynamo.source.ConstantSource(name),
     )
     symbol = shape_env.create_symbol(hint, source, shapes.DimDynamic.DYNAMIC)
-    infinity = torch.utils._sympy.numbers.int_oo
-    shape_env.constrain_symbol_range(symbol, lower, infinity if upper is None else upper)
+    shape_env.constrain_symbol_range(symbol, lower, upper or shape_env.var_to_range[symbol].upper)
     return shape_env.create_symintnode(symbol, hint=hint)
 
 
@@ -146,10 +145,10 @@ def remembering_arithmetic(shape_env: Any) -> Iterator[None]:
 
         return look_up
 
-    names = *_ARITHMETIC, *_COMPARISONS, *_QUESTIONS
+    methods: dict[str, Any] = {x: remember(x) for x in (*_ARITHMETIC, *_COMPARISONS, *_QUESTIONS)}
     with (
         torch._dynamo.convert_frame.compile_lock,
-        mock.patch.multiple(node_type, **{name: remember(name) for name in names}),
+        mock.patch.multiple(node_type, **methods),
     ):
         yield
 
@@ -198,7 +197,7 @@ def guarding_assumptions() -> Iterator[None]:
             is_backed = condition.free_symbols and not shapes.free_unbacked_symbols(condition)
             if is_backed and (id(shape_env), condition) not in noted and not _is_asked_for_layout():
                 noted.add((id(shape_env), condition))
-                shape_env.guards.append(shapes.ShapeGuard(condition, shape_env._get_sloc(), False))
+                shape_env.guards.append(ShapeGuard(condition, shape_env._get_sloc(), False))
 
     def evaluate(shape_env: Any, question: Any, *args: Any, **kwargs: Any) -> Any:
         answer = evaluate_expr(shape_env, question, *args, **kwargs)
@@ -234,7 +233,7 @@ def drop_pooling_guards() -> None:
     """The fake kernels of pooling round a quotient down twice, and guard on its remainder to do so.
     Dynamo would compile a network again for each parity of an image's sides."""
     if hasattr(torch._meta_registrations, "div_rtn"):
-        torch._meta_registrations.div_rtn = operator.floordiv  # type: ignore[assignment]
+        torch._meta_registrations.div_rtn = operator.floordiv
 
 
 # AOTAutograd's graphs

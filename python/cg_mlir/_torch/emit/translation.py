@@ -137,9 +137,9 @@ class Translation:
             try:
                 yield source
             except CompileError as error:
+                self._raise_refusals(source)
                 if self.symbols:
                     raise self._blame_symbols(error) from None
-                self._raise_refusals(source)
                 command = leave_reproducer(source, options)
                 raise CompileError(f"{error}\nnote: to reproduce this, run {command}") from None
 

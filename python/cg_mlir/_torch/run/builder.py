@@ -80,17 +80,19 @@ class VariantBuilder:
         """None if the call must start again, since its key says too little."""
         try:
             segment = self._get_segment(request)
-            return segment and Variant(segment, segment.domain)
+            return Variant(segment, segment.domain) if segment else None
         except UntraceableError as error:
-            reason, source = str(error), error.source
+            reason, source, domain = str(error), error.source, None
         except Exception as error:
             reason, source = describe_failure(error, self._options), find_caller()
+            # The fault may lie in these very sizes.
+            domain = Domain(forms=dict(enumerate(request.observed)))
         if request.has_effects:
             raise UnsupportedError(
                 f"{source}: cg cannot go on after a size that depends on data: {reason}"
             )
         announce("this whole graph", reason, source, self._options)
-        return Variant(None, Domain(forms=dict(enumerate(request.observed))))
+        return Variant(None, domain)
 
     def _relate(self, request: Request, is_static: bool) -> Relations:
         if request.earlier and not is_static:
@@ -142,10 +144,8 @@ class VariantBuilder:
             self.needs = Needs(tuple(sorted({*needs.static, *more.numbers})), needs.written)
             return None
         if is_first:
-            is_planned = isinstance(traced, PlannedSegment)
-            self._widen_written(
-                traced.written if is_planned else find_written_slots(traced), len(arguments)
-            )
+            written = find_written_slots(traced) if isinstance(traced, Segment) else traced.written
+            self._widen_written(written, len(arguments))
             if _bridge.find_overlaps(arguments, self.needs.written) != overlaps:
                 return None
         if isinstance(traced, PlannedSegment):

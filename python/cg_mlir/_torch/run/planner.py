@@ -1,6 +1,6 @@
 """Compiles a segment to one plan."""
 
-import copy
+import contextlib
 import tempfile
 import zlib
 from collections.abc import Callable, Sequence
@@ -115,22 +115,22 @@ def compile_static_launch(segment: PlannedSegment, sizes: Sizes) -> Launch:
         return segment.launch.with_static_plan(plan, sizes)
 
 
-def _translate(segment: Segment, domain: Domain, precision: Precision) -> Translation:
+def _translate(segment: Segment, precision: Precision) -> Translation:
     existing = {*range(segment.first_slot), *(each.slot for each in segment.keys + segment.slabs)}
-    return Translation(segment.ops, existing, segment.kept, precision, domain)
+    return Translation(segment.ops, existing, segment.kept, precision, segment.domain)
 
 
 def _compile(
-    segment: Segment, domain: Domain, options: Options, precision: Precision
+    segment: Segment, options: Options, precision: Precision
 ) -> tuple[Launch | None, _Source | None]:
-    translation = _translate(segment, domain, precision)
+    translation = _translate(segment, precision)
     collectives = [
         x.op for x in translation.calls if x.is_capturable and is_collective(x.op.function)
     ]
     used = find_used_symbols([(op.args, op.kwargs, op.results) for op in collectives])
-    if unfixed := used - domain.fixed.keys():
-        domain.fix(unfixed, "all ranks must record a collective alike")
-        translation = _translate(segment, domain, precision)
+    if unfixed := used - segment.domain.fixed.keys():
+        segment.domain.fix(unfixed, "all ranks must record a collective alike")
+        translation = _translate(segment, precision)
     for site in translation.calls:
         if not site.is_capturable:
             announce_call(site, options)
@@ -164,16 +164,14 @@ def _compile(
 
 def _compile_around_refusals(
     segment: Segment, options: Options, precision: Precision
-) -> tuple[Domain, Launch | None, _Source | None]:
-    domain = copy.deepcopy(segment.domain)
+) -> tuple[Launch | None, _Source | None]:
     while True:
-        try:
-            return domain, *_compile(segment, domain, options, precision)
-        except RefusedError:
-            # The refused ops are foreign calls in the next attempt, which may need no fixed sizes.
-            domain = copy.deepcopy(segment.domain)
-        except SymbolsError as error:
-            domain.fix(error.symbols or domain.free, error.reason)
+        # The ops that the compiler has refused are foreign calls in the next attempt.
+        with contextlib.suppress(RefusedError):
+            try:
+                return _compile(segment, options, precision)
+            except SymbolsError as error:
+                segment.domain.fix(error.symbols or segment.domain.free, error.reason)
 
 
 def _resolve_all(refs: Sequence[Any], slots: Slots, sizes: Sizes) -> tuple[Any, ...]:
@@ -207,7 +205,8 @@ def plan_segment(
     ]
     padding = [None] * (segment.slot_count - segment.first_slot)
     gather = Results(segment.outputs, segment.slot_count)
-    domain, launch, source = _compile_around_refusals(segment, options, precision)
+    launch, source = _compile_around_refusals(segment, options, precision)
+    domain = segment.domain
     if options.observer:
         for symbol, reason in domain.fixed.items():
             options.observer.note_fixed([domain.symbols[symbol].name], reason)

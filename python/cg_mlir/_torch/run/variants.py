@@ -19,9 +19,10 @@ _STALE_CALLS = 2**14
 
 
 class Variant:
-    def __init__(self, segment: PlannedSegment | None, domain: Domain) -> None:
-        """Without a segment, PyTorch runs the graph."""
-        self.segment, self.domain, self.bind = segment, domain, domain.compile()
+    def __init__(self, segment: PlannedSegment | None, domain: Domain | None) -> None:
+        """Without a segment, PyTorch runs the graph. Without a domain, it does so for any sizes."""
+        self.segment, self.domain = segment, domain or Domain()
+        self.bind = domain.compile() if domain else lambda _observed: ()
         self.number = self.last_use = next(_clock)
         self.static: dict[Sizes, PlannedSegment] = {}
         """The segment again, with a static plan, for each shape that has recurred."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cg_mlir._torch.sizes import Extent, Size, Sizes, compile_tree, evaluate
 
 _INDEX_LIMITS = (2**30, 2**40)
-"""A range ends where kernels would need 64-bit indices, and the next where no tensor could exist."""
+"""A range ends where kernels would need 64-bit indices, and the next past any real tensor."""
 _LEAST_GROWTH = 4
 _LONGEST_SCAN = 1024
 

@@ -108,4 +108,5 @@ def count_elements(recorded: Sequence[Op | StreamOp]) -> set[Size]:
         if isinstance(part, Call) and part.callee.startswith("_scaled_dot_product"):
             queries, keys = (ref.layout.shape for ref in part.arguments[:2])
             shapes.add((*queries[:-1], keys[-2]))
-    return {each for each in map(math.prod, shapes) if isinstance(each, Size)}
+    counts: Iterator[Any] = map(math.prod, shapes)
+    return {each for each in counts if isinstance(each, Size)}

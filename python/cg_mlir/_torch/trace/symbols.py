@@ -23,7 +23,7 @@ _SPECIALIZED = "an op needs its value"
 
 
 class _ShapeEnv(ShapeEnv):
-    def replace(self, expr: Any) -> Any:
+    def replace(self, expr: Any) -> Any:  # type: ignore[override]
         # Every use of a size calls this, and there is seldom anything to replace.
         return super().replace(expr) if self.replacements else expr
 
