@@ -75,8 +75,10 @@ std::optional<StridedView> getStridedView(Value tensor) {
     tensor = view.getSource();
   }
   LinearForm address = space.getLinearForm(space.linearize(index, getStrides(tensor)));
+  // A size such as `m - n` may be positive only by a guard, so the hints tell the direction.
   if (!llvm::all_of(address.terms, [](LinearForm::Term term) {
-        return isa<AffineDimExpr>(term.atom) && isKnownNonNegative(term.coefficient);
+        return isa<AffineDimExpr>(term.atom) &&
+               (term.coefficient.hint() > 0 || isKnownNonNegative(term.coefficient));
       }))
     return std::nullopt;
   return StridedView{tensor, address.constant, llvm::map_to_vector(variables, [&](AffineExpr v) {

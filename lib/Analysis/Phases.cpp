@@ -131,7 +131,8 @@ LogicalResult verifyFused(func::FuncOp function) {
       return failure();
     for (Value tensor : op.getOperands()) {
       Value base = getStridedView(tensor)->base;
-      if (!base.getDefiningOp<arith::ConstantOp>() && !stored.contains(lookInside(base)))
+      if (!base.getDefiningOp<arith::ConstantOp>() && getNumElements(base) != 0 &&
+          !stored.contains(lookInside(base)))
         return emitError(tensor.getLoc(), "tensor is never stored; run --cg-fuse");
     }
     stored.insert_range(op.getResults());

@@ -90,6 +90,9 @@ private:
                                getBufferType(getTensorType(constant), getStrides(constant), onHost),
                                cast<ElementsAttr>(constant.getValue()));
       base = placed;
+    } else if (!base) {
+      // A tensor without elements need not have been computed.
+      base = define(view->base, onHost);
     }
     return view->base == tensor ? base : slice(base, tensor, view->strides, view->offset);
   }
