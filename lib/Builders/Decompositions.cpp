@@ -65,6 +65,33 @@ static Value createSoftmax(ImplicitLocOpBuilder &b, Value scores) {
                            normalize);
 }
 
+/// Adds keys of zeros to a tensor of rank 4.
+static Value addKeys(ImplicitLocOpBuilder &b, Value tensor, size_t dimension, Size keys) {
+  Shape low(4, 0), high = low;
+  high[dimension] = keys - getShape(tensor)[dimension];
+  return createPad(b, b.getLoc(), tensor, low, high, b.getZeroAttr(getElementTypeOrSelf(tensor)));
+}
+
+/// A softmax would test each element of a padded bias for the edge, in each pass. So the padded
+/// bias is stored, without its broadcasts. Layers that have the same mask share it.
+static Value addKeysToBias(ImplicitLocOpBuilder &b, Value bias, Size keys) {
+  Shape full(getShape(bias)), stored = full;
+  if (full[3] == keys)
+    return bias;
+  Index index(b.getMultiDimIdentityMap(4).getResults());
+  auto view = bias.getDefiningOp<ViewOp>();
+  for (unsigned dimension : {0, 1, 2}) {
+    if (view && !view.getMap().isFunctionOfDim(dimension)) {
+      stored[dimension] = 1;
+      index[dimension] = b.getAffineConstantExpr(0);
+    }
+  }
+  Value padded = addKeys(b, createView(b, b.getLoc(), bias, stored, index), 3, keys);
+  full[3] = keys;
+  Value copy = RelayoutOp::create(b, padded, ArrayRef(getRowMajorStrides(getShape(padded))));
+  return createView(b, b.getLoc(), copy, full, index);
+}
+
 Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
   Location loc = b.getLoc();
   ArrayRef<Size> query = getShape(op.getQuery()), value = getShape(op.getValue());
@@ -75,25 +102,20 @@ Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
   // hidden.
   if (!keys.isConstant() && !hasFewQueries(op))
     keys = roundUp(keys, vectorBytes / getElementBytes(element));
-  auto addKeys = [&](Value tensor, size_t dimension) {
-    Shape low(4, 0), high = low;
-    high[dimension] = keys - value[2];
-    return createPad(b, loc, tensor, low, high, b.getZeroAttr(getElementTypeOrSelf(tensor)));
-  };
   auto multiply = [&](Value lhs, Value rhs, Type result) {
     return MatmulOp::create(b, getTensorType({batch, rows, getShape(rhs)[2]}, result),
                             createReshape(b, loc, lhs, {batch, rows, getShape(rhs)[1]}), rhs,
                             /*bias=*/Value(), MatmulAttr::get(b.getContext(), /*tf32=*/false));
   };
   ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(3).getResults();
-  Value transposed =
-      createView(b, loc, createReshape(b, loc, addKeys(op.getKey(), 2), {batch, keys, query[3]}),
-                 {batch, query[3], keys}, {i[0], i[2], i[1]});
+  Value transposed = createView(
+      b, loc, createReshape(b, loc, addKeys(b, op.getKey(), 2, keys), {batch, keys, query[3]}),
+      {batch, query[3], keys}, {i[0], i[2], i[1]});
   auto type = getTensorType({query[0], query[1], query[2], keys}, wide);
   SmallVector<Value> inputs{
       createReshape(b, loc, multiply(op.getQuery(), transposed, wide), getShape(type))};
   if (op.getBias())
-    inputs.push_back(createFloatCast(b, loc, addKeys(op.getBias(), 3), wide));
+    inputs.push_back(createFloatCast(b, loc, addKeysToBias(b, op.getBias(), keys), wide));
   Value scores = createElementwise(b, loc, type, inputs, [&](OpBuilder &nested, ValueRange in) {
     ImplicitLocOpBuilder n(loc, nested);
     auto constant = [&](double x) { return arith::ConstantOp::create(n, n.getFloatAttr(wide, x)); };
@@ -111,9 +133,9 @@ Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
     return score;
   });
   Value probabilities = createFloatCast(b, loc, createSoftmax(b, scores), element);
-  Value mixed =
-      multiply(probabilities,
-               createReshape(b, loc, addKeys(op.getValue(), 2), {batch, keys, value[3]}), element);
+  Value mixed = multiply(
+      probabilities,
+      createReshape(b, loc, addKeys(b, op.getValue(), 2, keys), {batch, keys, value[3]}), element);
   return createReshape(b, loc, mixed, getShape(op));
 }
 

@@ -225,14 +225,17 @@ static bool proveWithout(Size atom, Size factor, Size rest, int depth) {
 static bool proveNonNegative(Size size, int depth) {
   if (size.min() >= 0 || size.hint() < 0 || size.max() < 0 || depth == 0)
     return size.min() >= 0;
+  // Minima and maxima go first, since replacing one loses nothing, and may let quotients cancel.
+  Size chosen;
   for (const Term &term : Polynomial(size).terms)
-    for (Size atom : llvm::reverse(term.atoms)) {
-      if (!llvm::is_contained({Kind::Quotient, Kind::Minimum, Kind::Maximum}, atom.getKind()))
-        continue;
-      auto [factor, rest] = divideForms(size, atom);
-      return proveWithout(atom, factor, rest, depth - 1);
-    }
-  return false;
+    for (Size atom : term.atoms)
+      if (llvm::is_contained({Kind::Quotient, Kind::Minimum, Kind::Maximum}, atom.getKind()) &&
+          atom.getKind() > chosen.getKind())
+        chosen = atom;
+  if (chosen.isConstant())
+    return false;
+  auto [factor, rest] = divideForms(size, chosen);
+  return proveWithout(chosen, factor, rest, depth - 1);
 }
 
 bool isKnownNonNegative(Size size) {

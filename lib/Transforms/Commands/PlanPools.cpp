@@ -28,7 +28,7 @@ struct Visit {
 
 struct Temporary {
   AllocOp op;
-  /// At the hints.
+  /// At most.
   int64_t bytes;
   Visit first, last;
 };
@@ -49,7 +49,7 @@ public:
       if (isHostBuffer(op.getType()) != onHost ||
           getSpanBytes(op.getType()).isConstant() == isSymbolic)
         continue;
-      Temporary &temporary = temporaries.emplace_back(op, getPaddedBytes(op.getType()).hint());
+      Temporary &temporary = temporaries.emplace_back(op, getPaddedBytes(op.getType()).max());
       addUses(temporary, op);
     }
     llvm::stable_sort(temporaries,
