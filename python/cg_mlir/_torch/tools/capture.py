@@ -14,7 +14,7 @@ from cg_mlir._errors import UnsupportedError
 from cg_mlir._torch import internals
 from cg_mlir._torch.fallbacks import Source, find_caller, find_source
 from cg_mlir._torch.tools.dry_run import dry_run, unwrap
-from cg_mlir._torch.trace.expansion import has_symbolic_layout
+from cg_mlir._torch.trace.expansion import has_unknown_layout
 from cg_mlir._torch.trace.record import Layout
 
 _NEEDS_RUNNING = "only running it tells a number, an array or a size. Give tensors of fixed sizes."
@@ -51,9 +51,10 @@ class Capture:
         results = []
         for node in graph.output_node().args[0]:  # type: ignore[union-attr]
             example = node.meta["example_value"]  # type: ignore[union-attr]
-            if not isinstance(example, torch.Tensor) or has_symbolic_layout(example):
+            if not isinstance(example, torch.Tensor) or has_unknown_layout(example):
                 raise refuse(find_source(node), "this result", _NEEDS_RUNNING)  # type: ignore[arg-type]
-            stand_in = torch.empty(example.shape, dtype=example.dtype, device="meta")
+            shape = [each if isinstance(each, int) else each.node.hint for each in example.shape]
+            stand_in = torch.empty(shape, dtype=example.dtype, device="meta")
             self.nodes[id(stand_in)] = stand_in, node  # type: ignore[assignment]
             results.append(given.get(id(example), stand_in))
         return results
@@ -83,12 +84,19 @@ def _check_repeats(call: Callable[[], Any], capture: Capture) -> None:
 
 
 def capture_call(
-    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], varying: list[torch.Tensor]
 ) -> tuple[Capture, Any]:
-    """Also gives the result, in which tensors that the graph computes are only stood for."""
+    """Also gives the result, in which tensors that the graph computes are only stood for. The
+    `varying` tensors become arguments of the graph even if the function only asks their sizes."""
     capture, function = Capture(), unwrap(function)
+
+    def use_varying(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs), [each.detach() for each in varying]
+
     with dry_run(function, copies_tensors=False):
-        compiled = torch.compile(function, backend=capture, fullgraph=True, dynamic=False)
+        compiled = torch.compile(
+            use_varying if varying else function, backend=capture, fullgraph=True, dynamic=False
+        )
         try:
             result = compiled(*args, **kwargs)
         except (exc.Unsupported, exc.UserError) as error:
@@ -106,4 +114,4 @@ def capture_call(
                 raise refuse(None, "this result", _NEEDS_RUNNING) from error
             raise
         _check_repeats(lambda: compiled(*args, **kwargs), capture)
-    return capture, result
+    return capture, result[0] if varying else result
