@@ -21,16 +21,17 @@ static std::vector<std::vector<float>> call(Program &program, int64_t size,
       count *= side;
     for (size_t i = 0; i < count; ++i)
       values.push_back(static_cast<float>((size + i) % 7) / 64);
-    addresses.push_back(binding.onHost ? values.data()
-                                       : memory.emplace_back(allocate(count * sizeof(float))).get());
+    addresses.push_back(binding.onHost
+                            ? values.data()
+                            : memory.emplace_back(allocate(count * sizeof(float))).get());
     check(cudaMemcpy(addresses.back(), values.data(), count * sizeof(float), cudaMemcpyDefault));
   }
   program.launch(sizes, addresses, nullptr);
   program.wait(nullptr);
   for (size_t i = 0; i < tensors.size(); ++i)
     if (!Program::bindings[i].onHost)
-    check(cudaMemcpy(tensors[i].data(), addresses[i], tensors[i].size() * sizeof(float),
-                     cudaMemcpyDefault));
+      check(cudaMemcpy(tensors[i].data(), addresses[i], tensors[i].size() * sizeof(float),
+                       cudaMemcpyDefault));
   return tensors;
 }
 

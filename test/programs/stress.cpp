@@ -89,7 +89,8 @@ int main(int argc, char **argv) {
           programs[number].swap(fresh);
         std::shared_ptr<Loaded> current = programs[number];
         lock.unlock();
-        require(current->call(sizes[thread % 2]) == expected[number][thread % 2], "a launch gave other bits");
+        require(current->call(sizes[thread % 2]) == expected[number][thread % 2],
+                "a launch gave other bits");
         check(cg_device_poll(devices[round % 2]));
       }
     });

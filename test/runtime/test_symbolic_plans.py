@@ -76,7 +76,7 @@ def test_a_plan_describes_its_sizes(host):
         (
             (1, 5, 58),
             (1, 58, 7),
-            r"^pairs is 29 .* and columns is 7 \(dimension 2 of input 1\), .* pairs <= 4 \* columns",
+            r"^pairs is 29 .* columns is 7 \(dimension 2 of input 1\), .* pairs <= 4 \* columns",
         ),
         ((2, 5, 6), (1, 6, 7), "dimension 0 of input 0 is 2, and the plan needs 1$"),
         ((5, 6), (1, 6, 7), r"input 0 has 2 dimension\(s\), and the plan needs 3"),
@@ -102,7 +102,9 @@ def test_a_launch_infers_sizes_from_its_tensors(host):
     program = host.load(SOURCE).program
     inputs, expected = symbolic(np.random.default_rng(0), 5, 6, 7)
     storages, bindings = _arrays.prepare(program.plan, inputs), program.plan.bindings_at([5, 3, 7])
-    tensors = (_native.Tensor * 6)(*((x.address, y.type) for x, y in zip(storages, bindings, strict=True)))
+    tensors = (_native.Tensor * 6)(
+        *((x.address, y.type) for x, y in zip(storages, bindings, strict=True))
+    )
     _native.runtime().cg_program_launch(program.handle, tensors, 6, None)
     assert_results([each.array for each in storages[4:]], expected)
     bindings[4].type.strides[1] = 8

@@ -273,9 +273,12 @@ private:
 
   Candidates listCandidates(Bases bases) {
     // Calls in a cycle want the one that was used longest ago.
-    for (auto each = executables.end(); each != executables.begin();)
-      if (hasSizes(*--each) && std::ranges::equal(each->bases, bases))
-        return {{each}, /*recurs=*/true};
+    auto exact =
+        std::find_if(executables.rbegin(), executables.rend(), [&](const Executable &each) {
+          return hasSizes(each) && std::ranges::equal(each.bases, bases);
+        });
+    if (exact != executables.rend())
+      return {{std::prev(exact.base())}, /*recurs=*/true};
     // Sizes that come once must not take the executable of those that recur.
     using Rank = std::pair<int, size_t>;
     std::multimap<Rank, std::list<Executable>::iterator> ranked;

@@ -82,8 +82,7 @@ std::shared_ptr<library::Call> LibraryCalls::create(const Group &group,
   }
   ContextScope scope(gpu.context);
   try {
-    return createCall(gpu, problem, sized.output_count,
-                      [&] { return callPlugin(problem, sized); });
+    return createCall(gpu, problem, sized.output_count, [&] { return callPlugin(problem, sized); });
   } catch (const library::Failure &failure) {
     throw Error(CG_DEVICE_ERROR, group.node->location, ": ", failure.what());
   }

@@ -195,7 +195,8 @@ void Command::noteAttributes(CUgraphNode node) {
        {CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
         CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH}) {
     int blocks = 0;
-    if (kernel.func && getDriver().cuFuncGetAttribute(&blocks, side, kernel.func) != CUDA_SUCCESS) { static int once = fprintf(stderr, "XX func attribute fails\n"); (void)once; } //XX
+    if (kernel.func)
+      CG_CUDA(cuFuncGetAttribute, &blocks, side, kernel.func);
     form.push_back(blocks);
   }
 }

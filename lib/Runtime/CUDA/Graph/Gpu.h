@@ -39,8 +39,9 @@ public:
   /// Takes an address, four bytes to repeat and a size. It needs a thread for each byte, in blocks
   /// of 256.
   CUfunction getFillKernel();
-  /// Zeroes a strided tensor of 16-bit words. Takes its address, its number of words, and a size and
-  /// a stride for each of `clearRank` dimensions, innermost first. Any grid of blocks of 256 will do.
+  /// Zeroes a strided tensor of 16-bit words. Takes its address, its number of words, and a size
+  /// and a stride for each of `clearRank` dimensions, innermost first. Any grid of blocks of 256
+  /// will do.
   CUfunction getClearKernel();
   static constexpr size_t clearRank = 6;
   /// Takes a conditional's handle, the address of a byte, and the start and the end of some status

@@ -4,8 +4,6 @@
 #ifndef CG_LIBRARY_CALL_H
 #define CG_LIBRARY_CALL_H
 
-#include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <stdexcept>
 #include <vector>
@@ -46,14 +44,6 @@ struct Problem {
   /// `select` may know only one algorithm.
   bool varies = false;
 };
-
-/// Sizes that vary share an algorithm with the others of their bucket. This is the bucket's largest
-/// size. Asking a library about that one makes its choice independent of which size came first.
-inline int64_t getBucket(int64_t size) {
-  static int64_t bucketsPerDoubling = getenv("CG_X_BUCKETS") ? atoi(getenv("CG_X_BUCKETS")) : 2; //XX
-  auto step = std::max<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(size)) / bucketsPerDoubling, 1);
-  return (size + step - 1) / step * step;
-}
 
 struct Matmul {
   bool tf32;

@@ -4,7 +4,9 @@
 
 #include <cublasLt.h>
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -82,15 +84,29 @@ struct Gemm {
 
 Gemm describe(const Problem &problem, const Matmul &settings) {
   const std::vector<Tensor> &operands = problem.operands;
-  Gemm gemm{problem.device,           describe(operands[1]), describe(operands[0]),
-            describe(operands.back()), settings.tf32,        operands.size() == 4,
-            problem.reservedBytes};
+  Gemm gemm{problem.device, describe(operands[1]), describe(operands[0]), describe(operands.back()),
+            settings.tf32,  operands.size() == 4,  problem.reservedBytes};
   if (const Tensor &bias = operands[2];
       gemm.hasBias && (bias.alignment < 16 || (bias.shape[2] > 1 && bias.strides[2] != 1)))
     throw Failure("cuBLASLt needs a contiguous bias that is aligned to 16 bytes");
   if (gemm.c.operation != CUBLAS_OP_N)
     throw Failure("cuBLASLt needs a result with contiguous rows");
   return gemm;
+}
+
+/// Sizes that vary share an algorithm with the others of their bucket, since cuBLASLt takes
+/// hundreds of microseconds to choose one, and milliseconds to load it. This is the bucket's
+/// largest size. Asking about that one makes the choice independent of which size came first.
+int64_t getBucket(int64_t size) {
+  auto step = static_cast<int64_t>(std::max<uint64_t>(std::bit_floor<uint64_t>(size) / 2, 1));
+  return (size + step - 1) / step * step;
+}
+
+/// The number of matrices has less bearing on the choice, so its buckets end at powers of four.
+int64_t getBatchBucket(int64_t batches) {
+  constexpr int largestShift = 30;
+  int shift = (static_cast<int>(std::bit_width<uint64_t>(batches - 1)) + 1) / 2 * 2;
+  return int64_t(1) << std::min(shift, largestShift);
 }
 
 /// The dense GEMM that stands for the bucket of `gemm`. Its contiguous sizes and its strides are as
@@ -110,8 +126,8 @@ Gemm getRepresentative(Gemm gemm, const Problem &problem) {
       return size;
     return isContiguous ? alignLike(size, getBucket(size), -1) : getBucket(size);
   };
-  int64_t batches = round(0, 0, false), m = round(0, 1, !bIsPlain), n = round(1, 2, true),
-          k = round(0, 2, bIsPlain || !aIsPlain);
+  int64_t batches = problem.operands[0].varies(0) ? getBatchBucket(gemm.c.batches) : gemm.c.batches;
+  int64_t m = round(0, 1, !bIsPlain), n = round(1, 2, true), k = round(0, 2, bIsPlain || !aIsPlain);
   auto resize = [&](Matrix &matrix, int64_t rows, int64_t columns) {
     if (matrix.operation != CUBLAS_OP_N)
       std::swap(rows, columns);
@@ -228,10 +244,9 @@ class MatmulCall : public Call {
 public:
   MatmulCall(const Problem &problem, const Matmul &settings)
       : Call(problem), architecture(problem.architecture), described(describe(problem, settings)) {
-    if (problem.varies && !getenv("CG_X_EXACT")) //XX
+    if (problem.varies)
       for (const auto &shared : getBucketAlgorithm(getRepresentative(described.gemm, problem)))
         ranked = described.adopt(shared.algo);
-    if (ranked.empty() && problem.varies && getenv("CG_X_LOG")) fprintf(stderr, "refused\n"); //XX
     if (ranked.empty())
       ranked = described.rank(problem.varies ? 1 : maxAlgorithms);
     if (ranked.empty())

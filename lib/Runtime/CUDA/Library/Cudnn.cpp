@@ -93,27 +93,27 @@ struct Graph : fe::graph::Graph {
     return std::ranges::count(plans.numeric_notes[index], fe::NumericalNote_t::TENSOR_CORE) > 0;
   }
 
-  /// As `create_execution_plans`, but for the first few engines only.
+  /// As `create_execution_plans`, but for the first few engines only. Listing them all takes
+  /// several times longer, and adopting the engine of another shape is no faster than this.
   void rankFirstEngines(int64_t count) {
-    auto heuristics = fe::EngineHeuristicsBuilder_v8()
-                          .setOperationGraph(*operation_graph)
-                          .setHeurMode(CUDNN_HEUR_MODE_A)
-                          .build();
-    plans.enqueue_engine_configs(heuristics.getEngineConfig(count));
+    try {
+      auto heuristics = fe::EngineHeuristicsBuilder_v8()
+                            .setOperationGraph(*operation_graph)
+                            .setHeurMode(CUDNN_HEUR_MODE_A)
+                            .build();
+      plans.enqueue_engine_configs(heuristics.getEngineConfig(count));
+    } catch (const fe::cudnnException &) {
+      // The fallback heuristics may still know an engine.
+      return;
+    }
     check(plans.query_properties());
   }
-  std::pair<int64_t, std::unordered_map<fe::KnobType_t, int64_t>> getChoice() { //XX
-    std::string name; (void)get_plan_name(name); //XX
-    std::pair<int64_t, std::unordered_map<fe::KnobType_t, int64_t>> r; //XX
-    r.first = atoi(name.c_str() + name.find("eng") + 3); //XX
-    for (size_t at = name.find("_k"); at != std::string::npos; at = name.find("_k", at + 1)) //XX
-      r.second[fe::convert_from_backend_knob_type((cudnnBackendKnobType_t)atoi(name.c_str() + at + 2))] = atoi(name.c_str() + name.find('=', at) + 1); //XX
-    return r; } //XX
 };
 
 class CudnnCall : public Call {
 public:
-  explicit CudnnCall(const Problem &problem) : Call(problem), device(problem.device), shared(getHandle(problem.device)) {
+  explicit CudnnCall(const Problem &problem)
+      : Call(problem), device(problem.device), shared(getHandle(problem.device)) {
     graph.set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
   }
@@ -140,33 +140,19 @@ public:
 
   /// Tries only the few engines that cuDNN ranks first, and tells whether one of them suits.
   bool buildQuickly(const std::vector<fe::NumericalNote_t> &excluded, size_t maxWorkspaceBytes,
-                    bool needsTensorCores, std::string key) {
-    static std::mutex m; static std::map<std::string, decltype(graph.getChoice())> known; //XX
-    int mode = getenv("CG_X_CONV") ? atoi(getenv("CG_X_CONV")) : 2; //XX
-    if (mode == 0) return false; //XX
-    auto now = [] { return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now().time_since_epoch()).count(); }; //XX
-    double t0 = now(); //XX
-    std::unique_lock sl(shared.mutex, std::defer_lock); if (getenv("CG_X_SERIAL")) sl.lock(); //XX
-    std::optional<PlanningHandle> planning; if (!sl.owns_lock()) planning.emplace(device); //XX
-    double t1 = now(); //XX
+                    bool needsTensorCores) {
+    PlanningHandle planning(device);
     check(graph.validate());
-    check(graph.build_operation_graph(planning ? planning->handle : shared.handle));
-    double t2 = now(); //XX
-    bool reused = false; //XX
-    if (mode == 9) { std::unique_lock l(m); if (known.count(key)) { auto c = known[key]; l.unlock(); reused = graph.create_execution_plan(c.first, c.second).is_good(); } } //XX
-    if (!reused) graph.rankFirstEngines(mode == 9 ? 2 : mode);
-    double t3 = now(); //XX
+    check(graph.build_operation_graph(planning.handle));
+    graph.rankFirstEngines(2);
     graph.deselect_numeric_notes(excluded);
     graph.deselect_workspace_greater_than(static_cast<int64_t>(maxWorkspaceBytes));
     for (int64_t index = 0; index < graph.get_execution_plan_count(); ++index)
       if ((!needsTensorCores || graph.usesTensorCores(index)) &&
           graph.build_plan_at_index(index).is_good()) {
         usable.push_back(index);
-        if (mode == 9) { auto c = graph.getChoice(); std::scoped_lock l(m); known[key] = c; } //XX
-        if (getenv("CG_X_LOG")) { std::string name; (void)graph.get_plan_name(name); std::vector<fe::BehaviorNote_t> b; (void)graph.get_behavior_notes(b); fprintf(stderr, "conv handle %.0f graph %.0f rank %.0f plan %.0f reused %d index %d rtc %d %s\n", t1-t0, t2-t1, t3-t2, now()-t3, reused, (int)index, (int)std::ranges::count(b, fe::BehaviorNote_t::RUNTIME_COMPILATION), name.c_str()); } //XX
         return true;
       }
-    if (getenv("CG_X_LOG")) fprintf(stderr, "conv missed\n"); //XX
     return false;
   }
 
@@ -248,7 +234,8 @@ private:
   int64_t operandCount = 0, seedOperand = -1;
 };
 
-std::unique_ptr<CudnnCall> describeConvolution(const Problem &problem, const Convolution &settings) {
+std::unique_ptr<CudnnCall> describeConvolution(const Problem &problem,
+                                               const Convolution &settings) {
   const std::vector<Tensor> &operands = problem.operands;
   // Channels are last unless some operand has a spatial dimension inside them.
   bool channelsLast = std::ranges::all_of(operands, [](const Tensor &tensor) {
@@ -300,9 +287,8 @@ Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
   bool prefersTensorCores = std::min(filter.shape[0], filter.shape[1]) >= channelsOfATile &&
                             std::ranges::count(excluded, fe::NumericalNote_t::TENSOR_CORE) == 0;
   if (problem.varies) {
-    std::string key; for (auto &t : operands) for (size_t i = 0; i < t.shape.size(); ++i) key += std::to_string(t.varies(i) ? std::bit_ceil<uint64_t>(t.shape[i]) : t.shape[i]) + ","; //XX
     std::unique_ptr<CudnnCall> call = describeConvolution(problem, settings);
-    if (call->buildQuickly(excluded, maxWorkspaceBytes, prefersTensorCores, key))
+    if (call->buildQuickly(excluded, maxWorkspaceBytes, prefersTensorCores))
       return call.release();
   }
   std::unique_ptr<CudnnCall> call = describeConvolution(problem, settings);

@@ -2,6 +2,8 @@
 
 #include "Program.h"
 
+#include <algorithm>
+
 namespace cg::emitted {
 
 std::vector<std::vector<int64_t>> Program::listShapes() {

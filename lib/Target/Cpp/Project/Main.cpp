@@ -3,6 +3,7 @@
 
 #include "Npy.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <iostream>
 

@@ -71,8 +71,7 @@ public:
     if (!isPlanned(name, problem)) {
       runtime::ContextScope scope(gpu->context);
       setCall(name, problem,
-              createCall(*gpu, problem, outputCount,
-                         [&] { return create(problem, settings); }),
+              createCall(*gpu, problem, outputCount, [&] { return create(problem, settings); }),
               stream.value_or(nullptr));
     }
   }
