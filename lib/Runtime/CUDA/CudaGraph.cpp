@@ -8,6 +8,7 @@
 
 #include <deque>
 #include <list>
+#include <numeric>
 
 namespace cg::runtime {
 namespace {
@@ -194,6 +195,23 @@ private:
         .first->second;
   }
 
+  /// Records the matmuls among these nodes together. cuDNN's calls are not always chains.
+  void bindMatmuls(std::span<const size_t> numbers, Bases bases, BoundCommands &bound) {
+    std::vector<size_t> unbound;
+    std::vector<const plan::LibraryT *> matmuls;
+    for (size_t number : numbers)
+      if (const plan::LibraryT *library = nodes[number]->command.AsLibrary();
+          library && library->routine.AsMatmul() && !bound.contains(number)) {
+        unbound.push_back(number);
+        matmuls.push_back(library);
+      }
+    if (matmuls.empty())
+      return;
+    std::vector<Command> commands = sized.bindAll(matmuls, bases);
+    for (size_t i = 0; i < commands.size(); ++i)
+      bound.emplace(unbound[i], std::move(commands[i]));
+  }
+
   Command bindSetter(size_t number, Bases bases, CUgraphConditionalHandle handle) {
     return sized.bind(nodes[number]->command, bases, launchStream, nullptr, handle);
   }
@@ -209,6 +227,9 @@ private:
 
   /// The assertion runs beside what follows the checks.
   void addGraph(GraphBuilder &builder, Bases bases, BoundCommands &bound) {
+    std::vector<size_t> all(nodes.size());
+    std::iota(all.begin(), all.end(), 0);
+    bindMatmuls(all, bases, bound);
     std::vector<Predecessor> checking = addNodes(builder, description, bases, bound);
     if (module.asserts && !checking.empty())
       builder.add(module.bindAssertion(), checking);
@@ -330,6 +351,7 @@ private:
 
   bool canPatch(const Executable &executable, std::span<const size_t> stale, Bases bases,
                 BoundCommands &bound) {
+    bindMatmuls(stale, bases, bound);
     return std::ranges::all_of(stale, [&](size_t number) {
       const PlacedCommand &placed = executable.commands[number];
       return placed.handle ||

@@ -35,6 +35,29 @@ bool SizedCudaModule::takesTurns(const plan::NodeT &node) const {
   return found;
 }
 
+BoundCall SizedCudaModule::locate(const plan::LibraryT &library, Bases bases) const {
+  std::vector<void *> operands;
+  operands.reserve(library.operands.size());
+  for (const auto &operand : library.operands)
+    operands.push_back(resolve(bases, *operand->buffer));
+  plan::Buffer workspace = getWorkspace(library);
+  return {getCall(library), std::move(operands),
+          workspace.size() > 0 ? resolve(bases, workspace) : nullptr};
+}
+
+std::vector<Command> SizedCudaModule::bindAll(std::span<const plan::LibraryT *const> libraries,
+                                              Bases bases) const {
+  std::vector<BoundCall> located;
+  located.reserve(libraries.size());
+  for (const plan::LibraryT *library : libraries)
+    located.push_back(locate(*library, bases));
+  std::vector<Command> commands;
+  commands.reserve(libraries.size());
+  for (Recording &recording : module.device.record(located))
+    commands.push_back(Command::replay(module.device, std::move(recording)));
+  return commands;
+}
+
 static Extent toExtent(const plan::Extent &extent) { return {extent.x(), extent.y(), extent.z()}; }
 
 Command SizedCudaModule::bind(const plan::CommandUnion &command, Bases bases, cg_stream stream,
@@ -54,15 +77,8 @@ Command SizedCudaModule::bind(const plan::CommandUnion &command, Bases bases, cg
     return Command::launch(device, module.functions[launch->kernel], toExtent(*launch->grid),
                            toExtent(*launch->block), std::move(arguments));
   }
-  if (const plan::LibraryT *library = command.AsLibrary()) {
-    std::vector<void *> operands;
-    operands.reserve(library->operands.size());
-    for (const auto &operand : library->operands)
-      operands.push_back(resolve(bases, *operand->buffer));
-    plan::Buffer workspace = getWorkspace(*library);
-    return Command::call(device, getCall(*library), operands,
-                         workspace.size() > 0 ? resolve(bases, workspace) : nullptr);
-  }
+  if (const plan::LibraryT *library = command.AsLibrary())
+    return Command::call(device, locate(*library, bases));
   if (const plan::ForeignT *call = command.AsForeign()) {
     std::unique_ptr<cg_recording> recorded = module.foreign.record(*call, bases, stream);
     return Command::replay(device, std::move(static_cast<ForeignRecording &>(*recorded).recording));

@@ -24,6 +24,8 @@ public:
   plan::Buffer getWorkspace(const plan::LibraryT &library) const;
   /// Whether `node` holds a library call that must not run beside another such call.
   bool takesTurns(const plan::NodeT &node) const;
+  /// What `bind` gives for each, in less time.
+  std::vector<Command> bindAll(std::span<const plan::LibraryT *const> libraries, Bases bases) const;
   /// For a conditional, this is the kernel that sets `handle`. `staged` holds the source of a
   /// staged copy.
   Command bind(const plan::CommandUnion &command, Bases bases, cg_stream stream,
@@ -36,6 +38,7 @@ public:
   uint64_t generation = 0;
 
 private:
+  BoundCall locate(const plan::LibraryT &library, Bases bases) const;
   size_t getSpillOffset() const { return (table.device_pool_size + 255) / 256 * 256; }
 
   const plan::PlanT &table;

@@ -60,7 +60,7 @@ public:
   /// The milliseconds that one run takes. Short runs are repeated, to rise above noise.
   float measure(library::Call &call) {
     constexpr float longRun = 5;
-    Recording recording = device.record(call, operands, workspace);
+    Recording recording = device.record({call, operands, workspace});
     float once = time(recording, /*repeats=*/1, /*rounds=*/1);
     return once > longRun ? once : time(recording, /*repeats=*/8, /*rounds=*/3);
   }

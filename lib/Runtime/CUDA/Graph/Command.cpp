@@ -58,10 +58,7 @@ Command Command::fill(Gpu &gpu, void *target, size_t size, unsigned pattern, uns
   return command;
 }
 
-Command Command::call(Gpu &gpu, library::Call &call, const std::vector<void *> &operands,
-                      void *workspace) {
-  return replay(gpu, gpu.record(call, operands, workspace));
-}
+Command Command::call(Gpu &gpu, const BoundCall &call) { return replay(gpu, gpu.record(call)); }
 
 Command Command::replay(Gpu &gpu, Recording recording) {
   Command command(gpu);

@@ -47,8 +47,7 @@ public:
   /// A source on the host must be pinned, and is read when the node runs.
   static Command copy(Gpu &gpu, void *target, const void *source, size_t size, bool isFromHost);
   static Command fill(Gpu &gpu, void *target, size_t size, unsigned pattern, unsigned patternSize);
-  static Command call(Gpu &gpu, library::Call &call, const std::vector<void *> &operands,
-                      void *workspace);
+  static Command call(Gpu &gpu, const BoundCall &call);
   static Command replay(Gpu &gpu, Recording recording);
   /// A copy of `graph`, as one node.
   static Command nest(Gpu &gpu, CUgraph graph);

@@ -9,14 +9,23 @@
 
 #include <functional>
 #include <mutex>
+#include <span>
 
 namespace cg::runtime {
 
 using OwnedModule = Owned<CUmodule, &Driver::cuModuleUnload>;
 
+/// A library call on one set of addresses.
+struct BoundCall {
+  library::Call &call;
+  std::vector<void *> operands;
+  void *workspace;
+};
+
 /// The work of a library call.
 struct Recording {
-  OwnedGraph graph;
+  /// It may hold the chains of other calls too.
+  std::shared_ptr<CUgraph_st> graph;
   /// Its nodes in order, if they are all kernels and fills, which another graph can copy.
   std::vector<CUgraphNode> chain;
   /// For each of those, the edge from the one before. That of the first is programmatic if its
@@ -50,8 +59,10 @@ public:
   /// Takes some status words, their number, and for each the address of its message. It asserts
   /// that none is set, and needs one warp.
   CUfunction getAssertionKernel();
-  /// The work of a library call on these addresses, as a graph. Nothing runs.
-  Recording record(library::Call &call, const std::vector<void *> &operands, void *workspace);
+  /// The work of a library call as a graph of its own. Nothing runs.
+  Recording record(const BoundCall &call);
+  /// The same for each call, but in one capture if all are chains, which is faster.
+  std::vector<Recording> record(std::span<const BoundCall> calls);
   /// A stream for the overload below, which lasts as long as the process.
   CUstream createCaptureStream();
   /// What `enqueue` queues on `stream`, which no other thread may use meanwhile.
@@ -66,6 +77,10 @@ protected:
   int getAttribute(CUdevice_attribute attribute) const;
 
 private:
+  /// Captures a kernel of ours, and then what `enqueue` queues. After that kernel, the edge shows
+  /// whether the library's first one may start early. Gives the graph, and our node in it.
+  std::pair<OwnedGraph, CUgraphNode> capture(CUstream stream, const std::function<void()> &enqueue);
+
   CUdevice handle = 0;
   std::once_flag fillLoaded, clearLoaded, conditionLoaded, assertionLoaded;
   OwnedModule fillImage, clearImage, conditionImage, assertionImage;

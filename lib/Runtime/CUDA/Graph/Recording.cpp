@@ -8,6 +8,7 @@
 #include <cstring>
 #include <map>
 #include <ranges>
+#include <unordered_map>
 
 namespace cg::runtime {
 
@@ -20,28 +21,90 @@ std::vector<CUgraphNode> getNodes(CUgraph graph) {
   return nodes;
 }
 
+namespace {
+
+struct Edges {
+  explicit Edges(CUgraph graph) {
+    size_t count = 0;
+    CG_CUDA(cuGraphGetEdges, graph, nullptr, nullptr, nullptr, &count);
+    sources.resize(count);
+    targets.resize(count);
+    kinds.resize(count);
+    if (count > 0)
+      CG_CUDA(cuGraphGetEdges, graph, sources.data(), targets.data(), kinds.data(), &count);
+  }
+
+  std::vector<CUgraphNode> sources, targets;
+  std::vector<CUgraphEdgeData> kinds;
+};
+
+} // namespace
+
+static CUgraphNodeType getType(CUgraphNode node) {
+  CUgraphNodeType type{};
+  CG_CUDA(cuGraphNodeGetType, node, &type);
+  return type;
+}
+
+static bool canBeCopied(CUgraphNodeType type) {
+  return type == CU_GRAPH_NODE_TYPE_KERNEL || type == CU_GRAPH_NODE_TYPE_MEMSET;
+}
+
+/// The node that the next one in the capture would follow, or null unless there is exactly one.
+static CUgraphNode getLastNode(CUstream stream) {
+  CUstreamCaptureStatus status{};
+  const CUgraphNode *last = nullptr;
+  const CUgraphEdgeData *edges = nullptr;
+  size_t count = 0;
+  CG_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &last, &edges, &count);
+  return status == CU_STREAM_CAPTURE_STATUS_ACTIVE && count == 1 ? *last : nullptr;
+}
+
+/// Cuts a graph that is one path from `probe` after each of the `ends`. Gives nothing if it is no
+/// such path, or a part is empty or cannot be copied.
+static std::vector<Recording> splitPath(const std::shared_ptr<CUgraph_st> &graph, CUgraphNode probe,
+                                        std::span<const CUgraphNode> ends) {
+  Edges edges(graph.get());
+  std::unordered_map<CUgraphNode, size_t> edgeFrom;
+  for (size_t edge = 0; edge < edges.sources.size(); ++edge)
+    edgeFrom.emplace(edges.sources[edge], edge);
+  std::vector<Recording> parts;
+  size_t taken = 0;
+  CUgraphNode node = probe;
+  for (CUgraphNode end : ends) {
+    Recording &part = parts.emplace_back(Recording{graph});
+    do {
+      auto next = edgeFrom.find(node);
+      if (next == edgeFrom.end() || !canBeCopied(getType(edges.targets[next->second])))
+        return {};
+      node = part.chain.emplace_back(edges.targets[next->second]);
+      part.edges.push_back(edges.kinds[next->second]);
+      ++taken;
+    } while (node != end);
+  }
+  if (taken != edges.sources.size() || taken + 1 != getNodes(graph.get()).size())
+    return {};
+  return parts;
+}
+
 /// Orders the nodes, or leaves the chain empty if they cannot be copied. `probe` is the root.
 static void findChain(Recording &recording, CUgraphNode probe) {
   CUgraph graph = recording.graph.get();
-  size_t edgeCount = 0;
-  CG_CUDA(cuGraphGetEdges, graph, nullptr, nullptr, nullptr, &edgeCount);
-  std::vector<CUgraphNode> pending = getNodes(graph), sources(edgeCount), targets(edgeCount), chain;
-  std::vector<CUgraphEdgeData> kinds(edgeCount), edges;
-  if (edgeCount > 0)
-    CG_CUDA(cuGraphGetEdges, graph, sources.data(), targets.data(), kinds.data(), &edgeCount);
+  const auto [sources, targets, kinds] = Edges(graph);
+  std::vector<CUgraphNode> pending = getNodes(graph), chain;
+  std::vector<CUgraphEdgeData> edges;
   auto isReady = [&](CUgraphNode node) {
-    return std::ranges::none_of(std::views::iota(size_t(0), edgeCount), [&](size_t edge) {
+    return std::ranges::none_of(std::views::iota(size_t(0), targets.size()), [&](size_t edge) {
       return targets[edge] == node && std::ranges::count(pending, sources[edge]) > 0;
     });
   };
   for (CUgraphNode last = nullptr; !pending.empty();) {
     CUgraphNode node = *std::ranges::find_if(pending, isReady);
     std::erase(pending, node);
-    CUgraphNodeType type{};
-    CG_CUDA(cuGraphNodeGetType, node, &type);
+    CUgraphNodeType type = getType(node);
     if (type == CU_GRAPH_NODE_TYPE_EMPTY)
       continue;
-    if (type != CU_GRAPH_NODE_TYPE_KERNEL && type != CU_GRAPH_NODE_TYPE_MEMSET)
+    if (!canBeCopied(type))
       return;
     size_t edge = std::ranges::find(targets, node) - targets.begin();
     bool followsLast = std::ranges::count(targets, node) == 1 && sources[edge] == last;
@@ -90,6 +153,18 @@ struct RecordingStream {
     return created;
   }
 
+  /// Gives the last node of each call. Needs `mutex`.
+  std::vector<CUgraphNode> enqueue(std::span<const BoundCall> calls) const {
+    // Some of cuDNN's engines fail unless the stream's context is the current one.
+    ContextScope scope(context);
+    std::vector<CUgraphNode> ends;
+    for (const BoundCall &each : calls) {
+      each.call.enqueue(stream, each.operands, each.workspace);
+      ends.push_back(getLastNode(stream));
+    }
+    return ends;
+  }
+
   static RecordingStream &get(int ordinal) {
     static std::mutex mutex;
     static auto &streams = *new std::map<int, RecordingStream>;
@@ -106,8 +181,7 @@ struct RecordingStream {
 /// Nodes would run in the context that they were recorded in.
 void moveKernels(CUgraph graph, CUcontext context) {
   for (CUgraphNode node : getNodes(graph)) {
-    CUgraphNodeType type{};
-    CG_CUDA(cuGraphNodeGetType, node, &type);
+    CUgraphNodeType type = getType(node);
     if (type != CU_GRAPH_NODE_TYPE_KERNEL)
       continue;
     CUDA_KERNEL_NODE_PARAMS kernel{};
@@ -123,20 +197,42 @@ void moveKernels(CUgraph graph, CUcontext context) {
 
 } // namespace
 
-Recording Gpu::record(library::Call &call, const std::vector<void *> &operands, void *workspace) {
+Recording Gpu::record(const BoundCall &call) {
   RecordingStream &shared = RecordingStream::get(ordinal);
   std::scoped_lock lock(shared.mutex);
-  return record(shared.stream, [&] {
-    // Some of cuDNN's engines fail unless the stream's context is the current one.
-    ContextScope scope(shared.context);
-    call.enqueue(shared.stream, operands, workspace);
-  });
+  return record(shared.stream, [&] { shared.enqueue({&call, 1}); });
+}
+
+std::vector<Recording> Gpu::record(std::span<const BoundCall> calls) {
+  std::vector<Recording> recordings;
+  if (calls.size() > 1) {
+    RecordingStream &shared = RecordingStream::get(ordinal);
+    std::scoped_lock lock(shared.mutex);
+    std::vector<CUgraphNode> ends;
+    auto [captured, probe] = capture(shared.stream, [&] { ends = shared.enqueue(calls); });
+    std::shared_ptr<CUgraph_st> graph = std::move(captured);
+    recordings = splitPath(graph, probe, ends);
+    CG_CUDA(cuGraphDestroyNode, probe);
+    moveKernels(graph.get(), context);
+  }
+  for (const BoundCall &call : calls.subspan(recordings.size()))
+    recordings.push_back(record(call));
+  return recordings;
 }
 
 CUstream Gpu::createCaptureStream() { return RecordingStream::get(ordinal).createAnother(); }
 
 Recording Gpu::record(CUstream stream, const std::function<void()> &enqueue) {
-  // After a kernel of ours, the recording shows whether the library's first one may start early.
+  auto [graph, probe] = capture(stream, enqueue);
+  Recording recording{std::move(graph)};
+  findChain(recording, probe);
+  CG_CUDA(cuGraphDestroyNode, probe);
+  moveKernels(recording.graph.get(), context);
+  return recording;
+}
+
+std::pair<OwnedGraph, CUgraphNode> Gpu::capture(CUstream stream,
+                                                const std::function<void()> &enqueue) {
   CUfunction probe = getFillKernel();
   uint64_t zero = 0;
   std::array<void *, 3> arguments{&zero, &zero, &zero};
@@ -145,25 +241,18 @@ Recording Gpu::record(CUstream stream, const std::function<void()> &enqueue) {
   CUgraphNode probeNode = nullptr;
   try {
     CG_CUDA(cuLaunchKernel, probe, 1, 1, 1, 1, 1, 1, 0, stream, arguments.data(), nullptr);
-    CUstreamCaptureStatus status{};
-    const CUgraphNode *last = nullptr;
-    size_t count = 0;
-    CG_CUDA(cuStreamGetCaptureInfo, stream, &status, nullptr, nullptr, &last, nullptr, &count);
-    probeNode = status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? *last : nullptr;
+    probeNode = getLastNode(stream);
     enqueue();
   } catch (const std::exception &) {
     failure = std::current_exception();
   }
   CUgraph recorded = nullptr;
   CUresult result = getDriver().cuStreamEndCapture(stream, &recorded);
-  Recording recording{{recorded, {context}}};
+  OwnedGraph graph(recorded, {context});
   if (failure)
     std::rethrow_exception(failure);
   check(result, "recording a call");
-  findChain(recording, probeNode);
-  CG_CUDA(cuGraphDestroyNode, probeNode);
-  moveKernels(recorded, context);
-  return recording;
+  return {std::move(graph), probeNode};
 }
 
 } // namespace cg::runtime

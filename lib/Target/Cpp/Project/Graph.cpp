@@ -1,6 +1,7 @@
 #include "Graph.h"
 #include "Core/Symbols.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace cg::emitted {
@@ -109,7 +110,7 @@ Node Graph::call(const Nodes &after, const LibraryCall &library,
   varying.insert(varying.end(),
                  {workspace, toArgument(library.version), toArgument(library.takesTurns ? 1 : 0)});
   return addOrPatch(
-      after, varying, [&] { return Command::call(gpu, library.call, operands, workspace); },
+      after, varying, [&] { return Command::call(gpu, {library.call, operands, workspace}); },
       library.takesTurns);
 }
 
