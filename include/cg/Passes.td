@@ -58,19 +58,26 @@ def ImportTorch : Pass<"cg-import-torch", "::mlir::func::FuncOp"> {
                            "::mlir::tensor::TensorDialect"];
 }
 
+def SpecializeShapes : TensorPass<"cg-specialize-shapes"> {
+  let summary = "Give every `?` a size, in terms of those of the arguments";
+  let description = [{
+    With `shapes`, all sizes become constants. Otherwise each `?` of an argument gets a symbol, and
+    arithmetic on sizes becomes `cg.size`. What the ops and the assertions need of the sizes then
+    merges symbols, narrows their ranges, or becomes one of `cg.guards`.
+
+    Scalar arguments and results become tensors of rank 0.
+  }];
+  let options = [ListOption<"shapes", "shapes", "std::string",
+                            "A shape such as 2x3, or `scalar`, for each argument">];
+}
+
 def LowerAten : FunctionPass<"cg-lower-aten"> {
   let summary = "Lower ATen calls to the normal form";
   let description = [{
     Operands move to the side on which their call runs. Work between two stream ops is stored apart
-    from later work, so that it stays a branch of the graph.
+    from later work, so that it stays a branch of the graph. What a call needs of symbolic sizes
+    must hold at the hints, and joins `cg.guards` unless the ranges prove it.
   }];
-}
-
-def SpecializeShapes : TensorPass<"cg-specialize-shapes"> {
-  let summary = "Give every tensor a static shape, from those of the arguments";
-  let description = "Scalar arguments and results become tensors of rank 0.";
-  let options = [ListOption<"shapes", "shapes", "std::string",
-                            "A shape such as 2x3, or `scalar`, for each argument">];
 }
 
 def CanonicalizeInput : Pass<"cg-canonicalize-input", "::mlir::func::FuncOp"> {
@@ -97,8 +104,8 @@ def ImportLinalg : TensorPass<"cg-import-linalg"> {
   let summary = "Rewrite torch-mlir's linalg-on-tensors into a small normal form";
   let description = [{
     Afterwards a function holds constants, `cg.view`, `cg.reduce`, library calls, transfers,
-    `tensor.concat`, `tensor.insert_slice` and `linalg.generic`. A generic has one used result. It
-    has reduction loops only if its combiner cannot be reordered.
+    `cg.concat`, `cg.insert_slice` and `linalg.generic`. A generic has one used result. It has
+    reduction loops only if its combiner cannot be reordered.
   }];
 }
 

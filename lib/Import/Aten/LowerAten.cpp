@@ -112,10 +112,14 @@ private:
 
   /// Gives whether what `call` has built may be used.
   bool report(Call &call) {
-    for (Size symbol : call.unfixed)
-      if (unfixed.insert(symbol).second)
-        call.op.emitError("'") << call.op.getCallee() << "' needs a fixed value for \""
-                               << symbol.getName() << "\"" << torch::shapesAdvice;
+    for (Size symbol : call.unfixed) {
+      if (!unfixed.insert(symbol).second)
+        continue;
+      InFlightDiagnostic error = call.op.emitError("'")
+                                 << call.op.getCallee() << "' needs a fixed value for \""
+                                 << symbol.getName() << "\"";
+      error.attachNote() << "the symbol cannot vary" << torch::shapesAdvice;
+    }
     // A lowering that went on with a hint may refuse for that reason alone.
     if (call.unfixed.empty() && !call.refusal.empty())
       refuse(call.op, call.refusal);

@@ -43,7 +43,7 @@ Scalar getCount(Scalar like, Size count, double less = 0) {
 /// PyTorch starts a sum from 0, which turns a lone -0 into 0.
 Tensor sum(Call &call, Tensor terms, Dimensions reduced) {
   Tensor total = call.reduce(getSumKind(terms.dtype), terms, reduced);
-  if (!terms.isFloat() || countTerms(terms, reduced).min() > 1)
+  if (!terms.isFloat() || total.getSize() != terms.getSize())
     return total;
   return call.map(total, [](Scalars in) { return in[0] + 0.0; });
 }

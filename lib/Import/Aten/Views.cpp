@@ -24,6 +24,11 @@ Results transpose(Call &call, int64_t first, int64_t second) {
   return permute(call, order);
 }
 
+void requireWithin(Call &call, Size size, Size start, Size count, Size step) {
+  if (count != 0)
+    call.require(size - 1 - start - (count - 1) * step, "its slice leaves its tensor");
+}
+
 /// Takes as many steps along a dimension as a result has room for.
 Tensor takeSteps(Call &call, unsigned result, int64_t along, Size start, int64_t step) {
   Tensor x = call.tensor("self");
@@ -34,7 +39,9 @@ Tensor takeSteps(Call &call, unsigned result, int64_t along, Size start, int64_t
   Shape shape(x.getShape());
   shape[along] = call.getShape(result).size() == shape.size() ? call.getShape(result)[along] : 1;
   Index index = call.getVariables(shape.size());
-  index[along] = index[along] * std::min(step, maxSpan) + start;
+  step = std::min(step, maxSpan);
+  requireWithin(call, x.getShape()[along], start, shape[along], step);
+  index[along] = index[along] * step + start;
   return call.view(x, shape, index);
 }
 
@@ -79,7 +86,10 @@ Results writeSlice(Call &call) {
   int64_t along = call.dimension("dim");
   Shape offsets(x.getRank(), 0), steps(x.getRank(), 1);
   offsets[along] = clampToSlice(call.size("start"), x.getShape()[along]);
-  steps[along] = call.integer("step");
+  steps[along] = std::min(call.integer("step"), maxSpan);
+  for (auto [size, start, count, step] :
+       llvm::zip_equal(x.getShape(), offsets, source.getShape(), steps))
+    requireWithin(call, size, start, count, step);
   return {call.insert(source, x, offsets, steps)};
 }
 

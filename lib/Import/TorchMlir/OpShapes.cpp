@@ -2,6 +2,7 @@
 
 #include "Importers.h"
 #include "ShapeInference.h"
+#include "Symbols.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -56,7 +57,7 @@ private:
   }
 
   template <typename Op, typename... Arguments>
-  void replaceWith(Arguments... arguments) {
+  void replaceWith(const Arguments &...arguments) {
     op = IRRewriter(op).replaceOpWithNewOp<Op>(op, arguments...);
   }
 
@@ -68,8 +69,12 @@ private:
 
   /// Moves the constants of a mixed list into its attribute, and gives each other size a `cg.size`.
   Entries fold(MutableOperandRange operands, StringAttr attribute) {
-    SmallVector<OpFoldResult> mixed = getMixedValues(
-        op->getAttrOfType<DenseI64ArrayAttr>(attribute), ValueRange(operands), op->getContext());
+    ArrayRef<int64_t> written = op->getAttrOfType<DenseI64ArrayAttr>(attribute).asArrayRef();
+    // The verifier of `tensor.pad` lets a constant through that looks like the mark of an operand.
+    if (llvm::count(written, ShapedType::kDynamic) != operands.size())
+      return Entries(written.size());
+    SmallVector<OpFoldResult> mixed =
+        getMixedValues(written, ValueRange(operands), op->getContext());
     Entries entries;
     for (OpFoldResult &entry : mixed)
       if (std::optional<Size> size = entries.emplace_back(inference.getSize(entry)))
@@ -167,6 +172,8 @@ private:
   /// The verifiers of the two other reshapes demand that a `?` stays one, so with symbols they
   /// become a `tensor.reshape`.
   void reshapeTo(ArrayRef<Size> shape) {
+    if (!isTractable(shape))
+      return inference.rejectUnknownSize(op);
     Value source = op->getOperand(0);
     inference.requireEqual(op, getNumElements(source), getNumElements(shape),
                            "a reshape must keep the number of elements");
@@ -198,8 +205,10 @@ private:
   }
 
   void infer(tensor::CollapseShapeOp collapse) {
+    ArrayRef<Size> rest = getShape(collapse.getSrc());
     reshapeTo(llvm::map_to_vector(collapse.getReassociationIndices(), [&](ArrayRef<int64_t> group) {
-      return getNumElements(getShape(collapse.getSrc()).slice(group.front(), group.size()));
+      return getNumElements(
+          std::exchange(rest, rest.drop_front(group.size())).take_front(group.size()));
     }));
   }
 

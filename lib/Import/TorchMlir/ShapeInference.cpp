@@ -1,5 +1,6 @@
 #include "ShapeInference.h"
 #include "Importers.h"
+#include "Symbols.h"
 #include "cg/Dialect/Aten/ResultShapes.h"
 #include "cg/Dialect/Torch/TorchDialect.h"
 #include "cg/Support/Limits.h"
@@ -67,6 +68,8 @@ void ShapeInference::setShape(Value tensor, ArrayRef<Size> shape) {
   op = op ? op : tensor.getParentBlock()->getParentOp();
   if (type.hasRank() && type.getRank() != std::ssize(shape))
     return reject(op, "the result of " + describe(op) + " would have the shape " + toString(shape));
+  if (!isTractable(shape))
+    return rejectUnknownSize(op);
   Shape declared(shape);
   for (auto [dimension, size] : llvm::enumerate(declared)) {
     if (!isKnownNonNegative(size))
@@ -184,9 +187,7 @@ void ShapeInference::inferScalar(Operation *op) {
     ArrayRef<Size> shape = getShape(size.getSource());
     if (dimension && *dimension >= 0 && *dimension < std::ssize(shape))
       return rewriter.replaceOp(op, createSize(op, shape[*dimension], size.getType()));
-    op->emitOpError("needs a constant dimension of its tensor");
-    isFailed = true;
-    return;
+    return fail(op->emitOpError("needs a constant dimension of its tensor"));
   }
   if (SmallVector<Value> folded; succeeded(rewriter.tryFold(op, folded)) && !folded.empty())
     return rewriter.replaceOp(op, folded);
@@ -248,11 +249,9 @@ void ShapeInference::inferCall(Operation *op) {
 
   std::optional<aten::ResultShapes> found = aten::inferResultShapes(call);
   if (!found) {
-    if (llvm::any_of(op->getResultTypes(), hasUnknownSizes)) {
-      op->emitError("cg cannot tell the sizes of the result of ")
-          << describe(op) << torch::linalgAdvice;
-      isFailed = true;
-    }
+    if (llvm::any_of(op->getResultTypes(), hasUnknownSizes))
+      fail(op->emitError("cg cannot tell the sizes of the result of ")
+           << describe(op) << torch::linalgAdvice);
     return;
   }
   for (auto [a, b] : found->equal)
@@ -298,11 +297,9 @@ static bool changesShapes(scf::ForOp loop) {
 }
 
 void ShapeInference::unroll(scf::ForOp loop, int64_t trips) {
-  if (trips > limits::ops / std::ssize(loop.getBody()->getOperations())) {
-    loop.emitOpError("has sizes that change from trip to trip, and is too long to unroll");
-    isFailed = true;
-    return;
-  }
+  if (trips > limits::ops / std::ssize(loop.getBody()->getOperations()))
+    return fail(
+        loop.emitOpError("has sizes that change from trip to trip, and is too long to unroll"));
   IRRewriter rewriter(loop);
   SmallVector<Value> carried(loop.getInitArgs());
   Value counter = loop.getLowerBound();
@@ -368,6 +365,8 @@ void ShapeInference::inferRegions(Operation *op) {
 }
 
 void ShapeInference::infer(Operation *op) {
+  if (llvm::any_of(op->getOperandTypes(), hasUnknownSizes))
+    return fail(op->emitOpError("takes a tensor whose shape cg cannot tell"));
   refreshOperands(op);
   if (auto branch = dyn_cast<scf::IfOp>(op))
     if (std::optional<int64_t> condition = getConstantIntValue(branch.getCondition()))
@@ -391,12 +390,9 @@ void ShapeInference::infer(Operation *op) {
   inferRegions(op);
   if (isFailed)
     return;
-  if (llvm::any_of(op->getResultTypes(), hasUnknownSizes)) {
-    op->emitOpError("gives a tensor whose shape cg cannot tell");
-    isFailed = true;
-  } else if (!isTrial) {
-    isFailed = failed(verify(op));
-  }
+  if (llvm::any_of(op->getResultTypes(), hasUnknownSizes))
+    return fail(op->emitOpError("gives a tensor whose shape cg cannot tell"));
+  isFailed = !isTrial && failed(verify(op));
 }
 
 LogicalResult ShapeInference::infer(Block &block) {

@@ -43,6 +43,7 @@ public:
 
 private:
   std::optional<Number> getNumber(mlir::Value value) const;
+  void fail(const mlir::InFlightDiagnostic & /*error*/) { isFailed = true; }
   void reject(mlir::Operation *op, const llvm::Twine &rule);
   void refreshOperands(mlir::Operation *op);
   bool tryAssertion(mlir::Operation *op, mlir::Value condition, llvm::StringRef message);

@@ -1,4 +1,5 @@
 #include "SizeArithmetic.h"
+#include "Symbols.h"
 #include "cg/Dialect/Aten/AtenOps.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -58,7 +59,7 @@ Result add(Operands in, int sign) {
 }
 
 Result multiply(Operands in) {
-  if (!llvm::all_of(in, isModest))
+  if (!llvm::all_of(in, isModest) || !isTractable({in[0].numerator, in[1].numerator}))
     return std::nullopt;
   return Number{in[0].numerator * in[1].numerator, in[0].denominator * in[1].denominator};
 }
@@ -191,21 +192,45 @@ Result evaluateCall(aten::CallOp op, NumberLookup lookUp) {
   return result ? result : compare(callee.split('.').first, in);
 }
 
+Result evaluateAffine(AffineExpr expr, Operands dimensions, Operands symbols) {
+  if (auto dimension = dyn_cast<AffineDimExpr>(expr))
+    return dimensions[dimension.getPosition()];
+  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr))
+    return symbols[symbol.getPosition()];
+  auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
+  if (!binary)
+    return Number{toSize(expr)};
+  Result x = evaluateAffine(binary.getLHS(), dimensions, symbols),
+         y = evaluateAffine(binary.getRHS(), dimensions, symbols);
+  if (!x || !y)
+    return std::nullopt;
+  switch (expr.getKind()) {
+  case AffineExprKind::Add:
+    return add({*x, *y}, 1);
+  case AffineExprKind::Mul:
+    return multiply({*x, *y});
+  case AffineExprKind::Mod:
+    return getRemainder({*x, *y}, takeFloor(divide({*x, *y})));
+  case AffineExprKind::FloorDiv:
+    return takeFloor(divide({*x, *y}));
+  default:
+    return takeCeiling(divide({*x, *y}));
+  }
+}
+
 /// For `affine.apply`, `affine.min` and `affine.max`.
 Result evaluateAffine(Operation *op, Operands in) {
   AffineMap map = op->getAttrOfType<AffineMapAttr>("map").getValue();
-  if (!llvm::all_of(in, isModest))
-    return std::nullopt;
-  auto sizes = llvm::map_to_vector(
-      in, [&](const Number &x) { return toAffine(op->getContext(), x.numerator); });
-  Result result;
+  Formula choose = isa<affine::AffineMinOp>(op) ? getExtreme<minimum> : getExtreme<maximum>;
+  Result chosen;
   for (AffineExpr expr : map.getResults()) {
-    Size size = toSize(expr.replaceDimsAndSymbols(ArrayRef(sizes).take_front(map.getNumDims()),
-                                                  ArrayRef(sizes).drop_front(map.getNumDims())));
-    auto *choose = isa<affine::AffineMinOp>(op) ? minimum : maximum;
-    result = Number{result ? choose(result->numerator, size) : size};
+    Result next =
+        evaluateAffine(expr, in.take_front(map.getNumDims()), in.drop_front(map.getNumDims()));
+    if (!next)
+      return std::nullopt;
+    chosen = chosen ? choose({*chosen, *next}) : next;
   }
-  return result;
+  return chosen;
 }
 
 Result evaluateScalarOp(Operation *op, NumberLookup lookUp) {
@@ -287,7 +312,8 @@ Result selectNumber(const Number &condition, const Number &x, const Number &y) {
     if (-gain == *tested || -gain == *tested + 1)
       return getExtreme<minimum>({x, y});
   }
-  if (!isModest(x) || !isModest(y))
+  if (!isModest(x) || !isModest(y) ||
+      !isTractable({condition.numerator, x.numerator - y.numerator}))
     return std::nullopt;
   return Number{y.numerator + condition.numerator * (x.numerator - y.numerator), x.denominator};
 }
@@ -310,7 +336,8 @@ Result evaluateNumber(Operation *op, NumberLookup lookUp) {
   Result result = convert(call ? evaluateCall(call, read) : evaluateScalarOp(op, read), type);
   if (result && type.isF32())
     largestSingle = maximum(largestSingle, maximum(result->numerator, -result->numerator));
-  if (!result || largestSingle.min() > largestExactSingle)
+  if (!result || largestSingle.min() > largestExactSingle || !isTractable(result->numerator) ||
+      !isTractable(largestSingle))
     return std::nullopt;
   result->largestSingle = largestSingle;
   return result;

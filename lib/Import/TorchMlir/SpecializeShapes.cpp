@@ -46,6 +46,9 @@ FailureOr<SmallVector<Shape>> getSymbolicShapes(func::FuncOp function) {
       shape.push_back(size.isConstant() && ShapedType::isDynamic(size.hint())
                           ? getDimensionSymbol(argument, dimension)
                           : size);
+    if (!isTractable(shape))
+      return emitError(argument.getLoc(), "input ")
+             << argument.getArgNumber() << " has too many `?` sizes" << torch::shapesAdvice;
   }
   return shapes;
 }

@@ -1,4 +1,5 @@
 #include "Symbols.h"
+#include "cg/Support/Limits.h"
 #include "mlir/IR/AttrTypeSubElements.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -18,13 +19,44 @@ std::optional<SizeDivision> matchLinear(Size size, Size symbol) {
   return isLinear ? std::optional(parts) : std::nullopt;
 }
 
+static size_t getDegree(Size size) {
+  if (size.getKind() == Size::Kind::Sum)
+    return getDegree(size.getOperands().front());
+  if (size.getKind() == Size::Kind::Product)
+    return size.getOperands().size() - 1;
+  return size.isConstant() ? 0 : 1;
+}
+
+bool isTractable(ArrayRef<Size> factors) {
+  size_t degree = 0;
+  int64_t nodes = 0, terms = 1;
+  for (Size factor : factors) {
+    degree += getDegree(factor);
+    terms *= factor.getKind() == Size::Kind::Sum ? std::ssize(factor.getOperands()) : 1;
+    for (Shape pending{factor}; !pending.empty() && nodes <= limits::sizeNodes; ++nodes)
+      llvm::append_range(pending, pending.pop_back_val().getOperands());
+    if (degree > limits::sizeDegree || std::max(nodes, terms) > limits::sizeNodes)
+      return false;
+  }
+  return true;
+}
+
 FailureOr<SmallVector<Shape>> parseShapes(func::FuncOp function, ArrayRef<std::string> texts) {
-  if (texts.size() != function.getNumArguments())
+  auto has = [&](BlockArgument argument, StringRef name) {
+    return function.getArgAttr(argument.getArgNumber(), name) != nullptr;
+  };
+  auto inputs = llvm::filter_to_vector(function.getArguments(), [&](BlockArgument argument) {
+    return !has(argument, stateAttrName) && !has(argument, outputAttrName);
+  });
+  if (texts.size() != inputs.size())
     return function.emitError("the model needs the shapes of its ")
-           << function.getNumArguments() << " input(s), but got " << texts.size()
+           << inputs.size() << " input(s), but got " << texts.size()
            << "; give them as in shapes=2x3,scalar";
-  SmallVector<Shape> shapes;
-  for (auto [text, argument] : llvm::zip_equal(texts, function.getArguments())) {
+  SmallVector<Shape> shapes =
+      llvm::map_to_vector(function.getArguments(), [&](BlockArgument argument) {
+        return has(argument, stateAttrName) ? Shape(getShape(argument)) : Shape();
+      });
+  for (auto [text, argument] : llvm::zip_equal(texts, inputs)) {
     SmallVector<int64_t> shape;
     for (StringRef size : llvm::split(text, 'x'))
       if (text != "scalar" && (size.getAsInteger(10, shape.emplace_back()) || shape.back() < 0))
@@ -36,7 +68,7 @@ FailureOr<SmallVector<Shape>> parseShapes(func::FuncOp function, ArrayRef<std::s
       return emitError(argument.getLoc(), "input ")
              << argument.getArgNumber() << " has shape " << text << ", and the model needs "
              << argument.getType();
-    shapes.emplace_back(asSizes(shape));
+    shapes[argument.getArgNumber()].assign(shape.begin(), shape.end());
   }
   return shapes;
 }

@@ -18,7 +18,11 @@ Size getDimensionSymbol(mlir::BlockArgument argument, size_t dimension);
 /// from such a dimension.
 std::optional<SizeDivision> matchLinear(Size size, Size symbol);
 
-/// Reads the option `shapes`, and checks it against the constant sizes of the arguments.
+/// Whether the product of `factors` stays within the limits on a size, judged without building it.
+bool isTractable(llvm::ArrayRef<Size> factors);
+
+/// Reads the option `shapes`, and checks it against the constant sizes of the arguments. Gives a
+/// shape for each argument, which is empty for a `cg.output`.
 mlir::FailureOr<llvm::SmallVector<Shape>> parseShapes(mlir::func::FuncOp function,
                                                       llvm::ArrayRef<std::string> texts);
 

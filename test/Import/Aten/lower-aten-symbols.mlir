@@ -46,9 +46,11 @@ func.func @forms(%x: !x, %y: !even) -> tensor<f32> {
 
 // Each symbol that must be a constant gets one error.
 func.func @fixed(%x: tensor<1x1x9x9xf32>, %w: tensor<1x1x1x1xf32>) -> tensor<1x1x5x5xf32> {
+  // expected-note @+2 {{give the shapes of the inputs}}
   // expected-error @+1 {{'convolution' needs a fixed value for "s"}}
   %y = aten.call "convolution"(%x, %w, none, [#s], [0], [1], false, [0], 1)
       : (tensor<1x1x9x9xf32>, tensor<1x1x1x1xf32>) -> tensor<1x1x5x5xf32>
+  // expected-note @+2 {{give the shapes of the inputs}}
   // expected-error @+1 {{'convolution' needs a fixed value for "t"}}
   %z = aten.call "convolution"(%x, %w, none, [#s, #t], [0], [1], false, [0], 1)
       : (tensor<1x1x9x9xf32>, tensor<1x1x1x1xf32>) -> tensor<1x1x5x5xf32>

@@ -31,3 +31,18 @@ func.func @unranked(%x: tensor<*xf32>) -> tensor<*xf32> {
 func.func @mixed(%x: tensor<?xf32, #cg.sizes<#n>>, %y: tensor<?xf32>) attributes {cg.symbols = [#n]} {
   return
 }
+
+// -----
+
+// A size of too high a degree is not multiplied out.
+func.func @powers(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %zero = arith.constant 0 : index
+  %n = tensor.dim %x, %zero : tensor<?xf32>
+  %n2 = affine.apply affine_map<()[n] -> ((n + 1) * (n + 2))>()[%n]
+  %n4 = arith.muli %n2, %n2 : index
+  %n8 = arith.muli %n4, %n4 : index
+  %n16 = arith.muli %n8, %n8 : index
+  // expected-error @+1 {{cannot stay symbolic}}
+  %y = tensor.empty(%n16) : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
