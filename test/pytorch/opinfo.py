@@ -192,7 +192,8 @@ def _grow(leaf):
 
 def _check_other_sizes(entry, function, compiled, sample, backward):
     """Against eager, with the generic plans and then with the static ones."""
-    if _is_undefined(entry, sample, backward):
+    # Repeated offsets do not rise, which eager fails to check.
+    if _is_undefined(entry, sample, backward) or entry.name.endswith("embedding_bag"):
         return
     try:
         want = _observe(entry, function, sample, backward)

@@ -171,6 +171,17 @@ def test_images_of_any_size(device):
     assert sweep(model, calls) == 1
 
 
+@pytest.mark.parametrize(("scale", "compilations"), [(0.6, 1), (1.5, 1), (0.7, 4)])
+def test_sizes_that_are_scaled(scale, compilations, device):
+    def function(x):
+        return F.interpolate(x[None, None], scale_factor=scale, mode="linear")
+
+    calls = [[torch.randn(n, device=device, dtype=torch.float64)] for n in (21, 90, 35, 10)]
+    compiled = torch.compile(function, backend="cg")
+    torch._dynamo.maybe_mark_dynamic(calls[0][0], 0)
+    assert sweep(function, calls, compiled) == compilations
+
+
 def attend(q, k, v):
     return F.scaled_dot_product_attention(q, k, v).contiguous()
 

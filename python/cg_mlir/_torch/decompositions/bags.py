@@ -56,7 +56,7 @@ def embedding_bag(
     include_last_offset: bool = False, padding_idx: int | None = None,
 ) -> Any:  # fmt: skip
     """Dynamo has already run PyTorch's function on these arguments, and so checked them."""
-    bag_count = input.shape[0] if offsets is None else offsets.shape[0] - include_last_offset
+    bag_count = input.shape[0] if offsets is None else offsets.shape[0] - int(include_last_offset)
     needs_gradient = weight.requires_grad and torch.is_grad_enabled()
     # Eager's bags scale by other frequencies than its embeddings do.
     has_other_gradient = needs_gradient and (sparse or scale_grad_by_freq)

@@ -18,7 +18,7 @@ def _window(shape: Callable[..., Tensor]) -> Callable[..., Tensor]:
         steps = torch.arange(length, dtype=wide, device=options.get("device"))
         if length <= 1:
             return torch.ones_like(steps)
-        return shape(steps / (length - (not periodic)), *settings)
+        return shape(steps / (length - int(not periodic)), *settings)
 
     return make
 

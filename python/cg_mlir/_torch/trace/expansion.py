@@ -129,6 +129,8 @@ class Expander(TorchDispatchMode):
         if torch.Tag.data_dependent_output in function.tags or any(
             map(has_unknown_layout, tensors_in(result))
         ):
+            if symbols_in((args, kwargs)):
+                raise NeedsValueError
             raise NotCompilableError("its decomposition depends on data")
         if not only_describes(function, result, self._storages):
             self.expand(function, args, kwargs, result)

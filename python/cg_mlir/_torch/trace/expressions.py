@@ -39,6 +39,15 @@ class InexpressibleError(Exception):
     """The IR has no form for the expression, as for one that depends on how floats round."""
 
 
+def _find_harmless_fraction(scale: float) -> Fraction | None:
+    """The fraction that `scale` stands for, if their products with a size round down alike. 0.6 is
+    a little less than 3/5, but its products round back up. 0.7 * 90 stays below 63."""
+    fraction = Fraction(scale).limit_denominator(_EXACT_NUMERATOR)
+    if not 0 < fraction.numerator < _EXACT_NUMERATOR or float(fraction) != scale:
+        return None
+    return fraction if Fraction(scale) / fraction > 1 - Fraction(1, 2**54) else None
+
+
 class Converter:
     def __init__(
         self, symbols: dict[sympy.Symbol, Extent], is_positive: Callable[[sympy.Expr], bool]
@@ -61,8 +70,9 @@ class Converter:
         if kind == "Abs":
             return maximum(self.integer(operands[0]), -self.integer(operands[0]))
         if kind in ("FloorToInt", "floor", "CeilToInt", "ceiling", "TruncToInt"):
-            numerator, denominator = self._ratio(operands[0])
-            if kind.lower().startswith("ceil"):
+            rounds_up = kind.lower().startswith("ceil")
+            numerator, denominator = self._ratio(operands[0], rounds_up)
+            if rounds_up:
                 return (numerator + denominator - 1) // denominator
             if kind != "TruncToInt" or self._is_positive(operands[0]):
                 return numerator // denominator
@@ -74,11 +84,16 @@ class Converter:
             raise InexpressibleError(expression)
         return divisor
 
-    def _ratio(self, expression: sympy.Expr) -> tuple[Any, Any]:
+    def _ratio(self, expression: sympy.Expr, rounds_up: bool) -> tuple[Any, Any]:
         """A float as a fraction with a positive denominator, if rounding cannot move it across an
-        integer: it is exact, or is one quotient of two integers."""
+        integer: it is exact, is one quotient of two integers, or is a size with a harmless scale."""
         if type(expression).__name__ == "IntTrueDiv":
             return self.integer(expression.args[0]), self._divisor(expression.args[1])
+        scale, size = expression.as_coeff_Mul()
+        if scale.is_Float and scale > 0 and type(size).__name__ == "ToFloat" and not rounds_up:
+            fraction = _find_harmless_fraction(float(scale))
+            if fraction and self._is_positive(size.args[0]):
+                return self.integer(size.args[0]) * fraction.numerator, fraction.denominator
         return self._exact_ratio(expression)
 
     def _exact_ratio(self, expression: sympy.Expr) -> tuple[Any, int]:
