@@ -4,6 +4,7 @@ import gc
 import sys
 import tracemalloc
 import weakref
+from collections import defaultdict
 from unittest import mock
 
 import pytest
@@ -16,7 +17,7 @@ import cg_mlir
 from cg_mlir import CompileError
 from cg_mlir._torch.decompositions import attention
 from cg_mlir._torch.fallbacks import UntraceableError
-from cg_mlir._torch.run import builder, planner, recurring
+from cg_mlir._torch.run import builder, growth, planner, recurring
 from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.trace import domain
 from eager import check, counting, deterministic
@@ -133,6 +134,18 @@ def test_integer_arguments_that_are_sizes_or_indices(device):
     x = torch.randn(40, 6, device=device)
     assert sweep(function, [[x, n] for n in (9, 2, 17, 33, 39)]) == 1
     sweep(function, [[x, n] for n in (9, 1, 0)])
+
+
+def test_arithmetic_on_a_size_does_not_overflow(device):
+    def hash_size(x):
+        return x + (len(x) * 6364136223846793005 + 1) % 1009
+
+    def cube_size(x):
+        return x + len(x) ** 3 % 1009
+
+    sweep(hash_size, rows(device, [9, 12]), rtol=0, atol=0)
+    calls = [[torch.zeros(n, device=device)] for n in (9, 12, 3_000_000)]
+    assert sweep(cube_size, calls, rtol=0, atol=0) == 2
 
 
 def test_layers_of_a_cache_share_a_symbol_until_they_differ(device):
@@ -419,7 +432,7 @@ def test_max_variants_bounds_variants_and_static_plans(device):
     assert count_programs() - before == 3
     memory = torch.randn(100, device=device)
     sweep(normalize, [[memory[start : start + 54].view(9, 6)] for start in (1, 2, 4)], compiled)
-    assert count_programs() - before <= 3 + 3
+    assert count_programs() - before == 3
 
 
 def test_memory_is_flat_over_thousands_of_shapes(device):
@@ -441,6 +454,22 @@ def test_memory_is_flat_over_thousands_of_shapes(device):
     finally:
         tracemalloc.stop()
     assert not any(each() for each in given)
+
+
+def test_outgrown_blocks_are_given_back(cuda, monkeypatch):
+    for name in ("_largest_arenas", "_largest_slabs"):
+        monkeypatch.setattr(growth, name, defaultdict(lambda: 32 << 20))
+    layers = nn.Linear(8, 4096), nn.Tanh(), nn.Linear(4096, 512), nn.Tanh(), nn.Linear(512, 8)
+    model = nn.Sequential(*layers).to(cuda)
+    compiled = dynamic(model)
+    differentiate(compiled, model, torch.randn(100, 8, device=cuda))
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    reserved, allocated = torch.cuda.memory_reserved(), torch.cuda.memory_allocated()
+    for count in range(4000, 20_000, 500):
+        differentiate(compiled, model, torch.randn(count, 8, device=cuda))
+    peak = torch.cuda.max_memory_allocated() - allocated
+    assert torch.cuda.memory_reserved() - reserved < 2 * peak
 
 
 def test_fork_and_exit_during_a_compilation(device):

@@ -46,7 +46,7 @@ def test_python_integers(device):
         return x[:length] * (step % 3) + step // 2
 
     compiled = torch.compile(function, backend="cg", dynamic=True, options={"strict": True})
-    for step, length, compilations in [(2, 3, 1), (7, 3, 0), (2**40, 3, 0), (5, 4, 1), (9, 3, 0)]:
+    for step, length, compilations in [(2, 3, 1), (7, 3, 0), (2**40, 3, 0), (5, 4, 0), (9, 1, 1)]:
         with counting() as count:
             check(function, torch.arange(9, device=device), step, length, compiled=compiled)
         assert (count.compilations, count.launches) == (compilations, 1)
@@ -95,7 +95,7 @@ def head(x, count):
 
 def test_an_item_as_a_size(device, captures_data):
     compiled = strict(head)
-    for size, compiles in [(3, True), (5, True), (3, False), (0, True)]:
+    for size, compiles in [(3, True), (5, False), (3, False), (0, True)]:
         with counting() as count:
             check(
                 head,

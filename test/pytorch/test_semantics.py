@@ -254,16 +254,18 @@ def test_frozen_buffers_are_read_and_written_in_place(device):
         assert (compiled(x)[0].item(), model.total[0].item()) == (30, 3)
 
 
-def test_each_size_is_specialized_in_a_bounded_cache(device):
+def test_variants_are_kept_in_a_bounded_cache(device):
     def block(x):
         return x.view(-1, 2).softmax(0) / x.shape[0]
 
     compiled = torch.compile(
         block, backend="cg", dynamic=True, options={"strict": True, "max_variants": 2}
     )
-    for length, compilations in [(4, 1), (6, 1), (4, 0), (8, 1), (4, 0), (6, 1)]:
+    memory = torch.randn(16, device=device)
+    # Each alignment has a variant of its own.
+    for start, compilations in [(4, 1), (2, 1), (4, 0), (3, 1), (4, 0), (2, 1)]:
         with counting() as count:
-            check(block, torch.randn(length, device=device), compiled=compiled)
+            check(block, memory[start : start + 8], compiled=compiled)
         assert count.compilations == compilations
 
 

@@ -82,7 +82,14 @@ def test_changed_plans(seed, tmp_path):
     fuzzer = TESTS.parent / "build" / "sanitized" / "fuzz_plan"
     if not fuzzer.exists():
         pytest.skip("needs `ninja -C build cg_fuzz_plan`")
-    for name in ("attention_passes", "control_flow", "checks", "live_values", "streams", "symbolic"):
+    for name in (
+        "attention_passes",
+        "control_flow",
+        "checks",
+        "live_values",
+        "streams",
+        "symbolic",
+    ):
         translate(
             PROGRAMS / f"{name}.mlir", "--cg-to-plan", tmp_path / name, "ptx=false host=false"
         )

@@ -53,7 +53,9 @@ def test_a_result_does_not_depend_on_earlier_sizes(run_on_gpu, layers):
     (program, w), x = layers, normal(700)
     for rows in (520, 768, 3):
         launch(program, [normal(rows), w])
-    assert torch.equal(launch(program, [x, w])[2], launch(run_on_gpu.load(LAYERS).program, [x, w])[2])
+    assert torch.equal(
+        launch(program, [x, w])[2], launch(run_on_gpu.load(LAYERS).program, [x, w])[2]
+    )
 
 
 def test_sizes_that_recur_need_no_patches(layers):

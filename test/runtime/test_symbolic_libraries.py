@@ -39,7 +39,10 @@ def test_matmuls(run, element, dtype):
     draw, count, largest = random.Random(0), *((150, 900) if run.device.chip else (10, 20))
     edges = [(0, 2, 3, 4), (1, 0, 3, 4), (2, 3, 0, 5), (1, 2, 3, 0), (1, 1, 1, 1)]
     for b, m, k, n in edges + [
-        (draw.randint(1, 3), *(draw.randint(1, largest) // x * x for x in draw.choices([1, 8], k=3)))
+        (
+            draw.randint(1, 3),
+            *(draw.randint(1, largest) // x * x for x in draw.choices([1, 8], k=3)),
+        )
         for _ in range(count)
     ]:
         x, w = normal(b, m, k).to(dtype), normal(b, k, n).to(dtype)

@@ -102,7 +102,9 @@ def test_a_launch_infers_sizes_from_its_tensors(host):
     program = host.load(SOURCE).program
     inputs, expected = symbolic(np.random.default_rng(0), 5, 6, 7)
     storages, bindings = _arrays.prepare(program.plan, inputs), program.plan.bindings_at([5, 3, 7])
-    tensors = (_native.Tensor * 6)(*((x.address, y.type) for x, y in zip(storages, bindings, strict=True)))
+    tensors = (_native.Tensor * 6)(
+        *((x.address, y.type) for x, y in zip(storages, bindings, strict=True))
+    )
     _native.runtime().cg_program_launch(program.handle, tensors, 6, None)
     assert_results([each.array for each in storages[4:]], expected)
     bindings[4].type.strides[1] = 8

@@ -110,6 +110,11 @@ class Size:
             return None
         return int(symbol[1]), count, self._terms.get((), 0)
 
+    def get_magnitude(self, values: Sequence[int]) -> int:
+        """No step of computing it is further from zero, for symbols up to these values."""
+        text = re.sub(r"//|%| - ", " + ", self.text).replace("-", "").replace("min", "max")
+        return _compile_expression(text)(values)  # type: ignore[no-any-return]
+
     def format(self, name: Callable[[int], str]) -> str:
         return _SYMBOL.sub(lambda symbol: name(int(symbol[1])), self.text)
 

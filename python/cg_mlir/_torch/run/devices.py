@@ -11,6 +11,7 @@ import torch
 from cg_mlir import _native
 from cg_mlir._runtime import Device, Program
 from cg_mlir._torch import _bridge, internals
+from cg_mlir._torch.run import growth
 
 _IDLE_SCRATCH_BYTES = 32 << 20
 """A call with a larger pool takes long enough to hide an allocation from PyTorch's cache."""
@@ -32,6 +33,7 @@ def bind_to_torch() -> None:
 @_native.Allocate  # type: ignore[untyped-decorator]
 def _allocate(ordinal: int | None, size: int, stream: int | None) -> int | None:
     try:
+        growth.prepare_for_arena(ordinal or 0, size)
         # The public function is slower, since it switches devices.
         if (ordinal or 0) == torch._C._cuda_getDevice():
             return torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream or 0)

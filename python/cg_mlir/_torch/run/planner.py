@@ -26,7 +26,7 @@ from cg_mlir._torch.emit.translation import (
 )
 from cg_mlir._torch.ops import draw_key
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.run import devices
+from cg_mlir._torch.run import devices, growth
 from cg_mlir._torch.run.foreign.call import ForeignCall
 from cg_mlir._torch.run.foreign.handler import ForeignLaunch, announce_call
 from cg_mlir._torch.run.launch import Binding, Launch
@@ -35,7 +35,7 @@ from cg_mlir._torch.run.slots import Slots, allocate, resolve
 from cg_mlir._torch.sizes import Sizes
 from cg_mlir._torch.trace.domain import Domain
 from cg_mlir._torch.trace.numbers import DTYPES
-from cg_mlir._torch.trace.record import Op, Segment, find_used_symbols, refs_in
+from cg_mlir._torch.trace.record import Op, Segment, Storage, find_used_symbols, refs_in
 
 
 class _Source(NamedTuple):
@@ -178,6 +178,11 @@ def _resolve_all(refs: Sequence[Any], slots: Slots, sizes: Sizes) -> tuple[Any, 
     return tuple(resolve(ref, slots, sizes) for ref in refs)
 
 
+def _get_slab_maker(slab: Storage) -> Callable[[Sizes], torch.Tensor]:
+    make = growth.allocate_slab if slab.layout.symbols else allocate
+    return partial(make, slab.layout, slab.device)
+
+
 def _draw_key(device: torch.device, _sizes: Sizes) -> torch.Tensor:
     return draw_key(device)
 
@@ -201,7 +206,7 @@ def plan_segment(
     ]
     makers: list[tuple[int, Callable[[Sizes], torch.Tensor]]] = [
         *((key.slot, partial(_draw_key, key.device)) for key in segment.keys),
-        *((slab.slot, partial(allocate, slab.layout, slab.device)) for slab in segment.slabs),
+        *((slab.slot, _get_slab_maker(slab)) for slab in segment.slabs),
     ]
     padding = [None] * (segment.slot_count - segment.first_slot)
     gather = Results(segment.outputs, segment.slot_count)

@@ -4,12 +4,14 @@ import bisect
 import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
-from cg_mlir._torch.sizes import Extent, Size, Sizes, compile_tree, evaluate
+from cg_mlir._torch.sizes import Extent, Size, Sizes, compile_tree, evaluate, find_symbols
 
 _INDEX_LIMITS = (2**30, 2**40)
 """A range ends where kernels would need 64-bit indices, and the next past any real tensor."""
+_INTEGER_LIMIT = 2**62
 _LEAST_GROWTH = 4
 _LONGEST_SCAN = 1024
 
@@ -110,9 +112,13 @@ def _narrow(domain: Domain, number: int, lower: int, upper: int) -> tuple[int, i
 
 
 def choose_ranges(
-    domain: Domain, bounds: Sequence[tuple[int, int | None]], counts: Collection[Size]
+    domain: Domain,
+    bounds: Sequence[tuple[int, int | None]],
+    counts: Collection[Size],
+    computed: Collection[Size],
 ) -> None:
-    """The widest ranges within `bounds` that keep the element `counts` indexable."""
+    """The widest ranges within `bounds` that keep the element `counts` indexable, and in which
+    nothing that is `computed` outgrows the runtime's integers, as a hash of a size would."""
 
     def get_ends(common: int) -> list[int]:
         ends = []
@@ -123,14 +129,19 @@ def choose_ranges(
             )
         return ends
 
-    def get_largest(common: int) -> int:
+    def find_overflows(ends: list[int]) -> list[Size]:
+        return [each for each in computed if each.get_magnitude(ends) >= _INTEGER_LIMIT]
+
+    def is_too_wide(limit: int, common: int) -> bool:
         ends = get_ends(common)
         values = [evaluate(each, ends) for each in domain.values]
-        return max((evaluate(each, values) for each in counts), default=0)
+        return any(evaluate(x, values) >= limit for x in counts) or bool(find_overflows(ends))
 
-    limit = next((each for each in _INDEX_LIMITS if get_largest(0) < each), 0)
-    ends = get_ends(bisect.bisect_left(range(limit), limit, key=get_largest) - 1)
+    limit = next((each for each in _INDEX_LIMITS if not is_too_wide(each, 0)), 0)
+    ends = get_ends(bisect.bisect_left(range(limit), True, key=partial(is_too_wide, limit)) - 1)
     domain.ranges = [_narrow(domain, n, bounds[n][0], end) for n, end in enumerate(ends)]
+    if overflows := find_overflows(ends):
+        domain.fix(find_symbols(overflows), "arithmetic on it may outgrow 64 bits")
 
 
 def rely_on_guards(domain: Domain) -> None:

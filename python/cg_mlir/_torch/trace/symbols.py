@@ -177,7 +177,8 @@ class Symbols:
         domain.guards = self._convert_guards()
         domain.values = list(map(self.to_size, self._numbers))
         bounds: list[Any] = [internals.get_range(self.shape_env, each) for each in self._sizes]
-        choose_ranges(domain, bounds, counts)
+        computed = [each for each in self._converted.values() if isinstance(each, Size)]
+        choose_ranges(domain, bounds, counts, computed)
         for position, (symbol, value) in enumerate(zip(self._sizes, domain.values, strict=True)):
             if isinstance(value, int):
                 domain.fix([position], self._reasons.get(symbol, _SPECIALIZED))
