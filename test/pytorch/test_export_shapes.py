@@ -43,6 +43,18 @@ def test_arrays(reload):
     np.testing.assert_array_equal(plan(np.ones(9, np.float32)), np.arange(1, 10))
 
 
+def test_example_that_is_a_slice(reload):
+    plan = reload(lambda x: x * 2, (torch.ones(5, 7)[:1, :3],), [{1: Dim("n")}])
+    assert_close(plan(torch.ones(1, 9)), torch.full((1, 9), 2.0))
+
+
+def test_shapes_collection(reload):
+    x, shapes = torch.ones(4, 3), torch.export.ShapesCollection()
+    shapes[x] = {0: Dim("n")}
+    plan = reload(lambda batch: batch["x"].sum(0), ({"x": x},), shapes)
+    assert_close(plan({"x": torch.ones(9, 3)}), torch.full((3,), 9.0))
+
+
 def test_transformer(reload, device):
     config = transformers.BertConfig(
         vocab_size=50, hidden_size=16, num_hidden_layers=1, num_attention_heads=2,
@@ -86,6 +98,7 @@ def test_shared_and_derived_dimensions(reload, device):
         (lambda x: x * 2 if x.shape[0] < 10 else x, 10),
         (lambda x: x * 2 if x.shape[0] > 1 else x, 1),
         (lambda x: x.squeeze() * 2, 1),
+        (lambda x: x.expand(3, -1).t().reshape(-1, 3).squeeze(0) * 2, 1),
         (lambda x: x[1] * 2, 1),
         (lambda x: x[:2] * 2, 1),
         (lambda x: x[1:] * 2, 1),

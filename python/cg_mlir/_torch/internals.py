@@ -17,6 +17,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from functools import cache
 from types import CodeType
 from typing import Any, NamedTuple
@@ -113,9 +114,10 @@ def get_range(shape_env: Any, symbol: Any) -> tuple[int | None, int | None]:
     return lower, upper
 
 
-_ARITHMETIC = ("add", "sub", "mul", "int_floordiv", "mod", "sym_min", "sym_max", "and_", "or_")
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_ARITHMETIC = ("add", "sub", "mul", "int_floordiv", "mod", "sym_min", "sym_max")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge", "and_", "or_")
 _QUESTIONS = ("guard_bool", "guard_or_false", "guard_or_true", "expect_true")
+_guards_assumptions = ContextVar("guards_assumptions", default=False)
 
 
 @contextlib.contextmanager
@@ -145,7 +147,9 @@ def remembering_arithmetic(shape_env: Any) -> Iterator[None]:
 
         return look_up
 
-    methods: dict[str, Any] = {x: remember(x) for x in (*_ARITHMETIC, *_COMPARISONS, *_QUESTIONS)}
+    # `guarding_assumptions` must hear every question, since it minds who asks.
+    names = _ARITHMETIC if _guards_assumptions.get() else (*_ARITHMETIC, *_COMPARISONS, *_QUESTIONS)
+    methods: dict[str, Any] = {name: remember(name) for name in names if hasattr(node_type, name)}
     with (
         torch._dynamo.convert_frame.compile_lock,
         mock.patch.multiple(node_type, **methods),
@@ -215,7 +219,11 @@ def guarding_assumptions() -> Iterator[None]:
         mock.patch.object(shapes.ShapeEnv, "evaluate_expr", evaluate),
         mock.patch.object(shapes, "_static_eval_sym_bool", evaluate_without_guards),
     ):
-        yield
+        token = _guards_assumptions.set(True)
+        try:
+            yield
+        finally:
+            _guards_assumptions.reset(token)
 
 
 def find_declared_symbols(module: fx.GraphModule, arguments: Sequence[Any]) -> set[Any]:

@@ -91,6 +91,15 @@ def _separate(value: Any) -> Any:
     return tree_map(copy_leaf, value)
 
 
+def _settle_idle_strides(tensor: torch.Tensor) -> None:
+    """A dimension of size 1 may have any stride, and a plan needs one that follows from sizes."""
+    strides, span = list(tensor.stride()), 1
+    for axis in reversed(range(tensor.dim())):
+        strides[axis] = span if tensor.shape[axis] == 1 else strides[axis]
+        span = strides[axis] * tensor.shape[axis]
+    tensor.as_strided_(tensor.shape, strides)
+
+
 def _extend(capture: Capture, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> list[Any]:
     """Makes the graph return a copy of each output, and then each input. Gives its arguments."""
     graph, arguments = capture.module.graph, list(capture.arguments)
@@ -220,6 +229,7 @@ def export(
     args, kwargs = _separate(args), _separate(kwargs)
     dimensions = read_dimensions(unwrap(function), args, kwargs, dynamic_shapes)
     for each in dimensions:
+        _settle_idle_strides(each.tensor)
         torch._dynamo.maybe_mark_dynamic(each.tensor, each.axis)
     with internals.guarding_assumptions() if dimensions else contextlib.nullcontext():
         _export(function, args, kwargs, dimensions, path, chip)

@@ -86,7 +86,7 @@ class Converter:
 
     def _ratio(self, expression: sympy.Expr, rounds_up: bool) -> tuple[Any, Any]:
         """A float as a fraction with a positive denominator, if rounding cannot move it across an
-        integer: it is exact, is one quotient of two integers, or is a size with a harmless scale."""
+        integer: it is exact, is a quotient of two integers, or is a size with a harmless scale."""
         if type(expression).__name__ == "IntTrueDiv":
             return self.integer(expression.args[0]), self._divisor(expression.args[1])
         scale, size = expression.as_coeff_Mul()
