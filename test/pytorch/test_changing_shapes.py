@@ -21,7 +21,7 @@ from cg_mlir._torch.run import builder, growth, planner, recurring
 from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.trace import domain
 from eager import check, counting, deterministic
-from support import execute
+from support import execute, relative_error
 
 LENGTHS = [9, 2, 3, 8, 16, 17, 33, 127]
 
@@ -213,6 +213,16 @@ def test_large_attention_is_left_to_pytorchs_kernel(device, monkeypatch):
     assert sweep(attend, calls, launches=None) == 2
 
 
+def test_large_attention_avoids_cudnn(cuda, monkeypatch):
+    monkeypatch.setattr(attention, "_ALWAYS_GENERATED_VARYING_SCORES", 100)
+    inputs = [each.half() for each in heads(cuda, 64, 64, 64)]
+    for each in inputs:
+        torch._dynamo.mark_dynamic(each, 2)
+    (call,) = cg_mlir.explain(attend, *inputs).recorded
+    assert "flash" in call.what
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
 def test_foreign_call_needs_no_compilation_for_a_new_shape(device):
     def function(x):
         return torch.fft.rfft(x.flatten() * 2).abs() + 1
@@ -329,6 +339,21 @@ def test_training(device, recomputes):
                 differentiate(call, model, x), differentiate(model, model, x)
             )
     assert (gained.compilations, gained.launches) == (2, (2 + recomputes) * len(LENGTHS))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_training_attention_in_half_precision(dtype, device):
+    def find_gradients(function, inputs):
+        with torch.enable_grad():
+            result = function(*(each.requires_grad_() for each in inputs))
+            gradients = torch.autograd.grad(result, inputs, torch.ones_like(result))
+        return [each.detach().double().cpu() for each in (result, *gradients)]
+
+    inputs = [each.to(dtype) for each in heads(device, 33, 50, 50)]
+    exact = find_gradients(attend, [each.double() for each in inputs])
+    got, want = (find_gradients(each, inputs) for each in (dynamic(attend), attend))
+    for ours, theirs, wanted in zip(got, want, exact, strict=True):
+        assert relative_error(ours, wanted) < 2 * relative_error(theirs, wanted)
 
 
 def test_explaining_both_passes(device):

@@ -197,6 +197,12 @@ def _widen(q: Tensor, *others: Tensor) -> list[Tensor]:
     return [x.repeat_interleave(q.shape[1] // x.shape[1], 1).to(dtype) for x in (q, *others)]
 
 
+def _round(scores: Tensor, dtype: torch.dtype) -> Tensor:
+    """As the fused kernels do, so that the next matmul runs on tensor cores. With static sizes this
+    form is a rare last resort, and keeps its precision."""
+    return scores if all(map(is_concrete_int, scores.shape)) else scores.to(dtype).to(scores.dtype)
+
+
 def _generate(
     q: Tensor,
     k: Tensor,
@@ -207,14 +213,15 @@ def _generate(
     scale: float,
     causal: bool,
 ) -> Any:
-    q, k, v = _widen(q, k, v)
+    dtype, (q, k, v) = q.dtype, _widen(q, k, v)
     scores = _get_scores(q, k, bias, scale, causal)
     # A query that sees no key gives zeros.
     largest = scores.amax(3, keepdim=True).nan_to_num(torch.nan, torch.inf, 0)
     weights = (scores - largest).exp()
     totals = weights.sum(3, keepdim=True)
     totals = totals.where(totals != 0, 1)
-    return (weights / totals * _get_factors(weights, seed, dropout)) @ v, largest + totals.log()
+    kept = weights / totals * _get_factors(weights, seed, dropout)
+    return _round(kept, dtype) @ v, largest + totals.log()
 
 
 def _generate_backward(
@@ -226,11 +233,12 @@ def _generate_backward(
     kept = weights * _get_factors(weights, seed, dropout)
     of_scores = gradient @ v.mT * kept
     of_scores = of_scores - weights * of_scores.sum(3, keepdim=True)
+    rounded = _round(of_scores, key.dtype)
     of_key, of_value = (
         x.unflatten(1, (key.shape[1], -1)).sum(2)
-        for x in (of_scores.mT @ q * scale, kept.mT @ gradient)
+        for x in (rounded.mT @ q * scale, _round(kept, key.dtype).mT @ gradient)
     )
-    return [of_scores @ k * scale, of_key, of_value, *[of_scores] * of_bias]
+    return [rounded @ k * scale, of_key, of_value, *[of_scores] * of_bias]
 
 
 FORWARD_PASSES: dict[Any, Callable[..., Any]] = {
