@@ -4,6 +4,7 @@ import gc
 import sys
 import tracemalloc
 import weakref
+from collections import defaultdict
 from unittest import mock
 
 import pytest
@@ -16,11 +17,11 @@ import cg_mlir
 from cg_mlir import CompileError
 from cg_mlir._torch.decompositions import attention
 from cg_mlir._torch.fallbacks import UntraceableError
-from cg_mlir._torch.run import builder, planner, recurring
+from cg_mlir._torch.run import builder, growth, planner, recurring
 from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.trace import domain
 from eager import check, counting, deterministic
-from support import execute
+from support import execute, relative_error
 
 LENGTHS = [9, 2, 3, 8, 16, 17, 33, 127]
 
@@ -135,6 +136,18 @@ def test_integer_arguments_that_are_sizes_or_indices(device):
     sweep(function, [[x, n] for n in (9, 1, 0)])
 
 
+def test_arithmetic_on_a_size_does_not_overflow(device):
+    def hash_size(x):
+        return x + (len(x) * 6364136223846793005 + 1) % 1009
+
+    def cube_size(x):
+        return x + len(x) ** 3 % 1009
+
+    sweep(hash_size, rows(device, [9, 12]), rtol=0, atol=0)
+    calls = [[torch.zeros(n, device=device)] for n in (9, 12, 3_000_000)]
+    assert sweep(cube_size, calls, rtol=0, atol=0) == 2
+
+
 def test_layers_of_a_cache_share_a_symbol_until_they_differ(device):
     def function(caches, new):
         return [torch.cat([each, new]) for each in caches]
@@ -171,6 +184,17 @@ def test_images_of_any_size(device):
     assert sweep(model, calls) == 1
 
 
+@pytest.mark.parametrize(("scale", "compilations"), [(0.6, 1), (1.5, 1), (0.7, 4)])
+def test_sizes_that_are_scaled(scale, compilations, device):
+    def function(x):
+        return F.interpolate(x[None, None], scale_factor=scale, mode="linear")
+
+    calls = [[torch.randn(n, device=device, dtype=torch.float64)] for n in (21, 90, 35, 10)]
+    compiled = torch.compile(function, backend="cg")
+    torch._dynamo.maybe_mark_dynamic(calls[0][0], 0)
+    assert sweep(function, calls, compiled) == compilations
+
+
 def attend(q, k, v):
     return F.scaled_dot_product_attention(q, k, v).contiguous()
 
@@ -187,6 +211,16 @@ def test_large_attention_is_left_to_pytorchs_kernel(device, monkeypatch):
     monkeypatch.setattr(attention, "_ALWAYS_GENERATED_VARYING_SCORES", 4 * 20 * 20)
     calls = [heads(device, n, n, n) for n in (9, 20, 21, 60, 60, 60, 7, 33)]
     assert sweep(attend, calls, launches=None) == 2
+
+
+def test_large_attention_avoids_cudnn(cuda, monkeypatch):
+    monkeypatch.setattr(attention, "_ALWAYS_GENERATED_VARYING_SCORES", 100)
+    inputs = [each.half() for each in heads(cuda, 64, 64, 64)]
+    for each in inputs:
+        torch._dynamo.mark_dynamic(each, 2)
+    (call,) = cg_mlir.explain(attend, *inputs).recorded
+    assert "flash" in call.what
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_foreign_call_needs_no_compilation_for_a_new_shape(device):
@@ -307,6 +341,21 @@ def test_training(device, recomputes):
     assert (gained.compilations, gained.launches) == (2, (2 + recomputes) * len(LENGTHS))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_training_attention_in_half_precision(dtype, device):
+    def find_gradients(function, inputs):
+        with torch.enable_grad():
+            result = function(*(each.requires_grad_() for each in inputs))
+            gradients = torch.autograd.grad(result, inputs, torch.ones_like(result))
+        return [each.detach().double().cpu() for each in (result, *gradients)]
+
+    inputs = [each.to(dtype) for each in heads(device, 33, 50, 50)]
+    exact = find_gradients(attend, [each.double() for each in inputs])
+    got, want = (find_gradients(each, inputs) for each in (dynamic(attend), attend))
+    for ours, theirs, wanted in zip(got, want, exact, strict=True):
+        assert relative_error(ours, wanted) < 2 * relative_error(theirs, wanted)
+
+
 def test_explaining_both_passes(device):
     x = torch.randn(3, 9, 16, device=device)
     torch._dynamo.mark_dynamic(x, 1)
@@ -408,7 +457,7 @@ def test_max_variants_bounds_variants_and_static_plans(device):
     assert count_programs() - before == 3
     memory = torch.randn(100, device=device)
     sweep(normalize, [[memory[start : start + 54].view(9, 6)] for start in (1, 2, 4)], compiled)
-    assert count_programs() - before <= 3 + 3
+    assert count_programs() - before == 3
 
 
 def test_memory_is_flat_over_thousands_of_shapes(device):
@@ -430,6 +479,22 @@ def test_memory_is_flat_over_thousands_of_shapes(device):
     finally:
         tracemalloc.stop()
     assert not any(each() for each in given)
+
+
+def test_outgrown_blocks_are_given_back(cuda, monkeypatch):
+    for name in ("_largest_arenas", "_largest_slabs"):
+        monkeypatch.setattr(growth, name, defaultdict(lambda: 32 << 20))
+    layers = nn.Linear(8, 4096), nn.Tanh(), nn.Linear(4096, 512), nn.Tanh(), nn.Linear(512, 8)
+    model = nn.Sequential(*layers).to(cuda)
+    compiled = dynamic(model)
+    differentiate(compiled, model, torch.randn(100, 8, device=cuda))
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    reserved, allocated = torch.cuda.memory_reserved(), torch.cuda.memory_allocated()
+    for count in range(4000, 20_000, 500):
+        differentiate(compiled, model, torch.randn(count, 8, device=cuda))
+    peak = torch.cuda.max_memory_allocated() - allocated
+    assert torch.cuda.memory_reserved() - reserved < 2 * peak
 
 
 def test_fork_and_exit_during_a_compilation(device):
