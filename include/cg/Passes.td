@@ -30,7 +30,8 @@ def SubstituteSizes : Pass<"cg-substitute-sizes", "::mlir::ModuleOp"> {
   let summary = "Give the symbols of a function fixed values";
   let description = [{
     The values must satisfy the ranges and the guards. The function is then static, and has the same
-    arguments and results. Without either option, or without symbols, the pass does nothing.
+    arguments and results. Without either option, the pass only fixes each `?` that the ranges
+    make constant.
   }];
   let options = [ListOption<"sizes", "sizes", "int64_t", "A value for each of `cg.symbols`">,
                  ListOption<"shapes", "shapes", "std::string",

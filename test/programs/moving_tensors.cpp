@@ -40,7 +40,7 @@ int main() try {
   Program patched("constants.bin");
   std::vector<std::vector<float>> last;
   bool isRight = true;
-  for (int64_t size : {5, 6, 256, 255, 3, 128}) {
+  for (int64_t size : {5, 6, 256, 255, 8, 128}) {
     Program fresh("constants.bin");
     auto result = call(patched, size, memory);
     isRight &= result != last && result == call(fresh, size, memory);

@@ -47,7 +47,8 @@ def test_queued_calls_are_safe_from_what_reuses_their_pool():
 
 
 def test_variants_share_a_small_pool_until_they_are_released():
-    compiled, x = strict(square), torch.ones(2000, 8, device="cuda")
+    compiled = torch.compile(square, backend="cg", dynamic=False, options={"strict": True})
+    x = torch.ones(2000, 8, device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):
         compiled(x)
         held = measure_allocated()

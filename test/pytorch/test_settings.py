@@ -100,7 +100,9 @@ def test_tf32_flags(op, cuda, monkeypatch):
         "convolution": (F.conv2d, torch.backends.cudnn, [(4, 64, 16, 16), (64, 64, 3, 3)]),
     }[op]
     # Importing OpInfo forbids setting the flags.
-    monkeypatch.setattr(torch.backends, "flags_frozen", lambda: False)
+    monkeypatch.setitem(
+        torch.backends.ContextProp.__set__.__globals__, "flags_frozen", lambda: False
+    )
     a, b = (torch.randn(shape, device=cuda) for shape in shapes)
     compiled, exact = strict(lambda a, b: function(a, b)), function(a.double(), b.double())
     with counting() as count:

@@ -119,3 +119,14 @@ def test_truncation_follows_its_rounding_mode(run, mode):
         "to_nearest_away": np.where(abs(x) == tie, np.where(x > 0, above, below), nearest),
     }
     np.testing.assert_array_equal(result, want[mode])
+
+
+def test_scatter_into_the_result_of_a_split_reduction(run):
+    kind = "tensor<2x3xf32>"
+    body = f"""%0 = cg.reduce addf %x over [2] : tensor<2x3x100000xf32> -> {kind}
+               %1 = cg.scatter %y into %0 by affine_map<(i) -> (1, i)> limits []
+                   : tensor<3xf32> into {kind}
+               return %1 : {kind}"""
+    run.load(function("%x: tensor<2x3x100000xf32>, %y: tensor<3xf32>", kind, body))
+    (result,) = run(np.ones((2, 3, 100000), np.float32), np.float32([1, 2, 3]))
+    assert result.tolist() == [[100000] * 3, [1, 2, 3]]

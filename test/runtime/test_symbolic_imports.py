@@ -43,6 +43,8 @@ def attention(query, key):
 
 
 def make_convolutional():
+    # An export that another process saved must have the same weights.
+    torch.manual_seed(0)
     layers = [nn.Conv2d(3, 4, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.AvgPool2d(2)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2))
 

@@ -232,3 +232,11 @@ def test_one_plan_on_both_sides_of_32_bits(run_on_gpu):
         np.testing.assert_array_equal(mixed[:, -1], x[:, -1] ^ y)
         np.testing.assert_array_equal(mixed[-1], x[-1] ^ y[-1])
         np.testing.assert_array_equal(largest, np.maximum(y[:-1].max(), x[-1] ^ y[-1]))
+
+
+def test_a_size_that_the_range_makes_constant(run):
+    body = """%0 = cg.view %x by affine_map<(i) -> (i)> : [n]f32 -> [SHORT]f32
+              return %0 : [SHORT]f32"""
+    text = write("%x: [n]f32", "[SHORT]f32", body, least=4).replace("SHORT", "min(#n, 4)")
+    run.load(text.replace(") {\n", ") attributes {cg.symbols = [#n]} {\n"))
+    assert run(np.arange(9, dtype=np.float32))[0].tolist() == [0, 1, 2, 3]

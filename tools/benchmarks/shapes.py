@@ -1,6 +1,6 @@
 """Times traffic whose shapes never settle, and what one new or one recurring shape costs.
 
-Each figure has a process and empty caches of its own. The processes of a table warm up side by
+Each figure has a process and empty caches of its own. The processes warm up side by
 side, and take turns to be timed. The suffix `+flash` turns cuDNN's attention off, which spares
 PyTorch a slow plan for each shape.
 """
@@ -195,30 +195,37 @@ def measure_recurring_shape(sizes: str, folder: Path) -> dict[str, float]:
     return {"at first, ms": first, "settled, ms": time_shape(200)}
 
 
-def tabulate(title: str, measure: Callable[..., dict[str, float]], rows: list[str]) -> None:
+Measure = Callable[[str, Path], dict[str, float]]
+
+
+def tabulate(tables: dict[str, tuple[Measure, list[str]]]) -> None:
+    """A row stays empty if its system cannot run the traffic."""
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-        ThreadPoolExecutor(len(rows)) as pool,
+        ThreadPoolExecutor(sum(len(rows) for _, rows in tables.values())) as pool,
     ):
-        pending = {row: pool.submit(in_own_process, measure, row, Path(folder)) for row in rows}
-        results = {row: each.result() for row, each in pending.items()}
-    print_table(title, results, lambda value: str(round(value, 2)))
+        pending = {
+            title: {row: pool.submit(in_own_process, measure, row, Path(folder)) for row in rows}
+            for title, (measure, rows) in tables.items()
+        }
+        for title, rows in pending.items():
+            results = {row: {} if each.exception() else each.result() for row, each in rows.items()}
+            print_table(title, results, lambda value: str(round(value, 2)))
 
 
 def main() -> None:
-    tables = [*TRAFFIC, "new", "recurring"]
     systems = [base + suffix for base in SYSTEMS for suffix in ("", "+flash")]
+    names = [*TRAFFIC, "new", "recurring"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", nargs="+", choices=tables, default=tables)
+    parser.add_argument("--tables", nargs="+", choices=names, default=names)
     parser.add_argument("--systems", nargs="+", choices=systems, default=systems[:-1])
     arguments = parser.parse_args()
-    for name in arguments.tables:
-        if name == "new":
-            tabulate("BERT, 2,000 new shapes", measure_new_shapes, ["eager+flash", "cg"])
-        elif name == "recurring":
-            tabulate("BERT, a shape that recurs", measure_recurring_shape, ["static", "symbolic"])
-        else:
-            tabulate(name, partial(measure_traffic, name), arguments.systems)
+    tables: dict[str, tuple[Measure, list[str]]] = {
+        **{name: (partial(measure_traffic, name), arguments.systems) for name in TRAFFIC},
+        "new": (measure_new_shapes, ["eager+flash", "cg"]),
+        "recurring": (measure_recurring_shape, ["static", "symbolic"]),
+    }
+    tabulate({name: tables[name] for name in arguments.tables})
 
 
 if __name__ == "__main__":

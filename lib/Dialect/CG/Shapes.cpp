@@ -44,9 +44,8 @@ RankedTensorType cg::getTensorType(ArrayRef<Size> shape, Value like) {
 
 LogicalResult SizesAttr::verifyEncoding(ArrayRef<int64_t> shape, Type /*element*/,
                                         function_ref<InFlightDiagnostic()> emitError) const {
-  if (llvm::count(shape, ShapedType::kDynamic) != std::ssize(getSizes()) || getSizes().empty() ||
-      llvm::any_of(getSizes(), [](Size size) { return size.isConstant(); }))
-    return emitError() << "#cg.sizes needs an expression with symbols for each `?` of its tensor";
+  if (llvm::count(shape, ShapedType::kDynamic) != std::ssize(getSizes()) || getSizes().empty())
+    return emitError() << "#cg.sizes needs an expression for each `?` of its tensor";
   return success();
 }
 

@@ -86,6 +86,17 @@ void removeEmptyOps(func::FuncOp function) {
   });
 }
 
+/// The ranges may make a size constant, as they do `min(n, 4)` if `n` is at least 4. Its `?` then
+/// goes.
+LogicalResult fixConstants(func::FuncOp function) {
+  ArrayRef<Size> symbols = getSymbols(function);
+  SmallVector<Guard> guards = getGuards(function);
+  LogicalResult result = replaceSizes(function, std::identity());
+  setSymbols(function, symbols);
+  setGuards(function, guards);
+  return result;
+}
+
 struct SubstituteSizes : impl::SubstituteSizesBase<SubstituteSizes> {
   using Base::Base;
 
@@ -97,8 +108,13 @@ struct SubstituteSizes : impl::SubstituteSizesBase<SubstituteSizes> {
       getOperation().emitError("the option `sizes` needs a function with cg.symbols");
       return signalPassFailure();
     }
-    if (entry == functions.end() || (sizes.empty() && shapes.empty()))
+    if (entry == functions.end())
       return markAllAnalysesPreserved();
+    if (sizes.empty() && shapes.empty()) {
+      if (!llvm::all_of(functions, [](func::FuncOp each) { return succeeded(fixConstants(each)); }))
+        signalPassFailure();
+      return;
+    }
     FailureOr<Values> values = sizes.empty() ? solve(*entry, *shapes) : pair(*entry, *sizes);
     if (failed(values) || failed(check(*entry, *values)))
       return signalPassFailure();

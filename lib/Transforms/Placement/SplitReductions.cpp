@@ -106,7 +106,13 @@ struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
       if (parts == 1)
         continue;
       OpBuilder builder(op);
-      op.replaceAllUsesWith(split(builder, shape, parts, contiguousRows));
+      Value total = split(builder, shape, parts, contiguousRows);
+      // A scatter overwrites a whole tensor, and not a view of one.
+      if (llvm::any_of(op->getUses(), [](OpOperand &use) {
+            return isa<ScatterOp>(use.getOwner()) && use.getOperandNumber() == 0;
+          }))
+        total = RelayoutOp::create(builder, op.getLoc(), total, ArrayRef(getStrides(op)));
+      op.replaceAllUsesWith(total);
       op.erase();
     }
   }

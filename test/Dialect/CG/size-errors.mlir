@@ -6,7 +6,7 @@
 // -----
 
 #n = #cg.symbol<"n", 1 to 9>
-// expected-error @below {{needs an expression with symbols for each `?`}}
+// expected-error @below {{needs an expression for each `?`}}
 func.func private @count(tensor<?x?xf32, #cg.sizes<#n>>)
 
 // -----
