@@ -194,6 +194,14 @@ def test_has_saved_tensor_hooks():
         assert internals.has_saved_tensor_hooks()
 
 
+@torch.enable_grad()
+def test_is_in_backward_pass():
+    x, seen = torch.ones((), requires_grad=True), [internals.is_in_backward_pass()]
+    x.register_hook(lambda _: seen.append(internals.is_in_backward_pass()))
+    x.backward()
+    assert seen == [False, True]
+
+
 def test_add_guard():
     setting, graphs = [0], []
 

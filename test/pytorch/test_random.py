@@ -159,3 +159,24 @@ def test_a_checkpoint_redraws_the_same_mask_on_any_thread(is_inside, is_reentran
             pool.submit(y.sum().backward).result()
         assert 80 < y.count_nonzero() < 170
         assert_close(x.grad, 4 * y.detach() / x.detach())
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@torch.enable_grad()
+def test_a_checkpoint_redraws_attentions_masks_once_sizes_vary(is_reentrant, device):
+    """The first length runs in a static graph, and the second makes later graphs symbolic."""
+
+    def attend(v):
+        q = torch.zeros_like(v)
+        return torch.ops.aten._scaled_dot_product_efficient_attention(q, q, v, None, True, 0.5)[0]
+
+    compiled = strict(attend)
+    values = [torch.ones(1, 1, n, 8, device=device, dtype=torch.half) for n in (32, 64, 16)]
+    results = [checkpoint(compiled, v.requires_grad_(), use_reentrant=is_reentrant) for v in values]
+    for v, result in zip(values, results, strict=True):
+        # Both sums count the kept keys, and are exact in half precision.
+        weights = torch.arange(v.shape[2], device=device)[:, None] % 8
+        total = (result * weights).float().sum()
+        total.backward()
+        assert result.std() > 0.05
+        assert v.grad.float().sum() == total

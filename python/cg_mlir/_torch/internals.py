@@ -289,6 +289,10 @@ def has_saved_tensor_hooks() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
+def is_in_backward_pass() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 # Dynamo's guards and caches
 
 

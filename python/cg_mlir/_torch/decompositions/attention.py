@@ -34,8 +34,12 @@ _CUDNN_OFFSET, _GENERATED_OFFSET = (0, 1), (0, 2)
 
 
 def _varies(given: dict[str, Any]) -> bool:
+    """Whether to take the way for symbolic sizes. Each way draws other masks, so dropout that a
+    checkpoint may repeat takes the static way whatever its sizes."""
     sizes = (size for name in ("query", "key", "value") for size in given[name].shape)
-    return not all(map(is_concrete_int, sizes))
+    return not all(map(is_concrete_int, sizes)) and not (
+        libraries.may_be_checkpointed() and given["dropout_p"] > 0
+    )
 
 
 def _fits_cudnn(given: dict[str, Any], has_backward: bool) -> bool:
@@ -79,10 +83,16 @@ def is_left_to_pytorch(given: dict[str, Any], has_backward: bool) -> bool:
 
 
 def attend_on_any_sizes(
-    query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     """`F.scaled_dot_product_attention`. If PyTorch's kernel is to run it, that is not cuDNN's."""
-    given = {"query": query, "key": key, "value": value}
+    given = {"query": query, "key": key, "value": value, "dropout_p": dropout_p}
     has_choice = torch._C._get_cudnn_sdp_enabled() and (
         torch._C._get_flash_sdp_enabled() or torch._C._get_mem_efficient_sdp_enabled()
     )
@@ -97,7 +107,9 @@ def attend_on_any_sizes(
     if avoids_cudnn:
         torch._C._set_sdp_use_cudnn(False)
     try:
-        return F.scaled_dot_product_attention(query, key, value, *args, **kwargs)
+        return F.scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, *args, **kwargs
+        )
     finally:
         if avoids_cudnn:
             torch._C._set_sdp_use_cudnn(True)

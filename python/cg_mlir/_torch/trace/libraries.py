@@ -15,6 +15,9 @@ RESTRICTS_ATTENTION = "cg_restricts_attention"
 """In a module's metadata: it comes from a graph with `sdpa_kernel`, which AOTAutograd drops."""
 IS_TRAINING = "cg_is_training"
 """In a module's metadata: it is a forward or a backward pass."""
+MAY_BE_CHECKPOINTED = "cg_may_be_checkpointed"
+"""In a module's metadata, and true without it: a checkpoint may run the same call in another graph,
+whose sizes may be symbolic where these are not, or the other way round."""
 
 
 class Strictness(IntEnum):
@@ -28,6 +31,7 @@ class _Trace(NamedTuple):
     strictness: Strictness
     restricts_attention: bool
     is_training: bool
+    may_be_checkpointed: bool
     declared: Collection[Any]
 
 
@@ -82,8 +86,13 @@ def is_training() -> bool:
     return _trace.get().is_training
 
 
-def describe(module: fx.GraphModule) -> tuple[bool, bool]:
-    return RESTRICTS_ATTENTION in module.meta, IS_TRAINING in module.meta
+def may_be_checkpointed() -> bool:
+    return _trace.get().may_be_checkpointed
+
+
+def describe(module: fx.GraphModule) -> tuple[bool, bool, bool]:
+    meta = module.meta
+    return RESTRICTS_ATTENTION in meta, IS_TRAINING in meta, meta.get(MAY_BE_CHECKPOINTED, True)
 
 
 @contextlib.contextmanager

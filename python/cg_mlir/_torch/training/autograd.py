@@ -89,8 +89,18 @@ def _replace_views(part: fx.GraphModule) -> None:
     part.recompile()
 
 
+def _may_be_checkpointed() -> bool:
+    """A checkpoint runs its function under hooks, or else first without gradients and then in the
+    backward pass."""
+    return (
+        internals.has_saved_tensor_hooks()
+        or internals.is_in_backward_pass()
+        or not torch.is_grad_enabled()
+    )
+
+
 def _get_settings() -> object:
-    return internals.has_saved_tensor_hooks(), modes.get_flags()
+    return internals.has_saved_tensor_hooks(), _may_be_checkpointed(), modes.get_flags()
 
 
 def _guard_settings() -> None:
@@ -98,7 +108,7 @@ def _guard_settings() -> None:
     expected = _get_settings()
     internals.add_guard(
         lambda: _get_settings() == expected,
-        "cg: saved-tensor hooks, cuDNN, attention kernels and forward mode are as they were",
+        "cg: hooks, checkpoints, cuDNN, attention kernels and forward mode are as they were",
     )
 
 
@@ -147,6 +157,7 @@ def compile_with_autograd(
         internals.prefer_oldest_graphs()
     if modes.has_tangents():
         return give_up("forward-mode differentiation is on")
+    module.meta[libraries.MAY_BE_CHECKPOINTED] = _may_be_checkpointed()
     mutates = False
     restricts_attention = any(
         node.target is torch.nn.attention._sdpa_kernel for node in inspection.walk(module)
@@ -160,7 +171,8 @@ def compile_with_autograd(
         internals.decline_donated_buffers()
         if restricts_attention:
             part.meta[libraries.RESTRICTS_ATTENTION] = True
-        part.meta[DECLARED] = module.meta[DECLARED]
+        for key in (DECLARED, libraries.MAY_BE_CHECKPOINTED):
+            part.meta[key] = module.meta[key]
         _replace_views(part)
         executor = make(part, options)
 
