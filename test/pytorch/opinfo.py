@@ -41,6 +41,14 @@ ONE_RESULT = (
     "torch.ops.aten._efficient_attention_forward",
     "torch.ops.aten._flash_attention_forward",
 )
+# On a GPU, these may keep any of the values that a repeated index writes.
+ANY_WRITER = (
+    "index_copy",
+    "index_put",
+    "put",
+    "scatter",
+    *(f"nn.functional.max_unpool{n}d" for n in "123"),
+)
 # Among equal values, these may give the position of any.
 ANY_POSITION = ("topk", "kthvalue", "median", "nanmedian", "mode", "sort", "msort")
 
@@ -194,6 +202,8 @@ def _check_other_sizes(entry, function, compiled, sample, backward):
     """Against eager, with the generic plans and then with the static ones."""
     # Repeated offsets do not rise, which eager fails to check.
     if _is_undefined(entry, sample, backward) or entry.name.endswith("embedding_bag"):
+        return
+    if entry.name in ANY_WRITER and _tensors(sample)[0].is_cuda:
         return
     try:
         want = _observe(entry, function, sample, backward)

@@ -34,7 +34,10 @@ def get_kind(token):
 def mutate(rng, text):
     """Mostly puts a token in the place of a like one, so that the text gets past the parser."""
     matches = list(TOKEN.finditer(text))
-    chosen = rng.choice([each for each in matches if len(each[0]) > 1 or each[0].isalnum()])
+    words = [each for each in matches if len(each[0]) > 1 or each[0].isalnum()]
+    if not words:
+        return text
+    chosen = rng.choice(words)
     alike = [each[0] for each in matches if get_kind(each[0]) == get_kind(chosen[0])]
     new = rng.choice(NUMBERS + alike if get_kind(chosen[0]) == "number" else alike)
     lines, roll = text.splitlines(), rng.random()
