@@ -26,7 +26,8 @@ int64_t saturate(const DynamicAPInt &value) {
 /// negative, so this finds that `a * b - b` is not either if `a` is at least 1.
 std::pair<int64_t, int64_t> findBounds(const Polynomial &polynomial) {
   SmallVector<std::pair<Atoms, DynamicAPInt>> expanded;
-  auto expand = [&](auto &self, ArrayRef<Size> rest, Atoms excesses, DynamicAPInt factor) -> void {
+  auto expand = [&](auto &self, ArrayRef<Size> rest, Atoms excesses,
+                    const DynamicAPInt &factor) -> void {
     if (rest.empty()) {
       auto *found = llvm::find_if(expanded, [&](auto &each) { return each.first == excesses; });
       if (found == expanded.end())

@@ -21,7 +21,10 @@ public:
       if (!adds && failed(parser.parseOptionalMinus()))
         return success();
       Size term;
-      if (parseProduct(term) || check(sum += adds ? term : -term))
+      if (parseProduct(term))
+        return failure();
+      sum += adds ? term : -term;
+      if (check(sum))
         return failure();
     }
   }
