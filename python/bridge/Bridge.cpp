@@ -43,7 +43,7 @@ PyObject *describe(PyObject * /*module*/, PyObject *parameters) {
   for (Py_ssize_t i = 0; integers && i < std::ssize(observed); ++i)
     PyTuple_SetItem(integers, i, PyLong_FromLongLong(observed[i]));
   std::string_view key = arguments.describe();
-  return Py_BuildValue("NN", PyBytes_FromStringAndSize(key.data(), std::ssize(key)), integers);
+  return Py_BuildValue("y#N", key.data(), static_cast<Py_ssize_t>(key.size()), integers);
 }
 
 PyObject *findOverlaps(PyObject * /*module*/, PyObject *parameters) {
