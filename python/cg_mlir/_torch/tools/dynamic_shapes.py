@@ -136,7 +136,7 @@ class VaryingSizes:
         self._dimensions, self._roots = dimensions, list[Root]()
         self._shape_env: Any = None
         self._symbols: dict[Any, Extent] = {}
-        self._converter = Converter(self._symbols, lambda divisor: bool(divisor.is_positive))
+        self._converter = Converter(self._symbols)
         self._forms: dict[tuple[int, int], Extent] = {}
         nodes = module.graph.find_nodes(op="placeholder")
         examples: Any = {id(x): get_example(node) for x, node in zip(arguments, nodes, strict=True)}

@@ -48,9 +48,15 @@ def _find_harmless_fraction(scale: float) -> Fraction | None:
     return fraction if Fraction(scale) / fraction > 1 - Fraction(1, 2**54) else None
 
 
+def _is_known_positive(expression: sympy.Expr) -> bool:
+    return bool(expression.is_positive)
+
+
 class Converter:
     def __init__(
-        self, symbols: dict[sympy.Symbol, Extent], is_positive: Callable[[sympy.Expr], bool]
+        self,
+        symbols: dict[sympy.Symbol, Extent],
+        is_positive: Callable[[sympy.Expr], bool] = _is_known_positive,
     ) -> None:
         """`is_positive` is asked about divisors, and may add a guard to make sure."""
         self._symbols, self._is_positive = symbols, is_positive

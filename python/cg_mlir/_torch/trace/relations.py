@@ -42,7 +42,7 @@ def read_examples(module: fx.GraphModule, has_storages: bool = False) -> Example
     nodes = module.graph.find_nodes(op="placeholder")
     symbols: dict[Any, Extent] = {}
     roots: list[Root] = []
-    converter = Converter(symbols, lambda divisor: bool(divisor.is_positive))
+    converter = Converter(symbols)
 
     def convert(number: Any) -> Example:
         if not isinstance(number, torch.SymInt):

@@ -27,7 +27,7 @@ class SizeNodes:
         self._symbols = list(arguments)
         self._examples = [node.meta["val"] for node in arguments.values()]
         numbered: Any = {each: Size.symbol(number) for number, each in enumerate(arguments)}
-        self._converter = Converter(numbered, lambda divisor: bool(divisor.is_positive))
+        self._converter = Converter(numbered)
         self._arguments = {forward: arguments, backward: _find_symbols(backward)}
         self._nodes: dict[tuple[fx.GraphModule, Size], fx.Node] = {}
 
