@@ -48,7 +48,7 @@ cg_add_compiler_library(cg_fusion FOLDERS Transforms/Fusion USES cg_builders cg_
 cg_add_compiler_library(cg_commands FOLDERS Transforms/Commands USES cg_builders cg_passes)
 cg_add_compiler_library(cg_verifiers FOLDERS Transforms/Verifiers USES cg_passes)
 
-cg_add_compiler_library(cg_emitters FOLDERS Codegen/Emitters USES cg_passes)
+cg_add_compiler_library(cg_emitters FOLDERS Codegen/Emitters USES cg_builders cg_passes)
 cg_add_compiler_library(cg_launches FOLDERS Codegen/Launches USES cg_builders cg_passes)
 cg_add_compiler_library(cg_backends FOLDERS Codegen/Backends USES cg_passes cg_runtime)
 set_source_files_properties(Codegen/Backends/Ptx.cpp PROPERTIES

@@ -16,6 +16,8 @@ class TensorPass<string flag> : FunctionPass<flag> {
 def MultiprocessorsOption : Option<"multiprocessors", "multiprocessors", "unsigned", "0",
                                    "The size of the GPU to tune for. By default that of an H100">;
 
+def ChipOption : Option<"chip", "chip", "std::string", "\"sm_80\"", "The oldest GPU to run on">;
+
 // Phase 1: tensors
 
 def SelectEntry : Pass<"cg-select-entry", "::mlir::ModuleOp"> {
@@ -124,6 +126,14 @@ def SelectLibraries : TensorPass<"cg-select-libraries"> {
                         "Let libraries round f32 inputs to TensorFloat-32">];
 }
 
+def SimplifyConvolutions : TensorPass<"cg-simplify-convolutions"> {
+  let summary = "Restate convolutions of few channels in forms that run on tensor cores";
+  let description = [{
+    If the windows do not overlap, as in a patch embedding, the convolution and its gradients become
+    matmuls. Otherwise the three channels of a picture are padded to four.
+  }];
+}
+
 def GenerateProducts : TensorPass<"cg-generate-products"> {
   let summary = "Turn matmuls with few rows into reductions, which fuse with their neighbours";
   let description = [{
@@ -156,8 +166,8 @@ def FoldConstants : TensorPass<"cg-fold-constants"> {
 }
 
 def SplitReductions : TensorPass<"cg-split-reductions"> {
-  let summary = "Reduce in two steps where one kernel would leave most of the GPU idle";
-  let options = [MultiprocessorsOption];
+  let summary = "Reduce and scan in parts where one kernel would leave most of the GPU idle";
+  let options = [MultiprocessorsOption, ChipOption];
 }
 
 def AssignLayouts : TensorPass<"cg-assign-layouts"> {
@@ -253,7 +263,7 @@ def EmitKernels : Pass<"cg-emit-kernels", "::mlir::ModuleOp"> {
     "::mlir::cf::ControlFlowDialect", "::mlir::gpu::GPUDialect", "::mlir::LLVM::LLVMDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
     "::mlir::vector::VectorDialect"];
-  let options = [MultiprocessorsOption];
+  let options = [MultiprocessorsOption, ChipOption];
 }
 
 def BatchLaunches : Pass<"cg-batch-launches", "::mlir::ModuleOp"> {
@@ -269,7 +279,7 @@ def OverlapLaunches : Pass<"cg-overlap-launches", "::mlir::ModuleOp"> {
     Each kernel first lets its successors start. It then loads what no unfinished command writes,
     and waits. Chips before sm_90 cannot do this, and keep plain edges.
   }];
-  let options = [Option<"chip", "chip", "std::string", "\"sm_80\"", "The oldest GPU to run on">];
+  let options = [ChipOption];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect"];
 }
 
@@ -287,7 +297,7 @@ def LowerChecks : Pass<"cg-lower-checks", "::mlir::ModuleOp"> {
 def CompileKernels : Pass<"cg-compile-kernels", "::mlir::ModuleOp"> {
   let summary = "Lower each launched gpu.func through NVVM to a cg.binary";
   let options = [
-    Option<"chip", "chip", "std::string", "\"sm_80\"", "The oldest GPU to run on">,
+    ChipOption,
     Option<"ptx", "ptx", "bool", "true", "Generate PTX for capture regions">,
     Option<"host", "host", "bool", "true", "Generate host images for capture regions">];
 }

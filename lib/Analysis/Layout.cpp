@@ -25,7 +25,7 @@ Strides getStrides(Value tensor) {
     strides = routine.getLayoutsAttr()[cast<OpResult>(tensor).getResultNumber()];
   } else if (auto relayout = dyn_cast<RelayoutOp>(op)) {
     strides = relayout.getStridesAttr();
-  } else {
+  } else if (getShape(tensor) == getShape(op->getResult(0))) {
     strides = op->getAttr(stridesAttrName);
   }
   return strides ? Strides(getSizes(strides)) : getRowMajorStrides(getShape(tensor));

@@ -24,9 +24,23 @@ bool isReshape(Operation *op) {
 
 ArrayRef<Size> getLoopShape(linalg::GenericOp op) { return getShape(op->getOperand(0)); }
 
+SetVector<ScoresOp> findScores(Value tensor) {
+  SetVector<ScoresOp> found;
+  SetVector<Value> reached;
+  reached.insert(tensor);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    if (auto scores = reached[next].getDefiningOp<ScoresOp>())
+      found.insert(scores);
+    else if (auto generic = reached[next].getDefiningOp<linalg::GenericOp>();
+             generic && !isAlwaysStored(generic))
+      reached.insert_range(generic.getInputs());
+  }
+  return found;
+}
+
 bool isFusible(Operation *op) {
   return isa<ViewOp, RelayoutOp, ReduceOp, ScatterOp, ParameterOp, linalg::GenericOp, ConcatOp,
-             InsertSliceOp>(op);
+             InsertSliceOp, ScoresOp, CooperativeOpInterface>(op);
 }
 
 static bool isNormalScalarOp(Operation &op) {
@@ -80,7 +94,7 @@ bool computesInHalf(Operation *op) {
 
 bool isAlwaysStored(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
-  return isa<ReduceOp, RelayoutOp, ScatterOp>(op) ||
+  return isa<ReduceOp, RelayoutOp, ScatterOp, CooperativeOpInterface>(op) ||
          (generic && generic.getNumReductionLoops() > 0);
 }
 

@@ -19,6 +19,9 @@ static SmallVector<Read> getDirectReads(IndexSpace &space, const Read &read) {
              reduce.getSourceIndex(read.index, space.addVariables(reduce.getReducedShape())),
              false}};
   SmallVector<Read> reads;
+  if (isa<CooperativeOpInterface, ScoresOp>(op))
+    for (Value operand : op->getOperands())
+      reads.push_back({operand, space.addVariables(getShape(operand)), false});
   if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
     Index loops = read.index;
     for (Size size : llvm::drop_begin(getLoopShape(generic), loops.size()))
@@ -77,6 +80,15 @@ Index ReductionShape::getSourceIndex(IndexSpace &space, AffineExpr row, AffineEx
   Strides reduced = llvm::map_to_vector(op.getDimensions(), [&](int64_t i) { return source[i]; });
   return op.getSourceIndex(getResultIndex(space, row),
                            space.unflattenInMemoryOrder(column, op.getReducedShape(), reduced));
+}
+
+Size ReductionShape::getContiguousColumns() const {
+  Strides strides = getApparentStrides(op.getSource());
+  Size run = 1;
+  for (int64_t dimension : llvm::reverse(getDimensionOrder(strides)))
+    if (strides[dimension] == run && llvm::is_contained(op.getDimensions(), dimension))
+      run *= getShape(op.getSource())[dimension];
+  return run;
 }
 
 bool ReductionShape::hasContiguousRows(function_ref<bool(Value)> isStored) const {

@@ -1,6 +1,7 @@
 #include "cg/Builders/Decompositions.h"
 #include "cg/Analysis/Libraries.h"
 #include "cg/Analysis/Matmuls.h"
+#include "cg/Builders/Attention.h"
 #include "cg/Builders/Matmuls.h"
 #include "cg/Builders/Scalar.h"
 #include "cg/Builders/Tensors.h"
@@ -93,6 +94,14 @@ static Value addKeysToBias(ImplicitLocOpBuilder &b, Value bias, Size keys) {
 }
 
 Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
+  TiledAttention tiled{op.getQuery(),
+                       op.getKey(),
+                       op.getValue(),
+                       op.getBias(),
+                       op.getRoutine().getScale().getValueAsDouble(),
+                       op.getRoutine().getCausal()};
+  if (tiled.isSupported() && !hasFewQueries(op))
+    return tiled.createForward(b).first;
   Location loc = b.getLoc();
   ArrayRef<Size> query = getShape(op.getQuery()), value = getShape(op.getValue());
   Type element = op.getType().getElementType(), wide = getAccumulatorType(element);

@@ -1,12 +1,9 @@
-// A merge sort in which each element finds its own place: first in a short run, by counting those
-// that come before it, and then among several runs at once, by a binary search in each. Every step
-// is a reduction or a scatter, so it needs no emitter.
+// Sorts words that have a key in their upper half, and its position in the lower.
 
-#include "cg/Builders/Sort.h"
-#include "cg/Analysis/Reductions.h"
-#include "cg/Builders/Scalar.h"
-#include "cg/Builders/Tensors.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "SortKeys.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+
+#include <cmath>
 
 using namespace mlir;
 using Kind = arith::AtomicRMWKind;
@@ -14,151 +11,131 @@ using Kind = arith::AtomicRMWKind;
 namespace cg {
 namespace {
 
-/// A row of up to `longestCount` elements is sorted by counting alone, as one run.
-constexpr int64_t longestCount = 512, firstRun = 64, mergedRuns = 8;
+constexpr int64_t halfBits = 32;
+/// Positions and counts have 31 bits, with room for padding.
+constexpr int64_t maxLength = (int64_t(1) << 31) - 2 * SortOp::maxLength;
 
-Value map(ImplicitLocOpBuilder &b, ArrayRef<Size> shape, Type element, ValueRange inputs,
-          function_ref<Scalar(ImplicitLocOpBuilder &, ArrayRef<Scalar>)> body) {
-  auto build = [&](OpBuilder &builder, ValueRange arguments) {
-    ImplicitLocOpBuilder nested(b.getLoc(), builder);
-    auto scalars =
-        llvm::map_to_vector(arguments, [&](Value v) { return Scalar{&nested, v, v.getType()}; });
-    return body(nested, scalars).to(element).value;
-  };
-  return createElementwise(b, b.getLoc(), getTensorType(shape, element), inputs, build);
+Scalar getUpperHalf(Scalar word) { return word.apply<arith::ShRUIOp>(word.like(halfBits)); }
+Scalar getLowerHalf(Scalar word) { return word & UINT32_MAX; }
+
+Scalar join(Scalar upper, Scalar lower) {
+  upper.dtype = upper.b->getIntegerType(upper.dtype.getIntOrFloatBitWidth(), /*isSigned=*/false);
+  return upper.to(lower.dtype).apply<arith::ShLIOp>(lower.like(halfBits)) | lower;
 }
 
-Scalar read(Value tensor, ArrayRef<Scalar> index) {
-  ImplicitLocOpBuilder &b = *index.front().b;
-  auto coordinates = llvm::map_to_vector(index, [&](Scalar each) -> Value {
-    return arith::IndexCastOp::create(b, b.getIndexType(), each.value);
+Value getPositions(ImplicitLocOpBuilder &b, Value words) {
+  return createMap(b, getShape(words), words,
+                   [](ImplicitLocOpBuilder &, ArrayRef<Scalar> in) { return getLowerHalf(in[0]); });
+}
+
+Value takeFirst(ImplicitLocOpBuilder &b, Value rows, Size count) {
+  return createView(b, b.getLoc(), rows, {getShape(rows)[0], count},
+                    b.getMultiDimIdentityMap(2).getResults());
+}
+
+/// The words in order. Keys of 64 bits are sorted by their lower half, and then by the upper.
+Value sortKeys(ImplicitLocOpBuilder &b, Value keys) {
+  ArrayRef<Size> shape = getShape(keys);
+  int64_t bytes = getElementBytes(getElementTypeOrSelf(keys));
+  Value words = createMap(b, shape, keys, [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
+    if (shape[1].max() > maxLength)
+      cf::AssertOp::create(nested,
+                           (getInteger(nested, shape[1]) <= getInteger(nested, maxLength)).value,
+                           "cg sorts rows of at most " + std::to_string(maxLength) + " elements");
+    return join(in[0], getPosition(nested, 1));
   });
-  return {&b, tensor::ExtractOp::create(b, tensor, coordinates), getElementTypeOrSelf(tensor)};
+  words = sortWords(b, words, std::min(bytes, halfBits / 8));
+  if (bytes * 8 <= halfBits)
+    return words;
+  words = createMap(b, shape, words, [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
+    Scalar position = getLowerHalf(in[0]);
+    return join(getUpperHalf(createRead(keys, {getPosition(nested, 0), position})), position);
+  });
+  return sortWords(b, words, halfBits / 8);
 }
 
-/// A signed integer that compares as `x` does in PyTorch's sort.
-Scalar getKey(Scalar x, Type key) {
-  Scalar largest{x.b, arith::ConstantOp::create(*x.b, getIdentity(Kind::mins, key)), key};
-  if (!x.isFloat())
-    return x.dtype.isUnsignedInteger(key.getIntOrFloatBitWidth()) ? x.to(key) ^ ~largest
-                                                                  : x.to(key);
-  x = x.to(getAccumulatorType(x.dtype));
-  Scalar bits{x.b, arith::BitcastOp::create(*x.b, key, x.value), key};
-  // NaN sorts last. Negating the magnitude also gives -0 and +0 the same key.
-  return select(x != x, largest, select(bits < 0, -(bits & largest), bits));
+/// The length of the chunks in which `findLeast` reads a row, or 0 if it does better to sort it.
+int64_t chooseChunkLength(Value rows, Size count) {
+  constexpr int64_t leastShrinking = 16, fewRows = 512;
+  Size length = getShape(rows)[1];
+  // A few short rows are sorted in less time than further kernels would take.
+  int64_t shortestRow = getShape(rows)[0].hint() <= fewRows && length.max() <= SortOp::maxLength
+                            ? SortOp::maxLength + 1
+                            : 256;
+  if (!count.isConstant() || count == 0 || length.min() < 1 || length.hint() < shortestRow ||
+      length.hint() < leastShrinking * count.hint())
+    return 0;
+  // This makes its two smaller problems equally large.
+  double balanced = std::sqrt(length.hint() / count.hint());
+  return int64_t(1) << std::lround(std::log2(balanced));
 }
 
-/// The keys are rows. Each step gives the place of each key in its row.
-class Sorter {
-public:
-  Sorter(ImplicitLocOpBuilder &b, Value keys)
-      : b(b), keys(keys), rows(getShape(keys)[0]), length(getShape(keys)[1]),
-        i(b.getMultiDimIdentityMap(3).getResults()) {}
+/// The positions of the first `count` elements of each row, in order. They all lie in the `count`
+/// chunks whose own first elements come first, so the row is read once and never sorted.
+Value findLeast(ImplicitLocOpBuilder &b, Value rows, const SortKeys &coding, Size count) {
+  Size length = getShape(rows)[1];
+  Value keys = coding.encodeAll(b, rows);
+  int64_t chunkLength = chooseChunkLength(rows, count);
+  if (chunkLength == 0)
+    return takeFirst(b, getPositions(b, sortKeys(b, keys)), count);
 
-  Value run(int64_t run) {
-    Value order = map(b, {rows, length}, b.getI64Type(), {},
-                      [](ImplicitLocOpBuilder &nested, auto) { return getPosition(nested, 1); });
-    for (Value places = count(run);; run *= mergedRuns) {
-      order = move(order, places);
-      if (run >= std::min(length.max(), maxSpan))
-        return order;
-      keys = move(keys, places);
-      places = search(run);
-    }
-  }
-
-private:
-  Value spread(int64_t width, AffineExpr column) {
-    return createView(b, b.getLoc(), keys, {rows, length, width}, {i[0], column});
-  }
-
-  /// Adds up the counts of each key, from the start of its `group`.
-  Value getPlaces(Value counts, int64_t group) {
-    Value sums = createReduce(b, b.getLoc(), Kind::addi, counts, 2);
-    return map(b, {rows, length}, b.getI64Type(), sums, [&](ImplicitLocOpBuilder &nested, auto in) {
-      Scalar size = getInteger(nested, group);
-      return getPosition(nested, 1) / size * size + in[0].to(size.dtype);
-    });
-  }
-
-  Value count(int64_t run) {
-    SmallVector<Value> pairs{spread(run, i[1]), spread(run, i[1].floorDiv(run) * run + i[2])};
-    auto comesBefore = [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
-      Scalar isEarlier = getPosition(nested, 2) < getPosition(nested, 1) % getInteger(nested, run);
-      return select(isEarlier, in[1] <= in[0], in[1] < in[0]);
-    };
-    return getPlaces(map(b, {rows, length, run}, b.getI32Type(), pairs, comesBefore), run);
-  }
-
-  Value search(int64_t run) {
-    int64_t runs = std::min(mergedRuns, ceilDiv(length.max(), run));
-    auto countBefore = [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
-      Scalar own = getPosition(nested, 1), end = getInteger(nested, length);
-      Scalar size = getInteger(nested, run), group = getInteger(nested, run * mergedRuns);
-      Scalar start = own / group * group + getPosition(nested, 2) * size, found = start;
-      Scalar stop = minimum(start + size, end);
-      for (int64_t step = run; step > 0; step /= 2) {
-        Scalar next = found + getInteger(nested, step);
-        Scalar other = read(keys, {getPosition(nested, 0), minimum(next, end) - 1});
-        found = select((next <= stop) & select(start < own, other <= in[0], other < in[0]), next,
-                       found);
-      }
-      return select((start <= own) & (own < stop), own, found) - start;
-    };
-    return getPlaces(map(b, {rows, length, runs}, b.getI64Type(), spread(runs, i[1]), countBefore),
-                     run * mergedRuns);
-  }
-
-  Value move(Value tensor, Value places) {
-    return ScatterOp::create(b, createZeros(b, b.getLoc(), getTensorType(tensor)), tensor, places,
-                             AffineMap::get(3, 0, {i[0], i[2]}, b.getContext()), length,
-                             /*combiner=*/nullptr);
-  }
-
-  ImplicitLocOpBuilder &b;
-  Value keys;
-  Size rows, length;
-  ArrayRef<AffineExpr> i;
-};
+  SortKeys plain({coding.getDtype()}, length);
+  Value leaders =
+      createReduce(b, b.getLoc(), Kind::minu, cutIntoTiles(b, keys, chunkLength, count), 2);
+  Value chunks = findLeast(b, leaders, plain, count);
+  // The chunks go back in the order of the row, which decides between equal elements.
+  chunks = sortWords(
+      b,
+      createMap(b, getShape(chunks), chunks,
+                [](auto &, ArrayRef<Scalar> in) { return join(in[0], in[0]); }),
+      ceilDiv(llvm::bit_width<uint64_t>(std::min(getShape(leaders)[1].max(), maxLength)), 8));
+  auto locate = [&](ImplicitLocOpBuilder &nested, Scalar candidate) {
+    Scalar size = getInteger(nested, chunkLength);
+    return getLowerHalf(createRead(chunks, {getPosition(nested, 0), candidate / size})) * size +
+           candidate % size;
+  };
+  Value candidates = createMap(
+      b, {getShape(rows)[0], count * chunkLength}, {}, [&](ImplicitLocOpBuilder &nested, auto) {
+        Scalar position = locate(nested, getPosition(nested, 1)), end = getInteger(nested, length);
+        Scalar key =
+            coding.encode(createRead(rows, {getPosition(nested, 0), minimum(position, end - 1)}));
+        return select(position < end, key, key.like(-1));
+      });
+  Value best = findLeast(b, candidates, plain, count);
+  return createMap(b, getShape(best), best, [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
+    return locate(nested, in[0]);
+  });
+}
 
 } // namespace
 
-Value createSortOrder(ImplicitLocOpBuilder &b, Value tensor, Type dtype, int64_t dimension,
-                      bool descends) {
-  Shape shape(getShape(tensor)), others = shape;
-  others.erase(others.begin() + dimension);
-  Size length = shape[dimension], rows = getNumElements(others);
-  Type key = b.getIntegerType(getElementBytes(dtype) == 8 ? 64 : 32);
-  Value keys = map(b, shape, key, tensor, [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
-    Scalar ascending = getKey({&nested, in[0].value, dtype}, key);
-    return descends ? ~ascending : ascending;
-  });
-
-  IndexSpace space(b.getContext());
-  Index inRows = space.addVariables({rows, length}), index = space.unflatten(inRows[0], others);
-  index.insert(index.begin() + dimension, inRows[1]);
-  int64_t run = length.isConstant() && length.max() <= longestCount ? length.max() : firstRun;
-  // The padding stays at the end, since no key is larger.
-  keys = createPad(b, b.getLoc(), createView(b, b.getLoc(), keys, {rows, length}, index), {0, 0},
-                   {0, roundUp(length, run) - length}, getIdentity(Kind::mins, key));
-
-  IndexSpace resultSpace(b.getContext());
-  index = resultSpace.addVariables(shape);
-  AffineExpr column = index[dimension];
-  index.erase(index.begin() + dimension);
-  return createView(b, b.getLoc(), Sorter(b, keys).run(run), shape,
-                    {resultSpace.flatten(index, others), column});
+Sorted createSort(ImplicitLocOpBuilder &b, Value tensor, int64_t dimension, Size count,
+                  Ordering ordering) {
+  Value rows = toRows(b, tensor, dimension), values, positions;
+  Size length = getShape(rows)[1];
+  SortKeys coding(ordering, length);
+  if (coding.getBytes() * 8 > halfBits || chooseChunkLength(rows, count) > 0) {
+    positions = findLeast(b, rows, coding, count);
+    values = createTake(b, rows, positions, 1);
+  } else {
+    Value words = takeFirst(b, sortKeys(b, coding.encodeAll(b, rows)), count);
+    positions = getPositions(b, words);
+    values = createMap(b, getShape(words), words, [&](auto &, ArrayRef<Scalar> in) {
+      return coding.decode(getUpperHalf(in[0]).to(coding.getDtype()), rows, getLowerHalf(in[0]));
+    });
+  }
+  return {fromRows(b, values, getShape(tensor), dimension),
+          fromRows(b, positions, getShape(tensor), dimension)};
 }
 
 Value createTake(ImplicitLocOpBuilder &b, Value tensor, Value positions, int64_t dimension) {
-  return map(b, getShape(positions), getElementTypeOrSelf(tensor), positions,
-             [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
-               return read(
-                   tensor,
-                   llvm::map_to_vector(llvm::seq(std::ssize(getShape(tensor))), [&](int64_t each) {
-                     return each == dimension ? in[0] : getPosition(nested, each);
-                   }));
-             });
+  return createMap(
+      b, getShape(positions), positions, [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
+        return createRead(
+            tensor, llvm::map_to_vector(llvm::seq(std::ssize(getShape(tensor))), [&](int64_t each) {
+              return each == dimension ? in[0] : getPosition(nested, each);
+            }));
+      });
 }
 
 } // namespace cg

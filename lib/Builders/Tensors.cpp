@@ -25,6 +25,35 @@ Value createElementwise(OpBuilder &builder, Location loc, RankedTensorType type,
       .getResult(0);
 }
 
+Value createMap(ImplicitLocOpBuilder &b, ArrayRef<Size> shape, ValueRange inputs,
+                function_ref<Scalar(ImplicitLocOpBuilder &, ArrayRef<Scalar>)> body) {
+  Block block;
+  ImplicitLocOpBuilder nested = b;
+  nested.setInsertionPointToEnd(&block);
+  auto scalars = llvm::map_to_vector(inputs, [&](Value input) -> Scalar {
+    Type element = getElementTypeOrSelf(input);
+    return {&nested, block.addArgument(element, b.getLoc()), element};
+  });
+  Value result = body(nested, scalars).value;
+  auto adopt = [&](OpBuilder &inner, ValueRange arguments) {
+    for (auto [own, argument] : llvm::zip_equal(block.getArguments(), arguments)) {
+      own.replaceAllUsesWith(argument);
+      result = result == own ? argument : result;
+    }
+    inner.getBlock()->getOperations().splice(inner.getBlock()->end(), block.getOperations());
+    return result;
+  };
+  return createElementwise(b, b.getLoc(), getTensorType(shape, result.getType()), inputs, adopt);
+}
+
+Scalar createRead(Value tensor, ArrayRef<Scalar> index) {
+  ImplicitLocOpBuilder &b = *index.front().b;
+  auto coordinates = llvm::map_to_vector(index, [&](Scalar each) -> Value {
+    return arith::IndexCastOp::create(b, b.getIndexType(), each.value);
+  });
+  return {&b, tensor::ExtractOp::create(b, tensor, coordinates), getElementTypeOrSelf(tensor)};
+}
+
 Value createFloatCast(OpBuilder &builder, Location loc, Value tensor, Type element) {
   RankedTensorType type = getTensorType(tensor);
   if (type.getElementType() == element)
@@ -81,6 +110,22 @@ Value createPad(OpBuilder &builder, Location loc, Value source, ArrayRef<Size> l
                                ArrayRef(Shape(shape.size(), 1)));
 }
 
+Value createPadOrCrop(OpBuilder &builder, Location loc, Value source, Value background,
+                      ArrayRef<Size> low, ArrayRef<Size> high) {
+  Shape offsets, kept;
+  Index crop;
+  for (auto [dimension, size, before, after] : llvm::enumerate(getShape(source), low, high)) {
+    offsets.push_back(maximum(before, 0));
+    kept.push_back(maximum(size + minimum(before, 0) + minimum(after, 0), 0));
+    crop.push_back(builder.getAffineDimExpr(dimension) + maximum(-before, 0));
+  }
+  if (getNumElements(kept) == 0)
+    return background;
+  return builder.createOrFold<InsertSliceOp>(
+      loc, background.getType(), createView(builder, loc, source, kept, crop), background,
+      ArrayRef(offsets), ArrayRef(Shape(kept.size(), 1)));
+}
+
 /// A kernel takes a limited number of pointers, so a long list becomes a tree.
 Value createConcat(OpBuilder &builder, Location loc, uint64_t dimension, ValueRange inputs) {
   constexpr size_t maxInputs = 32;
@@ -100,25 +145,14 @@ Value createConcat(OpBuilder &builder, Location loc, uint64_t dimension, ValueRa
   return createConcat(builder, loc, dimension, parts);
 }
 
-/// Each round combines up to `radix` partial results, `reach` apart, so a scan of n elements is
-/// log(n) windowed reductions. A symbolic length gets the rounds of its greatest value.
 Value createScan(OpBuilder &builder, Location loc, Kind kind, Value source, int64_t dimension) {
-  constexpr int64_t radix = 16;
-  RankedTensorType type = getTensorType(source);
-  Type wide = getAccumulatorType(type.getElementType());
-  int64_t rank = type.getRank(), length = getShape(type)[dimension].max();
-  Value value = createFloatCast(builder, loc, source, wide);
-  for (int64_t reach = 1; reach < std::min(length, maxSpan); reach *= radix) {
-    int64_t taps = std::min(radix, llvm::divideCeilSigned(length, reach));
-    Shape low(rank, 0), high(rank, 0), shape(getShape(type));
-    low[dimension] = (taps - 1) * reach;
-    shape.push_back(taps);
-    Index index(builder.getMultiDimIdentityMap(rank).getResults());
-    index[dimension] = index[dimension] + builder.getAffineDimExpr(rank) * reach;
-    Value padded = createPad(builder, loc, value, low, high, getIdentity(kind, wide));
-    value = createReduce(builder, loc, kind, createView(builder, loc, padded, shape, index), rank);
-  }
-  return createFloatCast(builder, loc, value, type.getElementType());
+  if (getShape(source)[dimension].max() <= 1)
+    return source;
+  Type element = getElementTypeOrSelf(source);
+  Value wide = createFloatCast(builder, loc, source, getAccumulatorType(element));
+  Value scanned =
+      ScanOp::create(builder, loc, kind, wide, dimension, /*carries=*/Value(), /*length=*/nullptr);
+  return createFloatCast(builder, loc, scanned, element);
 }
 
 void setStrides(Operation *op, ArrayRef<Size> strides) {

@@ -81,6 +81,7 @@ void addTensorsPhase(OpPassManager &module, const Options &options) {
   passes.addPass(createRaiseAttention());
   passes.addPass(createSimplifyRoutines());
   passes.addPass(createSelectLibraries({.tf32 = options.tf32}));
+  passes.addPass(createSimplifyConvolutions());
   // This folds batches that share a matrix into rows, which the next two passes count.
   addCleanup(passes);
   if (options.products)
@@ -98,7 +99,8 @@ void addPlacedPhase(OpPassManager &module, const Options &options) {
   passes.addPass(createAssignLayouts());
   if (options.products)
     passes.addPass(createTileProducts({.multiprocessors = options.getMultiprocessors()}));
-  passes.addPass(createSplitReductions({.multiprocessors = options.getMultiprocessors()}));
+  passes.addPass(createSplitReductions(
+      {.multiprocessors = options.getMultiprocessors(), .chip = options.chip}));
   passes.addPass(createFormCaptures());
   module.addPass(createVerifyPlaced());
   addDump(module, options, "2-placed");
@@ -129,7 +131,8 @@ void addKernelsPhase(OpPassManager &module, const Options &options) {
   written.addPass(createConvertVectorToSCFPass());
   written.addPass(memref::createExpandStridedMetadataPass());
   written.addPass(createLowerAffinePass());
-  module.addPass(createEmitKernels({.multiprocessors = options.getMultiprocessors()}));
+  module.addPass(
+      createEmitKernels({.multiprocessors = options.getMultiprocessors(), .chip = options.chip}));
   module.addNestedPass<gpu::GPUModuleOp>(createCSEPass());
   module.addPass(createBatchLaunches({.multiprocessors = options.getMultiprocessors()}));
   module.addPass(createOverlapLaunches({.chip = options.chip}));

@@ -12,6 +12,7 @@ struct TypicalGpu {
 };
 
 constexpr TypicalGpu h100{90, 132};
+constexpr int64_t portableClusterBlocks = 8;
 constexpr double h100L2Bandwidth = 5000;
 
 constexpr std::array typicalGpus{
@@ -26,8 +27,9 @@ constexpr std::array typicalGpus{
 
 } // namespace
 
-Chip::Chip(int64_t multiprocessors)
-    : multiprocessors(multiprocessors > 0 ? multiprocessors : h100.multiprocessors) {}
+Chip::Chip(int64_t multiprocessors, llvm::StringRef oldest)
+    : multiprocessors(multiprocessors > 0 ? multiprocessors : h100.multiprocessors),
+      maxClusterBlocks(getArchitecture(oldest) >= h100.architecture ? portableClusterBlocks : 1) {}
 
 int64_t Chip::getWaveBlocks() const {
   return int64_t{1} << std::lround(std::log2(static_cast<double>(multiprocessors)));

@@ -19,22 +19,35 @@ def draw(shape, dtype, device):
     )
 
 
-def check_on_the_cpu(function, x):
-    """On a GPU, eager takes a NaN with its sign set for the least value."""
-    got = strict(function)(x)
-    torch.testing.assert_close(got, function(x.cpu()), equal_nan=True, check_device=False)
+def check_bits(function, x):
+    """Zeros and NaNs keep their signs."""
+    (values, _), (wanted, _) = check(function, x, rtol=0, atol=0), function(x)
+    assert torch.equal(values.signbit(), wanted.signbit())
 
 
-@pytest.mark.parametrize("length", [1, 2, 512, 513, 4096, 4097])
+@pytest.mark.parametrize("length", [1, 2, 64, 65, 128, 129, 1000, 4096, 4097, 70_001])
 def test_stable_sort_of_any_length(device, length):
-    check_on_the_cpu(lambda x: x.sort(stable=True), draw((2, length), torch.float32, device))
+    check_bits(lambda x: x.sort(stable=True), draw((2, length), torch.float32, device))
 
 
+@pytest.mark.parametrize("length", [600, 5000])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_stable_sort_of_any_dtype_down_a_column(device, dtype):
-    check_on_the_cpu(
-        lambda x: x.sort(dim=1, descending=True, stable=True), draw((2, 600, 2), dtype, device)
+def test_stable_sort_of_any_dtype_down_a_column(device, dtype, length):
+    check(
+        lambda x: x.sort(dim=1, descending=True, stable=True), draw((2, length, 2), dtype, device)
     )
+
+
+def test_one_sort_serves_any_length(device):
+    compiled = strict(lambda x: x.sort(stable=True))
+    for length in (300, 2, 128, 129, 513, 9000):
+        x = draw((3, length), torch.float32, device)
+        torch._dynamo.mark_dynamic(x, 1)
+        check(lambda x: x.sort(stable=True), x, compiled=compiled)
+
+
+def test_sort_of_millions(cuda):
+    check_bits(lambda x: x.sort(stable=True), draw((5_000_011,), torch.float32, cuda))
 
 
 def test_extreme_integers_are_not_taken_for_padding(device):
@@ -45,6 +58,56 @@ def test_extreme_integers_are_not_taken_for_padding(device):
 
 def test_top_k_of_a_vocabulary(device):
     check(lambda x: x.topk(50), torch.randperm(50257, device=device).float()[None])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.uint8])
+@pytest.mark.parametrize(("length", "k"), [(256, 1), (1001, 8), (30_011, 5), (5000, 1000)])
+def test_top_k_takes_the_first_of_equal_values(device, dtype, length, k):
+    x = draw((3, length), dtype, device)
+    # All that is wanted lies in one chunk, or is as large as the padding.
+    x[1], x[2] = x[1].sort()[0], x[2].max() if dtype != torch.uint8 else 255
+    got = strict(lambda x: (x.topk(k), x.topk(k, largest=False)))(x)
+    for ours, descends in zip(got, (True, False), strict=True):
+        wanted = [each[:, :k] for each in x.cpu().sort(descending=descends, stable=True)]
+        torch.testing.assert_close(list(ours), wanted, equal_nan=True, check_device=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.uint8])
+def test_selection_from_long_rows(device, dtype):
+    x, ranks = draw((2, 9001), dtype, device), (1, 4000, 9001)
+    values, positions = x.cpu().sort(stable=True)
+    selected = strict(lambda x: [x.kthvalue(rank) for rank in ranks])(x)
+    for k, got in zip(ranks, selected, strict=True):
+        wanted = [values[:, k - 1], positions[:, k - 1]]
+        torch.testing.assert_close(list(got), wanted, equal_nan=True, check_device=False)
+    check(lambda x: (x.median(), x.nanmedian(1)[0]), x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim"),
+    [
+        ((5, 3), 1),
+        ((300, 40), 1),
+        ((3, 5001), 1),
+        ((2, 70_000), 1),
+        ((9, 64), 0),
+        ((3001, 2, 4), 0),
+    ],
+)
+def test_scans(device, shape, dim):
+    x = torch.randint(-9, 10, shape, device=device)
+    check(lambda x: (x.cumsum(dim), x.float().cumsum(dim) * 2 + x, x.cummax(dim)), x)
+
+
+def test_one_scan_serves_any_length(device):
+    def function(x):
+        return x.cumsum(1), x.t().contiguous().cumsum(0)
+
+    compiled = strict(function)
+    for length in (400, 2, 7, 4097, 30_000):
+        x = torch.randint(-9, 10, (3, length), device=device)
+        torch._dynamo.mark_dynamic(x, 1)
+        check(function, x, compiled=compiled)
 
 
 def test_medians_and_running_extrema_with_nans(device):

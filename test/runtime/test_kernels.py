@@ -160,6 +160,27 @@ def test_norm_of_any_type_is_one_kernel(run, norm, dtype, options):
     assert run.info.node_count == 1
 
 
+@each("shape", [(5, 9000), (5, 50257), (130, 16392), (3, 200_003)])
+@each("dtype", [torch.float32, torch.bfloat16])
+def test_cluster_holds_a_long_row(run, dtype, shape):
+    def norms(x, residual):
+        return (x + residual).softmax(1), F.layer_norm(x, shape[1:]), x.argmax(1)
+
+    if not run.device.chip:
+        run.pipeline_options = "chip=sm_90"
+    run.check(norms, random(shape, dtype), random(shape, dtype))
+    assert run.info.node_count == 1 or str(run.device.chip).startswith("sm_8")
+
+
+@each("length", [513, 519, 1026, 2044, 70_001])
+@each("dtype", [torch.float64, torch.float16, torch.int16])
+def test_rows_that_start_anywhere_in_a_vector(run, dtype, length):
+    def reduce(x, gain):
+        return (x - x.amax(1, keepdim=True)) + gain, x[:, 3:].amin(1)
+
+    run.check(reduce, random((17, length), dtype), random((length,), dtype))
+
+
 @each("shape", [(40, 24), (3000, 7), (100, 4, 33)])
 def test_softmax_down_columns_is_one_kernel(run, shape):
     run.check(lambda x: x.softmax(0), random(shape))
@@ -209,6 +230,9 @@ def test_argmax_takes_the_first_of_equals(run):
         ((67, 131), (1, 0)),
         ((3, 40, 7, 7), (0, 2, 3, 1)),
         ((9, 50, 20), (2, 1, 0)),
+        ((24, 200, 3, 3), (0, 2, 3, 1)),
+        ((24, 300, 12), (0, 2, 1)),
+        ((24, 12, 300), (0, 2, 1)),
     ],
 )
 def test_transposes(run, case, dtype):

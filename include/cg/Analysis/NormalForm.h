@@ -22,6 +22,9 @@ bool isReshape(mlir::Operation *op);
 /// The sizes of the loops of a generic in the normal form.
 llvm::ArrayRef<Size> getLoopShape(mlir::linalg::GenericOp op);
 
+/// The `cg.scores` that `tensor` is computed from element by element.
+llvm::SetVector<ScoresOp> findScores(mlir::Value tensor);
+
 /// Whether a generated kernel can compute `op`.
 bool isFusible(mlir::Operation *op);
 /// Whether `op` is a foreign call that runs between regions.

@@ -31,6 +31,9 @@ struct ReductionShape {
   /// Whether most of the bytes read are adjacent from column to column, not from row to row.
   bool hasContiguousRows(llvm::function_ref<bool(mlir::Value)> isStored) const;
 
+  /// How many consecutive columns are adjacent in memory, as far as the source's strides tell.
+  Size getContiguousColumns() const;
+
   mutable ReduceOp op;
   Size rows, columns;
 };

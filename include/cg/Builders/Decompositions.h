@@ -9,7 +9,8 @@ namespace cg {
 
 mlir::Value decompose(mlir::ImplicitLocOpBuilder &b, MatmulOp op);
 mlir::Value decompose(mlir::ImplicitLocOpBuilder &b, ConvolutionOp op);
-/// Two matmuls around a softmax, which store every score.
+/// A `TiledAttention` if that applies, and otherwise two matmuls around a softmax, which store
+/// every score.
 mlir::Value decompose(mlir::ImplicitLocOpBuilder &b, AttentionOp op);
 
 } // namespace cg

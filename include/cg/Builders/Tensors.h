@@ -3,6 +3,7 @@
 #ifndef CG_BUILDERS_TENSORS_H
 #define CG_BUILDERS_TENSORS_H
 
+#include "cg/Builders/Scalar.h"
 #include "cg/Dialect/CG/CGOps.h"
 #include "cg/Support/IndexSpace.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -17,6 +18,12 @@ mlir::Value createEmpty(mlir::OpBuilder &builder, mlir::Location loc, mlir::Rank
 mlir::Value createElementwise(mlir::OpBuilder &builder, mlir::Location loc,
                               mlir::RankedTensorType type, mlir::ValueRange inputs,
                               ScalarBuilder body);
+/// The same on `Scalar`s, whose integers start out signed. The body decides the element type.
+mlir::Value
+createMap(mlir::ImplicitLocOpBuilder &b, llvm::ArrayRef<Size> shape, mlir::ValueRange inputs,
+          llvm::function_ref<Scalar(mlir::ImplicitLocOpBuilder &, llvm::ArrayRef<Scalar>)> body);
+/// In such a body, reads `tensor` at an index that is checked.
+Scalar createRead(mlir::Value tensor, llvm::ArrayRef<Scalar> index);
 /// Extends or truncates a floating-point tensor.
 mlir::Value createFloatCast(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value tensor,
                             mlir::Type element);
@@ -31,6 +38,10 @@ mlir::Value createBroadcast(mlir::OpBuilder &builder, mlir::Location loc, mlir::
                             llvm::ArrayRef<Size> shape, llvm::ArrayRef<int64_t> dimensions);
 mlir::Value createPad(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
                       llvm::ArrayRef<Size> low, llvm::ArrayRef<Size> high, mlir::Attribute value);
+/// Puts `source` into `background`, which is larger by these amounts. Negative ones crop.
+mlir::Value createPadOrCrop(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value source,
+                            mlir::Value background, llvm::ArrayRef<Size> low,
+                            llvm::ArrayRef<Size> high);
 /// At least one input must have elements.
 mlir::Value createConcat(mlir::OpBuilder &builder, mlir::Location loc, uint64_t dimension,
                          mlir::ValueRange inputs);

@@ -10,17 +10,18 @@ namespace cg::host {
 
 inline constexpr uint64_t sharedMemoryBytes = 48 << 10;
 inline constexpr uint32_t frameAlignment = 64;
+inline constexpr uint32_t maxClusterBlocks = 8;
 
 /// Values of `Thread::faultArgument` other than the number of an argument.
 inline constexpr uint32_t noFault = UINT32_MAX;
 inline constexpr uint32_t sharedMemoryArgument = UINT32_MAX - 1;
 
 // NOLINTBEGIN(performance-enum-size): images store these as words.
-enum class ThreadState : uint32_t { Ready, AtShuffle, AtBarrier, Done, AtMultiply };
-enum class ShuffleMode : uint32_t { Xor, Up, Down, Index };
+enum class ThreadState : uint32_t { Ready, AtShuffle, AtBarrier, Done, AtMultiply, AtLoadMatrices };
+enum class ShuffleMode : uint32_t { Xor, Up, Down, Index, Ballot };
 // NOLINTEND(performance-enum-size)
 
-/// The operands and results of PTX's `shfl.sync`.
+/// The operands and results of PTX's `shfl.sync` and `vote.sync.ballot`.
 struct Shuffle {
   ShuffleMode mode;
   uint32_t value, operand, clamp;
@@ -35,6 +36,13 @@ struct Multiply {
   std::array<float, 4> sums;
 };
 
+/// A thread's part in PTX's `ldmatrix.x4`: the row that it points to, and the words that it gets.
+struct LoadMatrices {
+  uint32_t isTransposed;
+  std::array<uint16_t, 8> row;
+  std::array<uint32_t, 4> words;
+};
+
 /// One simulated GPU thread.
 struct Thread {
   std::array<uint32_t, 3> threadIndex, blockIndex, blockSize, gridSize;
@@ -47,6 +55,7 @@ struct Thread {
   /// Gives memory, aligned to `frameAlignment`, that lasts until the thread is done.
   void *(*allocateFrame)(Thread *, uint64_t bytes);
   Multiply multiply;
+  LoadMatrices loadMatrices;
 };
 
 /// Runs a thread until its state changes, and returns a handle with which to resume it.
@@ -54,6 +63,9 @@ using StartFunction = void *(*)(void *const *arguments, Thread *thread);
 using ResumeFunction = void (*)(void *handle);
 inline constexpr const char *startSymbol = "cg_start";
 inline constexpr const char *resumeSymbol = "cg_resume";
+/// If the kernel has clusters, a word with the number of blocks in each. Their shared memories lie
+/// end to end, and every barrier holds the whole cluster.
+inline constexpr const char *clusterSymbol = "cg_cluster";
 
 } // namespace cg::host
 

@@ -1,6 +1,8 @@
 // Runs LLVM's optimizer and code generator.
 
 #include "Images.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -30,6 +32,23 @@ std::unique_ptr<TargetMachine> createTargetMachine(StringRef triple, StringRef c
   const Target *target = TargetRegistry::lookupTarget(Triple(triple), error);
   return std::unique_ptr<TargetMachine>(
       target->createTargetMachine(Triple(triple), cpu, features, {}, Reloc::Static, model, level));
+}
+
+void splitVectorAtomics(Function &kernel) {
+  for (Instruction &instruction : make_early_inc_range(instructions(kernel))) {
+    auto *atomic = dyn_cast<AtomicRMWInst>(&instruction);
+    auto *vector = atomic ? dyn_cast<FixedVectorType>(atomic->getType()) : nullptr;
+    if (!vector || !atomic->use_empty())
+      continue;
+    IRBuilder<> b(atomic);
+    for (unsigned lane : seq(vector->getNumElements()))
+      b.CreateAtomicRMW(
+          atomic->getOperation(),
+          b.CreateConstGEP1_32(vector->getElementType(), atomic->getPointerOperand(), lane),
+          b.CreateExtractElement(atomic->getValOperand(), lane), MaybeAlign(),
+          atomic->getOrdering(), atomic->getSyncScopeID());
+    atomic->eraseFromParent();
+  }
 }
 
 Expected<std::string> optimizeAndEmit(Module &module, TargetMachine &machine,

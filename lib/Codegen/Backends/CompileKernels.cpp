@@ -118,7 +118,7 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
   void prepare(Job &job, SymbolTable &symbols, ModuleOp scratch) {
     OpBuilder builder(&getContext());
     Location loc = job.source.getLoc();
-    ArrayRef<Size> sizes = job.launches.front().getSizes().value_or(ArrayRef<Size>());
+    ArrayRef<Size> sizes = job.launches.front().getSizeArguments();
     auto parameters = llvm::map_to_vector(job.launches.front().getBufferUses(), [&](BufferUse use) {
       Size bytes = getSpanBytes(use.getType());
       return bytes.getConstant().value_or(sizes.begin() - llvm::find(sizes, bytes) - 1);
@@ -155,6 +155,9 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
         translateModuleToLLVMIR(job.isolated, context, job.binary.getName());
     if (!module)
       return failure();
+    if (auto blocks = job.source->getAttrOfType<IntegerAttr>(clusterAttrName))
+      module->getFunction(job.binary.getName())
+          ->addFnAttr(clusterAttribute, std::to_string(blocks.getInt()));
     auto take = [&](llvm::Expected<std::string> image, StringAttr attribute) -> LogicalResult {
       if (!image)
         return job.source.emitError("cannot compile the kernel: ")
@@ -167,7 +170,7 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
       // The sizes follow the buffers, and are no pointers.
       for (int64_t &entry : bytes)
         entry -= entry < 0 ? std::ssize(bytes) : 0;
-      bytes.append(job.launches.front().getSizes().value_or(ArrayRef<Size>()).size(), 0);
+      bytes.append(job.launches.front().getSizeArguments().size(), 0);
       bytes.push_back(
           job.binary.getChecks() ? 4 * static_cast<int64_t>(job.binary.getChecks()->size()) : 0);
       std::unique_ptr<llvm::Module> copy = llvm::CloneModule(*module);

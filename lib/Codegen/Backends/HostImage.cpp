@@ -29,6 +29,8 @@ public:
     if (Error error = inlineHelpers())
       return error;
     dissolveDescriptors();
+    splitVectorAtomics(kernel);
+    exportClusterSize();
     createEntry(bytes);
     if (Error error = placeSharedMemory())
       return error;
@@ -76,6 +78,17 @@ private:
         if (Value *field =
                 FindInsertedValue(extraction->getAggregateOperand(), extraction->getIndices()))
           extraction->replaceAllUsesWith(field);
+  }
+
+  void exportClusterSize() {
+    uint32_t blocks = 1;
+    if (kernel.getFnAttribute(clusterAttribute).getValueAsString().getAsInteger(10, blocks))
+      return;
+    clusterBlocks = blocks;
+    auto *word =
+        cast<GlobalVariable>(module.getOrInsertGlobal(host::clusterSymbol, b.getInt32Ty()));
+    word->setInitializer(b.getInt32(blocks));
+    word->setConstant(true);
   }
 
   Value *getField(size_t offset) {
@@ -213,6 +226,38 @@ private:
     return b.CreateLoad(call.getType(), getField(offsetof(Thread, multiply.sums)));
   }
 
+  Value *rewriteBallot(CallInst &call) {
+    storeWord(offsetof(Thread, shuffle.mode),
+              b.getInt32(static_cast<uint32_t>(host::ShuffleMode::Ballot)));
+    storeWord(offsetof(Thread, shuffle.value), b.CreateZExt(call.getArgOperand(1), b.getInt32Ty()));
+    suspendBefore(call, ThreadState::AtShuffle);
+    return loadWord(offsetof(Thread, shuffle.result));
+  }
+
+  Value *rewriteLoadMatrices(CallInst &call, bool isTransposed) {
+    storeWord(offsetof(Thread, loadMatrices.isTransposed), b.getInt32(isTransposed));
+    LoadInst *row = b.CreateAlignedLoad(FixedVectorType::get(b.getInt32Ty(), 4),
+                                        call.getArgOperand(0), Align(16));
+    b.CreateAlignedStore(row, getField(offsetof(Thread, loadMatrices.row)), Align(4));
+    b.SetInsertPoint(row);
+    checkAccess(*row);
+    b.SetInsertPoint(&call);
+    suspendBefore(call, ThreadState::AtLoadMatrices);
+    return b.CreateLoad(call.getType(), getField(offsetof(Thread, loadMatrices.words)));
+  }
+
+  /// The same address in the shared memory of another block of the cluster.
+  Value *rewriteMapping(CallInst &call) {
+    Value *ownRank =
+        b.CreateURem(loadWord(offsetof(Thread, blockIndex)), b.getInt32(clusterBlocks));
+    Value *distance = b.CreateMul(b.CreateSub(call.getArgOperand(1), ownRank),
+                                  b.getInt32(host::sharedMemoryBytes));
+    // As a number, the address is no longer checked against this block's buffer.
+    return b.CreateIntToPtr(b.CreateAdd(b.CreatePtrToInt(call.getArgOperand(0), b.getInt64Ty()),
+                                        b.CreateSExt(distance, b.getInt64Ty())),
+                            call.getType());
+  }
+
   Error rewriteCall(CallInst &call) {
     StringRef fullName = call.getCalledFunction() ? call.getCalledFunction()->getName() : "",
               name = fullName;
@@ -244,9 +289,15 @@ private:
       call.replaceAllUsesWith(rewriteShuffle(call, *shuffle));
     else if (name == "mma.m16n8k16.row.col.f32.f32" || name == "mma.m16n8k16.row.col.bf16")
       call.replaceAllUsesWith(rewriteMultiply(call, name.ends_with("bf16")));
-    else if (name == "barrier.cta.sync.aligned.all")
+    else if (name == "vote.ballot.sync")
+      call.replaceAllUsesWith(rewriteBallot(call));
+    else if (name.starts_with("ldmatrix.sync.aligned.m8n8.x4."))
+      call.replaceAllUsesWith(rewriteLoadMatrices(call, name.contains(".trans.")));
+    else if (name == "mapa")
+      call.replaceAllUsesWith(rewriteMapping(call));
+    else if (name == "barrier.cta.sync.aligned.all" || name == "barrier.cluster.wait.aligned")
       suspendBefore(call, ThreadState::AtBarrier);
-    else
+    else if (!name.starts_with("barrier.cluster.arrive."))
       return createStringError("the host device lacks " + fullName + "; compile with host=false");
     call.eraseFromParent();
     return Error::success();
@@ -293,6 +344,7 @@ private:
   /// For the start of each buffer, its argument number and its size.
   DenseMap<Value *, std::pair<uint32_t, Value *>> extents;
   DenseMap<uint64_t, BasicBlock *> faults;
+  uint32_t clusterBlocks = 1;
   bool isCoroutine = false;
 };
 

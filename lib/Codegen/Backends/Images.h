@@ -22,6 +22,13 @@ llvm::Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef k
 llvm::Expected<std::string> compileToHostObject(llvm::Module &module, llvm::StringRef kernel,
                                                 llvm::ArrayRef<int64_t> bytes);
 
+/// On a kernel: the number of blocks in each of its clusters.
+inline constexpr llvm::StringLiteral clusterAttribute = "nvvm.cluster_dim";
+
+/// Replaces each atomic on a vector by one for each lane. Only kernels that ignore their results
+/// have them.
+void splitVectorAtomics(llvm::Function &kernel);
+
 std::unique_ptr<llvm::TargetMachine>
 createTargetMachine(llvm::StringRef triple, llvm::StringRef cpu, llvm::StringRef features,
                     llvm::CodeGenOptLevel level,

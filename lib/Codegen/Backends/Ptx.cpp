@@ -3,7 +3,9 @@
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/IR/Constants.h"
-#include "llvm/IR/Instruction.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/IR/InstIterator.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/Transforms/IPO/Internalize.h"
@@ -59,6 +61,34 @@ static Error linkLibdevice(Module &module) {
   return Error::success();
 }
 
+/// From sm_90, one instruction adds two or four floats to global memory. LLVM would loop on a
+/// compare-and-swap.
+static void selectVectorAtomics(Function &kernel) {
+  for (Instruction &instruction : make_early_inc_range(instructions(kernel))) {
+    auto *atomic = dyn_cast<AtomicRMWInst>(&instruction);
+    auto *vector = atomic ? dyn_cast<FixedVectorType>(atomic->getType()) : nullptr;
+    if (!vector || !atomic->use_empty() || atomic->getOperation() != AtomicRMWInst::FAdd ||
+        !vector->getElementType()->isFloatTy() || atomic->getPointerAddressSpace() != 0 ||
+        !is_contained({2U, 4U}, vector->getNumElements()))
+      continue;
+    IRBuilder<> b(atomic);
+    SmallVector<Value *> operands{atomic->getPointerOperand()};
+    for (unsigned lane : seq(vector->getNumElements()))
+      operands.push_back(b.CreateExtractElement(atomic->getValOperand(), lane));
+    auto *type =
+        FunctionType::get(b.getVoidTy(), map_to_vector(operands, std::mem_fn(&Value::getType)),
+                          /*isVarArg=*/false);
+    bool hasTwo = vector->getNumElements() == 2;
+    b.CreateCall(InlineAsm::get(type,
+                                hasTwo ? "red.relaxed.gpu.add.v2.f32 [$0], {$1, $2};"
+                                       : "red.relaxed.gpu.add.v4.f32 [$0], {$1, $2, $3, $4};",
+                                hasTwo ? "l,f,f,~{memory}" : "l,f,f,f,f,~{memory}",
+                                /*hasSideEffects=*/true),
+                 operands);
+    atomic->eraseFromParent();
+  }
+}
+
 Expected<std::string> compileToPtx(Module &module, StringRef kernel, StringRef chip) {
   // PTX 9.0 is that of CUDA 13.0, the oldest driver that the runtime accepts.
   std::unique_ptr<TargetMachine> machine =
@@ -66,6 +96,9 @@ Expected<std::string> compileToPtx(Module &module, StringRef kernel, StringRef c
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
 
+  if (getArchitecture(chip) >= 90)
+    selectVectorAtomics(*module.getFunction(kernel));
+  splitVectorAtomics(*module.getFunction(kernel));
   if (any_of(module, [](Function &function) { return function.getName().starts_with("__nv_"); }))
     if (Error error = linkLibdevice(module))
       return error;

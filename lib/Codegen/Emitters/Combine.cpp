@@ -1,7 +1,10 @@
-// Reductions across the threads of a block, with warp shuffles and shared memory.
+// Reductions and scans across the threads of a block or a cluster, with warp shuffles and shared
+// memory.
 
 #include "Emitters.h"
 #include "ScalarOps.h"
+#include "cg/Analysis/Reductions.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 using namespace mlir;
 using Kind = arith::AtomicRMWKind;
@@ -36,20 +39,26 @@ static Value combineInWarp(ImplicitLocOpBuilder &b, Value value, Kind kind, int6
   return value;
 }
 
+/// Each warp stores its `value` in shared memory, for all threads of the block to read.
+static Value publishTotals(KernelBuilder &kernel, Value value) {
+  Type type = value.getType();
+  Value totals = kernel.addShared(getStorageType(type), kernel.threads / warpSize);
+  kernel.emitIf(kernel.indices.clamp(kernel.thread % warpSize, 1).isValid, [&] {
+    kernel.elements.store(totals, getElementBytes(type), kernel.thread.floorDiv(warpSize),
+                          toStorage(kernel.b, value, type));
+  });
+  gpu::BarrierOp::create(kernel.b);
+  return totals;
+}
+
 Value combineInBlock(KernelBuilder &kernel, Value value, Kind kind, int64_t threads) {
   ImplicitLocOpBuilder &b = kernel.b;
   value = combineInWarp(b, value, kind, std::min(threads, warpSize));
   if (threads <= warpSize)
     return value;
-  // Each warp publishes its total in shared memory, and every thread combines those of its group.
   Type type = value.getType();
   int64_t warps = threads / warpSize, bytes = getElementBytes(type);
-  Value totals = kernel.addShared(getStorageType(type), kernel.threads / warpSize);
-  kernel.emitIf(kernel.indices.clamp(kernel.thread % warpSize, 1).isValid, [&] {
-    kernel.elements.store(totals, bytes, kernel.thread.floorDiv(warpSize),
-                          toStorage(b, value, type));
-  });
-  gpu::BarrierOp::create(b);
+  Value totals = publishTotals(kernel, value);
   auto load = [&](AffineExpr warp) {
     AffineExpr address = kernel.indices.simplify(kernel.thread.floorDiv(threads) * warps + warp);
     return fromStorage(b, kernel.elements.load(totals, bytes, address), type);
@@ -61,6 +70,87 @@ Value combineInBlock(KernelBuilder &kernel, Value value, Kind kind, int64_t thre
     value =
         arith::getReductionOp(kind, b, b.getLoc(), value, load(kernel.indices.getConstant(warp)));
   return value;
+}
+
+static void callBarrier(ImplicitLocOpBuilder &b, StringRef action) {
+  LLVM::CallIntrinsicOp::create(
+      b, b.getStringAttr("llvm.nvvm.barrier.cluster." + action + ".aligned"), ValueRange());
+}
+
+/// Each warp writes its total into the shared memory of every block. So no block reads another's
+/// memory, and each may end as soon as it is done.
+Value combineInCluster(KernelBuilder &kernel, Value value, Kind kind) {
+  ImplicitLocOpBuilder &b = kernel.b;
+  IndexEmitter &indices = kernel.indices;
+  // Memory exists only once its block has started.
+  if (!std::exchange(kernel.hasAwaitedCluster, true)) {
+    auto atStart = ImplicitLocOpBuilder::atBlockBegin(b.getLoc(), &kernel.function.front());
+    callBarrier(atStart, "arrive.relaxed");
+    callBarrier(b, "wait");
+  }
+  Type type = value.getType();
+  int64_t warps = kernel.threads / warpSize, count = warps * kernel.clusterBlocks;
+  Value totals = kernel.addShared(getStorageType(type), count);
+  value = combineInWarp(b, value, kind, warpSize);
+  ClampedIndex target = indices.clamp(kernel.thread % warpSize, kernel.clusterBlocks);
+  kernel.emitIf(target.isValid, [&] {
+    Type pointer = LLVM::LLVMPointerType::get(b.getContext());
+    Value own = kernel.getPointer(totals, kernel.block % kernel.clusterBlocks * warps +
+                                              kernel.thread.floorDiv(warpSize));
+    Value remote = LLVM::CallIntrinsicOp::create(b, pointer, b.getStringAttr("llvm.nvvm.mapa"),
+                                                 {LLVM::AddrSpaceCastOp::create(b, pointer, own),
+                                                  indices.emit(target.expr, 32)})
+                       .getResults();
+    LLVM::StoreOp::create(b, toStorage(b, value, type), remote);
+  });
+  callBarrier(b, "arrive");
+  callBarrier(b, "wait");
+  Value identity = emitConstant(b, getIdentity(kind, type));
+  value = identity;
+  for (int64_t first = 0; first < count; first += warpSize) {
+    ClampedIndex slot = indices.clamp(kernel.thread % warpSize + first, count);
+    Value term = fromStorage(b, kernel.elements.load(totals, vectorBytes, slot.expr), type);
+    if (slot.isValid)
+      term = arith::SelectOp::create(b, slot.isValid, term, identity);
+    value = arith::getReductionOp(kind, b, b.getLoc(), value, term);
+  }
+  return combineInWarp(b, value, kind, warpSize);
+}
+
+/// Adds `term` to the scan's total, and also to what comes before this thread if it `isEarlier`.
+static void addToScan(ImplicitLocOpBuilder &b, ScannedValue &scan, Value term, Value isEarlier,
+                      Kind kind) {
+  if (!scan.before)
+    scan.before = emitConstant(b, getIdentity(kind, term.getType()));
+  scan.before = arith::SelectOp::create(
+      b, isEarlier, arith::getReductionOp(kind, b, b.getLoc(), term, scan.before), scan.before);
+  scan.total = scan.total ? arith::getReductionOp(kind, b, b.getLoc(), scan.total, term) : term;
+}
+
+ScannedValue scanInWarp(KernelBuilder &kernel, Value value, Kind kind, int64_t threads) {
+  ScannedValue scan{nullptr, value};
+  for (int64_t mask = 1; mask < threads; mask *= 2)
+    addToScan(kernel.b, scan, shuffle(kernel.b, scan.total, mask),
+              kernel.indices.emitIsNonNegative(kernel.thread.floorDiv(mask) % 2 - 1), kind);
+  return scan;
+}
+
+ScannedValue scanWarps(KernelBuilder &kernel, Value value, Kind kind, int64_t threads) {
+  if (threads <= warpSize)
+    return {nullptr, value};
+  ImplicitLocOpBuilder &b = kernel.b;
+  Type type = value.getType();
+  int64_t warps = threads / warpSize;
+  Value totals = publishTotals(kernel, value);
+  ScannedValue scan;
+  for (int64_t warp : llvm::seq(warps)) {
+    AffineExpr address = kernel.indices.simplify(kernel.thread.floorDiv(threads) * warps + warp);
+    addToScan(b, scan, fromStorage(b, kernel.elements.load(totals, vectorBytes, address), type),
+              kernel.indices.emitIsNonNegative(kernel.thread.floorDiv(warpSize) % warps - warp - 1),
+              kind);
+  }
+  gpu::BarrierOp::create(b);
+  return scan;
 }
 
 } // namespace cg

@@ -193,6 +193,12 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<AffineExpr> index) {
     return emitSerialReduction(reduce, index);
   if (isa<linalg::GenericOp>(op))
     return emitGeneric(cast<OpResult>(tensor), index);
+  if (auto scores = dyn_cast<ScoresOp>(op))
+    return emitSerialScore(scores, index);
+  if (isa<CooperativeOpInterface>(op)) {
+    unsupplied = op;
+    return emitConstant(b, b.getZeroAttr(getElementTypeOrSelf(tensor)));
+  }
   return emitPieces(getPieces(op), index, /*asStored=*/false);
 }
 
@@ -252,14 +258,26 @@ Value ElementEmitter::emitSerialReduction(ReduceOp op, ArrayRef<AffineExpr> inde
       .front();
 }
 
+Value ElementEmitter::emitSerialScore(ScoresOp op, ArrayRef<AffineExpr> index) {
+  auto emitIteration = [&](AffineExpr step, ValueRange total) -> SmallVector<Value> {
+    Scope scope(*this);
+    auto read = [&](Value vectors, AffineExpr vector) {
+      return widenFor(index, emit(vectors, {index[0], index[1], vector, step}));
+    };
+    Value row = read(op.getRows(), index[2]), column = read(op.getColumns(), index[3]);
+    return {arith::AddFOp::create(b, total[0], arith::MulFOp::create(b, row, column))};
+  };
+  Value zero = widenFor(index, emitConstant(b, b.getF32FloatAttr(0)));
+  return indices.emitLoop(getShape(op.getRows())[3], zero, emitIteration).front();
+}
+
 Value ElementEmitter::emitByLane(function_ref<Value()> emitLane) {
   SmallVector<Value> lanes;
   indices.forEachLane([&] {
     Scope scope(*this);
     lanes.push_back(emitLane());
   });
-  return vector::FromElementsOp::create(b, VectorType::get(indices.getWidth(), lanes[0].getType()),
-                                        lanes);
+  return indices.joinLanes(lanes);
 }
 
 Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> index,
@@ -301,14 +319,21 @@ Value ElementEmitter::emitPieces(ArrayRef<Piece> pieces, ArrayRef<AffineExpr> in
   return branch.getResult(0);
 }
 
-static llvm::Align getAlignmentAt(Value buffer, int64_t alignment, AffineExpr address) {
+llvm::Align ElementEmitter::getAlignmentAt(Value buffer, int64_t alignment, AffineExpr address) {
   int64_t bytes = getElementBytes(getElementTypeOrSelf(buffer));
-  return llvm::Align(std::gcd(alignment, address.getLargestKnownDivisor() * bytes));
+  return llvm::Align(std::gcd(alignment, indices.getKnownDivisor(address) * bytes));
+}
+
+/// MLIR's default aligns an i64 to four bytes, which would split each access in two.
+static llvm::MaybeAlign getScalarAlignment(Value buffer, int64_t alignment) {
+  return getElementTypeOrSelf(buffer).isInteger(64) ? llvm::MaybeAlign(std::gcd(alignment, 8))
+                                                    : std::nullopt;
 }
 
 Value ElementEmitter::load(Value buffer, int64_t alignment, AffineExpr address) {
   if (!indices.varies(address))
-    return memref::LoadOp::create(b, buffer, indices.emitOffset(address));
+    return memref::LoadOp::create(b, buffer, indices.emitOffset(address), /*nontemporal=*/false,
+                                  getScalarAlignment(buffer, alignment));
   AffineExpr base = indices.getConsecutiveBase(address);
   if (!base)
     return emitByLane([&] { return load(buffer, alignment, address); });
@@ -319,7 +344,8 @@ Value ElementEmitter::load(Value buffer, int64_t alignment, AffineExpr address) 
 
 void ElementEmitter::store(Value buffer, int64_t alignment, AffineExpr address, Value stored) {
   if (!indices.varies(address))
-    memref::StoreOp::create(b, indices.inActiveLane(stored), buffer, indices.emitOffset(address));
+    memref::StoreOp::create(b, indices.inActiveLane(stored), buffer, indices.emitOffset(address),
+                            /*nontemporal=*/false, getScalarAlignment(buffer, alignment));
   else if (AffineExpr base = indices.getConsecutiveBase(address))
     vector::StoreOp::create(b, indices.broadcast(stored), buffer, indices.emitOffset(base),
                             /*nontemporal=*/false, getAlignmentAt(buffer, alignment, base));

@@ -49,6 +49,11 @@ public:
   mlir::Value load(mlir::Value buffer, int64_t alignment, mlir::AffineExpr address);
   void store(mlir::Value buffer, int64_t alignment, mlir::AffineExpr address, mlir::Value stored);
 
+  llvm::Align getAlignmentAt(mlir::Value buffer, int64_t alignment, mlir::AffineExpr address);
+
+  /// A cooperative op that was asked for an element which its emitter had not supplied.
+  mlir::Operation *unsupplied = nullptr;
+
 private:
   class Body;
 
@@ -57,6 +62,7 @@ private:
   mlir::Value emitArgument(mlir::BlockArgument argument, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitGeneric(mlir::OpResult result, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitSerialReduction(ReduceOp op, llvm::ArrayRef<mlir::AffineExpr> index);
+  mlir::Value emitSerialScore(ScoresOp op, llvm::ArrayRef<mlir::AffineExpr> index);
   /// Emits an element of a concatenation or insertion, branching on which piece covers `index`.
   mlir::Value emitPieces(llvm::ArrayRef<Piece> pieces, llvm::ArrayRef<mlir::AffineExpr> index,
                          bool asStored);

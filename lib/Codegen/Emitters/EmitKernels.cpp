@@ -52,9 +52,24 @@ LogicalResult checkEmittable(KernelOp kernel) {
   return success();
 }
 
+LogicalResult emitCooperative(KernelBuilder &builder, CooperativeOpInterface op) {
+  Size size = getNumElements(op->getResult(0));
+  if (size == 0 || !llvm::all_of(builder.getResults(), [&](Value result) {
+        return result == op.getSummary() || getNumElements(result) == size;
+      }))
+    return op->emitOpError("needs a kernel whose results have its size, which is not 0");
+  if (auto scan = dyn_cast<ScanOp>(*op))
+    emitScanKernel(builder, scan);
+  else if (auto sort = dyn_cast<SortOp>(*op))
+    emitSortKernel(builder, sort);
+  else
+    emitAttentionKernel(builder, cast<AttendOp>(*op));
+  return success();
+}
+
 /// Chooses an emitter and runs it. The op that most constrains the mapping to threads decides: a
-/// scatter, then a matmul, then a reduction. The element emitter computes any other reduction in
-/// the kernel with a serial loop.
+/// scatter or a cooperative op, then a matmul, then a reduction. The element emitter computes any
+/// other reduction in the kernel with a serial loop.
 LogicalResult emitBody(KernelBuilder &builder) {
   KernelOp kernel = builder.kernel;
   auto allSizesIn = [&](ArrayRef<Size> sizes) {
@@ -71,6 +86,8 @@ LogicalResult emitBody(KernelBuilder &builder) {
     emitScatterKernel(builder, op);
     return success();
   }
+  for (CooperativeOpInterface op : kernel.getOps<CooperativeOpInterface>())
+    return emitCooperative(builder, op);
   auto matmuls = llvm::filter_to_vector(kernel.getOps<ReduceOp>(), [&](ReduceOp op) {
     return op.getProduct() && allSizesIn(getNumElements(op.getResult()));
   });
@@ -124,9 +141,14 @@ struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
     };
     DenseMap<StringAttr, Grid> grids;
     for (KernelOp kernel : kernels) {
-      KernelBuilder kernelBuilder(kernel, declareFunction(builder, kernel), Chip(multiprocessors));
+      KernelBuilder kernelBuilder(kernel, declareFunction(builder, kernel),
+                                  Chip(multiprocessors, chip));
       if (failed(checkEmittable(kernel)) || failed(emitBody(kernelBuilder)))
         return signalPassFailure();
+      if (Operation *op = kernelBuilder.elements.unsupplied) {
+        op->emitOpError("can share its kernel only with elementwise work on its results");
+        return signalPassFailure();
+      }
       if (kernelBuilder.blocks.min() > INT32_MAX) {
         kernel.emitError("tensor is too large: its kernel needs more than 2^31 blocks");
         return signalPassFailure();

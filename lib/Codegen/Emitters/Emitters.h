@@ -31,12 +31,35 @@ void emitGemvKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> matmuls);
 /// must accept each of them.
 void emitTileKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> matmuls);
 
+/// Emit a cooperative op, and its epilogue. Each result of the kernel is the op's summary, or has
+/// as many elements as its first result.
+void emitScanKernel(KernelBuilder &kernel, ScanOp op);
+void emitSortKernel(KernelBuilder &kernel, SortOp op);
+void emitAttentionKernel(KernelBuilder &kernel, AttendOp op);
+
 /// A butterfly shuffle: returns `value` from the thread of this warp whose id is ours XOR `mask`.
 mlir::Value shuffle(mlir::ImplicitLocOpBuilder &b, mlir::Value value, int64_t mask);
 /// An all-reduce of `value` within each group of `threads` adjacent threads. `threads` must be a
 /// multiple of the warp size, or a power of two.
 mlir::Value combineInBlock(KernelBuilder &kernel, mlir::Value value,
                            mlir::arith::AtomicRMWKind kind, int64_t threads);
+
+/// An all-reduce among all threads of a cluster.
+mlir::Value combineInCluster(KernelBuilder &kernel, mlir::Value value,
+                             mlir::arith::AtomicRMWKind kind);
+
+struct ScannedValue {
+  /// The combination of the values that come before this one. Null if the group has one member.
+  mlir::Value before;
+  mlir::Value total;
+};
+/// An exclusive scan within each group of `threads`, which is a power of two up to the warp size.
+ScannedValue scanInWarp(KernelBuilder &kernel, mlir::Value value, mlir::arith::AtomicRMWKind kind,
+                        int64_t threads);
+/// An exclusive scan of one value for each warp, within each group of `threads`. It may be in a
+/// loop.
+ScannedValue scanWarps(KernelBuilder &kernel, mlir::Value value, mlir::arith::AtomicRMWKind kind,
+                       int64_t threads);
 
 /// How the threads of a reduction kernel share its rows.
 struct RowSharing {
@@ -53,7 +76,13 @@ struct RowSharing {
   int64_t unroll;
   /// An all-reduce of the partial results of the threads that share a row.
   llvm::function_ref<mlir::Value(mlir::Value partial, mlir::arith::AtomicRMWKind)> combine;
+  /// If not null, rows are not whole vectors, and this is the address at which the row starts. The
+  /// vectors are then aligned in memory, and the elements before and after them are peeled off.
+  mlir::AffineExpr peeledStart = nullptr;
 };
+
+/// Whether the kernel goes over its rows of `shape` more than once.
+bool readsRowsAgain(KernelBuilder &kernel, const ReductionShape &shape);
 
 /// Emits all the kernel's reductions of `shape`, in as few passes over the row as their
 /// dependencies allow, and then computes and stores the kernel's results.

@@ -3,6 +3,8 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace cg {
@@ -69,6 +71,27 @@ Value IndexEmitter::broadcast(Value value) {
   if (getWidth() == 1 || isa<VectorType>(value.getType()))
     return value;
   return b.createOrFold<vector::BroadcastOp>(VectorType::get(width, value.getType()), value);
+}
+
+SmallVector<Value> IndexEmitter::splitLanes(Value value) {
+  SmallVector<Value> lanes;
+  forEachLane([&] { lanes.push_back(inActiveLane(value)); });
+  return lanes;
+}
+
+Value IndexEmitter::joinLanes(ArrayRef<Value> lanes) {
+  if (lanes.size() == 1)
+    return lanes.front();
+  return vector::FromElementsOp::create(
+      b, VectorType::get(std::ssize(lanes), lanes.front().getType()), lanes);
+}
+
+int64_t IndexEmitter::getKnownDivisor(AffineExpr expr) {
+  int64_t divisor = expr.getLargestKnownDivisor();
+  for (auto [multiple, factor] : multiples)
+    divisor =
+        std::lcm(divisor, std::gcd(factor, simplify(expr - multiple).getLargestKnownDivisor()));
+  return divisor;
 }
 
 AffineExpr IndexEmitter::bind(Value value, Size size) {
@@ -201,11 +224,16 @@ Value IndexEmitter::emitIsNonNegative(AffineExpr expr) {
 SmallVector<Value> IndexEmitter::emitLoop(Size count, ValueRange inits, LoopBody body) {
   Type type = b.getIntegerType(count.max() <= INT32_MAX ? 32 : 64);
   Value first = createInteger(b, type, 0), end = emitSize(count, type);
-  auto loop = scf::ForOp::create(b, first, end, createInteger(b, type, 1), inits,
+  return emitLoop(first, end, count, inits, body);
+}
+
+SmallVector<Value> IndexEmitter::emitLoop(Value first, Value end, Size limit, ValueRange inits,
+                                          LoopBody body) {
+  auto loop = scf::ForOp::create(b, first, end, createInteger(b, first.getType(), 1), inits,
                                  [](OpBuilder &, Location, Value, ValueRange) {});
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
-  scf::YieldOp::create(b, body(bind(loop.getInductionVar(), count), loop.getRegionIterArgs()));
+  scf::YieldOp::create(b, body(bind(loop.getInductionVar(), limit), loop.getRegionIterArgs()));
   return loop.getResults();
 }
 

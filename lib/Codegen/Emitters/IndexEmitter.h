@@ -42,11 +42,21 @@ public:
   /// Within `forEachLane`, extracts the current lane of a vector. Otherwise returns `value`.
   mlir::Value inActiveLane(mlir::Value value);
   mlir::Value broadcast(mlir::Value value);
+  /// A scalar for each lane, and the inverse. A single value stays as it is.
+  llvm::SmallVector<mlir::Value> splitLanes(mlir::Value value);
+  mlir::Value joinLanes(llvm::ArrayRef<mlir::Value> lanes);
 
   /// Returns an affine variable that stands for `value`, which must be in `[0, size)`.
   mlir::AffineExpr bind(mlir::Value value, Size size);
   /// If `size` is 0 in some call, nothing is valid then, and no load may use the index.
   ClampedIndex clamp(mlir::AffineExpr expr, Size size);
+
+  /// Notes what the forms do not show: that `expr` is a multiple of `factor`.
+  void assumeMultiple(mlir::AffineExpr expr, int64_t factor) {
+    multiples.emplace_back(expr, factor);
+  }
+  /// A number that divides `expr`, or 0 if that is 0.
+  int64_t getKnownDivisor(mlir::AffineExpr expr);
 
   /// Whether `expr` may differ between lanes.
   bool varies(mlir::AffineExpr expr) const;
@@ -62,6 +72,9 @@ public:
   using LoopBody =
       llvm::function_ref<llvm::SmallVector<mlir::Value>(mlir::AffineExpr, mlir::ValueRange)>;
   llvm::SmallVector<mlir::Value> emitLoop(Size count, mlir::ValueRange inits, LoopBody body);
+  /// The same over `[first, end)`, which lies in `[0, limit)`.
+  llvm::SmallVector<mlir::Value> emitLoop(mlir::Value first, mlir::Value end, Size limit,
+                                          mlir::ValueRange inits, LoopBody body);
 
 private:
   mlir::Value emitNarrowest(mlir::AffineExpr expr);
@@ -73,6 +86,7 @@ private:
   mlir::gpu::GPUFuncOp function;
   llvm::MapVector<Size, mlir::Value> parameters;
   llvm::DenseMap<mlir::AffineExpr, mlir::Value> bindings;
+  llvm::SmallVector<std::pair<mlir::AffineExpr, int64_t>> multiples;
   mlir::AffineExpr lane;
   int64_t width = 1;
   std::optional<int64_t> activeLane;

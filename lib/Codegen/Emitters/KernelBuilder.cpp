@@ -1,4 +1,5 @@
 #include "KernelBuilder.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -43,6 +44,26 @@ void KernelBuilder::beginGrid(StringRef emitter, Size blockCount, int64_t thread
   thread = bind(gpu::ThreadIdOp::create(b, gpu::Dimension::x), threads);
 }
 
+void KernelBuilder::formClusters(int64_t count) {
+  clusterBlocks = count;
+  if (count > 1)
+    function->setAttr(clusterAttrName, b.getI64IntegerAttr(count));
+}
+
+Value KernelBuilder::getPointer(Value buffer, AffineExpr address) {
+  // The cast gives the buffer's descriptor, and vanishes when the kernel is lowered. Unlike a cast
+  // through an integer, it lets LLVM and the host device see which buffer the pointer is in.
+  bool isShared = cast<MemRefType>(buffer.getType()).getMemorySpace() != nullptr;
+  Type pointer = LLVM::LLVMPointerType::get(b.getContext(), isShared ? 3 : 0), i64 = b.getI64Type();
+  Type sizes = LLVM::LLVMArrayType::get(i64, 1);
+  Type descriptor =
+      LLVM::LLVMStructType::getLiteral(b.getContext(), {pointer, pointer, i64, sizes, sizes});
+  Value base = LLVM::ExtractValueOp::create(
+      b, UnrealizedConversionCastOp::create(b, descriptor, buffer).getResult(0), 1);
+  Value offset = arith::IndexCastOp::create(b, i64, indices.emitOffset(indices.simplify(address)));
+  return LLVM::GEPOp::create(b, pointer, getElementTypeOrSelf(buffer), base, offset);
+}
+
 Value KernelBuilder::addShared(Type element, int64_t size) {
   auto space = gpu::AddressSpaceAttr::get(b.getContext(), gpu::AddressSpace::Workgroup);
   Value buffer = function.addWorkgroupAttribution(
@@ -53,15 +74,27 @@ Value KernelBuilder::addShared(Type element, int64_t size) {
   return buffer;
 }
 
-SmallVector<PendingStore> KernelBuilder::computeResults(Size size, AffineExpr position) {
+SmallVector<PendingStore> KernelBuilder::computeResults(Size size, AffineExpr position,
+                                                        Value except) {
   SmallVector<PendingStore> stores;
   for (auto [number, result] : llvm::enumerate(getResults())) {
-    if (getNumElements(result) != size)
+    if (getNumElements(result) != size || result == except)
       continue;
     Index index = indices.unflatten(position, getShape(result));
     stores.emplace_back(number, index, elements.emit(result, index));
   }
   return stores;
+}
+
+SmallVector<PendingStore> KernelBuilder::computeEpilogue(Value result, ArrayRef<AffineExpr> index) {
+  return computeResults(getNumElements(result), indices.flatten(index, getShape(result)),
+                        result.getDefiningOp<CooperativeOpInterface>().getSummary());
+}
+
+void KernelBuilder::storeSummary(Value summary, ArrayRef<AffineExpr> index, Value element) {
+  for (auto [number, result] : llvm::enumerate(getResults()))
+    if (result == summary)
+      elements.store(number, index, element);
 }
 
 AffineExpr KernelBuilder::getPositionInStoreOrder(AffineExpr offset) {
@@ -90,6 +123,17 @@ void KernelBuilder::emitIf(ArrayRef<Value> conditions, function_ref<void()> body
   ElementEmitter::Scope scope(elements);
   b.setInsertionPointToStart(branch.thenBlock());
   body();
+}
+
+Value KernelBuilder::emitIfElse(Value condition, Value otherwise, function_ref<Value()> body) {
+  auto branch = scf::IfOp::create(b, otherwise.getType(), condition, /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  ElementEmitter::Scope scope(elements);
+  b.setInsertionPointToStart(branch.thenBlock());
+  scf::YieldOp::create(b, body());
+  b.setInsertionPointToStart(branch.elseBlock());
+  scf::YieldOp::create(b, otherwise);
+  return branch.getResult(0);
 }
 
 } // namespace cg

@@ -41,17 +41,33 @@ public:
 
   /// Sets the one-dimensional grid and block sizes, and binds `block` and `thread` to their ids.
   void beginGrid(llvm::StringRef emitter, Size blocks, int64_t threads);
+  /// Groups the grid's blocks into clusters of `count`.
+  void formClusters(int64_t count);
   /// Allocates a one-dimensional buffer in shared memory, aligned to `vectorBytes`.
   mlir::Value addShared(mlir::Type element, int64_t size);
 
+  /// An LLVM pointer to an element of a flat buffer, for what `memref` has no op for.
+  mlir::Value getPointer(mlir::Value buffer, mlir::AffineExpr address);
+
   /// Computes each result that has `size` elements, at a row-major `position`.
-  llvm::SmallVector<PendingStore> computeResults(Size size, mlir::AffineExpr position);
+  llvm::SmallVector<PendingStore> computeResults(Size size, mlir::AffineExpr position,
+                                                 mlir::Value except = nullptr);
+  /// Computes the results that follow from the element at `index` of a cooperative op's `result`.
+  /// That must be a true element and no padding, since they may check it.
+  llvm::SmallVector<PendingStore> computeEpilogue(mlir::Value result,
+                                                  llvm::ArrayRef<mlir::AffineExpr> index);
+  /// Stores an element of a cooperative op's summary, if that is a result of the kernel.
+  void storeSummary(mlir::Value summary, llvm::ArrayRef<mlir::AffineExpr> index,
+                    mlir::Value element);
   /// The row-major position of the element that comes `offset`-th in the first result's memory.
   /// Threads that take consecutive offsets make coalesced stores, whatever the result's layout.
   mlir::AffineExpr getPositionInStoreOrder(mlir::AffineExpr offset);
   void storeIf(llvm::ArrayRef<mlir::Value> conditions, llvm::ArrayRef<PendingStore> stores);
   /// Emits `body`, guarded by the conjunction of `conditions`. A null condition counts as true.
   void emitIf(llvm::ArrayRef<mlir::Value> conditions, llvm::function_ref<void()> body);
+  /// What `body` gives where `condition` holds, and `otherwise` elsewhere.
+  mlir::Value emitIfElse(mlir::Value condition, mlir::Value otherwise,
+                         llvm::function_ref<mlir::Value()> body);
 
   KernelOp kernel;
   mlir::gpu::GPUFuncOp function;
@@ -61,7 +77,8 @@ public:
   ElementEmitter elements;
   mlir::AffineExpr block, thread;
   Size blocks;
-  int64_t threads = 0;
+  int64_t threads = 0, clusterBlocks = 1;
+  bool hasAwaitedCluster = false;
 };
 
 } // namespace cg

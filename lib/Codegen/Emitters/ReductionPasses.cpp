@@ -13,32 +13,41 @@ using namespace mlir;
 namespace cg {
 namespace {
 
-/// Groups the kernel's reductions of `shape` into passes, each of which depends only on earlier
-/// ones.
-SmallVector<SmallVector<ReduceOp>> groupIntoPasses(KernelOp kernel, const ReductionShape &shape) {
-  SmallVector<SmallVector<ReduceOp>> passes;
-  DenseMap<Value, size_t> passesNeeded;
-  for (Operation &op : kernel.getBody()->without_terminator()) {
-    size_t needed = 0;
-    for (Value input : getTensorInputs(&op))
-      needed = std::max(needed, passesNeeded.lookup(input));
-    auto reduce = dyn_cast<ReduceOp>(op);
-    if (reduce && ReductionShape(reduce).rows == shape.rows &&
-        ReductionShape(reduce).columns == shape.columns) {
-      passes.resize(std::max(passes.size(), needed + 1));
-      passes[needed++].push_back(reduce);
+/// The kernel's reductions of one shape, grouped so that each pass depends only on earlier ones.
+struct Passes {
+  Passes(KernelBuilder &kernel, const ReductionShape &shape) {
+    DenseMap<Value, size_t> passesNeeded;
+    for (Operation &op : kernel.kernel.getBody()->without_terminator()) {
+      size_t needed = 0;
+      for (Value input : getTensorInputs(&op))
+        needed = std::max(needed, passesNeeded.lookup(input));
+      auto reduce = dyn_cast<ReduceOp>(op);
+      if (reduce && ReductionShape(reduce).rows == shape.rows &&
+          ReductionShape(reduce).columns == shape.columns) {
+        list.resize(std::max(list.size(), needed + 1));
+        list[needed++].push_back(reduce);
+      }
+      for (Value result : op.getResults())
+        passesNeeded[result] = needed;
     }
-    for (Value result : op.getResults())
-      passesNeeded[result] = needed;
+    if (llvm::any_of(kernel.getResults(), [&](Value result) {
+          return getNumElements(result) == shape.rows * shape.columns &&
+                 passesNeeded.lookup(result) == list.size();
+        }))
+      list.emplace_back();
   }
-  return passes;
-}
+
+  /// The last one also stores the results that are as large as the source. It may do nothing else.
+  SmallVector<SmallVector<ReduceOp>> list;
+};
 
 class ReductionPasses {
 public:
   ReductionPasses(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing)
       : kernel(kernel), b(kernel.b), indices(kernel.indices), shape(shape), sharing(sharing),
         vectors(shape.columns / sharing.width) {
+    if (sharing.peeledStart)
+      peel();
     int64_t steps = ceilDiv(vectors.max(), sharing.threads),
             stride = sharing.threads * sharing.unroll;
     if (steps <= sharing.unroll && vectors.min() > 0) {
@@ -53,64 +62,95 @@ public:
   }
 
   void run() {
-    for (ArrayRef<ReduceOp> pass : groupIntoPasses(kernel.kernel, shape))
-      reduce(pass);
-
-    AffineExpr row = sharing.row.expr;
-    Size size = shape.rows * shape.columns;
-    if (llvm::any_of(kernel.getResults(), [&](Value v) { return getNumElements(v) == size; }))
-      forEachTrip({}, [&](ArrayRef<ClampedIndex> columns, ValueRange) {
-        auto stores = llvm::map_to_vector(columns, [&](ClampedIndex column) {
-          Index index = shape.getSourceIndex(indices, row, column.expr);
-          return kernel.computeResults(size,
-                                       indices.flatten(index, getShape(shape.op.getSource())));
-        });
-        for (auto [column, pending] : llvm::zip_equal(columns, stores))
-          kernel.storeIf({sharing.row.isValid, column.isValid}, pending);
-        return SmallVector<Value>();
-      });
-    AffineExpr position = indices.flatten(shape.getResultIndex(indices, row), getShape(shape.op));
+    Passes passes(kernel, shape);
+    for (const auto &pass : passes.list)
+      emitPass(pass, /*stores=*/&pass == &passes.list.back());
+    AffineExpr position =
+        indices.flatten(shape.getResultIndex(indices, sharing.row.expr), getShape(shape.op));
     kernel.storeIf({sharing.row.isValid, indices.clamp(sharing.slot, 1).isValid},
                    kernel.computeResults(shape.rows, position));
   }
 
-  void reduce(ArrayRef<ReduceOp> pass) {
-    auto identities = llvm::map_to_vector(pass, [&](ReduceOp op) {
-      return indices.broadcast(
-          emitConstant(b, getIdentity(op.getKind(), op.getType().getElementType())));
-    });
-    auto accumulate = [&](ArrayRef<ClampedIndex> columns, SmallVector<Value> totals) {
-      for (ClampedIndex column : columns) {
-        for (auto [reduction, total, identity] : llvm::zip_equal(pass, totals, identities)) {
-          ReduceOp op = reduction;
-          Index index = ReductionShape(op).getSourceIndex(indices, sharing.row.expr, column.expr);
-          Value term = indices.broadcast(kernel.elements.emit(op.getSource(), index));
-          b.setLoc(op.getLoc());
-          if (column.isValid)
-            term = arith::SelectOp::create(b, column.isValid, term, identity);
-          total = arith::getReductionOp(op.getKind(), b, op.getLoc(), total, term);
-        }
-      }
+  void emitPass(ArrayRef<ReduceOp> pass, bool stores) {
+    auto emitTrip = [&](ArrayRef<ClampedIndex> columns, SmallVector<Value> totals) {
+      for (ClampedIndex column : columns)
+        for (auto [op, total] : llvm::zip_equal(pass, totals))
+          total = accumulate(op, total, column);
+      if (stores)
+        storeColumns(columns);
       return totals;
     };
-    SmallVector<Value> totals = forEachTrip(identities, accumulate);
+    SmallVector<Value> totals = forEachTrip(
+        llvm::map_to_vector(pass, [&](ReduceOp op) { return emitIdentity(op); }), emitTrip);
+    for (auto [reduction, total] : llvm::zip_equal(pass, totals))
+      if (ReduceOp op = reduction; sharing.width > 1)
+        total = combineLanes(total, op.getKind());
+    if (edge) {
+      indices.beginLanes(1);
+      totals = emitTrip(*edge, totals);
+      indices.resumeLanes(sharing.lane, sharing.width);
+    }
     for (auto [reduction, total] : llvm::zip_equal(pass, totals)) {
       ReduceOp op = reduction;
-      if (sharing.width > 1)
-        total = combineLanes(total, op.getKind());
       kernel.elements.supply(op, ReductionShape(op).getResultIndex(indices, sharing.row.expr),
                              sharing.combine(total, op.getKind()));
     }
   }
 
 private:
+  Value emitIdentity(ReduceOp op) {
+    return indices.broadcast(
+        emitConstant(b, getIdentity(op.getKind(), op.getType().getElementType())));
+  }
+
+  Value accumulate(ReduceOp op, Value total, ClampedIndex column) {
+    Index index = ReductionShape(op).getSourceIndex(indices, sharing.row.expr, column.expr);
+    Value term = indices.broadcast(kernel.elements.emit(op.getSource(), index));
+    b.setLoc(op.getLoc());
+    if (column.isValid)
+      term = arith::SelectOp::create(b, column.isValid, term, emitIdentity(op));
+    return arith::getReductionOp(op.getKind(), b, op.getLoc(), total, term);
+  }
+
+  void storeColumns(ArrayRef<ClampedIndex> columns) {
+    auto stores = llvm::map_to_vector(columns, [&](ClampedIndex column) {
+      Index index = shape.getSourceIndex(indices, sharing.row.expr, column.expr);
+      return kernel.computeResults(shape.rows * shape.columns,
+                                   indices.flatten(index, getShape(shape.op.getSource())));
+    });
+    for (auto [column, pending] : llvm::zip_equal(columns, stores))
+      kernel.storeIf({sharing.row.isValid, column.isValid}, pending);
+  }
+
+  unsigned getColumnBits() const { return shape.columns.max() <= INT32_MAX ? 32 : 64; }
+
+  /// Every row gets as many vectors as fit however it is aligned. That leaves fewer than two
+  /// vectors' worth of elements at its edges, and one thread takes each.
+  void peel() {
+    vectors = maximum(shape.columns - (sharing.width - 1), 0) / sharing.width;
+    head = indices.simplify(-sharing.peeledStart % sharing.width);
+    ClampedIndex number = indices.clamp(sharing.slot, shape.columns - vectors * sharing.width);
+    Value column = arith::SelectOp::create(
+        b, indices.emitIsNonNegative(number.expr - head),
+        indices.emit(number.expr + vectors * sharing.width, getColumnBits()),
+        indices.emit(number.expr, getColumnBits()));
+    edge = {indices.bind(column, shape.columns), number.isValid};
+  }
+
   /// This thread's columns in one iteration. Those past the end of the row are clamped to the last
-  /// vector, so that no load needs a branch; `reduce` replaces their terms by the identity.
+  /// vector, so that no load needs a branch; `accumulate` replaces their terms by the identity.
   SmallVector<ClampedIndex> getColumns(AffineExpr trip, int64_t steps) {
     return llvm::map_to_vector(llvm::seq(steps), [&](int64_t step) {
       ClampedIndex vector =
           indices.clamp((trip * sharing.unroll + step) * sharing.threads + sharing.slot, vectors);
-      return ClampedIndex{vector.expr * sharing.width + sharing.lane, vector.isValid};
+      AffineExpr first = vector.expr * sharing.width;
+      if (head) {
+        // As a variable of its own, it is known to lie in the row.
+        first = indices.bind(indices.emit(first + head, getColumnBits()),
+                             shape.columns - (sharing.width - 1));
+        indices.assumeMultiple(sharing.peeledStart + first, sharing.width);
+      }
+      return ClampedIndex{first + sharing.lane, vector.isValid};
     });
   }
 
@@ -131,8 +171,7 @@ private:
   }
 
   Value combineLanes(Value partial, arith::AtomicRMWKind kind) {
-    SmallVector<Value> lanes;
-    indices.forEachLane([&] { lanes.push_back(indices.inActiveLane(partial)); });
+    SmallVector<Value> lanes = indices.splitLanes(partial);
     for (size_t half = lanes.size() / 2; half > 0; half /= 2)
       for (size_t i : llvm::seq(half))
         lanes[i] = arith::getReductionOp(kind, b, b.getLoc(), lanes[i], lanes[i + half]);
@@ -149,9 +188,16 @@ private:
   /// columns. If the row's length is symbolic, the loop takes them all, and clamps.
   Size loopedTrips;
   SmallVector<ClampedIndex> lastTrip;
+  /// In a peeled row: the columns before the first vector, and this thread's single column.
+  AffineExpr head;
+  std::optional<ClampedIndex> edge;
 };
 
 } // namespace
+
+bool readsRowsAgain(KernelBuilder &kernel, const ReductionShape &shape) {
+  return Passes(kernel, shape).list.size() > 1;
+}
 
 void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape,
                          const RowSharing &sharing) {
@@ -159,7 +205,7 @@ void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape,
 }
 
 void emitReduction(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing) {
-  ReductionPasses(kernel, shape, sharing).reduce(shape.op);
+  ReductionPasses(kernel, shape, sharing).emitPass(shape.op, /*stores=*/false);
 }
 
 } // namespace cg

@@ -1,11 +1,11 @@
-// The emitter for scatters, which update their target in place. Each thread stores one vector of
-// values, or combines one value with an atomic. If the order matters or no atomic fits, one thread
+// The emitter for scatters, which update their target in place. Each thread stores vectors of
+// values, or combines them with atomics. If the order matters or no atomic fits, one thread
 // applies in sequence all the values that may hit the same element.
 
 #include "Emitters.h"
 #include "ScalarOps.h"
+#include "cg/Analysis/Layout.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
 
@@ -29,35 +29,36 @@ static std::optional<LLVM::AtomicBinOp> getAtomic(ScatterOp op) {
   return std::nullopt;
 }
 
-/// Emits a relaxed LLVM atomic. `memref.atomic_rmw` would also order other accesses, which costs
-/// two fences.
-static void combineAtomically(KernelBuilder &kernel, LLVM::AtomicBinOp atomic, Value buffer,
-                              AffineExpr address, Value term) {
-  ImplicitLocOpBuilder &b = kernel.b;
-  auto pointerType = LLVM::LLVMPointerType::get(b.getContext());
-  Value base = arith::IndexCastOp::create(
-      b, b.getI64Type(), memref::ExtractAlignedPointerAsIndexOp::create(b, buffer));
-  Value pointer = LLVM::GEPOp::create(b, pointerType, term.getType(),
-                                      LLVM::IntToPtrOp::create(b, pointerType, base),
-                                      kernel.indices.emit(address, 64));
-  LLVM::AtomicRMWOp::create(b, atomic, pointer, term, LLVM::AtomicOrdering::monotonic, "device");
+/// Emits relaxed LLVM atomics, one for a whole vector if its addresses are consecutive and aligned.
+/// `memref.atomic_rmw` would also order other accesses, which costs two fences.
+static void combineAtomically(KernelBuilder &kernel, ScatterOp op, AffineExpr address, Value term) {
+  IndexEmitter &indices = kernel.indices;
+  unsigned number = kernel.kernel.getResultBuffer(0);
+  Value buffer = kernel.function.getArgument(number);
+  auto emitAtomic = [&](AffineExpr first, Value value) {
+    LLVM::AtomicRMWOp::create(kernel.b, *getAtomic(op), kernel.getPointer(buffer, first), value,
+                              LLVM::AtomicOrdering::monotonic, "device");
+  };
+  AffineExpr base = indices.getConsecutiveBase(address);
+  if (base && kernel.elements.getAlignmentAt(buffer, kernel.kernel.getAlignments()[number], base) >=
+                  indices.getWidth() * getElementBytes(getElementTypeOrSelf(buffer)))
+    emitAtomic(base, indices.broadcast(term));
+  else
+    indices.forEachLane([&] { emitAtomic(address, indices.inActiveLane(term)); });
 }
 
-static void storeOneValue(KernelBuilder &kernel, ScatterOp op, const Index &target, Value value,
-                          bool isSerial) {
-  ElementEmitter &elements = kernel.elements;
-  if (op.getCombiner() && !isSerial)
-    return combineAtomically(kernel, *getAtomic(op),
-                             kernel.function.getArgument(kernel.kernel.getResultBuffer(0)),
-                             kernel.indices.linearize(target, kernel.getResultStrides(0)),
-                             toStorage(kernel.b, value, op.getType().getElementType()));
-  if (op.getCombiner())
-    value = arith::getReductionOp(*op.getCombiner(), kernel.b, op.getLoc(),
-                                  elements.emit(op.getTarget(), target), value);
-  elements.store(0, target, value);
-}
+namespace {
 
-static void emitOneValue(KernelBuilder &kernel, ScatterOp op, const Index &index, bool isSerial) {
+/// A value and its place. All of a thread's are loaded before the first is stored.
+struct Update {
+  Index target;
+  Value value;
+  SmallVector<Value> conditions;
+};
+
+} // namespace
+
+static Update loadUpdate(KernelBuilder &kernel, ScatterOp op, const Index &index) {
   ElementEmitter &elements = kernel.elements;
   Index arguments = index;
   SmallVector<Value> areInRange;
@@ -68,9 +69,23 @@ static void emitOneValue(KernelBuilder &kernel, ScatterOp op, const Index &index
     arguments.push_back(checked.expr);
     areInRange.push_back(checked.isValid);
   }
-  Index target = kernel.indices.apply(op.getMap(), arguments);
-  Value value = elements.emit(op.getValues(), index);
-  kernel.emitIf(areInRange, [&] { storeOneValue(kernel, op, target, value, isSerial); });
+  return {kernel.indices.apply(op.getMap(), arguments), elements.emit(op.getValues(), index),
+          areInRange};
+}
+
+static void apply(KernelBuilder &kernel, ScatterOp op, const Update &update, bool isSerial) {
+  ElementEmitter &elements = kernel.elements;
+  kernel.emitIf(update.conditions, [&] {
+    if (op.getCombiner() && !isSerial)
+      return combineAtomically(kernel, op,
+                               kernel.indices.linearize(update.target, kernel.getResultStrides(0)),
+                               toStorage(kernel.b, update.value, op.getType().getElementType()));
+    Value value = update.value;
+    if (op.getCombiner())
+      value = arith::getReductionOp(*op.getCombiner(), kernel.b, op.getLoc(),
+                                    elements.emit(op.getTarget(), update.target), value);
+    elements.store(0, update.target, value);
+  });
 }
 
 void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
@@ -96,26 +111,43 @@ void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
       std::swap(parallel[dimension], serial[dimension]);
   }
 
-  Size size = getNumElements(parallel);
   int64_t width = 1;
-  for (auto [step, extent] : llvm::zip_equal(steps, parallel))
-    if (step == 1 && !op.getCombiner())
+  bool isContiguous = false,
+       takesVectors = !op.getCombiner() ||
+                      (!isSerial && element.isF32() && *getAtomic(op) == LLVM::AtomicBinOp::fadd);
+  for (auto [step, extent] : llvm::zip_equal(steps, parallel)) {
+    isContiguous |= step == 1;
+    if (step == 1 && takesVectors)
       width =
           getCommonDivisor(std::min<int64_t>(8, vectorBytes / getElementBytes(element)), extent);
-  int64_t threads = std::min<int64_t>(ceilDiv((size / width).max(), warpSize), 4) * warpSize;
-  kernel.beginGrid("scatter", ceilDiv(size / width, threads), threads);
+  }
+  // If no order coalesces the stores, this one coalesces the loads.
+  if (!isContiguous)
+    steps = getApparentStrides(op.getValues());
+  if (!isContiguous && llvm::is_contained(steps, 0))
+    steps = getRowMajorStrides(shape);
+
+  Size vectors = getNumElements(parallel) / width;
+  int64_t threads = std::min<int64_t>(ceilDiv(vectors.max(), warpSize), 4) * warpSize;
+  // A value waits for its index, so a thread needs several in flight.
+  int64_t unroll = !isSerial && vectors.hint() >= 8 * kernel.chip.getSaturatingThreads() ? 4 : 1;
+  kernel.beginGrid("scatter", ceilDiv(vectors, threads * unroll), threads);
   AffineExpr lane = indices.beginLanes(width);
-  ClampedIndex vector = indices.clamp(kernel.block * threads + kernel.thread, size / width);
-  kernel.emitIf(vector.isValid, [&] {
-    Index own = indices.unflattenInMemoryOrder(vector.expr * width + lane, parallel, steps);
-    indices.emitLoop(getNumElements(serial), {}, [&](AffineExpr trip, ValueRange) {
-      ElementEmitter::Scope scope(kernel.elements);
-      Index index = indices.unflatten(trip, serial);
-      for (auto [expr, offset] : llvm::zip_equal(index, own))
+  indices.emitLoop(getNumElements(serial), {}, [&](AffineExpr trip, ValueRange) {
+    ElementEmitter::Scope scope(kernel.elements);
+    auto updates = llvm::map_to_vector<0>(llvm::seq(unroll), [&](int64_t step) {
+      ClampedIndex vector =
+          indices.clamp((kernel.block * unroll + step) * threads + kernel.thread, vectors);
+      Index index = indices.unflattenInMemoryOrder(vector.expr * width + lane, parallel, steps);
+      for (auto [expr, offset] : llvm::zip_equal(index, indices.unflatten(trip, serial)))
         expr = indices.simplify(expr + offset);
-      emitOneValue(kernel, op, index, isSerial);
-      return SmallVector<Value>();
+      Update update = loadUpdate(kernel, op, index);
+      update.conditions.push_back(vector.isValid);
+      return update;
     });
+    for (const Update &update : updates)
+      apply(kernel, op, update, isSerial);
+    return SmallVector<Value>();
   });
 }
 

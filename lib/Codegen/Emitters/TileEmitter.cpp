@@ -5,18 +5,14 @@
 
 #include "Emitters.h"
 #include "ScalarOps.h"
+#include "TensorCores.h"
 #include "cg/Analysis/Matmuls.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 
 namespace cg {
 namespace {
-
-/// The half values in a 16-byte vector; the rows or columns that a warp loads at once; and the
-/// accumulators that each thread holds for one 16 by 8 `mma`.
-constexpr int64_t vectorDepth = 8, fragmentSide = 8, fragmentSums = 4;
 
 class TileEmitter {
 public:
@@ -149,21 +145,11 @@ private:
   /// Emits one `mma.sync.m16n8k16` into `sums`, on words `first` and `first + 1` of each fragment.
   void multiply(Type element, Value upper, Value lower, Value column, int64_t first,
                 MutableArrayRef<Value> sums) {
-    SmallVector<Value> operands;
-    for (auto [fragment, offset] :
-         {std::pair(upper, 0), {lower, 0}, {upper, 1}, {lower, 1}, {column, 0}, {column, 1}}) {
-      Value word = vector::ExtractOp::create(b, fragment, first + offset);
-      operands.push_back(
-          element.isF16() ? LLVM::BitcastOp::create(b, VectorType::get(2, element), word) : word);
-    }
-    llvm::append_range(operands, sums);
-    auto type = LLVM::LLVMStructType::getLiteral(b.getContext(),
-                                                 SmallVector<Type>(fragmentSums, b.getF32Type()));
-    StringAttr name = b.getStringAttr(Twine("llvm.nvvm.mma.m16n8k16.row.col.") +
-                                      (element.isF16() ? "f32.f32" : "bf16"));
-    Value result = LLVM::CallIntrinsicOp::create(b, type, name, operands).getResults();
-    for (int64_t number : llvm::seq(fragmentSums))
-      sums[number] = LLVM::ExtractValueOp::create(b, result, number);
+    auto get = [&](Value fragment, int64_t offset) -> Value {
+      return vector::ExtractOp::create(b, fragment, first + offset);
+    };
+    multiplyFragments(b, element, {get(upper, 0), get(lower, 0), get(upper, 1), get(lower, 1)},
+                      {get(column, 0), get(column, 1)}, sums);
   }
 
   AffineExpr getSharedAddress(AffineExpr part, int64_t product, AffineExpr row, AffineExpr column) {

@@ -5,6 +5,8 @@
 #include "ScalarOps.h"
 #include "cg/Analysis/Layout.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace cg {
@@ -15,6 +17,8 @@ constexpr int64_t sharedBytes = 44 << 10;
 /// The smallest extent worth tiling: along a shorter axis, most of a tile would be empty.
 constexpr int64_t shortestSide = 8;
 constexpr int64_t fewestElements = 4096;
+/// The most that a tile of 1,024 elements takes, when its lines are short and padded.
+constexpr int64_t mostPaddedElements = 1536;
 
 /// A view of the results, in memory order, as `[outer, across, along]`. The results are contiguous
 /// in `along`, and the transposed inputs in `across`.
@@ -61,13 +65,14 @@ public:
     findReads();
     if (reads.empty())
       return false;
-    Size tilesAlong = ceilDiv(axes.along, side), tilesAcross = ceilDiv(axes.across, side);
+    Size tilesAlong = ceilDiv(axes.along, sideAlong),
+         tilesAcross = ceilDiv(axes.across, sideAcross);
     Size outer = size / (axes.across * axes.along);
     kernel.beginGrid("transpose", outer * tilesAcross * tilesAlong, threads);
     tile = indices.unflatten(kernel.block, {outer, tilesAcross, tilesAlong});
     for (TiledRead &read : reads)
       read.tile = kernel.addShared(getStorageType(getElementTypeOrSelf(read.tensor)),
-                                   side * getPitch(read));
+                                   sideAlong * getPitch(read));
 
     forEachVector(/*lanesRunAlong=*/false, [&](const Spot &spot) {
       for (TiledRead &read : reads) {
@@ -96,13 +101,15 @@ private:
   /// A position in the tile, and the offset in the results that it corresponds to.
   struct Spot {
     AffineExpr across, along, offset;
-    SmallVector<Value, 2> isValid;
+    SmallVector<Value, 3> isValid;
   };
 
   static int64_t getBytes(Value tensor) { return getElementBytes(getElementTypeOrSelf(tensor)); }
 
   /// Pads each line of the tile by at least 32 bits, to spread a column over the memory banks.
-  int64_t getPitch(const TiledRead &read) const { return side + ceilDiv(4, getBytes(read.tensor)); }
+  int64_t getPitch(const TiledRead &read) const {
+    return sideAcross + ceilDiv(4, getBytes(read.tensor));
+  }
 
   AffineExpr getSharedAddress(const TiledRead &read, const Spot &spot) {
     return indices.simplify(spot.along * getPitch(read) + spot.across);
@@ -125,16 +132,30 @@ private:
           return other.tensor == read.tensor && other.index == read.index;
         });
         if (!read.isRegular || !found || isKnown || (!reads.empty() && *found != axes) ||
-            (bytes + getBytes(read.tensor)) * 32 * 36 > sharedBytes)
+            (bytes + getBytes(read.tensor)) * mostPaddedElements > sharedBytes)
           continue;
         axes = *found;
         bytes += getBytes(read.tensor);
         reads.push_back({read.tensor, read.index, nullptr});
       }
     }
-    bool isLarge = std::min(axes.across.hint(), axes.along.hint()) > 32 &&
-                   size.hint() >= 8 * kernel.chip.getSaturatingThreads();
-    side = isLarge && bytes <= 4 ? 64 : 32;
+    chooseSides(size.hint() >= 8 * kernel.chip.getSaturatingThreads() && bytes <= 4 ? 64 : 32);
+  }
+
+  /// An axis that is shorter than `side`, such as a filter's taps, fits exactly, and the tile grows
+  /// along the other.
+  void chooseSides(int64_t side) {
+    sideAcross = sideAlong = side;
+    bool isAcrossShorter = axes.across.max() < axes.along.max();
+    Size shorter = isAcrossShorter ? axes.across : axes.along;
+    if (reads.empty() || !shorter.isConstant() || shorter.max() >= side)
+      return;
+    Size longer = isAcrossShorter ? axes.along : axes.across;
+    sideAcross = shorter.max();
+    sideAlong = std::min<int64_t>(llvm::bit_floor<uint64_t>(side * side / sideAcross),
+                                  ceilToPowerOfTwo(longer.max()));
+    if (!isAcrossShorter)
+      std::swap(sideAcross, sideAlong);
   }
 
   /// Visits this thread's vectors of the tile. Vector lanes, and then adjacent threads, run along
@@ -144,14 +165,18 @@ private:
     Size fastSize = lanesRunAlong ? axes.along : axes.across;
     Size slowSize = lanesRunAlong ? axes.across : axes.along;
     AffineExpr fastTile = tile[lanesRunAlong ? 2 : 1], slowTile = tile[lanesRunAlong ? 1 : 2];
-    int64_t width =
-        getCommonDivisor(std::min(kernel.chooseWidth(size), side * side / threads), fastSize);
-    int64_t vectorsPerLine = side / width, linesPerStep = threads / vectorsPerLine;
-    AffineExpr lane = indices.beginLanes(width), vector = kernel.thread % vectorsPerLine;
-    ClampedIndex fast = indices.clamp(fastTile * vectorsPerLine + vector, fastSize / width);
-    for (int64_t step : llvm::seq(side / linesPerStep)) {
-      AffineExpr line = kernel.thread.floorDiv(vectorsPerLine) + step * linesPerStep;
-      ClampedIndex slow = indices.clamp(slowTile * side + line, slowSize);
+    int64_t fastSide = lanesRunAlong ? sideAlong : sideAcross;
+    int64_t slowSide = lanesRunAlong ? sideAcross : sideAlong;
+    int64_t perThread = ceilToPowerOfTwo(ceilDiv(fastSide * slowSide, threads));
+    int64_t width = getCommonDivisor(std::min(kernel.chooseWidth(size), perThread), fastSize);
+    width = std::gcd(width, fastSide);
+    int64_t vectorsPerLine = fastSide / width, vectors = vectorsPerLine * slowSide;
+    AffineExpr lane = indices.beginLanes(width);
+    for (int64_t first = 0; first < vectors; first += threads) {
+      ClampedIndex number = indices.clamp(kernel.thread + first, vectors);
+      AffineExpr line = number.expr.floorDiv(vectorsPerLine), vector = number.expr % vectorsPerLine;
+      ClampedIndex fast = indices.clamp(fastTile * vectorsPerLine + vector, fastSize / width);
+      ClampedIndex slow = indices.clamp(slowTile * slowSide + line, slowSize);
       Index local{line, vector * width + lane}, global{slow.expr, fast.expr * width + lane};
       if (!lanesRunAlong) {
         std::swap(local[0], local[1]);
@@ -160,14 +185,14 @@ private:
       visit({local[0],
              local[1],
              indices.simplify((tile[0] * axes.across + global[0]) * axes.along + global[1]),
-             {fast.isValid, slow.isValid}});
+             {number.isValid, fast.isValid, slow.isValid}});
     }
   }
 
   KernelBuilder &kernel;
   IndexEmitter &indices;
   Size size;
-  int64_t side = 0;
+  int64_t sideAcross = 0, sideAlong = 0;
   AffineExpr offset;
   Axes axes{};
   Index tile;

@@ -38,8 +38,6 @@ bool isBatchable(gpu::GPUFuncOp function) {
          !function->hasAttr(earlyAttrName);
 }
 
-ArrayRef<Size> getSizes(LaunchOp launch) { return launch.getSizes().value_or(ArrayRef<Size>()); }
-
 /// The kernel of a batch. It takes the buffers of each member in turn, and then `sizes`.
 struct Batch {
   Value getParameter(Size size) {
@@ -79,8 +77,8 @@ void emitDispatch(ImplicitLocOpBuilder &b, Batch batch, ArrayRef<Member> members
   size_t buffers = member.launch.getBuffers().size();
   mapping.map(member.function.getArguments().take_front(buffers),
               batch.function.getArguments().drop_front(member.firstArgument));
-  for (auto [parameter, size] :
-       llvm::zip_equal(member.function.getArguments().drop_front(buffers), getSizes(member.launch)))
+  for (auto [parameter, size] : llvm::zip_equal(member.function.getArguments().drop_front(buffers),
+                                                member.launch.getSizeArguments()))
     mapping.map(parameter, batch.getParameter(size));
   for (Operation &op : member.function.front().without_terminator()) {
     if (isa<gpu::BlockIdOp>(op))
@@ -148,8 +146,8 @@ private:
         Size grid = member.launch.getGrid()->front();
         // Each member after a symbolic one takes its first block as a size too.
         hasSymbols |= !grid.isConstant();
-        arguments +=
-            member.launch.getBuffers().size() + getSizes(member.launch).size() + hasSymbols;
+        arguments += member.launch.getBuffers().size() + member.launch.getSizeArguments().size() +
+                     hasSymbols;
         blocks += grid.hint();
         count += count == 0 || (arguments <= maxArguments && blocks <= INT32_MAX) ? 1 : 0;
       }
@@ -197,7 +195,7 @@ private:
     for (Member &member : members) {
       member.firstBlock = std::exchange(blocks, blocks + member.launch.getGrid()->front());
       member.firstArgument = buffers.size();
-      sizes.insert_range(getSizes(member.launch));
+      sizes.insert_range(member.launch.getSizeArguments());
       if (!member.firstBlock.isConstant())
         sizes.insert(member.firstBlock);
       threads = std::max(threads, member.launch.getBlock()->front());

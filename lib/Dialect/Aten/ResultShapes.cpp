@@ -427,7 +427,7 @@ const llvm::StringMap<Formula> &getFormulas() {
             for (auto [callees, formula] : std::initializer_list<std::pair<StringRef, Formula>>{
              {"clone _to_copy lift_fresh_copy prims.clone prims.convert_element_type view.dtype "
               "copy full_like fill.Scalar fill.Tensor prims.fill empty_like zero zeros_like "
-              "ones_like flip prims.rev cumsum cumprod cummax cummin _softmax _log_softmax sort "
+              "ones_like flip roll prims.rev cumsum cumprod cummax cummin _softmax _log_softmax sort "
               "sort.stable",
               SHAPES({rule.shape(0)})},
              {"full zeros ones empty.memory_format empty_strided empty_permuted prims.iota",

@@ -128,7 +128,7 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
     return emitOpError("is early, but its kernel does not wait after reading just those arguments");
 
   SmallVector<BufferUse> uses = getBufferUses();
-  ArrayRef<Size> sizes = getSizes().value_or(ArrayRef<Size>());
+  ArrayRef<Size> sizes = getSizeArguments();
   auto verifyArguments = [&](size_t count, function_ref<bool(size_t)> matches) -> LogicalResult {
     size_t index = 0;
     while (count == uses.size() && index < count && matches(index))

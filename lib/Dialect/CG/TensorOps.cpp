@@ -1,4 +1,4 @@
-#include "cg/Dialect/CG/CGOps.h"
+#include "Verifiers.h"
 #include "cg/Support/IndexSpace.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 
@@ -112,7 +112,7 @@ LogicalResult ViewOp::verify() {
   return verifyRange(*this, "read", getMap(), shape, sourceShape);
 }
 
-static LogicalResult verifyKind(Operation *op, arith::AtomicRMWKind kind) {
+LogicalResult cg::verifyKind(Operation *op, arith::AtomicRMWKind kind) {
   using Kind = arith::AtomicRMWKind;
   bool onFloats = llvm::is_contained(
       {Kind::addf, Kind::mulf, Kind::maximumf, Kind::minimumf, Kind::maxnumf, Kind::minnumf}, kind);

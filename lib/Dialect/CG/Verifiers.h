@@ -7,6 +7,9 @@
 
 namespace cg {
 
+/// Checks that `kind` combines the elements of the result of `op`.
+mlir::LogicalResult verifyKind(mlir::Operation *op, mlir::arith::AtomicRMWKind kind);
+
 /// Checks that copying bytes from `source` to `target` copies their elements.
 mlir::LogicalResult verifyByteCopy(mlir::Operation *op, mlir::MemRefType source,
                                    mlir::MemRefType target);

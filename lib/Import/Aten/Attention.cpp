@@ -1,5 +1,6 @@
 // Attention.
 
+#include "cg/Builders/Attention.h"
 #include "Call.h"
 #include "cg/Analysis/Cudnn.h"
 #include "cg/Builders/Decompositions.h"
@@ -38,6 +39,10 @@ Shape getRows(Call &call, Size width) {
   Shape shape(call.tensor("query").getShape());
   shape.back() = width;
   return shape;
+}
+
+Results toResults(ValueRange values) {
+  return llvm::map_to_vector<2>(values, [](Value v) { return Tensor{v, getElementTypeOrSelf(v)}; });
 }
 
 Results attend(Call &call) {
@@ -86,8 +91,40 @@ Results attendInTraining(Call &call) {
       AttentionPassAttr::get(context, attention, call.b.getF64FloatAttr(call.number("dropout")),
                              isBackward),
       nullptr);
-  return llvm::map_to_vector<2>(routine.getResults(),
-                                [](Value v) { return Tensor{v, getElementTypeOrSelf(v)}; });
+  return toResults(routine.getResults());
+}
+
+/// The same two passes in cg's own kernels.
+Results attendInTiles(Call &call) {
+  SmallVector<Value> inputs = getInputs(call);
+  if (!call.refusal.empty() || !call.unfixed.empty())
+    return {};
+  inputs.resize(4);
+  TiledAttention attention{inputs[0],
+                           inputs[1],
+                           inputs[2],
+                           inputs[3],
+                           call.number("scale"),
+                           call.integer("causal") != 0};
+  if (!attention.isSupported() || call.op.getNumResults() > 3)
+    return call.refuse("cg's attention kernels do not take these sizes or this dtype");
+  if (call.has("seed")) {
+    attention.dropout = call.number("dropout");
+    attention.draws = draw(call, call.reshape(call.tensor("seed"), {4}), 0,
+                           getRows(call, getShape(inputs[1])[2]), call.b.getF32Type())
+                          .value;
+  }
+  SmallVector<Value> results(2);
+  if (call.takes("gradient")) {
+    Shape rows = getRows(call, getShape(inputs[2])[3]);
+    results = attention.createBackward(
+        call.b, call.coerce(call.tensor("result"), rows).value,
+        call.reshape(call.tensor("logsumexp"), ArrayRef(rows).drop_back()).value,
+        call.coerce(call.tensor("gradient"), rows).value);
+  } else {
+    std::tie(results[0], results[1]) = attention.createForward(call.b);
+  }
+  return toResults(results);
 }
 
 } // namespace
@@ -98,6 +135,8 @@ void addAttention(Lowerings &table) {
   std::string withBias = inputs + "Tensor? attn_bias, any compute_log_sumexp, " + options;
   std::string training =
       inputs + "Tensor? attn_bias, Tensor? seed, float dropout, float scale, bool causal";
+  std::string backward =
+      training + ", Tensor result, Tensor logsumexp, Tensor gradient, any of_bias";
   table.insert(table.end(),
                {
                    {"_scaled_dot_product_flash_attention",
@@ -108,9 +147,9 @@ void addAttention(Lowerings &table) {
                    {"_scaled_dot_product_cudnn_attention",
                     withBias + "any return_debug_mask, float? scale", attend},
                    {"cg.attention", training, attendInTraining},
-                   {"cg.attention_backward",
-                    training + ", Tensor result, Tensor logsumexp, Tensor gradient, any of_bias",
-                    attendInTraining},
+                   {"cg.attention_backward", backward, attendInTraining},
+                   {"cg.generated_attention", training, attendInTiles},
+                   {"cg.generated_attention_backward", backward, attendInTiles},
                });
 }
 

@@ -130,6 +130,10 @@ private:
 mlir::arith::AtomicRMWKind getProductKind(mlir::Type dtype);
 mlir::arith::AtomicRMWKind getExtremumKind(mlir::Type dtype, bool isMaximum);
 
+/// Random numbers of a `shape` and a `dtype`. `key` has two i64s, and `number` tells apart the
+/// draws that share it.
+Tensor draw(Call &call, Tensor key, Size number, Sizes shape, mlir::Type dtype);
+
 struct Lowering {
   /// Overloads, with spaces between them. Those of `prims` and `cg` have that prefix.
   const char *callees;

@@ -131,6 +131,26 @@ Results flip(Call &call) {
   return {call.view(x, x.getShape(), index)};
 }
 
+/// Without dimensions, the tensor rolls as if it were flat.
+Results roll(Call &call) {
+  Tensor x = call.tensor("self");
+  Shape shifts = call.sizes("shifts");
+  Integers dimensions = call.integers("dims");
+  if (dimensions.empty() || x.getRank() == 0) {
+    x = call.reshape(x, x.getSize());
+    dimensions = {0};
+  }
+  if (shifts.size() != dimensions.size())
+    return call.refuse("it needs a shift for each dimension");
+  Index index = call.getVariables(x.getRank());
+  for (auto [shift, given] : llvm::zip_equal(shifts, dimensions)) {
+    int64_t dimension = llvm::mod(given, x.getRank());
+    Size size = maximum(x.getShape()[dimension], 1);
+    index[dimension] = (index[dimension] + (-shift) % size) % size;
+  }
+  return {call.view(x, x.getShape(), index)};
+}
+
 Results concatenate(Call &call) {
   SmallVector<Value> inputs;
   Shape shape(call.getShape());
@@ -152,20 +172,16 @@ Results concatenate(Call &call) {
 /// Amounts come in pairs from the last dimension, and negative ones crop.
 Results pad(Call &call) {
   Tensor x = call.tensor("self");
-  Shape amounts = call.sizes("pad"), offsets, sizes;
+  Shape amounts = call.sizes("pad"), low, high;
   amounts.resize(2 * x.getRank());
-  Index crop = call.getVariables(x.getRank());
-  for (auto [dimension, size] : llvm::enumerate(x.getShape())) {
-    Size low = amounts[amounts.size() - 2 * dimension - 2],
-         high = amounts[amounts.size() - 2 * dimension - 1];
-    offsets.push_back(maximum(low, 0));
-    sizes.push_back(maximum(size + minimum(low, 0) + minimum(high, 0), 0));
-    crop[dimension] = crop[dimension] + maximum(-low, 0);
+  while (!amounts.empty()) {
+    high.push_back(amounts.pop_back_val());
+    low.push_back(amounts.pop_back_val());
   }
   Tensor background = call.broadcast(call.convert(call.tensor("value"), x.dtype), call.getShape());
-  if (getNumElements(sizes) == 0)
-    return {background};
-  return {call.insert(call.view(x, sizes, crop), background, offsets, Shape(sizes.size(), 1))};
+  if (background.getRank() != x.getRank())
+    return call.refuse("its ranks do not agree");
+  return {x.with(createPadOrCrop(call.b, call.b.getLoc(), x.value, background.value, low, high))};
 }
 
 } // namespace
@@ -177,6 +193,7 @@ void addLayouts(Lowerings &table) {
                    {"strided.read", "Tensor base, " + window, readWindow},
                    {"strided.write", "Tensor base, Tensor source, " + window, writeWindow},
                    {"flip prims.rev", "Tensor self, dim[] dims", flip},
+                   {"roll", "Tensor self, int[] shifts, dim[] dims", roll},
                    {"cat prims.cat", "Tensor[] tensors, int dim", concatenate},
                    {"constant_pad_nd", "Tensor self, int[] pad, Operand value", pad},
                });

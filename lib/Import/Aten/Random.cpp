@@ -39,32 +39,33 @@ Scalar philox(Scalar key, Scalar counterLow, Scalar counterHigh) {
   return zeroExtend(c1).apply<arith::ShLIOp>(key.like(32)) | zeroExtend(c0);
 }
 
-/// Floats are uniform in [0, 1), with as many bits as the type holds. Integers have 63 bits.
-Results draw(Call &call) {
-  Tensor key = call.tensor("key");
-  if (key.getShape() != Sizes{2} || !key.dtype.isInteger(64))
-    return call.refuse("its key is not two 64-bit integers");
-  auto getWord = [&](int64_t number) {
-    return call.view(key, {}, call.b.getAffineConstantExpr(number));
-  };
-  return {
-      call.map(call.getShape(), {getWord(0), getWord(1)}, [&](ImplicitLocOpBuilder &b, Scalars in) {
-        Scalar bits = philox(in[0], getFlatPosition(b, call.getShape(), 0),
-                             in[1] + getInteger(b, call.size("number")));
-        auto type = dyn_cast<FloatType>(call.getDtype());
-        int kept = type ? static_cast<int>(type.getFPMantissaWidth()) : 63;
-        bits = bits.apply<arith::ShRUIOp>(bits.like(64 - kept));
-        if (!type)
-          return bits;
-        bits = kept < 32 ? bits.to(b.getI32Type()) : bits;
-        return (bits.to(getAccumulatorType(type)) * std::ldexp(1, -kept)).to(type);
-      })};
-}
-
 } // namespace
 
+/// Floats are uniform in [0, 1), with as many bits as the type holds. Integers have 63 bits.
+Tensor draw(Call &call, Tensor key, Size number, Sizes shape, Type dtype) {
+  auto getWord = [&](int64_t word) {
+    return call.view(key, {}, call.b.getAffineConstantExpr(word));
+  };
+  return call.map(shape, {getWord(0), getWord(1)}, [&](ImplicitLocOpBuilder &b, Scalars in) {
+    Scalar bits = philox(in[0], getFlatPosition(b, shape, 0), in[1] + getInteger(b, number));
+    auto type = dyn_cast<FloatType>(dtype);
+    int kept = type ? static_cast<int>(type.getFPMantissaWidth()) : 63;
+    bits = bits.apply<arith::ShRUIOp>(bits.like(64 - kept));
+    if (!type)
+      return bits;
+    bits = kept < 32 ? bits.to(b.getI32Type()) : bits;
+    return (bits.to(getAccumulatorType(type)) * std::ldexp(1, -kept)).to(type);
+  });
+}
+
 void addRandom(Lowerings &table) {
-  table.push_back({"cg.philox", "Tensor key, int number, ...", draw});
+  table.push_back({"cg.philox", "Tensor key, int number, ...", [](Call &call) -> Results {
+                     Tensor key = call.tensor("key");
+                     if (key.getShape() != Sizes{2} || !key.dtype.isInteger(64))
+                       return call.refuse("its key is not two 64-bit integers");
+                     return {
+                         draw(call, key, call.size("number"), call.getShape(), call.getDtype())};
+                   }});
 }
 
 } // namespace cg::aten

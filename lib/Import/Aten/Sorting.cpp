@@ -8,7 +8,7 @@ using namespace mlir;
 namespace cg::aten {
 
 /// The sorted values and their positions, as far as the result's shape reaches.
-static Results sortAlong(Call &call, bool descends) {
+static Results sortAlong(Call &call, Ordering ordering) {
   Tensor x = call.tensor("self");
   Type i64 = call.b.getI64Type();
   if (x.getRank() == 0)
@@ -18,20 +18,43 @@ static Results sortAlong(Call &call, bool descends) {
   int64_t along = call.dimension("dim");
   for (auto [given, kept] : llvm::zip_equal(x.getShape(), call.getShape()))
     call.require(given - kept, "it takes more elements than there are");
-  Tensor order = call.view({createSortOrder(call.b, x.value, x.dtype, along, descends), i64},
-                           call.getShape(), call.getVariables(x.getRank()));
-  return {x.with(createTake(call.b, x.value, order.value, along)), order};
+  if (!call.refusal.empty())
+    return {};
+  Sorted sorted = createSort(call.b, x.value, along, call.getShape()[along], ordering);
+  return {call.coerce(x.with(sorted.values), call.getShape()),
+          call.coerce({sorted.positions, i64}, call.getShape())};
+}
+
+static Results sort(Call &call) {
+  // On a GPU, PyTorch compares the elements of rows up to 128, and radix sorts longer ones.
+  constexpr int64_t shortestRadixSort = 129;
+  return sortAlong(call, {call.tensor("self").dtype, call.integer("descending") != 0,
+                          call.isOnCpu() ? INT64_MAX : shortestRadixSort});
+}
+
+static Results selectRank(Call &call) {
+  Tensor rows = call.tensor("rows");
+  if (rows.getRank() == 0 || rows.getSize() == 0)
+    return call.refuse("it has no elements to compare");
+  Shape one(rows.getShape());
+  one.back() = 1;
+  Tensor ranks = call.broadcast(call.convert(call.tensor("rank"), call.b.getI64Type()), one);
+  Sorted picked =
+      createSelection(call.b, rows.value, rows.getRank() - 1, ranks.value, {rows.dtype});
+  return {rows.with(picked.values), ranks.with(picked.positions)};
 }
 
 void addSorting(Lowerings &table) {
   table.insert(table.end(),
                {
-                   {"sort", "Tensor self, dim dim, bool descending",
-                    [](Call &call) { return sortAlong(call, call.integer("descending")); }},
-                   {"sort.stable", "Tensor self, any stable, dim dim, bool descending",
-                    [](Call &call) { return sortAlong(call, call.integer("descending")); }},
+                   {"sort", "Tensor self, dim dim, bool descending", sort},
+                   {"sort.stable", "Tensor self, any stable, dim dim, bool descending", sort},
                    {"topk", "Tensor self, any k, dim dim, bool largest, any sorted",
-                    [](Call &call) { return sortAlong(call, call.integer("largest")); }},
+                    [](Call &call) {
+                      return sortAlong(call,
+                                       {call.tensor("self").dtype, call.integer("largest") != 0});
+                    }},
+                   {"cg.select_rank", "Tensor rows, Tensor rank", selectRank},
                });
 }
 

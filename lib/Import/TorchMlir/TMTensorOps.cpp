@@ -201,8 +201,8 @@ Replacements importScatter(OpBuilder &builder, tm_tensor::ScatterOp op) {
 namespace {
 
 /// What a region sorts by, if it compares the two elements of one tensor.
-struct Ordering {
-  static std::optional<Ordering> of(Operation *op) {
+struct Comparator {
+  static std::optional<Comparator> of(Operation *op) {
     Block &body = op->getRegion(0).front();
     Operation *comparison = body.getTerminator()->getOperand(0).getDefiningOp();
     StringRef predicate;
@@ -219,15 +219,14 @@ struct Ordering {
       if (dtype.isInteger() && !dtype.isInteger(1) && predicate[0] == 'u')
         dtype = IntegerType::get(op->getContext(), dtype.getIntOrFloatBitWidth(),
                                  IntegerType::Unsigned);
-      return Ordering{left / 2, dtype, (predicate[1] == 'g') == (left % 2 == 0)};
+      return Comparator{left / 2, {dtype, (predicate[1] == 'g') == (left % 2 == 0)}};
     }
     op->emitOpError("is unsupported unless it orders by one comparison of one tensor's elements");
     return std::nullopt;
   }
 
   unsigned tensor;
-  Type dtype;
-  bool descends;
+  Ordering ordering;
 };
 
 } // namespace
@@ -235,15 +234,15 @@ struct Ordering {
 /// Sorts `tensors` together, and keeps the part that has the shape of the op's results.
 static Replacements sortTogether(ImplicitLocOpBuilder &b, Operation *op, ValueRange tensors,
                                  int64_t dimension) {
-  std::optional<Ordering> by = Ordering::of(op);
+  std::optional<Comparator> by = Comparator::of(op);
   if (!by)
     return failure();
-  ArrayRef<Size> shape = getShape(op->getResult(0));
-  Value order = createView(
-      b, b.getLoc(), createSortOrder(b, tensors[by->tensor], by->dtype, dimension, by->descends),
-      shape, b.getMultiDimIdentityMap(shape.size()).getResults());
-  return llvm::map_to_vector(tensors,
-                             [&](Value each) { return createTake(b, each, order, dimension); });
+  Sorted sorted = createSort(b, tensors[by->tensor], dimension,
+                             getShape(op->getResult(0))[dimension], by->ordering);
+  return llvm::map_to_vector(tensors, [&](Value each) {
+    return each == tensors[by->tensor] ? sorted.values
+                                       : createTake(b, each, sorted.positions, dimension);
+  });
 }
 
 Replacements importSort(OpBuilder &builder, tm_tensor::SortOp op) {

@@ -137,21 +137,8 @@ Replacements importPad(OpBuilder &builder, tensor::PadOp op) {
                        highs = getKnownSizes(op.getMixedHighPad());
   if (!lows || !highs)
     return op.emitOpError("is unsupported with amounts that depend on data");
-  // Negative amounts crop.
-  Shape offsets, sizes;
-  Index crop;
-  for (auto [i, size, low, high] : llvm::enumerate(getShape(op.getSource()), *lows, *highs)) {
-    offsets.push_back(maximum(low, 0));
-    sizes.push_back(maximum(size + minimum(low, 0) + minimum(high, 0), 0));
-    crop.push_back(builder.getAffineDimExpr(i) + maximum(-low, 0));
-  }
-  Value background = generate(builder, op);
-  if (getNumElements(sizes) == 0)
-    return {{background}};
-  Value source = createView(builder, op.getLoc(), op.getSource(), sizes, crop);
-  return {{InsertSliceOp::create(builder, op.getLoc(), op.getResultType(), source, background,
-                                 ArrayRef(offsets), ArrayRef(Shape(sizes.size(), 1)))
-               .getResult()}};
+  return {{createPadOrCrop(builder, op.getLoc(), op.getSource(), generate(builder, op), *lows,
+                           *highs)}};
 }
 
 Replacements importElements(OpBuilder &builder, tensor::FromElementsOp op) {

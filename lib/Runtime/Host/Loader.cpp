@@ -54,6 +54,10 @@ Image loadImage(const plan::KernelT &kernel) {
       memory};
   if (!image.start || !image.resume)
     throw fail("it has no entry point");
+  if (void *blocks = loader.getSymbolLocalAddress(host::clusterSymbol))
+    image.clusterBlocks = *static_cast<const uint32_t *>(blocks);
+  if (image.clusterBlocks < 1 || image.clusterBlocks > host::maxClusterBlocks)
+    throw fail("its clusters have no blocks, or too many");
   return image;
 }
 

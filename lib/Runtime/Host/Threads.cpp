@@ -36,7 +36,7 @@ std::array<uint32_t, 3> toCoordinates(uint64_t number, plan::Extent extent) {
           static_cast<uint32_t>(number / extent.x() / extent.y())};
 }
 
-/// PTX's `shfl.sync`, for the thread in `lane`.
+/// PTX's `shfl.sync` or `vote.sync.ballot`, for the thread in `lane`.
 void shuffle(std::span<Thread> warp, int lane) {
   host::Shuffle &request = warp[lane].shuffle;
   auto operand = static_cast<int>(request.operand % warpSize),
@@ -56,6 +56,11 @@ void shuffle(std::span<Thread> warp, int lane) {
   case host::ShuffleMode::Index:
     source = (lane & segment) | (operand & ~segment);
     break;
+  case host::ShuffleMode::Ballot:
+    request.result = 0;
+    for (const Thread &voter : warp)
+      request.result |= voter.shuffle.value << voter.lane;
+    return;
   }
   request.isInRange = request.mode == host::ShuffleMode::Up ? source >= limit : source <= limit;
   bool isPresent = request.isInRange && static_cast<size_t>(source) < warp.size();
@@ -87,25 +92,46 @@ void multiply(std::span<Thread> warp) {
     }
 }
 
-class Block {
+/// PTX's `ldmatrix.x4`, for a whole warp. Each eight threads hold the rows of one matrix.
+void loadMatrices(std::span<Thread> warp) {
+  for (Thread &thread : warp)
+    for (uint32_t matrix = 0; matrix < 4; ++matrix) {
+      auto get = [&](uint32_t half) -> uint32_t {
+        uint32_t row = thread.lane / 4, column = thread.lane % 4 * 2 + half;
+        if (thread.loadMatrices.isTransposed)
+          std::swap(row, column);
+        return warp[matrix * 8 + row].loadMatrices.row[column];
+      };
+      thread.loadMatrices.words[matrix] = get(0) | get(1) << 16;
+    }
+}
+
+/// One block, or several that share their barriers.
+class Cluster {
 public:
-  Block(const Image &image, plan::Extent grid, plan::Extent size, void *const *arguments)
-      : image(image), arguments(arguments), threads(getVolume(size)) {
+  Cluster(const Image &image, plan::Extent grid, plan::Extent size, void *const *arguments)
+      : image(image), grid(grid), blockThreads(getVolume(size)), arguments(arguments),
+        threads(blockThreads * image.clusterBlocks),
+        shared(sharedWords * image.clusterBlocks, poison) {
     for (uint32_t number = 0; number < threads.size(); ++number)
-      threads[number] = {{.threadIndex = toCoordinates(number, size),
+      threads[number] = {{.threadIndex = toCoordinates(number % blockThreads, size),
                           .blockSize = toArray(size),
                           .gridSize = toArray(grid),
                           .lane = number % warpSize,
                           .faultArgument = host::noFault,
-                          .shared = shared.data(),
+                          .shared = &shared[number / blockThreads * sharedWords],
                           .allocateFrame = allocateFrame},
                          nullptr,
                          &frames};
   }
 
-  void run(std::array<uint32_t, 3> index) {
+  void run(uint64_t firstBlock) {
+    for (uint64_t block = 0; block < image.clusterBlocks; ++block) {
+      std::array index = toCoordinates(firstBlock + block, grid);
+      for (Thread &thread : std::span(threads).subspan(block * blockThreads, blockThreads))
+        thread.blockIndex = index;
+    }
     for (Thread &thread : threads) {
-      thread.blockIndex = index;
       thread.state = ThreadState::Ready;
       thread.handle = nullptr;
     }
@@ -123,6 +149,7 @@ public:
 
 private:
   static constexpr __int128 poison = -1;
+  static constexpr size_t sharedWords = host::sharedMemoryBytes / sizeof(__int128);
 
   static bool wake(std::span<Thread> group, ThreadState state) {
     bool any = false;
@@ -144,7 +171,10 @@ private:
           shuffle(warp, static_cast<int>(thread.lane));
       if (warp.front().state == ThreadState::AtMultiply)
         multiply(warp);
-    } while (wake(warp, ThreadState::AtMultiply) || wake(warp, ThreadState::AtShuffle));
+      if (warp.front().state == ThreadState::AtLoadMatrices)
+        loadMatrices(warp);
+    } while (wake(warp, ThreadState::AtMultiply) || wake(warp, ThreadState::AtLoadMatrices) ||
+             wake(warp, ThreadState::AtShuffle));
   }
 
   void advance(Thread &thread) {
@@ -162,19 +192,23 @@ private:
   }
 
   const Image &image;
+  plan::Extent grid;
+  uint64_t blockThreads;
   void *const *arguments;
   std::vector<Thread> threads;
-  std::vector<__int128> shared =
-      std::vector<__int128>(host::sharedMemoryBytes / sizeof(__int128), poison);
+  std::vector<__int128> shared;
   std::pmr::monotonic_buffer_resource frames;
 };
 
 } // namespace
 
 void runGrid(const Image &image, plan::Extent grid, plan::Extent block, void *const *arguments) {
-  Block simulation(image, grid, block, arguments);
-  for (uint64_t number = 0; number < getVolume(grid); ++number)
-    simulation.run(toCoordinates(number, grid));
+  if (image.clusterBlocks > 1 &&
+      (grid.x() % image.clusterBlocks != 0 || getVolume(block) % warpSize != 0))
+    throw Error(CG_DEVICE_ERROR, "the grid does not consist of whole clusters and warps");
+  Cluster simulation(image, grid, block, arguments);
+  for (uint64_t number = 0; number < getVolume(grid); number += image.clusterBlocks)
+    simulation.run(number);
 }
 
 } // namespace cg::runtime

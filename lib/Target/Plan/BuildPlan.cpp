@@ -361,7 +361,7 @@ private:
     launch.kernel = entry->second;
     launch.grid = describeExtent(*op.getGrid(), expressions);
     launch.block = describeExtent(asSizes(*op.getBlock()), expressions);
-    launch.sizes = expressions.encode(op.getSizes().value_or(ArrayRef<Size>()));
+    launch.sizes = expressions.encode(op.getSizeArguments());
     for (BufferUse use : op.getBufferUses()) {
       plan::ArgumentT &argument = append(launch.arguments);
       argument.buffer = describe(use.getBuffer());

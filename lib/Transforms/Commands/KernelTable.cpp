@@ -25,6 +25,8 @@ static std::string describePlace(Location loc) {
 /// Names a kernel after its most telling ops, and its source line.
 static std::string describe(FusionOp fusion) {
   SetVector<StringRef> telling, plain;
+  for (Operation *op : fusion.getOps<CooperativeOpInterface>())
+    telling.insert(op->getName().stripDialect());
   fusion.getBody()->walk([&](Operation *op) {
     if (isMatmulReduction(op))
       telling.insert("matmul");

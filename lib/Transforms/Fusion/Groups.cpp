@@ -52,8 +52,10 @@ struct Node {
 
 struct Group {
   SmallVector<Node *> members;
-  /// Absent for a library call and for a scatter, which merge with nothing.
+  /// Absent for a library call and for a scatter, which merge with nothing, and for a cooperative
+  /// op, which takes only an epilogue.
   std::optional<Domain> domain;
+  CooperativeOpInterface leader;
 };
 
 class Grouper {
@@ -95,7 +97,12 @@ private:
       Operation *producer = value.getDefiningOp();
       return roots.contains(value) || producer->getBlock() != &block || !isFusible(producer);
     };
-    if (!roots.contains(tensor) || tensor.getDefiningOp<ScatterOp>()) {
+    group.leader = tensor.getDefiningOp<CooperativeOpInterface>();
+    if (group.leader)
+      for (Value other : group.leader->getResults())
+        if (Node *earlier = nodeOf.lookup(other); earlier && earlier->group != node.group)
+          moveMembers(*earlier->group, *node.group);
+    if (!roots.contains(tensor) || tensor.getDefiningOp<ScatterOp>() || group.leader) {
       for (Value operand : tensor.getDefiningOp()->getOperands())
         for (const Read &read :
              collectReads(space, operand, space.addVariables(getShape(operand)), isStored))
@@ -144,6 +151,9 @@ private:
     }
     if (!node.group->domain)
       return;
+    for (Node *producer : producers)
+      if (isEpilogue(node, *producer->group))
+        return moveMembers(*producer->group, *node.group);
     // Siblings also merge if they read different results of one kernel, as the second halves of
     // split reductions do.
     for (Node *producer : node.group->domain->isReduction() ? producers : SmallVector<Node *>())
@@ -176,8 +186,43 @@ private:
     return a.domain->isReduction() ? *a.domain : *b.domain;
   }
 
+  /// Whether `node`, which is alone so far, can follow the cooperative op of `group` in its kernel.
+  bool isEpilogue(Node &node, Group &group) {
+    if (!group.leader || node.group->domain->isReduction() ||
+        node.size != getNumElements(group.leader->getResult(0)) ||
+        !isSameRun(node, group.leader->getResult(0)))
+      return false;
+    auto isOwn = [&](std::pair<Value, AffineExpr> read) {
+      Node *producer = nodeOf.lookup(read.first);
+      return !producer || producer->group != &group ||
+             (read.first != group.leader.getSummary() && read.second == node.variable);
+    };
+    return llvm::all_of(node.reads, isOwn) && !isKeptApart(group, *node.group) &&
+           !isTooLarge(group, *node.group) && !reachesIndirectly(group, *node.group);
+  }
+
+  /// Whether the elements that are adjacent in `tensor` are also adjacent in the result of `node`.
+  bool isSameRun(const Node &node, Value tensor) {
+    IndexSpace own(tensor.getContext());
+    AffineExpr offset = own.addVariable(node.size);
+    Index index = own.unflattenInMemoryOrder(offset, getShape(tensor), getStrides(tensor));
+    index = own.unflatten(own.flatten(index, getShape(tensor)), getShape(node.tensor));
+    return own.getFirstStep(own.linearize(index, getStrides(node.tensor)), offset) == 1;
+  }
+
+  static bool isTooLarge(const Group &a, const Group &b) {
+    size_t arguments = 0;
+    for (Node *member : llvm::concat<Node *const>(a.members, b.members))
+      arguments += member->reads.size() + 1;
+    return a.members.size() + b.members.size() > maxMembers || arguments > maxArguments;
+  }
+
   static void merge(Group &target, Group &source) {
     target.domain = getJointDomain(target, source);
+    moveMembers(target, source);
+  }
+
+  static void moveMembers(Group &target, Group &source) {
     for (Node *member : source.members)
       member->group = &target;
     llvm::append_range(target.members, std::exchange(source.members, {}));
@@ -217,11 +262,7 @@ private:
       return "the two matmuls have different shapes";
     if (isKeptApart(a, b) || isKeptApart(b, a))
       return "it ends a branch, or saves what a scatter then overwrites";
-    size_t arguments = 0;
-    for (Node *member : members)
-      arguments += member->reads.size() + 1;
-    if (a.members.size() + b.members.size() > maxMembers || arguments > maxArguments ||
-        matmuls > maxMatmuls)
+    if (isTooLarge(a, b) || matmuls > maxMatmuls)
       return "the kernel would be too large";
     if (!readsOwnElements(a, b, domain) || !readsOwnElements(b, a, domain))
       return "its user reads elements that other threads compute";

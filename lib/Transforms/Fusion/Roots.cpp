@@ -64,6 +64,8 @@ struct Demand {
   bool isRearranged = false;
   /// Some user reads it through a view that leaves out elements for some sizes.
   bool isSymbolicPart = false;
+  /// Some user is part of the weights of a `cg.attend`.
+  bool isInWeights = false;
 
   bool isOnlyOfMatmuls() const {
     return obstacle.empty() && copies > 0 && copiesInMatmuls == copies;
@@ -81,6 +83,12 @@ bool isFree(Operation *op) {
 
 bool isTiledMatmul(Operation *op) {
   return isMatmulReduction(op) && MatmulSizes(cast<ReduceOp>(op)).rows.max() > maxSkinnyRows;
+}
+
+/// Whether `input` holds vectors that the blocks of an attention kernel read, as it holds keys.
+bool isAttended(Operation *op, Value input) {
+  auto attend = dyn_cast<AttendOp>(op);
+  return isa<ScoresOp>(op) || (attend && llvm::is_contained(attend.getValues(), input));
 }
 
 /// Whether `op` is the multiplication of a matmul, and several blocks read the same elements of
@@ -111,7 +119,7 @@ public:
 
   SetVector<Value> run() {
     for (Operation &op : block)
-      if (isFusible(&op) && !isa<ReduceOp>(op) &&
+      if (isFusible(&op) && !isa<ReduceOp, ScoresOp, CooperativeOpInterface>(op) &&
           llvm::all_of(getTensorInputs(&op), [&](Value v) { return isMemoryFree(v); }))
         memoryFree.insert_range(op.getResults());
     for (Operation &op : block)
@@ -124,6 +132,11 @@ public:
                                    return epilogues.contains(v);
                                  })))
         epilogues.insert_range(op.getResults());
+    for (Operation &op : block)
+      if (isa<ScoresOp>(op) ||
+          (isa<linalg::GenericOp>(op) && !isAlwaysStored(&op) &&
+           llvm::any_of(op.getOperands(), [&](Value v) { return scores.contains(v); })))
+        scores.insert_range(op.getResults());
     for (Operation &op : llvm::reverse(block))
       visit(&op);
     limitTreeSizes();
@@ -161,6 +174,11 @@ private:
     // A part of a tensor may be all of it at the hints.
     if (hasChecks(op) && (demand.evaluations < size || demand.copies > 1 || demand.isSymbolicPart))
       return "each of its elements must be checked, once";
+    // Storing the scores, or a dropout's mask of their size, would take quadratic memory.
+    if (scores.contains(tensor) ||
+        (demand.isInWeights && !demand.isInFactor && demand.copies <= maxCopies &&
+         demand.evaluations <= demand.copies * size && readsLittle(op)))
+      return {};
     if (demand.copies > maxCopies)
       return "it has too many users to recompute it for each";
     if (demand.isInFactor && !isFree(op))
@@ -189,6 +207,8 @@ private:
                                                                   : "it leaves the region";
       return;
     }
+    if (isa<CooperativeOpInterface>(op))
+      return visitCooperative(op);
     auto scatter = dyn_cast<ScatterOp>(op);
     if (scatter)
       demands[scatter.getTarget()].obstacle = "a scatter overwrites part of it";
@@ -217,6 +237,17 @@ private:
     }
   }
 
+  /// All results come from one kernel, which reads its operands once.
+  void visitCooperative(Operation *op) {
+    auto isUsed = [](OpResult result) { return !result.use_empty(); };
+    if (llvm::none_of(op->getOpResults(), isUsed))
+      return;
+    roots.insert_range(llvm::make_filter_range(op->getOpResults(), isUsed));
+    passOn(op, {.evaluations = countAtHints(op->getOperand(0)),
+                .copies = 1,
+                .isInWeights = isa<AttendOp>(op)});
+  }
+
   void passOn(Operation *op, Demand demand) {
     bool isPiecewise = !getPieces(op).empty();
     for (Value input : SetVector<Value>(llvm::from_range, getTensorInputs(op))) {
@@ -224,6 +255,13 @@ private:
       double share = isPiecewise ? static_cast<double>(countAtHints(input)) /
                                        static_cast<double>(countAtHints(op->getResult(0)))
                                  : 1;
+      if (isAttended(op, input)) {
+        total.evaluations += countAtHints(input);
+        total.copies += 1;
+        total.isInFactor = total.isRearranged = true;
+        continue;
+      }
+      total.isInWeights |= demand.isInWeights;
       total.evaluations = std::min<int64_t>(
           maxSpan,
           total.evaluations + std::llround(share * static_cast<double>(demand.evaluations)));
@@ -249,7 +287,7 @@ private:
         continue;
       SmallVector<Value> inputs = llvm::map_to_vector(getTensorInputs(&op), getViewBase);
       auto getSize = [&](Value input) {
-        return roots.contains(input) ? 1 : sizes.lookup_or(input, 1);
+        return roots.contains(input) || scores.contains(input) ? 1 : sizes.lookup_or(input, 1);
       };
       auto getTotal = [&] { return llvm::sum_of(llvm::map_range(inputs, getSize), int64_t(1)); };
       while (getTotal() > maxTreeSize) {
@@ -271,6 +309,8 @@ private:
   DenseSet<Value> normalized;
   /// Matmuls on tensor cores, and what is computed from them element by element.
   DenseSet<Value> epilogues;
+  /// `cg.scores`, and likewise.
+  DenseSet<Value> scores;
   DenseMap<Value, Demand> demands;
 };
 

@@ -162,7 +162,7 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
         assignCall(call);
       } else if (isa<ToDeviceOp, StageOp, ToHostOp>(op)) {
         assignTransfer(&op);
-      } else if (isa<linalg::GenericOp, ReduceOp, InsertSliceOp, ConcatOp>(op) &&
+      } else if (isa<linalg::GenericOp, ReduceOp, ScanOp, InsertSliceOp, ConcatOp>(op) &&
                  !isMatmulReduction(&op)) {
         inheritLayout(&op);
       }

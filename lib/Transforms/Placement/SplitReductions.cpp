@@ -1,3 +1,4 @@
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Reads.h"
 #include "cg/Analysis/Reductions.h"
@@ -16,6 +17,12 @@ namespace cg {
 namespace {
 
 constexpr int64_t fewestNormElementsToSplit = 120000;
+/// A needless split costs one small kernel, and a missing one leaves most of the GPU idle. So a
+/// symbolic row is taken to be this much longer than its hint.
+constexpr int64_t headroom = 64;
+
+/// Bounds a search through the graph, so that compiling stays linear.
+constexpr size_t maxSearched = 64;
 
 /// Whether the result is spread back over the rows, as in a softmax or a norm.
 bool isNormalization(ReduceOp op) {
@@ -32,12 +39,25 @@ bool isNormalization(ReduceOp op) {
   return false;
 }
 
+/// Whether the terms depend on another reduction of the same rows, as those of an argmax do.
+bool isSecondPass(ReduceOp op) {
+  SetVector<Value> reached;
+  reached.insert(op.getSource());
+  for (size_t next = 0; next < reached.size(); ++next) {
+    Operation *producer = reached[next].getDefiningOp();
+    if (auto earlier = dyn_cast_if_present<ReduceOp>(producer);
+        earlier && getShape(earlier.getSource()) == getShape(op.getSource()) &&
+        earlier.getDimensions() == op.getDimensions())
+      return true;
+    if (isa_and_present<ViewOp, linalg::GenericOp>(producer) && reached.size() < maxSearched)
+      reached.insert_range(getTensorInputs(producer));
+  }
+  return false;
+}
+
 int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip &chip) {
   int64_t wantedBlocks = 8 * chip.getWaveBlocks();
   bool normalizes = isNormalization(shape.op);
-  // A needless split costs one small kernel, and a missing one leaves most of the GPU idle. So a
-  // symbolic row is taken to be much longer than its hint.
-  constexpr int64_t headroom = 64;
   int64_t rows = std::max<int64_t>(shape.rows.hint(), 1), columns = shape.columns.hint();
   if (!normalizes)
     columns = std::min((Size(columns) * headroom).hint(), shape.columns.max());
@@ -46,6 +66,10 @@ int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip
   int64_t blocks = contiguousRows ? rows : llvm::divideCeilSigned(rowBytes, 512);
   int64_t shortestPart = contiguousRows ? 8192 : 128;
   int64_t fewestParts = 4;
+  // A cluster holds a row from one pass to the next, on several multiprocessors.
+  if (contiguousRows && chip.maxClusterBlocks > 1 &&
+      shape.columns.max() <= chip.getLongestHeldRow() && (normalizes || isSecondPass(shape.op)))
+    return 1;
   if (normalizes) {
     // A normalization is one kernel as it is and five when split, which pays only if it is large.
     if (rows * columns < fewestNormElementsToSplit)
@@ -92,17 +116,67 @@ Value split(OpBuilder &builder, const ReductionShape &shape, int64_t parts, bool
   return createView(builder, loc, createFloatCast(builder, loc, total, element), getShape(op), row);
 }
 
+int64_t chooseParts(ScanOp op, const Chip &chip) {
+  Size length = getShape(op)[op.getDimension()];
+  Shape others(getShape(op));
+  others[op.getDimension()] = 1;
+  int64_t rows = std::max<int64_t>(getNumElements(others).hint(), 1);
+  int64_t columns = std::min((Size(length.hint()) * headroom).hint(), length.max());
+  // A block takes one contiguous row, and otherwise a thread takes a row. Parts cost a second read.
+  bool isContiguous = getStrides(op)[op.getDimension()] == 1;
+  int64_t wanted = isContiguous ? 8 * chip.getWaveBlocks() : chip.getSaturatingThreads();
+  int64_t parts = std::min(wanted / rows, columns / (isContiguous ? 4096 : 16));
+  return parts < 4 ? 1 : parts;
+}
+
+/// Reduces each part, scans those totals, and starts each part from the total of those before it.
+void split(ScanOp op, const Chip &chip) {
+  int64_t parts = chooseParts(op, chip);
+  if (parts == 1 || op.getCarries())
+    return;
+  OpBuilder builder(op);
+  Location loc = op.getLoc();
+  auto along = static_cast<int64_t>(op.getDimension());
+  Shape shape(getShape(op)), low(shape.size(), 0), high = low;
+  Size length = roundUp(ceilDiv(shape[along], parts), 8);
+  if (length.isConstant())
+    parts = ceilDiv(shape[along], length).hint();
+  TypedAttr identity = getIdentity(op.getKind(), op.getType().getElementType());
+  // The last part's total is not needed.
+  high[along] = maximum((parts - 1) * length - shape[along], 0);
+  Value covered = createPad(builder, loc, op.getSource(), low, high, identity);
+  Index index(builder.getMultiDimIdentityMap(shape.size()).getResults());
+  index[along] = index[along] * length + builder.getAffineDimExpr(shape.size());
+  shape[along] = parts - 1;
+  shape.push_back(length);
+  Value totals = createReduce(builder, loc, op.getKind(),
+                              createView(builder, loc, covered, shape, index), std::ssize(low));
+  Value scanned = createScan(builder, loc, op.getKind(), totals, along);
+  for (Value each : {totals, scanned})
+    setStrides(each.getDefiningOp(),
+               getDenseStrides(getShape(each), getDimensionOrder(getStrides(op))));
+  low[along] = 1;
+  high[along] = 0;
+  op.getCarriesMutable().assign(createPad(builder, loc, scanned, low, high, identity));
+  op.setLengthAttr(getSizeAttr(op.getContext(), length));
+  if (auto inner = scanned.getDefiningOp<ScanOp>())
+    split(inner, chip);
+}
+
 struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
   using Base::Base;
 
   void runOnTensors() override {
+    Chip target(multiprocessors, chip);
+    for (ScanOp op : llvm::to_vector(getOperation().getOps<ScanOp>()))
+      split(op, target);
     for (ReduceOp op : llvm::make_early_inc_range(getOperation().getOps<ReduceOp>())) {
       if (op.getProduct())
         continue;
       ReductionShape shape(op);
       bool contiguousRows =
           shape.hasContiguousRows([](Value tensor) { return !tensor.getDefiningOp<ViewOp>(); });
-      int64_t parts = chooseParts(shape, contiguousRows, Chip(multiprocessors));
+      int64_t parts = chooseParts(shape, contiguousRows, target);
       if (parts == 1)
         continue;
       OpBuilder builder(op);

@@ -185,14 +185,26 @@ scatter_combine = _define(
 )
 """`scatter` with `reduce`, which may also be "amax" or "amin"."""
 
+
+def _fake_select_rank(rows: Tensor, _rank: Tensor) -> tuple[Tensor, Tensor]:
+    shape = (*rows.shape[:-1], 1)
+    return rows.new_empty(shape), rows.new_empty(shape, dtype=torch.int64)
+
+
+select_rank = _define(
+    "select_rank(Tensor rows, Tensor rank) -> (Tensor, Tensor)", _fake_select_rank
+)
+"""The value and position that a stable sort of each row would put at `rank`, with NaNs last."""
+
 convolution_gradient = _define(
     "convolution_gradient(Tensor gradient, Tensor other, SymInt[] shape, int[] stride, "
     "int[] padding, int[] dilation, int groups, bool of_filter) -> Tensor",
     _fake_convolution_gradient,
 )
 
-# The operands are those of `#cg.attention_pass`. cuDNN runs the first pair, and the second is
-# decomposed only after the forward and backward graphs are split, so that scores are not saved.
+# The operands are those of `#cg.attention_pass`. cuDNN runs the first pair, and cg's own kernels
+# the second. Those that they do not take are decomposed, but only after the forward and backward
+# graphs are split, so that scores are not saved.
 attention, generated_attention = (
     _define(f"{name}({_ATTENTION}) -> (Tensor, Tensor)", fake_attention)
     for name in ("attention", "generated_attention")

@@ -46,7 +46,7 @@ func.func @topk(%x: tensor<5xf32>, %best: tensor<2xf32>, %at: tensor<2xi32>) -> 
 // -----
 
 // CHECK-LABEL: func.func @scan
-// CHECK: cg.reduce muli
+// CHECK: cg.scan muli
 func.func @scan(%x: tensor<5xi32>, %total: tensor<i32>) -> tensor<5xi32> {
   %0:2 = tm_tensor.scan dimension(0) inclusive(true) ins(%x : tensor<5xi32>)
       outs(%x, %total : tensor<5xi32>, tensor<i32>) {

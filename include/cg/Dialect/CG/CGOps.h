@@ -39,6 +39,8 @@ inline constexpr llvm::StringLiteral continuesAttrName = "cg.continues";
 /// On a generated `gpu.func`: the name of its emitter. Later passes rely on such a function having
 /// one block and one-dimensional buffers.
 inline constexpr llvm::StringLiteral emitterAttrName = "cg.emitter";
+/// On a `gpu.func`: the number of consecutive blocks that form a cluster.
+inline constexpr llvm::StringLiteral clusterAttrName = "cg.cluster";
 /// On a `gpu.func` that ends work which the program put on a side stream. Such a kernel is not
 /// batched with its siblings, so that it stays a branch of the graph.
 inline constexpr llvm::StringLiteral apartAttrName = "cg.apart";

@@ -2,6 +2,7 @@
 
 include "cg/Dialect/CG/CommandOps.td"
 include "cg/Dialect/CG/ControlOps.td"
+include "cg/Dialect/CG/CooperativeOps.td"
 include "cg/Dialect/CG/ForeignOps.td"
 include "cg/Dialect/CG/KernelOps.td"
 include "cg/Dialect/CG/MemoryOps.td"

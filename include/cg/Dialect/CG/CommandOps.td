@@ -56,6 +56,13 @@ def CG_LaunchOp : CG_CommandOp<"launch",
         (read %x : memref<256xf32>, write %y : memref<256xf32>)
     ```
   }];
+  let extraClassDeclaration = [{
+    ::llvm::SmallVector<::cg::BufferUse> getBufferUses();
+    /// `sizes`, or an empty list.
+    ::llvm::ArrayRef<::cg::Size> getSizeArguments() {
+      return getSizes().value_or(::llvm::ArrayRef<::cg::Size>());
+    }
+  }];
 }
 
 def CG_CopyOp : CG_CommandOp<"copy", (ins CG_Buffer:$source, CG_Buffer:$target, UnitAttr:$staged),

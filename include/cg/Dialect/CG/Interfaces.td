@@ -47,6 +47,18 @@ def CG_ControlOpInterface : OpInterface<"ControlOpInterface"> {
   let methods = [InterfaceMethod<"The names of those functions.", "::mlir::ArrayAttr", "getBodies">];
 }
 
+def CG_CooperativeOpInterface : OpInterface<"CooperativeOpInterface"> {
+  let cppNamespace = "::cg";
+  let description = [{
+    A tensor op that decides how its kernel's threads work. What its operands are computed from may
+    join that kernel, and so may elementwise work on its results.
+  }];
+  let methods = [
+    InterfaceMethod<"A result with a few numbers for each row, or null. It is always stored.",
+                    "::mlir::Value", "getSummary">
+  ];
+}
+
 def CG_UncapturableOpInterface : OpInterface<"UncapturableOpInterface"> {
   let cppNamespace = "::cg";
   let description = "An op that a CUDA graph cannot hold, and that runs between graphs.";

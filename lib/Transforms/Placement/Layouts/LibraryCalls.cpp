@@ -1,6 +1,7 @@
 #include "Layouts.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Libraries.h"
+#include "cg/Analysis/NormalForm.h"
 #include "cg/Builders/Tensors.h"
 
 using namespace mlir;
@@ -113,6 +114,19 @@ void assignAttention(AttentionOp op) {
     assignBias(op->getOpOperand(3));
 }
 
+/// cg's own kernel reads through any view, but is slow unless each vector is contiguous.
+void requireContiguousVectors(OpOperand &operand) {
+  if (std::optional<StridedView> view = getStoredView(operand.get()); view && view->strides[3] != 1)
+    requireOrRowMajor(operand, hasAlignedRows);
+}
+
+void assignAttend(AttendOp op) {
+  for (OpOperand &values : op.getValuesMutable())
+    requireContiguousVectors(values);
+  if (SetVector<ScoresOp> scores = findScores(op.getWeights().front()); !scores.empty())
+    setStrides(op, getHeadStrides(op.getSums().front(), ScoresOp(scores.front()).getRows()));
+}
+
 SmallVector<Strides> assignAttentionPass(AnyRoutineOp op, AttentionPassAttr routine) {
   bool hasBias = routine.hasBias(op.getNumOperands());
   for (OpOperand &operand : op->getOpOperands()) {
@@ -152,6 +166,10 @@ bool assignLibraryCallLayouts(Operation *op) {
     assignLibraryCall(routine);
   else if (auto attention = dyn_cast<AttentionOp>(op))
     assignAttention(attention);
+  else if (auto attend = dyn_cast<AttendOp>(op))
+    assignAttend(attend);
+  else if (isa<ScoresOp>(op))
+    llvm::for_each(op->getOpOperands(), requireContiguousVectors);
   else if (auto matmul = dyn_cast<MatmulOp>(op))
     assignMatmul(matmul);
   else

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.fx.experimental.symbolic_shapes import is_concrete_int
+from torch.fx.experimental.symbolic_shapes import is_concrete_int, statically_known_true
 
 from cg_mlir._compiler import CudnnOperation
 from cg_mlir._errors import UnsupportedError
@@ -61,6 +61,23 @@ def _fits_cudnn(given: dict[str, Any], has_backward: bool) -> bool:
         # cuDNN's backward pass adds with atomics.
         and not (has_backward and torch.are_deterministic_algorithms_enabled())
         and (libraries.get_cudnn_use().attention or not q.is_cuda)
+    )
+
+
+def _fits_kernels(q: Tensor, v: Tensor) -> bool:
+    """Whether cg's own attention kernels take these, and so store no scores."""
+    return (
+        libraries.get_float_bits(q) == 16
+        and all(is_concrete_int(x.shape[3]) and int(x.shape[3]) in range(8, 257, 8) for x in (q, v))
+        and all(statically_known_true(size > 0) for size in (q.shape[2], *v.shape[1:3]))
+    )
+
+
+def needs_decomposition(function: OpOverload, args: tuple[Any, ...]) -> bool:
+    """Whether it is a generated pass that the compiler has no kernels for."""
+    wants_bias_gradient = function is ops.generated_attention_backward and args[-1]
+    return function in GENERATED_PASSES and (
+        wants_bias_gradient or not _fits_kernels(args[0], args[2])
     )
 
 

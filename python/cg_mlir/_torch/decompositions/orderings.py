@@ -7,42 +7,46 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cg_mlir._torch import ops
+
 aten = torch.ops.aten
 
 
-def _pick(x: Tensor, dim: int, keepdim: bool, find_rank: Callable[[Tensor], Tensor]) -> Any:
-    """The value and position at the rank that `find_rank` gives for each sorted row."""
+def _pick(x: Tensor, dim: int, keepdim: bool, choose: Callable[[Tensor], Any]) -> Any:
+    """The value and position that `choose` gives for each row."""
     rows = x.reshape(x.shape or (1,)).movedim(dim, -1)
     if rows.shape[-1] == 0:
         return NotImplemented
-    ordered = rows.sort(stable=True)
-    rank = find_rank(ordered.values).expand(*rows.shape[:-1], 1)
-    picked = (each.gather(-1, rank).movedim(-1, dim) for each in ordered)
+    picked = (each.movedim(-1, dim) for each in choose(rows))
     return tuple(each if keepdim and x.dim() else each.squeeze(dim) for each in picked)
 
 
 def _kth_value(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
-    return _pick(x, dim, keepdim, lambda _: torch.full((), k - 1, device=x.device))
+    rank = torch.full((), k - 1, device=x.device)
+    return _pick(x, dim, keepdim, lambda rows: ops.select_rank(rows, rank))
 
 
 def _median(skips_nans: bool, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    def find_rank(rows: Tensor) -> Tensor:
+    def choose(rows: Tensor) -> Any:
         numbers = (rows == rows).sum(-1, keepdim=True)
         middle = (numbers - 1).clamp(min=0) // 2
-        return middle if skips_nans else middle.where(numbers == rows.shape[-1], numbers)
+        rank = middle if skips_nans else middle.where(numbers == rows.shape[-1], numbers)
+        return ops.select_rank(rows, rank)
 
     if dim is not None:
-        return _pick(x, dim, keepdim, find_rank)
-    return _pick(x.flatten(), 0, False, find_rank)[0] if x.numel() else NotImplemented
+        return _pick(x, dim, keepdim, choose)
+    return _pick(x.flatten(), 0, False, choose)[0] if x.numel() else NotImplemented
 
 
 def _mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
-    def find_end_of_longest_run(rows: Tensor) -> Tensor:
+    def choose_end_of_longest_run(rows: Tensor) -> Any:
+        values, positions = rows.sort(stable=True)
         ranks = torch.arange(rows.shape[-1], device=x.device)
-        starts = ranks.where(rows != rows.roll(1, -1), 0).cummax(-1).values
-        return (ranks - starts).argmax(-1, keepdim=True)
+        starts = ranks.where(values != values.roll(1, -1), 0).cummax(-1).values
+        end = (ranks - starts).argmax(-1, keepdim=True)
+        return values.gather(-1, end), positions.gather(-1, end)
 
-    return _pick(x, dim, keepdim, find_end_of_longest_run)
+    return _pick(x, dim, keepdim, choose_end_of_longest_run)
 
 
 def _count_halvings(length: Any) -> int:

@@ -14,6 +14,7 @@ from cg_mlir._torch.decompositions.attention import (
     BACKWARD_PASSES,
     FORWARD_PASSES,
     is_left_to_pytorch,
+    needs_decomposition,
 )
 from cg_mlir._torch.decompositions.randomness import Keys
 from cg_mlir._torch.decompositions.rewrites import (
@@ -182,7 +183,7 @@ class Expander(TorchDispatchMode):
             if is_carried
             else DECOMPOSITIONS.get(function)
         )
-        if callee in aten_signatures() and not is_carried:
+        if callee in aten_signatures() and not (is_carried or needs_decomposition(function, args)):
             self._call(callee, list(by_name(function, args, kwargs).values()), result)
         elif function is ops.draw:
             key = self._keys.get(result.device)

@@ -1,0 +1,117 @@
+// Computations whose results the threads of a block find together. Each has an emitter of its own.
+
+#ifndef CG_DIALECT_CG_COOPERATIVEOPS_TD
+#define CG_DIALECT_CG_COOPERATIVEOPS_TD
+
+include "cg/Dialect/CG/CGBase.td"
+include "mlir/Dialect/Arith/IR/ArithBase.td"
+
+def CG_ScanOp : CG_Op<"scan", [Pure, CG_CooperativeOpInterface,
+                               AllTypesMatch<["source", "result"]>]> {
+  let summary = "Combine each element with those before it";
+  let description = [{
+    The scan is inclusive. As in `cg.reduce`, the order of combining is fixed at compile time.
+
+    With `carries`, the dimension is cut into parts of `length` elements, and each part is scanned
+    by itself, starting from its carry. `carries` has the source's shape, but for the number of parts.
+
+    ```mlir
+    %sums = cg.scan addf %x along 1 : tensor<4x8xf32>
+    %rest = cg.scan addf %x along 1 from %c : tensor<4x2xf32> every 4 : tensor<4x8xf32>
+    ```
+  }];
+  let arguments = (ins AtomicRMWKindAttr:$kind, CG_Tensor:$source, I64Attr:$dimension,
+                       Optional<CG_Tensor>:$carries, OptionalAttr<CG_Size>:$length);
+  let results = (outs CG_Tensor:$result);
+  let assemblyFormat = [{
+    $kind $source `along` $dimension
+    (`from` $carries^ `:` type($carries) `every` custom<Size>($length))? attr-dict `:` type($result)
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::Value getSummary() { return {}; }
+  }];
+  let hasVerifier = 1;
+}
+
+def CG_SortOp : CG_Op<"sort", [Pure, CG_CooperativeOpInterface,
+                               AllTypesMatch<["source", "result"]>]> {
+  let summary = "Sort short rows of integers in shared memory";
+  let description = [{
+    The last dimension is sorted, and has at most 4,096 elements. They ascend by the unsigned number
+    in their bytes from `first` up to `end`, where byte 0 is the least significant. The sort is stable.
+
+    A sort by one byte can give a `summary`, with 257 entries for each row. Entry `d` is the number of
+    elements whose byte is below `d`. Longer rows are sorted by joining such tiles.
+
+    ```mlir
+    %sorted = cg.sort %x bytes 4 to 8 : tensor<2x1000xi64>
+    %tiles, %starts = cg.sort %x bytes 4 to 5 : tensor<2x1000xi64>, tensor<2x257xi32>
+    ```
+  }];
+  let arguments = (ins CG_TensorOf<[I32, I64]>:$source, I64Attr:$first, I64Attr:$end);
+  let results = (outs CG_Tensor:$result, Optional<CG_TensorOf<[I32]>>:$summary);
+  let assemblyFormat =
+      "$source `bytes` $first `to` $end attr-dict `:` type($result) (`,` type($summary)^)?";
+  let extraClassDeclaration = [{
+    static constexpr int64_t maxLength = 4096, digits = 256;
+  }];
+  let hasVerifier = 1;
+}
+
+def CG_ScoresOp : CG_Op<"scores", [Pure, AllElementTypesMatch<["rows", "columns"]>]> {
+  let summary = "The dot products of two sets of vectors, which are not stored";
+  let description = [{
+    `result[b, h, s, t] = sum(rows[b, h, s, :] * columns[b, h, t, :])`, in f32. The vectors have a
+    constant length, which is a multiple of 8 and at most 256. The op is meant for the weights of a
+    `cg.attend`, whose kernel computes it tile by tile.
+
+    ```mlir
+    %s = cg.scores %q, %k : tensor<1x4x9x64xf16>, tensor<1x4x7x64xf16> -> tensor<1x4x9x7xf32>
+    ```
+  }];
+  let arguments = (ins CG_TensorOf<[F16, BF16]>:$rows, CG_TensorOf<[F16, BF16]>:$columns);
+  let results = (outs CG_TensorOf<[F32]>:$result);
+  let assemblyFormat =
+      "$rows `,` $columns attr-dict `:` type($rows) `,` type($columns) `->` type($result)";
+  let extraClassDeclaration = [{
+    /// Whether this op and `cg.attend` take vectors of this length.
+    static bool isVectorLength(::cg::Size length);
+  }];
+  let hasVerifier = 1;
+}
+
+def CG_AttendOp : CG_Op<"attend", [Pure, CG_CooperativeOpInterface, AttrSizedOperandSegments,
+                                   AttrSizedResultSegments]> {
+  let summary = "Weighted sums of vectors, on tensor cores";
+  let description = [{
+    For each pair of `weights` and `values`, `sums[b, h, s, :]` is the sum over `t` of
+    `weights[b, h, s, t] * values[b, h, t, :]`. The weights are rounded to the type of the values.
+    They are any elementwise function of `cg.scores` and of other tensors, and are never stored. Masks,
+    biases and both passes of attention are such functions. `t` has at least one value.
+
+    With a `summary`, there is one pair, and the weights first go through a softmax along `t`. The summary
+    is its log-sum-exp. A row that is all -inf gives zeros in both. `factors` multiply the softmax's
+    result, as dropout does.
+
+    `first` and `end` promise that row `s` would not change if only `first[b, h, s] <= t < end[b, h, s]`
+    were summed. Neither decreases along `s`. Tiles outside those bounds are skipped.
+
+    ```mlir
+    %o, %lse = cg.attend %s : tensor<1x4x9x7xf32> to %v : tensor<1x4x7x64xf16>
+        -> tensor<1x4x9x64xf32> softmax tensor<1x4x9xf32>
+    ```
+  }];
+  let arguments = (ins Variadic<CG_TensorOf<[F32]>>:$weights,
+                       Variadic<CG_TensorOf<[F16, BF16]>>:$values,
+                       Optional<CG_TensorOf<[F32]>>:$factors, Optional<CG_TensorOf<[I64]>>:$first,
+                       Optional<CG_TensorOf<[I64]>>:$end);
+  let results = (outs Variadic<CG_TensorOf<[F32]>>:$sums, Optional<CG_TensorOf<[F32]>>:$summary);
+  let assemblyFormat = [{
+    $weights `:` type($weights) `to` $values `:` type($values)
+    (`factors` $factors^ `:` type($factors))? (`first` $first^ `:` type($first))?
+    (`end` $end^ `:` type($end))? attr-dict `->` type($sums) (`softmax` type($summary)^)?
+  }];
+  let hasVerifier = 1;
+}
+
+#endif

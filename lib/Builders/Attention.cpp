@@ -1,0 +1,168 @@
+#include "cg/Builders/Attention.h"
+#include "cg/Builders/Tensors.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <cmath>
+#include <numbers>
+
+using namespace mlir;
+using Kind = arith::AtomicRMWKind;
+
+namespace cg {
+namespace {
+
+/// With longer vectors, a thread lacks the registers for the gradients of both keys and values.
+constexpr int64_t longestPairedVectors = 128;
+
+/// Builds the tensors that have an element for each query and key. The kernel for the gradients of
+/// keys and values takes the keys as its rows, and so sees them `transposed`.
+class Scores {
+public:
+  Scores(ImplicitLocOpBuilder &b, const TiledAttention &attention, bool transposed)
+      : b(b), attention(attention), queryAxis(transposed ? 3 : 2), keyAxis(transposed ? 2 : 3),
+        shape(getShape(attention.query)), i(b.getMultiDimIdentityMap(4).getResults()) {
+    shape[queryAxis] = getShape(attention.query)[2];
+    shape[keyAxis] = getShape(attention.key)[2];
+  }
+
+  /// Gives a key or a value a head for each of the query's.
+  Value repeatHeads(Value tensor) {
+    Shape repeated(getShape(tensor));
+    Size group = shape[1] / std::exchange(repeated[1], shape[1]);
+    return createView(b, b.getLoc(), tensor, repeated, {i[0], floorDiv(i[1], group), i[2], i[3]});
+  }
+
+  Value multiply(Value ofQueries, Value ofKeys) {
+    if (queryAxis > keyAxis)
+      std::swap(ofQueries, ofKeys);
+    return ScoresOp::create(b, getTensorType(shape, b.getF32Type()), ofQueries, ofKeys);
+  }
+
+  /// What the softmax takes.
+  Value getLogits(Value key) {
+    SmallVector<Value> inputs{multiply(attention.query, key)};
+    if (attention.bias)
+      inputs.push_back(orient(attention.bias));
+    return createMap(b, shape, inputs, [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
+      Scalar logit = in[0] * attention.scale;
+      if (attention.bias)
+        logit = logit + in[1].to(logit.dtype);
+      if (!attention.isCausal)
+        return logit;
+      return select(getPosition(nested, keyAxis) <= getPosition(nested, queryAxis), logit,
+                    logit.like(-INFINITY));
+    });
+  }
+
+  /// Null without dropout.
+  Value getDropoutFactors() {
+    if (!attention.draws)
+      return {};
+    return createMap(b, shape, orient(attention.draws), [&](auto &, ArrayRef<Scalar> in) {
+      return select(in[0] >= attention.dropout, in[0].like(1 / (1 - attention.dropout)),
+                    in[0].like(0));
+    });
+  }
+
+  /// The weights of the values, and the gradient of the logits. `overlaps` has the dot product of
+  /// each row of the result with its gradient.
+  std::pair<Value, Value> differentiate(Value key, Value value, Value logSumExp, Value gradient,
+                                        Value overlaps) {
+    Value shares =
+        createMap(b, shape, {getLogits(key), spread(logSumExp)}, [](auto &, ArrayRef<Scalar> in) {
+          return ((in[0] - in[1]) * std::numbers::log2e).apply<math::Exp2Op>();
+        });
+    Value factors = getDropoutFactors();
+    auto drop = [&](Value tensor) {
+      return !factors ? tensor
+                      : createMap(b, shape, {tensor, factors},
+                                  [](auto &, ArrayRef<Scalar> in) { return in[0] * in[1]; });
+    };
+    return {drop(shares),
+            createMap(b, shape, {shares, drop(multiply(gradient, value)), spread(overlaps)},
+                      [](auto &, ArrayRef<Scalar> in) { return in[0] * (in[1] - in[2]); })};
+  }
+
+  AttendOp attend(ValueRange weights, ValueRange values, bool hasSoftmax, Value factors = {}) {
+    ArrayRef<Size> rows = ArrayRef(shape).drop_back();
+    Value first, end;
+    if (attention.isCausal)
+      (queryAxis > keyAxis ? first : end) =
+          createMap(b, rows, {}, [&](ImplicitLocOpBuilder &nested, auto) {
+            return queryAxis > keyAxis ? getPosition(nested, 2) : getPosition(nested, 2) + 1;
+          });
+    Shape sums(rows);
+    sums.push_back(getShape(values.front())[3]);
+    return AttendOp::create(b,
+                            SmallVector<Type>(values.size(), getTensorType(sums, b.getF32Type())),
+                            hasSoftmax ? getTensorType(rows, b.getF32Type()) : Type(), weights,
+                            values, factors, first, end);
+  }
+
+private:
+  Value orient(Value tensor) {
+    return createView(b, b.getLoc(), tensor, shape, {i[0], i[1], i[queryAxis], i[keyAxis]});
+  }
+  Value spread(Value ofQueries) {
+    return createBroadcast(b, b.getLoc(), ofQueries, shape, keyAxis);
+  }
+
+  ImplicitLocOpBuilder &b;
+  const TiledAttention &attention;
+  int64_t queryAxis, keyAxis;
+  Shape shape;
+  ArrayRef<AffineExpr> i;
+};
+
+/// Scales `sums`, and gives them the heads and the type of `like`.
+Value finish(ImplicitLocOpBuilder &b, Value sums, double scale, Value like) {
+  Shape grouped(getShape(like));
+  grouped.insert(grouped.begin() + 2, getShape(sums)[1] / grouped[1]);
+  if (grouped[2] != 1)
+    sums = createReduce(b, b.getLoc(), Kind::addf, createReshape(b, b.getLoc(), sums, grouped), 2);
+  return createMap(b, getShape(sums), sums, [&](auto &, ArrayRef<Scalar> in) {
+    return (in[0] * scale).to(getElementTypeOrSelf(like));
+  });
+}
+
+} // namespace
+
+bool TiledAttention::isSupported() const {
+  return isHalf(getElementTypeOrSelf(query)) && ScoresOp::isVectorLength(getShape(query)[3]) &&
+         ScoresOp::isVectorLength(getShape(value)[3]) && getShape(query)[2].min() > 0 &&
+         getShape(key)[2].min() > 0 && getShape(key)[1].min() > 0;
+}
+
+std::pair<Value, Value> TiledAttention::createForward(ImplicitLocOpBuilder &b) const {
+  Scores scores(b, *this, /*transposed=*/false);
+  Value logits = scores.getLogits(scores.repeatHeads(key)), values = scores.repeatHeads(value);
+  AttendOp op = scores.attend(logits, values, /*hasSoftmax=*/true, scores.getDropoutFactors());
+  return {finish(b, op.getSums().front(), 1, query), op.getSummary()};
+}
+
+SmallVector<Value> TiledAttention::createBackward(ImplicitLocOpBuilder &b, Value result,
+                                                  Value logSumExp, Value gradient) const {
+  Value products =
+      createMap(b, getShape(result), {result, gradient}, [&](auto &, ArrayRef<Scalar> in) {
+        return in[0].to(b.getF32Type()) * in[1].to(b.getF32Type());
+      });
+  Value overlaps = createReduce(b, b.getLoc(), Kind::addf, products, 3);
+  Scores byQueries(b, *this, /*transposed=*/false), byKeys(b, *this, /*transposed=*/true);
+  Value keys = byQueries.repeatHeads(key), values = byQueries.repeatHeads(value);
+
+  Value ofLogits = byQueries.differentiate(keys, values, logSumExp, gradient, overlaps).second;
+  SmallVector<Value> sums(byQueries.attend(ofLogits, keys, /*hasSoftmax=*/false).getSums());
+  auto [weights, transposed] = byKeys.differentiate(keys, values, logSumExp, gradient, overlaps);
+  SmallVector<Value> left{transposed, weights}, right{query, gradient};
+  bool arePaired =
+      query.getType() == gradient.getType() && getShape(query)[3].max() <= longestPairedVectors;
+  for (size_t first = 0, count = arePaired ? 2 : 1; first < left.size(); first += count)
+    llvm::append_range(sums, byKeys
+                                 .attend(ArrayRef(left).slice(first, count),
+                                         ArrayRef(right).slice(first, count), /*hasSoftmax=*/false)
+                                 .getSums());
+  return {finish(b, sums[0], scale, query), finish(b, sums[1], scale, key),
+          finish(b, sums[2], 1, value)};
+}
+
+} // namespace cg

@@ -1,0 +1,88 @@
+#include "Verifiers.h"
+
+using namespace mlir;
+using namespace cg;
+
+/// The shape of `tensor`, with another size in one dimension.
+static Shape resize(Value tensor, size_t dimension, Size size) {
+  Shape shape(getShape(tensor));
+  shape[dimension] = size;
+  return shape;
+}
+
+static bool hasShape(Value tensor, ArrayRef<Size> shape) {
+  return !tensor || getShape(tensor) == shape;
+}
+
+LogicalResult ScanOp::verify() {
+  if (getDimension() >= getShape(getSource()).size() || isHalf(getType().getElementType()))
+    return emitOpError("needs one of its dimensions, and elements that are not of a half type");
+  if (getLength().has_value() != (getCarries() != nullptr))
+    return emitOpError("needs both carries and a length, or neither");
+  if (Value carries = getCarries()) {
+    ArrayRef<Size> shape = getShape(carries);
+    Size parts = getDimension() < shape.size() ? shape[getDimension()] : 0;
+    if (!hasShape(carries, resize(getSource(), getDimension(), parts)) ||
+        getElementTypeOrSelf(carries) != getType().getElementType() ||
+        (parts * *getLength()).hint() < getShape(getSource())[getDimension()].hint())
+      return emitOpError("needs a carry of its element type for each part");
+  }
+  return verifyKind(*this, getKind());
+}
+
+LogicalResult SortOp::verify() {
+  ArrayRef<Size> shape = getShape(getSource());
+  if (shape.empty() || shape.back().min() < 1 || shape.back().max() > maxLength)
+    return emitOpError("needs rows of 1 to ") << maxLength << " elements";
+  if (getFirst() >= getEnd() ||
+      std::cmp_greater(getEnd(), getElementBytes(getElementTypeOrSelf(getSource()))))
+    return emitOpError("needs a range of its elements' bytes");
+  if (getSummary() && (getEnd() != getFirst() + 1 ||
+                       !hasShape(getSummary(), resize(getSource(), shape.size() - 1, digits + 1))))
+    return emitOpError("has a summary, so it must sort by one byte and give ")
+           << digits + 1 << " entries for each row";
+  return success();
+}
+
+bool ScoresOp::isVectorLength(Size length) {
+  constexpr int64_t longest = 256;
+  return length.isConstant() && length != 0 && length.max() <= longest &&
+         isKnownMultiple(length, 8);
+}
+
+static bool holdsVectors(Value tensor) {
+  return getShape(tensor).size() == 4 && ScoresOp::isVectorLength(getShape(tensor)[3]);
+}
+
+LogicalResult ScoresOp::verify() {
+  if (!holdsVectors(getRows()) || !holdsVectors(getColumns()))
+    return emitOpError("needs operands of rank 4, whose last size is a multiple of 8 up to 256");
+  Size columns = getShape(getColumns())[2];
+  if (!hasShape(getColumns(), resize(getRows(), 2, columns)) ||
+      !hasShape(getResult(), resize(getRows(), 3, columns)))
+    return emitOpError("has shapes that do not agree");
+  return success();
+}
+
+LogicalResult AttendOp::verify() {
+  size_t pairs = getWeights().size();
+  if (pairs == 0 || getValues().size() != pairs || getSums().size() != pairs ||
+      !llvm::all_equal(getWeights().getTypes()) || !llvm::all_equal(getValues().getTypes()) ||
+      !llvm::all_equal(getSums().getTypes()))
+    return emitOpError("needs as many weights as values and sums, each of one type");
+  if (getSummary() ? pairs > 1 : getFactors() != nullptr)
+    return emitOpError("takes one pair with a softmax, and no factors without one");
+  Value values = getValues().front();
+  ArrayRef<Size> shape = getShape(getWeights().front());
+  if (!holdsVectors(values) || shape.size() != 4 || shape[3].min() < 1)
+    return emitOpError("needs operands of rank 4, and at least one vector of values, whose length "
+                       "is a multiple of 8 up to 256");
+  Size width = getShape(values)[3];
+  if (!hasShape(values, {shape[0], shape[1], shape[3], width}) ||
+      !hasShape(getSums().front(), {shape[0], shape[1], shape[2], width}) ||
+      !hasShape(getFactors(), shape) ||
+      !llvm::all_of(ArrayRef<Value>{getFirst(), getEnd(), getSummary()},
+                    [&](Value each) { return hasShape(each, shape.drop_back()); }))
+    return emitOpError("has shapes that do not agree");
+  return success();
+}

@@ -1,0 +1,115 @@
+"""cg's own attention kernels, which run where cuDNN cannot or would plan for each shape."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import cg_mlir
+from eager import strict
+from support import relative_error
+
+
+def make_heads(device, dtype, heads, length, width):
+    """As a projection leaves them, with the heads inside the positions."""
+    return torch.randn(2, length, heads, width, device=device).to(dtype).transpose(1, 2)
+
+
+def observe(function, tensors, extra):
+    tensors = [each.detach().requires_grad_() for each in tensors]
+    with torch.enable_grad():
+        result = function(*tensors, *extra)
+    seed = torch.arange(result.numel(), device=result.device).cos().bfloat16()
+    return result.detach(), *torch.autograd.grad(
+        result, tensors, seed.view(result.shape).to(result)
+    )
+
+
+def check_both_passes(function, compiled, tensors, *extra):
+    exact = observe(function, [each.double() for each in tensors], extra)
+    pairs = zip(observe(compiled, tensors, extra), observe(function, tensors, extra), strict=True)
+    for (got, eager), want in zip(pairs, exact, strict=True):
+        errors = [relative_error(each.double().cpu(), want.cpu()) for each in (got, eager)]
+        assert errors[0] <= 2 * errors[1]
+
+
+def compile_for_any_length(function):
+    compiled = strict(function)
+
+    def call(*tensors):
+        for each in tensors:
+            for dimension in (2, 3) if each.dtype == torch.bool else (2,):
+                torch._dynamo.mark_dynamic(each, dimension)
+        return compiled(*tensors)
+
+    return call
+
+
+def list_lengths(device):
+    return [(70, 131), (2, 3), (64, 128), (17, 65)] + [(1000, 777)] * (device == "cuda")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "groups"),
+    [(torch.float16, 64, 2), (torch.bfloat16, 24, 1), (torch.bfloat16, 128, 2)],
+)
+def test_masked_heads_of_any_length(device, dtype, width, groups):
+    def attend(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=groups != 2)
+
+    compiled = compile_for_any_length(attend)
+    for queries, keys in list_lengths(device):
+        shapes = [(2, queries), (groups, keys), (groups, keys)]
+        tensors = [make_heads(device, dtype, *each, width) for each in shapes]
+        mask = torch.rand(2, 1, queries, keys, device=device) < 0.7
+        mask[..., :2] = True
+        check_both_passes(attend, compiled, tensors, mask)
+
+
+@pytest.mark.parametrize("width", [32, 256])
+def test_causal_heads_of_any_length(device, width):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    compiled = compile_for_any_length(attend)
+    for _, length in list_lengths(device):
+        tensors = [make_heads(device, torch.bfloat16, 2, length, width) for _ in range(3)]
+        check_both_passes(attend, compiled, tensors)
+
+
+def test_query_that_sees_no_key_gives_zeros(device):
+    compiled = compile_for_any_length(lambda *inputs: F.scaled_dot_product_attention(*inputs))
+    tensors = [make_heads(device, torch.float16, 2, length, 16) for length in (20, 150, 150)]
+    mask = torch.ones(2, 1, 20, 150, dtype=torch.bool, device=device)
+    mask[:, :, 3] = mask[:, :, 5, :140] = False
+    result, *gradients = observe(compiled, tensors, [mask])
+    assert not result[:, :, 3].any()
+    assert not gradients[0][:, :, 3].any()
+    assert all(each.isfinite().all() for each in (result, *gradients))
+
+
+def test_backward_pass_repeats_the_dropout(cuda):
+    """With the identity for values, the result is the matrix of weights that were kept."""
+    compiled = compile_for_any_length(
+        lambda q, k, v: F.scaled_dot_product_attention(q, k, v, dropout_p=0.25)
+    )
+    q, k = (make_heads(cuda, torch.float16, 2, length, 64) for length in (150, 64))
+    tensors = [q, k, torch.eye(64, device=cuda).half().repeat(2, 2, 1, 1)]
+    got = observe(compiled, tensors, [])
+    is_kept = got[0] != 0
+    assert is_kept.float().mean().item() == pytest.approx(0.75, abs=0.02)
+
+    def attend(q, k, v):
+        return ((q @ k.mT / 8).softmax(-1) * is_kept / 0.75) @ v
+
+    for ours, exact in zip(got, observe(attend, [x.double() for x in tensors], []), strict=True):
+        assert relative_error(ours.double().cpu(), exact.cpu()) < 2e-3
+
+
+def test_no_score_is_stored(device):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    tensors = [make_heads(device, torch.float16, 2, 300, 32) for _ in range(3)]
+    for each in tensors:
+        torch._dynamo.mark_dynamic(each, 2)
+    assert cg_mlir.explain(attend, *tensors).nodes == 1
