@@ -1,6 +1,7 @@
 // Three stable sorts, by the length of the rows. The longest take a radix sort that starts from the
-// least significant byte. For each byte, tiles are sorted on chip, a scan of their histograms says
-// where each run of equal bytes belongs, and a scatter moves the runs there.
+// least significant byte. For each byte, a scan of the histograms of all tiles says where
+// each run of equal bytes belongs. One kernel then sorts each tile on chip, and moves its runs
+// there.
 
 #include "SortKeys.h"
 
@@ -68,10 +69,13 @@ Value sortInTiles(ImplicitLocOpBuilder &b, Value words, int64_t bytes) {
   Value tiles = cutIntoTiles(b, words, chooseTileLength(getShape(words)[1]));
   Shape shape(getShape(tiles));
   Value rows = createZeros(b, b.getLoc(), getTensorType({shape[0], shape[1] * shape[2]}, words));
+  // The order before the last is no longer needed, so it is overwritten.
+  Value spare = rows;
   Type summary = getTensorType({shape[0], shape[1], SortOp::digits + 1}, b.getI32Type());
   for (int64_t byte : llvm::seq(upperHalf, upperHalf + bytes)) {
-    auto sort = SortOp::create(b, tiles.getType(), summary, tiles, byte, byte + 1);
-    Value shifts = getShifts(b, sort.getSummary());
+    Value shifts = getShifts(
+        b, SortOp::create(b, tiles.getType(), summary, tiles, byte, byte + 1).getSummary());
+    auto sort = SortOp::create(b, tiles.getType(), /*summary=*/Type(), tiles, byte, byte + 1);
     Value places = createMap(
         b, shape, sort.getResult(), [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
           Scalar digit = in[0].apply<arith::ShRUIOp>(getInteger(nested, 8 * byte)) &
@@ -80,8 +84,7 @@ Value sortInTiles(ImplicitLocOpBuilder &b, Value words, int64_t bytes) {
               createRead(shifts, {getPosition(nested, 0), getPosition(nested, 1), digit});
           return shift.to(b.getI64Type()) + getPosition(nested, 2);
         });
-    // The last order is no longer needed, so it is overwritten.
-    rows = moveTo(b, rows, sort.getResult(), places);
+    spare = std::exchange(rows, moveTo(b, spare, sort.getResult(), places));
     tiles = createReshape(b, b.getLoc(), rows, shape);
   }
   return rows;

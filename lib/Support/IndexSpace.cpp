@@ -220,6 +220,36 @@ LinearForm IndexSpace::remainder(const LinearForm &form, Size divisor) {
   return decompose(build(rest) % divisor);
 }
 
+/// A low digit may have been simplified beyond recognition, since a remainder drops all multiples
+/// of its divisor. The quotient in the `high` digit, which may be `(x / c + carry) % b`, still has
+/// `x`.
+bool IndexSpace::mergeIntoHighDigit(LinearForm &form, LinearForm::Term high) {
+  auto wrapped = matchDivision(high.atom, AffineExprKind::Mod);
+  LinearForm digits = wrapped ? getLinearForm(wrapped->operand) : LinearForm{{{high.atom, 1}}};
+  for (auto [atom, factor] : digits.terms) {
+    auto quotient = matchDivision(atom, AffineExprKind::FloorDiv);
+    if (!quotient || factor != 1 || !isKnownMultiple(high.coefficient, quotient->divisor))
+      continue;
+    LinearForm whole = getLinearForm(quotient->operand), low = remainder(whole, quotient->divisor);
+    Size weight = high.coefficient / quotient->divisor;
+    if (low.terms.empty() || !llvm::all_of(low.terms, [&](auto term) {
+          return form.getCoefficient(term.atom) == term.coefficient * weight;
+        }))
+      continue;
+    whole.add(digits, quotient->divisor);
+    whole.add(atom, -quotient->divisor);
+    LinearForm joined = form;
+    joined.add(high.atom, -high.coefficient);
+    joined.add(low, -weight);
+    joined.add(wrapped ? remainder(whole, wrapped->divisor * quotient->divisor) : whole, weight);
+    if (joined.getCoefficient(high.atom) != 0)
+      continue;
+    form = joined;
+    return true;
+  }
+  return false;
+}
+
 /// Rejoins one pair of adjacent digits: `x / c * c + x % c` is `x`, and `x / c % b * c + x % c`
 /// is `x % (b * c)`.
 bool IndexSpace::mergeDigits(LinearForm &form) {
@@ -254,7 +284,8 @@ bool IndexSpace::mergeDigits(LinearForm &form) {
         return true;
     }
   }
-  return false;
+  return llvm::any_of(SmallVector<LinearForm::Term>(form.terms),
+                      [&](LinearForm::Term term) { return mergeIntoHighDigit(form, term); });
 }
 
 Interval IndexSpace::getInterval(const LinearForm &form) {

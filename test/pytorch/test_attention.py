@@ -36,9 +36,8 @@ def compile_for_any_length(function):
     compiled = strict(function)
 
     def call(*tensors):
-        for each in tensors:
-            for dimension in (2, 3) if each.dtype == torch.bool else (2,):
-                torch._dynamo.mark_dynamic(each, dimension)
+        for number, each in enumerate(tensors):
+            torch._dynamo.mark_dynamic(each, 2 if number < 3 else [2, 3])
         return compiled(*tensors)
 
     return call
@@ -79,8 +78,8 @@ def test_causal_heads_of_any_length(device, width):
 def test_query_that_sees_no_key_gives_zeros(device):
     compiled = compile_for_any_length(lambda *inputs: F.scaled_dot_product_attention(*inputs))
     tensors = [make_heads(device, torch.float16, 2, length, 16) for length in (20, 150, 150)]
-    mask = torch.ones(2, 1, 20, 150, dtype=torch.bool, device=device)
-    mask[:, :, 3] = mask[:, :, 5, :140] = False
+    mask = torch.zeros(2, 1, 20, 150, dtype=torch.float16, device=device)
+    mask[:, :, 3] = mask[:, :, 5, :140] = -torch.inf
     result, *gradients = observe(compiled, tensors, [mask])
     assert not result[:, :, 3].any()
     assert not gradients[0][:, :, 3].any()

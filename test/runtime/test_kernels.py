@@ -160,7 +160,7 @@ def test_norm_of_any_type_is_one_kernel(run, norm, dtype, options):
     assert run.info.node_count == 1
 
 
-@each("shape", [(5, 9000), (5, 50257), (130, 16392), (3, 200_003)])
+@each("shape", [(5, 9000), (5, 50257), (130, 16392), (3, 120_003)])
 @each("dtype", [torch.float32, torch.bfloat16])
 def test_cluster_holds_a_long_row(run, dtype, shape):
     def norms(x, residual):
@@ -179,6 +179,21 @@ def test_rows_that_start_anywhere_in_a_vector(run, dtype, length):
         return (x - x.amax(1, keepdim=True)) + gain, x[:, 3:].amin(1)
 
     run.check(reduce, random((17, length), dtype), random((length,), dtype))
+
+
+@each("shape", [(2048, 96), (2176, 1000)])
+def test_column_sums_ride_on_a_row_kernel(run, shape):
+    def gradients(x, gradient):
+        of_x = gradient - x * (gradient * x).mean(1, keepdim=True)
+        return of_x, (gradient * x).sum(0), of_x.amax(0)
+
+    run.check(gradients, random(shape), random(shape))
+    assert run.info.node_count <= 3
+
+
+def test_group_norm_with_channels_last(run):
+    x = random((8, 64, 64, 130)).permute(0, 3, 1, 2)
+    run.check(lambda x: x.unflatten(1, (13, 10)).square().sum((2, 3, 4)), x)
 
 
 @each("shape", [(40, 24), (3000, 7), (100, 4, 33)])

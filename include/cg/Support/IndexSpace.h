@@ -72,6 +72,7 @@ private:
   LinearForm remainder(const LinearForm &form, Size divisor);
   bool splitOffDigit(const LinearForm &form, Size divisor, Size &radix, LinearForm &high,
                      LinearForm &low);
+  bool mergeIntoHighDigit(LinearForm &form, LinearForm::Term high);
   bool mergeDigits(LinearForm &form);
 
   mlir::MLIRContext *context;

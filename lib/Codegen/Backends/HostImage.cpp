@@ -246,27 +246,35 @@ private:
     return b.CreateLoad(call.getType(), getField(offsetof(Thread, loadMatrices.words)));
   }
 
-  /// The same address in the shared memory of another block of the cluster.
-  Value *rewriteMapping(CallInst &call) {
+  /// The operands are an address in shared memory, a value, and the rank of the block that gets it.
+  void rewriteRemoteStore(CallInst &call) {
     Value *ownRank =
         b.CreateURem(loadWord(offsetof(Thread, blockIndex)), b.getInt32(clusterBlocks));
-    Value *distance = b.CreateMul(b.CreateSub(call.getArgOperand(1), ownRank),
-                                  b.getInt32(host::sharedMemoryBytes));
-    // As a number, the address is no longer checked against this block's buffer.
-    return b.CreateIntToPtr(b.CreateAdd(b.CreatePtrToInt(call.getArgOperand(0), b.getInt64Ty()),
-                                        b.CreateSExt(distance, b.getInt64Ty())),
-                            call.getType());
+    b.CreateStore(call.getArgOperand(1),
+                  b.CreateGEP(ArrayType::get(b.getInt8Ty(), host::sharedMemoryBytes),
+                              call.getArgOperand(0), b.CreateSub(call.getArgOperand(2), ownRank)));
+  }
+
+  /// Tells whether `text` is inline PTX that cg emits. Programmatic dependent launch needs no code
+  /// here, since the host device runs one kernel at a time.
+  bool rewriteAssembly(CallInst &call, StringRef text) {
+    if (text.contains("st.async."))
+      rewriteRemoteStore(call);
+    else if (text.contains("mbarrier.try_wait."))
+      suspendBefore(call, ThreadState::AtBarrier);
+    else if (!text.starts_with("griddepcontrol.") && !text.starts_with("barrier.cluster.") &&
+             !text.starts_with("mbarrier.init."))
+      return false;
+    call.eraseFromParent();
+    return true;
   }
 
   Error rewriteCall(CallInst &call) {
     StringRef fullName = call.getCalledFunction() ? call.getCalledFunction()->getName() : "",
               name = fullName;
-    // Programmatic dependent launch needs no code here: the host device runs one kernel at a time.
     if (auto *assembly = dyn_cast<InlineAsm>(call.getCalledOperand());
-        assembly && assembly->getAsmString().starts_with("griddepcontrol.")) {
-      call.eraseFromParent();
+        assembly && rewriteAssembly(call, assembly->getAsmString()))
       return Error::success();
-    }
     if (!name.consume_front("llvm.nvvm."))
       return Error::success();
     auto registers = StringSwitch<std::optional<size_t>>(name.drop_back())
@@ -293,11 +301,9 @@ private:
       call.replaceAllUsesWith(rewriteBallot(call));
     else if (name.starts_with("ldmatrix.sync.aligned.m8n8.x4."))
       call.replaceAllUsesWith(rewriteLoadMatrices(call, name.contains(".trans.")));
-    else if (name == "mapa")
-      call.replaceAllUsesWith(rewriteMapping(call));
-    else if (name == "barrier.cta.sync.aligned.all" || name == "barrier.cluster.wait.aligned")
+    else if (name == "barrier.cta.sync.aligned.all")
       suspendBefore(call, ThreadState::AtBarrier);
-    else if (!name.starts_with("barrier.cluster.arrive."))
+    else
       return createStringError("the host device lacks " + fullName + "; compile with host=false");
     call.eraseFromParent();
     return Error::success();

@@ -15,6 +15,7 @@ using namespace llvm;
 namespace cg {
 
 static constexpr StringLiteral triple = "nvptx64-nvidia-cuda";
+static constexpr unsigned globalAddressSpace = 1;
 
 alignas(4) static constexpr unsigned char libdevice[] = {
 #embed "libdevice.10.bc"
@@ -72,7 +73,8 @@ static void selectVectorAtomics(Function &kernel) {
         !is_contained({2U, 4U}, vector->getNumElements()))
       continue;
     IRBuilder<> b(atomic);
-    SmallVector<Value *> operands{atomic->getPointerOperand()};
+    SmallVector<Value *> operands{
+        b.CreateAddrSpaceCast(atomic->getPointerOperand(), b.getPtrTy(globalAddressSpace))};
     for (unsigned lane : seq(vector->getNumElements()))
       operands.push_back(b.CreateExtractElement(atomic->getValOperand(), lane));
     auto *type =
@@ -80,8 +82,9 @@ static void selectVectorAtomics(Function &kernel) {
                           /*isVarArg=*/false);
     bool hasTwo = vector->getNumElements() == 2;
     b.CreateCall(InlineAsm::get(type,
-                                hasTwo ? "red.relaxed.gpu.add.v2.f32 [$0], {$1, $2};"
-                                       : "red.relaxed.gpu.add.v4.f32 [$0], {$1, $2, $3, $4};",
+                                hasTwo
+                                    ? "red.relaxed.gpu.global.add.v2.f32 [$0], {$1, $2};"
+                                    : "red.relaxed.gpu.global.add.v4.f32 [$0], {$1, $2, $3, $4};",
                                 hasTwo ? "l,f,f,~{memory}" : "l,f,f,f,f,~{memory}",
                                 /*hasSideEffects=*/true),
                  operands);

@@ -314,7 +314,7 @@ private:
         if (std::cmp_equal(getRowOf(position), number))
           sum = (wrap(sum) * reciprocal).value;
       kernel.emitIf({row.isValid, indices.clamp(inWarp % 4, 1).isValid}, [&] {
-        kernel.storeSummary(
+        kernel.storeDirectly(
             op.getSummary(), locate(row.expr),
             (getShift(wrap(state.take_back(4)[number])) + total.apply<math::LogOp>()).value);
       });

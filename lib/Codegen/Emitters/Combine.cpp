@@ -72,44 +72,75 @@ Value combineInBlock(KernelBuilder &kernel, Value value, Kind kind, int64_t thre
   return value;
 }
 
-static void callBarrier(ImplicitLocOpBuilder &b, StringRef action) {
-  LLVM::CallIntrinsicOp::create(
-      b, b.getStringAttr("llvm.nvvm.barrier.cluster." + action + ".aligned"), ValueRange());
+static void emitAssembly(ImplicitLocOpBuilder &b, const Twine &text, StringRef constraints,
+                         ValueRange operands) {
+  LLVM::InlineAsmOp::create(b, TypeRange(), operands, text.str(), (constraints + "~{memory}").str(),
+                            /*has_side_effects=*/true, /*is_align_stack=*/false,
+                            LLVM::TailCallKind::None, nullptr, nullptr);
 }
 
-/// Each warp writes its total into the shared memory of every block. So no block reads another's
-/// memory, and each may end as soon as it is done.
+/// Allocates an `mbarrier` that opens once `bytes` have arrived. Each block sets it up first of
+/// all, and none sends before all have.
+static Value createMailbox(KernelBuilder &kernel, int64_t bytes) {
+  ImplicitLocOpBuilder &b = kernel.b;
+  bool isFirst = !std::exchange(kernel.hasAwaitedCluster, true);
+  if (isFirst)
+    emitAssembly(b, "barrier.cluster.wait.aligned;", "", {});
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(&kernel.function.front());
+  Value barrier =
+      kernel.getPointer(kernel.addShared(b.getI64Type(), 1), kernel.indices.getConstant(0));
+  Value thread = gpu::ThreadIdOp::create(b, gpu::Dimension::x);
+  kernel.emitIf({arith::CmpIOp::create(b, arith::CmpIPredicate::eq, thread,
+                                       arith::ConstantIndexOp::create(b, 0))},
+                [&] {
+                  emitAssembly(b,
+                               "mbarrier.init.shared.b64 [$0], 1; "
+                               "mbarrier.arrive.expect_tx.shared.b64 _, [$0], " +
+                                   Twine(bytes) + "; fence.mbarrier_init.release.cluster;",
+                               "l,", barrier);
+                });
+  if (isFirst)
+    emitAssembly(b, "barrier.cluster.arrive.relaxed.aligned;", "", {});
+  return barrier;
+}
+
+/// Each warp sends its total to the shared memory of every block. A barrier of the whole cluster
+/// would do to wait for them, but its fence also waits for all stores to global memory.
 Value combineInCluster(KernelBuilder &kernel, Value value, Kind kind) {
   ImplicitLocOpBuilder &b = kernel.b;
   IndexEmitter &indices = kernel.indices;
-  // Memory exists only once its block has started.
-  if (!std::exchange(kernel.hasAwaitedCluster, true)) {
-    auto atStart = ImplicitLocOpBuilder::atBlockBegin(b.getLoc(), &kernel.function.front());
-    callBarrier(atStart, "arrive.relaxed");
-    callBarrier(b, "wait");
-  }
   Type type = value.getType();
+  Type own = b.getIntegerType(type.getIntOrFloatBitWidth());
+  IntegerType word = b.getIntegerType(std::max(type.getIntOrFloatBitWidth(), 32U));
   int64_t warps = kernel.threads / warpSize, count = warps * kernel.clusterBlocks;
-  Value totals = kernel.addShared(getStorageType(type), count);
-  value = combineInWarp(b, value, kind, warpSize);
+  value = b.createOrFold<arith::BitcastOp>(own, combineInWarp(b, value, kind, warpSize));
+  Value sent = own == word ? value : arith::ExtUIOp::create(b, word, value);
+  Value totals = kernel.addShared(word, count),
+        barrier = createMailbox(kernel, count * getElementBytes(word));
   ClampedIndex target = indices.clamp(kernel.thread % warpSize, kernel.clusterBlocks);
   kernel.emitIf(target.isValid, [&] {
-    Type pointer = LLVM::LLVMPointerType::get(b.getContext());
-    Value own = kernel.getPointer(totals, kernel.block % kernel.clusterBlocks * warps +
-                                              kernel.thread.floorDiv(warpSize));
-    Value remote = LLVM::CallIntrinsicOp::create(b, pointer, b.getStringAttr("llvm.nvvm.mapa"),
-                                                 {LLVM::AddrSpaceCastOp::create(b, pointer, own),
-                                                  indices.emit(target.expr, 32)})
-                       .getResults();
-    LLVM::StoreOp::create(b, toStorage(b, value, type), remote);
+    Value slot = kernel.getPointer(totals, kernel.block % kernel.clusterBlocks * warps +
+                                               kernel.thread.floorDiv(warpSize));
+    emitAssembly(b,
+                 "{ .reg .u64 slot, barrier; mapa.shared::cluster.u64 slot, $0, $2; "
+                 "mapa.shared::cluster.u64 barrier, $3, $2; "
+                 "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b" +
+                     Twine(word.getWidth()) + " [slot], $1, [barrier]; }",
+                 word.getWidth() == 32 ? "l,r,r,l," : "l,l,r,l,",
+                 {slot, sent, indices.emit(target.expr, 32), barrier});
   });
-  callBarrier(b, "arrive");
-  callBarrier(b, "wait");
+  emitAssembly(b,
+               "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [$0], 0; "
+               "@!done bra again; }",
+               "l,", barrier);
   Value identity = emitConstant(b, getIdentity(kind, type));
   value = identity;
   for (int64_t first = 0; first < count; first += warpSize) {
     ClampedIndex slot = indices.clamp(kernel.thread % warpSize + first, count);
-    Value term = fromStorage(b, kernel.elements.load(totals, vectorBytes, slot.expr), type);
+    Value term = kernel.elements.load(totals, vectorBytes, slot.expr);
+    term = b.createOrFold<arith::BitcastOp>(
+        type, own == word ? term : arith::TruncIOp::create(b, own, term));
     if (slot.isValid)
       term = arith::SelectOp::create(b, slot.isValid, term, identity);
     value = arith::getReductionOp(kind, b, b.getLoc(), value, term);

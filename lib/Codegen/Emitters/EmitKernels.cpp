@@ -2,6 +2,7 @@
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Matmuls.h"
 #include "cg/Analysis/NormalForm.h"
+#include "cg/Analysis/Riders.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -67,6 +68,26 @@ LogicalResult emitCooperative(KernelBuilder &builder, CooperativeOpInterface op)
   return success();
 }
 
+bool tryEmitRiders(KernelBuilder &builder) {
+  for (ReduceOp op : builder.kernel.getOps<ReduceOp>()) {
+    ReductionShape shape(op);
+    SmallVector<ReduceOp> riders;
+    bool fits = llvm::all_of(builder.getResults(), [&](Value result) {
+      auto rider = result.getDefiningOp<ReduceOp>();
+      if (rider && isColumnRider(rider, op)) {
+        riders.push_back(rider);
+        return rider.getType() == riders.front().getType();
+      }
+      return llvm::is_contained({shape.rows, shape.rows * shape.columns}, getNumElements(result));
+    });
+    if (fits && !riders.empty()) {
+      emitRiderKernel(builder, shape, riders);
+      return true;
+    }
+  }
+  return false;
+}
+
 /// Chooses an emitter and runs it. The op that most constrains the mapping to threads decides: a
 /// scatter or a cooperative op, then a matmul, then a reduction. The element emitter computes any
 /// other reduction in the kernel with a serial loop.
@@ -83,7 +104,10 @@ LogicalResult emitBody(KernelBuilder &builder) {
         !op->hasOneUse() || kernel.getResultBuffer(0) != target.getArgNumber())
       return op.emitOpError(
           "must be its kernel's only result, tied to a target that nothing else reads");
-    emitScatterKernel(builder, op);
+    if (auto sort = op.getValues().getDefiningOp<SortOp>(); sort && isScatterOfSort(op))
+      emitSortKernel(builder, sort);
+    else
+      emitScatterKernel(builder, op);
     return success();
   }
   for (CooperativeOpInterface op : kernel.getOps<CooperativeOpInterface>())
@@ -104,6 +128,8 @@ LogicalResult emitBody(KernelBuilder &builder) {
       return success();
     }
   }
+  if (tryEmitRiders(builder))
+    return success();
   for (ReduceOp op : kernel.getOps<ReduceOp>()) {
     ReductionShape shape(op);
     if (shape.columns.max() <= 1 || !allSizesIn({shape.rows, shape.rows * shape.columns}))

@@ -18,10 +18,17 @@ bool tryEmitTransposeKernel(KernelBuilder &kernel);
 /// Emits a scatter that updates an argument in place. It must be the kernel's only result.
 void emitScatterKernel(KernelBuilder &kernel, ScatterOp op);
 
+/// Lets this thread apply the values at `places` of a scatter that has no combiner.
+void emitUpdates(KernelBuilder &kernel, ScatterOp op, llvm::ArrayRef<Index> places);
+
 /// Emit a reduction kernel, for a reduced dimension that is contiguous in memory (row) or strided
 /// (column). Each result has as many elements as the reduction's source, or as its result.
 void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape);
 void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape);
+
+/// Emits a row kernel that also has `riders` among its results, as `isColumnRider` describes them.
+void emitRiderKernel(KernelBuilder &kernel, const ReductionShape &shape,
+                     llvm::ArrayRef<ReduceOp> riders);
 
 /// Emits matmuls of one shape with few rows (GEMV), and their epilogue. Each result of the kernel
 /// has as many elements as one matmul's result.
@@ -32,7 +39,7 @@ void emitGemvKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> matmuls);
 void emitTileKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> matmuls);
 
 /// Emit a cooperative op, and its epilogue. Each result of the kernel is the op's summary, or has
-/// as many elements as its first result.
+/// as many elements as its first result. A sort may instead be followed by a scatter of its result.
 void emitScanKernel(KernelBuilder &kernel, ScanOp op);
 void emitSortKernel(KernelBuilder &kernel, SortOp op);
 void emitAttentionKernel(KernelBuilder &kernel, AttendOp op);
@@ -85,9 +92,10 @@ struct RowSharing {
 bool readsRowsAgain(KernelBuilder &kernel, const ReductionShape &shape);
 
 /// Emits all the kernel's reductions of `shape`, in as few passes over the row as their
-/// dependencies allow, and then computes and stores the kernel's results.
-void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape,
-                         const RowSharing &sharing);
+/// dependencies allow, and then computes and stores the kernel's results. Gives this thread's
+/// columns that are in no loop.
+llvm::SmallVector<ClampedIndex>
+emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing);
 
 /// Emits only the reduction `shape.op`, and supplies its result to the element emitter.
 void emitReduction(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing);

@@ -91,9 +91,9 @@ SmallVector<PendingStore> KernelBuilder::computeEpilogue(Value result, ArrayRef<
                         result.getDefiningOp<CooperativeOpInterface>().getSummary());
 }
 
-void KernelBuilder::storeSummary(Value summary, ArrayRef<AffineExpr> index, Value element) {
+void KernelBuilder::storeDirectly(Value tensor, ArrayRef<AffineExpr> index, Value element) {
   for (auto [number, result] : llvm::enumerate(getResults()))
-    if (result == summary)
+    if (result == tensor)
       elements.store(number, index, element);
 }
 

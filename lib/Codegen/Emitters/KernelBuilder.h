@@ -56,9 +56,9 @@ public:
   /// That must be a true element and no padding, since they may check it.
   llvm::SmallVector<PendingStore> computeEpilogue(mlir::Value result,
                                                   llvm::ArrayRef<mlir::AffineExpr> index);
-  /// Stores an element of a cooperative op's summary, if that is a result of the kernel.
-  void storeSummary(mlir::Value summary, llvm::ArrayRef<mlir::AffineExpr> index,
-                    mlir::Value element);
+  /// Stores an element of a tensor that has no epilogue, if that is a result of the kernel.
+  void storeDirectly(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index,
+                     mlir::Value element);
   /// The row-major position of the element that comes `offset`-th in the first result's memory.
   /// Threads that take consecutive offsets make coalesced stores, whatever the result's layout.
   mlir::AffineExpr getPositionInStoreOrder(mlir::AffineExpr offset);

@@ -61,7 +61,7 @@ public:
     }
   }
 
-  void run() {
+  SmallVector<ClampedIndex> run() {
     Passes passes(kernel, shape);
     for (const auto &pass : passes.list)
       emitPass(pass, /*stores=*/&pass == &passes.list.back());
@@ -69,6 +69,7 @@ public:
         indices.flatten(shape.getResultIndex(indices, sharing.row.expr), getShape(shape.op));
     kernel.storeIf({sharing.row.isValid, indices.clamp(sharing.slot, 1).isValid},
                    kernel.computeResults(shape.rows, position));
+    return lastTrip;
   }
 
   void emitPass(ArrayRef<ReduceOp> pass, bool stores) {
@@ -199,9 +200,9 @@ bool readsRowsAgain(KernelBuilder &kernel, const ReductionShape &shape) {
   return Passes(kernel, shape).list.size() > 1;
 }
 
-void emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape,
-                         const RowSharing &sharing) {
-  ReductionPasses(kernel, shape, sharing).run();
+SmallVector<ClampedIndex> emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape,
+                                              const RowSharing &sharing) {
+  return ReductionPasses(kernel, shape, sharing).run();
 }
 
 void emitReduction(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing) {

@@ -49,11 +49,17 @@ bool isWorthPeeling(KernelBuilder &kernel, const ReductionShape &shape) {
          findStart(kernel, space, shape, space.addVariable(shape.rows));
 }
 
+int64_t countLargeInputs(KernelBuilder &kernel, const ReductionShape &shape) {
+  auto isLarge = [&](Value input) { return getNumElements(input) == shape.rows * shape.columns; };
+  return std::max<int64_t>(llvm::count_if(kernel.kernel.getBody()->getArguments(), isLarge), 1);
+}
+
 /// The blocks that share a row. That spares later passes from reading it again.
 int64_t chooseClusterBlocks(KernelBuilder &kernel, const ReductionShape &shape) {
   const Chip &chip = kernel.chip;
   bool fillsGpu = shape.rows.hint() >= chip.getWaveBlocks();
-  if (!readsRowsAgain(kernel, shape) || shape.columns.max() > chip.getLongestHeldRow() ||
+  if (!readsRowsAgain(kernel, shape) ||
+      shape.columns.max() > chip.getLongestHeldRow() / countLargeInputs(kernel, shape) ||
       shape.columns.hint() <= clusterBlockElements * (fillsGpu ? 2 : 1))
     return 1;
   int64_t share = clusterBlockElements / (fillsGpu ? 1 : 4);
@@ -68,7 +74,8 @@ struct RowThreads {
   int64_t unroll;
 };
 
-RowThreads chooseThreads(const Chip &chip, const ReductionShape &shape, int64_t width) {
+RowThreads chooseThreads(KernelBuilder &kernel, const ReductionShape &shape, int64_t width) {
+  const Chip &chip = kernel.chip;
   int64_t rows = shape.rows.hint(), columns = getTunedLength(shape.columns);
   int64_t vectors = ceilDiv(columns, width);
   if (width == 1 && columns <= maxSerialColumns)
@@ -85,7 +92,9 @@ RowThreads chooseThreads(const Chip &chip, const ReductionShape &shape, int64_t 
   int64_t unroll = ceilDiv(vectors, threads);
   // The row does not fit in registers, so a block of the largest size loops over it.
   if (unroll * width > Chip::maxHeldElements || unroll > 32)
-    return {1024, std::max<int64_t>(16 / width, 4)};
+    return {1024,
+            std::clamp<int64_t>(Chip::maxHeldElements / width / countLargeInputs(kernel, shape), 1,
+                                std::max<int64_t>(16 / width, 4))};
   return {threads, unroll};
 }
 
@@ -106,12 +115,12 @@ void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   // A vector that straddles two runs of the row would be loaded lane by lane.
   if (Size run = shape.getContiguousColumns(); run != 1)
     width = getCommonDivisor(width, run);
-  bool peels = width < widest && isWorthPeeling(kernel, shape);
+  bool peels = width < widest && isWorthPeeling(kernel, shape) && !getenv("CG_X_NOPEEL");
   width = peels ? widest : width;
   int64_t blocks = chooseClusterBlocks(kernel, shape);
   auto [threads, unroll] =
       blocks > 1 ? chooseClusterThreads(ceilDiv(shape.columns.max() / width, blocks), width)
-                 : chooseThreads(kernel.chip, shape, width);
+                 : chooseThreads(kernel, shape, width);
 
   int64_t rowsPerBlock = 1;
   if (blocks == 1)

@@ -88,6 +88,12 @@ static void apply(KernelBuilder &kernel, ScatterOp op, const Update &update, boo
   });
 }
 
+void emitUpdates(KernelBuilder &kernel, ScatterOp op, ArrayRef<Index> places) {
+  for (const Update &update : llvm::map_to_vector<0>(
+           places, [&](const Index &index) { return loadUpdate(kernel, op, index); }))
+    apply(kernel, op, update, /*isSerial=*/false);
+}
+
 void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
   IndexEmitter &indices = kernel.indices;
   ArrayRef<Size> shape = getShape(op.getValues());

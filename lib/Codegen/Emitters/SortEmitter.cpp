@@ -43,13 +43,8 @@ public:
         indices.emitLoop(op.getEnd() - op.getFirst(), keys, [&](AffineExpr pass, ValueRange old) {
           return sortByByte(pass + static_cast<int64_t>(op.getFirst()), old);
         });
-    for (auto [item, key] : llvm::enumerate(keys)) {
-      ClampedIndex column = indices.clamp(getColumn(static_cast<int64_t>(item)), length);
-      kernel.emitIf(column.isValid, [&] {
-        kernel.elements.supply(op.getResult(), locate(column.expr), key);
-        kernel.storeIf({}, kernel.computeEpilogue(op.getResult(), locate(column.expr)));
-      });
-    }
+    if (!op.getResult().use_empty())
+      storeResults(keys);
   }
 
 private:
@@ -73,6 +68,27 @@ private:
     kernel.elements.store(shared, vectorBytes, indices.simplify(address), value);
   }
 
+  void storeResults(ArrayRef<Value> keys) {
+    auto scatter = kernel.getResults().front().getDefiningOp<ScatterOp>();
+    SmallVector<Index> places;
+    for (auto [item, key] : llvm::enumerate(keys)) {
+      ClampedIndex column = indices.clamp(getColumn(static_cast<int64_t>(item)), length);
+      Index index = places.emplace_back(locate(column.expr));
+      kernel.elements.supply(op.getResult(), index, key);
+      if (!scatter)
+        kernel.emitIf(column.isValid,
+                      [&] { kernel.storeIf({}, kernel.computeEpilogue(op.getResult(), index)); });
+    }
+    if (scatter)
+      emitUpdates(kernel, scatter, places);
+  }
+
+  /// Gives the count before.
+  Value count(AffineExpr counter, Scalar amount) {
+    return LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, kernel.getPointer(counts, counter),
+                                     amount.value, LLVM::AtomicOrdering::monotonic, "block");
+  }
+
   /// A bit for each thread of the warp that has the same digit. The instruction for this,
   /// `match.any`, takes a step for each distinct value.
   Scalar findPeers(Scalar digit) {
@@ -92,11 +108,8 @@ private:
     Scalar peers = findPeers(digit), lane = wrap(indices.emit(kernel.thread % warpSize, 32));
     Scalar before = (peers & (getWord(1).apply<arith::ShLIOp>(lane) - 1)).apply<math::CtPopOp>();
     // The first peer counts for all.
-    Value earlier = kernel.emitIfElse((before == 0).value, getWord(0).value, [&] {
-      return LLVM::AtomicRMWOp::create(
-          b, LLVM::AtomicBinOp::add, kernel.getPointer(counts, counter),
-          peers.apply<math::CtPopOp>().value, LLVM::AtomicOrdering::monotonic, "block");
-    });
+    Value earlier = kernel.emitIfElse((before == 0).value, getWord(0).value,
+                                      [&] { return count(counter, peers.apply<math::CtPopOp>()); });
     Value first = peers.apply<math::CountTrailingZerosOp>().value;
     return before + wrap(gpu::ShuffleOp::create(b, earlier, first, getWord(warpSize).value,
                                                 gpu::ShuffleMode::IDX)
@@ -121,12 +134,12 @@ private:
       Value start = (before + starts[number]).value;
       store(counts, getAddress(number), start);
       if (number % warps == 0)
-        kernel.storeSummary(op.getSummary(), locate(getAddress(number)), start);
+        kernel.storeDirectly(op.getSummary(), locate(getAddress(number)), start);
     }
     if (op.getSummary())
       kernel.emitIf(indices.clamp(kernel.thread, 1).isValid, [&] {
-        kernel.storeSummary(op.getSummary(), locate(indices.getConstant(digits)),
-                            indices.emitSize(length, b.getI32Type()));
+        kernel.storeDirectly(op.getSummary(), locate(indices.getConstant(digits)),
+                             indices.emitSize(length, b.getI32Type()));
       });
   }
 
@@ -138,7 +151,9 @@ private:
     auto ranks = llvm::map_to_vector(keys, [&](Value key) {
       Scalar digit = wrap(key).apply<arith::ShRUIOp>(shift).to(getWord(0).dtype) & (digits - 1);
       AffineExpr counter = warp * digits + indices.bind(digit.value, digits);
-      return std::pair(counter, rankInWarp(digit, counter));
+      // A histogram alone needs no order among equal digits.
+      return std::pair(counter, op.getResult().use_empty() ? wrap(count(counter, getWord(1)))
+                                                           : rankInWarp(digit, counter));
     });
     gpu::BarrierOp::create(b);
     scanCounts();

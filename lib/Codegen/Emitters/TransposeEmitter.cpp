@@ -146,6 +146,10 @@ private:
   /// along the other.
   void chooseSides(int64_t side) {
     sideAcross = sideAlong = side;
+    if (const char *x = getenv("CG_X_ALONG")) {
+      sideAlong = atoi(x);
+      sideAcross = atoi(getenv("CG_X_ACROSS"));
+    }
     bool isAcrossShorter = axes.across.max() < axes.along.max();
     Size shorter = isAcrossShorter ? axes.across : axes.along;
     if (reads.empty() || !shorter.isConstant() || shorter.max() >= side)

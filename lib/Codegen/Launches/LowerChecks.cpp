@@ -51,15 +51,26 @@ LogicalResult lowerChecks(gpu::GPUFuncOp function, ArrayRef<cf::AssertOp> assert
   return success();
 }
 
+SmallVector<cf::AssertOp> listAssertions(Operation *root) {
+  SmallVector<cf::AssertOp> assertions;
+  root->walk([&](cf::AssertOp op) { assertions.push_back(op); });
+  return assertions;
+}
+
 struct LowerChecks : impl::LowerChecksBase<LowerChecks> {
   void runOnOperation() override {
     OpPassManager flatten(gpu::GPUModuleOp::getOperationName());
     flatten.addPass(createSCFToControlFlowPass());
     for (auto container : getOperation().getOps<gpu::GPUModuleOp>()) {
+      // A check is a branch, which would make each load wait for the one before it.
+      for (cf::AssertOp op : listAssertions(container))
+        if (op->hasAttr(continuesAttrName))
+          op->moveBefore(op->getBlock()->getTerminator());
       if (failed(runPipeline(flatten, container)))
         return signalPassFailure();
       llvm::MapVector<Operation *, SmallVector<cf::AssertOp>> byParent;
-      container.walk([&](cf::AssertOp op) { byParent[op->getParentOp()].push_back(op); });
+      for (cf::AssertOp op : listAssertions(container))
+        byParent[op->getParentOp()].push_back(op);
       for (auto &[parent, assertions] : byParent) {
         auto function = dyn_cast<gpu::GPUFuncOp>(parent);
         if (!function || !function.isKernel() || function->hasAttr(checksAttrName)) {

@@ -42,6 +42,15 @@ int64_t getBytes(Value value) {
       (vector ? vector.getNumElements() : 1) * getElementBytes(getElementTypeOrSelf(value)), 4);
 }
 
+/// Only the first blocks of a large reduction start early, and all would pay with registers.
+int64_t getEarlyBytes(gpu::GPUFuncOp function, LaunchOp launch) {
+  constexpr int64_t mostThreadsAtOnce = 1 << 18;
+  bool isLarge =
+      (launch.getGrid()->front() * launch.getBlock()->front()).hint() > mostThreadsAtOnce;
+  return isLarge && function->getAttrOfType<StringAttr>(emitterAttrName) == "row" ? 0
+                                                                                  : maxEarlyBytes;
+}
+
 void moveBefore(Operation *op, Operation *wait) {
   if (!op || op->isBeforeInBlock(wait))
     return;
@@ -57,7 +66,7 @@ SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
   DenseSet<Operation *> independent;
   SmallVector<Operation *> early;
   std::set<int64_t> arguments;
-  int64_t bytes = 0;
+  int64_t bytes = 0, budget = getEarlyBytes(function, uses.launches.front());
   for (Operation &op : body) {
     // Loads after a check stay after it, since they may be valid only if it passes.
     if (op.walk([](cf::AssertOp) { return WalkResult::interrupt(); }).wasInterrupted())
@@ -70,8 +79,7 @@ SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
     if (isa<memref::LoadOp, vector::LoadOp>(op)) {
       auto buffer = dyn_cast<BlockArgument>(op.getOperand(0));
       if (!buffer || buffer.getArgNumber() >= function.getNumArguments() ||
-          uses.late.contains(buffer.getArgNumber()) ||
-          bytes + getBytes(op.getResult(0)) > maxEarlyBytes)
+          uses.late.contains(buffer.getArgNumber()) || bytes + getBytes(op.getResult(0)) > budget)
         continue;
       bytes += getBytes(op.getResult(0));
       arguments.insert(buffer.getArgNumber());

@@ -26,8 +26,9 @@ static Results sortAlong(Call &call, Ordering ordering) {
 }
 
 static Results sort(Call &call) {
-  // On a GPU, PyTorch compares the elements of rows up to 128, and radix sorts longer ones.
-  constexpr int64_t shortestRadixSort = 129;
+  // On a GPU, PyTorch sorts by the bits, except short rows whose sort need not be stable.
+  bool isStable = call.takes("stable") && call.integer("stable");
+  int64_t shortestRadixSort = isStable ? 0 : 33;
   return sortAlong(call, {call.tensor("self").dtype, call.integer("descending") != 0,
                           call.isOnCpu() ? INT64_MAX : shortestRadixSort});
 }
@@ -48,7 +49,7 @@ void addSorting(Lowerings &table) {
   table.insert(table.end(),
                {
                    {"sort", "Tensor self, dim dim, bool descending", sort},
-                   {"sort.stable", "Tensor self, any stable, dim dim, bool descending", sort},
+                   {"sort.stable", "Tensor self, bool? stable, dim dim, bool descending", sort},
                    {"topk", "Tensor self, any k, dim dim, bool largest, any sorted",
                     [](Call &call) {
                       return sortAlong(call,

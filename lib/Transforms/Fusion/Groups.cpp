@@ -1,10 +1,12 @@
 // Merges roots into kernels: producers with consumers, then siblings that read the same tensor.
 
 #include "Fusion.h"
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Matmuls.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Reads.h"
+#include "cg/Analysis/Riders.h"
 
 #include <deque>
 
@@ -149,6 +151,8 @@ private:
       }
       readers[{tensor, position}].push_back(&node);
     }
+    if (auto scatter = node.tensor.getDefiningOp<ScatterOp>())
+      joinSort(node, scatter);
     if (!node.group->domain)
       return;
     for (Node *producer : producers)
@@ -182,8 +186,57 @@ private:
     }
   }
 
+  static SmallVector<ReduceOp> getReductions(const Group &group) {
+    SmallVector<ReduceOp> reductions;
+    for (Node *member : group.members)
+      if (auto reduce = member->tensor.getDefiningOp<ReduceOp>())
+        reductions.push_back(reduce);
+    return reductions;
+  }
+
+  /// Whether the reductions of `riders` go down the columns of the rows that `host` reduces.
+  static bool ridesOn(const Group &riders, const Group &host) {
+    SmallVector<ReduceOp> own = getReductions(riders), others = getReductions(host);
+    return !own.empty() && llvm::any_of(others, [&](ReduceOp op) {
+      return llvm::all_of(own, [&](ReduceOp rider) { return isColumnRider(rider, op); });
+    }) && llvm::all_of(riders.members, [&](Node *member) {
+      return member->size == host.domain->size;
+    });
+  }
+
+  /// Whether one kernel can compute the riders of both groups, and nothing in it reads them.
+  static bool haveSameRiders(const Group &a, const Group &b) {
+    SmallVector<ReduceOp> all = getReductions(a);
+    all.append(getReductions(b));
+    SetVector<Type> types;
+    for (Node *member : llvm::concat<Node *const>(a.members, b.members)) {
+      auto rider = member->tensor.getDefiningOp<ReduceOp>();
+      if (!rider || llvm::none_of(all, [&](ReduceOp op) { return isColumnRider(rider, op); }))
+        continue;
+      types.insert(rider.getType());
+      if (llvm::any_of(member->users,
+                       [&](Node *user) { return user->group == &a || user->group == &b; }))
+        return false;
+    }
+    return types.size() <= 1;
+  }
+
   static Domain getJointDomain(const Group &a, const Group &b) {
-    return a.domain->isReduction() ? *a.domain : *b.domain;
+    return a.domain->isReduction() && !ridesOn(a, b) ? *a.domain : *b.domain;
+  }
+
+  /// A tile goes from shared memory straight to its places.
+  void joinSort(Node &node, ScatterOp op) {
+    Node *sort = nodeOf.lookup(op.getValues());
+    auto isOwn = [&](Value places) {
+      auto generic = places.getDefiningOp<linalg::GenericOp>();
+      return generic && llvm::equal(generic.getInputs(), ValueRange(op.getValues())) &&
+             !llvm::is_contained(getGathered(generic), op.getValues());
+    };
+    if (!isScatterOfSort(op) || !sort || sort->group->members.size() > 1 ||
+        !llvm::all_of(op.getIndices(), isOwn) || reachesIndirectly(*sort->group, *node.group))
+      return;
+    moveMembers(*node.group, *sort->group);
   }
 
   /// Whether `node`, which is alone so far, can follow the cooperative op of `group` in its kernel.
@@ -242,11 +295,13 @@ private:
     for (const Domain &own : {*a.domain, *b.domain}) {
       if (own.size != domain.size && (own.isReduction() || own.size != domain.rows))
         return differentSizes;
-      if (own.isReduction() && own != domain)
+      if (own.isReduction() && own != domain && !ridesOn(a, b) && !ridesOn(b, a))
         return "the two kernels reduce different dimensions";
       if (!domain.isReduction() && own != domain)
         return "the two kernels write in different orders";
     }
+    if (!haveSameRiders(a, b))
+      return "the two kernels reduce different dimensions";
     auto members = llvm::concat<Node *>(a.members, b.members);
     auto isSum = [](Node *member) { return isMatmulReduction(member->tensor.getDefiningOp()); };
     int64_t matmuls = llvm::count_if(members, isSum);

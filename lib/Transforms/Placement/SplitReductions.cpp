@@ -2,6 +2,7 @@
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Reads.h"
 #include "cg/Analysis/Reductions.h"
+#include "cg/Analysis/Riders.h"
 #include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "cg/Support/Chips.h"
@@ -55,6 +56,21 @@ bool isSecondPass(ReduceOp op) {
   return false;
 }
 
+/// A kernel that holds a row may have to hold it of each of these.
+int64_t countLargeInputs(const ReductionShape &shape) {
+  IndexSpace space(shape.op.getContext());
+  Value source = shape.op.getSource();
+  auto isStored = [](Value tensor) {
+    Operation *op = tensor.getDefiningOp();
+    return !isFusible(op) || isAlwaysStored(op);
+  };
+  return std::max<int64_t>(
+      llvm::count_if(
+          collectReads(space, source, space.addVariables(getShape(source)), isStored),
+          [&](const Read &read) { return getNumElements(read.tensor) == getNumElements(source); }),
+      1);
+}
+
 int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip &chip) {
   int64_t wantedBlocks = 8 * chip.getWaveBlocks();
   bool normalizes = isNormalization(shape.op);
@@ -67,8 +83,8 @@ int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip
   int64_t shortestPart = contiguousRows ? 8192 : 128;
   int64_t fewestParts = 4;
   // A cluster holds a row from one pass to the next, on several multiprocessors.
-  if (contiguousRows && chip.maxClusterBlocks > 1 &&
-      shape.columns.max() <= chip.getLongestHeldRow() && (normalizes || isSecondPass(shape.op)))
+  if (contiguousRows && chip.maxClusterBlocks > 1 && (normalizes || isSecondPass(shape.op)) &&
+      shape.columns.max() <= chip.getLongestHeldRow() / countLargeInputs(shape))
     return 1;
   if (normalizes) {
     // A normalization is one kernel as it is and five when split, which pays only if it is large.
@@ -114,6 +130,50 @@ Value split(OpBuilder &builder, const ReductionShape &shape, int64_t parts, bool
   IndexSpace resultSpace(builder.getContext());
   AffineExpr row = resultSpace.linearize(resultSpace.addVariables(getShape(op)), getStrides(op));
   return createView(builder, loc, createFloatCast(builder, loc, total, element), getShape(op), row);
+}
+
+/// A block of the row kernel takes a part, so parts must be many, and equally long.
+std::optional<int64_t> chooseRiderParts(const ReductionShape &shape, const Chip &chip) {
+  int64_t rows = shape.columns.max(),
+          shortest = std::max<int64_t>(rows / (8 * chip.getWaveBlocks()), 16);
+  for (int64_t length = shortest; length <= std::min(rows / chip.getWaveBlocks(), 4 * shortest);
+       ++length)
+    if (rows % length == 0)
+      return rows / length;
+  return std::nullopt;
+}
+
+/// In a group norm with its channels last, each result reads short runs that lie between those of
+/// its neighbours. This first reduces across the runs, which reads whole lines, and then along
+/// them. Gives null for any other reduction. The first step is added to `pending`.
+Value reduceRunsLast(OpBuilder &builder, const ReductionShape &shape,
+                     SmallVectorImpl<ReduceOp> &pending) {
+  constexpr int64_t longestRun = 48, fewestElements = 1 << 22, fewestRuns = 64;
+  ReduceOp op = shape.op;
+  Size run = shape.getContiguousColumns();
+  if (run.max() > longestRun || run == 1 || shape.columns.hint() < fewestRuns * run.hint() ||
+      getNumElements(op.getSource()).hint() < fewestElements)
+    return {};
+  Strides strides = getApparentStrides(op.getSource());
+  SmallVector<int64_t> across, along;
+  for (int64_t dimension : op.getDimensions()) {
+    if (strides[dimension].hint() < run.hint())
+      along.push_back(dimension - std::ssize(across));
+    else
+      across.push_back(dimension);
+  }
+  for (int64_t dimension : llvm::reverse(across))
+    strides.erase(strides.begin() + dimension);
+  Location loc = op.getLoc();
+  Type element = op.getType().getElementType();
+  Value wide = createFloatCast(builder, loc, op.getSource(), getAccumulatorType(element));
+  auto first = createReduce(builder, loc, op.getKind(), wide, across).getDefiningOp<ReduceOp>();
+  setStrides(first, getDenseStrides(getShape(first), getDimensionOrder(strides)));
+  pending.push_back(first);
+  Value total = createFloatCast(builder, loc,
+                                createReduce(builder, loc, op.getKind(), first, along), element);
+  setStrides(total.getDefiningOp(), getStrides(op));
+  return total;
 }
 
 int64_t chooseParts(ScanOp op, const Chip &chip) {
@@ -170,17 +230,27 @@ struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
     Chip target(multiprocessors, chip);
     for (ScanOp op : llvm::to_vector(getOperation().getOps<ScanOp>()))
       split(op, target);
-    for (ReduceOp op : llvm::make_early_inc_range(getOperation().getOps<ReduceOp>())) {
+    SmallVector<ReduceOp> pending(getOperation().getOps<ReduceOp>());
+    // The rows and columns of the reductions that others could ride on.
+    DenseSet<std::pair<Size, Size>> hosts;
+    for (ReduceOp op : llvm::make_filter_range(pending, takesColumnRiders))
+      hosts.insert({ReductionShape(op).rows, ReductionShape(op).columns});
+    for (size_t next = 0; next < pending.size(); ++next) {
+      ReduceOp op = pending[next];
       if (op.getProduct())
         continue;
       ReductionShape shape(op);
       bool contiguousRows =
           shape.hasContiguousRows([](Value tensor) { return !tensor.getDefiningOp<ViewOp>(); });
       int64_t parts = chooseParts(shape, contiguousRows, target);
-      if (parts == 1)
-        continue;
+      if (parts > 1 && !contiguousRows && hosts.contains({shape.columns, shape.rows}))
+        parts = chooseRiderParts(shape, target).value_or(parts);
       OpBuilder builder(op);
-      Value total = split(builder, shape, parts, contiguousRows);
+      Value total = reduceRunsLast(builder, shape, pending);
+      if (!total && parts > 1)
+        total = split(builder, shape, parts, contiguousRows);
+      if (!total)
+        continue;
       // A scatter overwrites a whole tensor, and not a view of one.
       if (llvm::any_of(op->getUses(), [](OpOperand &use) {
             return isa<ScatterOp>(use.getOwner()) && use.getOperandNumber() == 0;
