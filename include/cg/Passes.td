@@ -5,7 +5,7 @@ include "mlir/Pass/PassBase.td"
 class FunctionPass<string flag> : Pass<flag, "::mlir::func::FuncOp"> {
   let dependentDialects = ["::cg::CGDialect", "::mlir::cf::ControlFlowDialect",
                            "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect",
-                           "::mlir::tensor::TensorDialect"];
+                           "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
 }
 
 // Leaves the functions on buffers alone.
@@ -130,7 +130,17 @@ def SimplifyConvolutions : TensorPass<"cg-simplify-convolutions"> {
   let summary = "Restate convolutions of few channels in forms that run on tensor cores";
   let description = [{
     If the windows do not overlap, as in a patch embedding, the convolution and its gradients become
-    matmuls. Otherwise the three channels of a picture are padded to four.
+    matmuls. Otherwise the three channels of a picture are padded to four. For a large filter with a
+    stride of 2, each 2 by 2 pixels also become one pixel of 16 channels.
+  }];
+}
+
+def SimplifySoftmax : TensorPass<"cg-simplify-softmax"> {
+  let summary = "Give a softmax a cheaper exponential, and one division for each row";
+  let description = [{
+    A softmax of half values has more arithmetic than the GPU can do at the speed of its memory. With
+    the maximum subtracted, the sum is at least 1, so its reciprocal cannot overflow. Scaling the
+    exponent to base 2 adds about as much error as the subtraction did.
   }];
 }
 

@@ -85,7 +85,8 @@ Index ReductionShape::getSourceIndex(IndexSpace &space, AffineExpr row, AffineEx
 Size ReductionShape::getContiguousColumns() const {
   Strides strides = getApparentStrides(op.getSource());
   Size run = 1;
-  for (int64_t dimension : llvm::reverse(getDimensionOrder(strides)))
+  SmallVector<int64_t> order = getDimensionOrder(strides);
+  for (int64_t dimension : llvm::reverse(order))
     if (strides[dimension] == run && llvm::is_contained(op.getDimensions(), dimension))
       run *= getShape(op.getSource())[dimension];
   return run;

@@ -82,6 +82,7 @@ void addTensorsPhase(OpPassManager &module, const Options &options) {
   passes.addPass(createSimplifyRoutines());
   passes.addPass(createSelectLibraries({.tf32 = options.tf32}));
   passes.addPass(createSimplifyConvolutions());
+  passes.addPass(createSimplifySoftmax());
   // This folds batches that share a matrix into rows, which the next two passes count.
   addCleanup(passes);
   if (options.products)

@@ -104,6 +104,18 @@ def test_backward_pass_repeats_the_dropout(cuda):
         assert relative_error(ours.double().cpu(), exact.cpu()) < 2e-3
 
 
+def test_mask_that_is_broadcast_along_the_keys_stays_fused(cuda):
+    def attend(q, k, v, visible):
+        return F.scaled_dot_product_attention(q, k, v, visible.expand(2, 1, 128, 128))
+
+    tensors = [make_heads(cuda, torch.bfloat16, 2, 128, 64) for _ in range(3)]
+    visible = torch.ones(128, 1, dtype=torch.bool, device=cuda)
+    check_both_passes(attend, strict(attend), tensors, visible)
+    with torch.enable_grad():
+        report = cg_mlir.explain(attend, *(each.requires_grad_() for each in tensors), visible)
+    assert [node.kind for plan in report.plans for node in plan.nodes].count("library") == 2
+
+
 def test_no_score_is_stored(device):
     def attend(q, k, v):
         return F.scaled_dot_product_attention(q, k, v, is_causal=True)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map
 
-from eager import check, strict
+from eager import check, deterministic, strict
 
 DTYPES = [torch.float32, torch.float64, torch.bfloat16, torch.int64, torch.uint8, torch.bool]
 ODD = [0.0, -0.0, torch.inf, -torch.inf, torch.nan, -torch.nan, 1e-40, -1e-40]
@@ -150,6 +150,22 @@ def test_colliding_scatter(device, dtype, how):
     if dtype.is_floating_point:
         x[0, 0] = torch.nan
     check(lambda x, i: x[:50].scatter_reduce(0, i, x, how, include_self=False), x, places)
+
+
+def test_deterministic_scatters_apply_many_values_in_order(device):
+    def function(x, values, rows, places):
+        return (
+            x.index_add(0, rows, values),
+            x.scatter_add(0, places, values),
+            x.index_put((rows,), values),
+            x.index_put((rows[:, None], places % 6), values, accumulate=True),
+        )
+
+    tensors = torch.randn(50, 6), torch.randn(700, 6), *torch.randint(40, (7, 700)).split([1, 6])
+    tensors = *tensors[:2], tensors[2][0], tensors[3].t()
+    with deterministic():
+        got = strict(function)(*(each.to(device) for each in tensors))
+        torch.testing.assert_close(got, function(*tensors), rtol=0, atol=0, check_device=False)
 
 
 SPECIAL = [

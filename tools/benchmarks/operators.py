@@ -1,6 +1,6 @@
 """Times every entry of PyTorch's operator database at a realistic size, under cg and in eager.
 
-    python operators.py [--jobs 16] [--json FILE] [NAME ...]
+    python operators.py [--jobs 16] [--seconds 600] [--json FILE] [NAME ...]
 
 An entry's largest sample is grown to about four million elements. It is timed forward, and then
 forward and backward. The times are the GPU's alone: the calls are queued behind a kernel that
@@ -9,24 +9,35 @@ sleeps. Workers compile side by side, and then take turns to be timed.
 
 import argparse
 import contextlib
+import itertools
 import json
 import statistics
 import subprocess
 import sys
+import threading
 import time
 import types
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 ELEMENTS = 2**22
-SLOWEST_EAGER_SECONDS = 0.05
-"""A sample that takes longer, as a large decomposition does, is grown less."""
+FACTORIZATION_ELEMENTS = 2**14
+"""For linear algebra, whose time grows faster than its size, and for other such entries."""
+GROWS_FASTER = (
+    "linalg.", "cholesky", "lu", "qr", "svd", "pca_lowrank", "geqrf", "ormqr", "pinverse", "logdet",
+    "triangular_solve", "matrix_exp", "kron", "outer", "cartesian_prod", "combinations", "meshgrid",
+    "diag_embed", "diagflat", "block_diag", "repeat", "tile", "cdist", "isin", "cov", "corrcoef",
+    "nn.functional.pdist", "nn.functional.ctc_loss", "nn.functional.multilabel_margin_loss",
+    "nn.functional.bilinear", "nn.functional.one_hot", "einsum", "tensordot", "jiterator",
+)  # fmt: skip
+GRACE_SECONDS = 25
 TAKES_POSITIONS = ("index_", "gather", "scatter", "take", "nn.functional.embedding")
 
 Sample = tuple[Any, tuple[Any, ...], dict[str, Any]]
@@ -34,6 +45,12 @@ Sample = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
 def list_tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def move_to_gpu(leaf: Any) -> Any:
+    if isinstance(leaf, Tensor):
+        return leaf.detach().cuda().requires_grad_(leaf.requires_grad)
+    return "cuda" if isinstance(leaf, str | torch.device) and str(leaf) == "cpu" else leaf
 
 
 def repeat(x: Tensor, factors: list[int], spreads_positions: bool) -> Tensor:
@@ -102,7 +119,7 @@ class Case:
     def __init__(self, entry: Any, backward: bool) -> None:
         self.entry, self.backward = entry, backward
         self.name = ".".join(filter(None, (entry.name, entry.variant_test_name)))
-        self.growth = (ELEMENTS, 0)
+        self.growth = 0
 
         def function(x: Any, args: Any, kwargs: Any) -> Any:
             return entry.op(x, *args, **kwargs)
@@ -114,37 +131,34 @@ class Case:
         )
         self.compiled = torch.compile(own, backend="cg", dynamic=False, fullgraph=True)
 
-    def list_samples(self, elements: int) -> Iterator[Sample]:
+    def list_samples(self) -> Iterator[Sample]:
         torch.manual_seed(0)
         floats = torch.float32 in self.entry.supported_dtypes("cuda")
+        # Making every sample on a GPU that all workers share would take most of the time.
         given = self.entry.sample_inputs(
-            "cuda", torch.float32 if floats else torch.int64, requires_grad=self.backward
+            "cpu", torch.float32 if floats else torch.int64, requires_grad=self.backward
         )
         largest = max(
             ((each.input, each.args, each.kwargs) for each in given),
             key=lambda sample: sum(map(Tensor.numel, list_tensors(sample))),
         )
-        return list_growths(self.name, largest, elements)
+        elements = FACTORIZATION_ELEMENTS if self.name.startswith(GROWS_FASTER) else ELEMENTS
+        return list_growths(self.name, tree_map(move_to_gpu, largest), elements)
 
     def prepare(self) -> bool:
         """Finds a grown sample that eager runs, and compiles for it."""
-        for elements in ELEMENTS, ELEMENTS // 64:
-            for number, sample in enumerate(self.list_samples(elements)):
-                with contextlib.suppress(RuntimeError, ValueError, IndexError, AssertionError):
-                    call = make_call(self.eager, sample, self.backward)
-                    call()
-                    torch.cuda.synchronize()
-                    start = time.perf_counter()
-                    call()
-                    torch.cuda.synchronize()
-                    if time.perf_counter() - start < SLOWEST_EAGER_SECONDS:
-                        self.growth = elements, number
-                        make_call(self.compiled, sample, self.backward)()
-                        return True
+        for number, sample in enumerate(self.list_samples()):
+            try:
+                make_call(self.eager, sample, self.backward)()
+            except (RuntimeError, ValueError, IndexError, AssertionError):
+                continue
+            self.growth = number
+            make_call(self.compiled, sample, self.backward)()
+            return True
         return False
 
     def measure(self) -> dict[str, Any]:
-        sample = list(self.list_samples(self.growth[0]))[self.growth[1]]
+        sample = next(itertools.islice(self.list_samples(), self.growth, None))
         eager, cg = (
             round(measure_gpu_us(make_call(each, sample, self.backward)), 1)
             for each in (self.eager, self.compiled)
@@ -159,18 +173,22 @@ class Case:
         }
 
 
-def work(names: list[str], share: int, shares: int) -> None:
+def work(names: list[str], share: int, shares: int, seconds: float) -> None:
     from torch.testing._internal.common_methods_invocations import op_db
 
     warnings.simplefilter("ignore")
     entries = [each for each in op_db if not names or each.name in names]
-    cases = []
+    cases, deadline = [], time.monotonic() + seconds
     for entry in entries[share::shares]:
+        if time.monotonic() > deadline:
+            print(f"There was no time for {entry.name}.", file=sys.stderr)
+            continue
         for backward in (False, True)[: 1 + entry.supports_autograd]:
             case = Case(entry, backward)
             # An entry may have no sample with tensors, or one that Dynamo cannot trace.
             with contextlib.suppress(Exception):
                 cases += [case] * case.prepare()
+        if torch.cuda.memory_reserved() > 2**31:
             torch.cuda.empty_cache()
     print("ready", flush=True)
     sys.stdin.readline()
@@ -189,17 +207,28 @@ def report(rows: list[dict[str, Any]]) -> None:
             print(f"| {name} | {shapes} | {row['cg']:.0f} | {row['eager']:.0f} | {ratio:.1f} |")
 
 
-def lead(jobs: int, names: list[str]) -> list[dict[str, Any]]:
+def await_readiness(worker: subprocess.Popen[str], alarm: threading.Timer) -> bool:
+    is_ready = "ready\n" in (worker.stdout or ())
+    alarm.cancel()
+    return is_ready
+
+
+def lead(jobs: int, seconds: float) -> list[dict[str, Any]]:
     workers = [
         subprocess.Popen(
-            [sys.executable, __file__, f"--jobs={jobs}", f"--share={share}", *names],
+            [sys.executable, *sys.argv, f"--share={share}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
         for share in range(jobs)
     ]
-    ready = [each for each in workers if "ready\n" in (each.stdout or ())]
+    # A worker that is stuck in one call must not run while the others are timed.
+    alarms = [threading.Timer(seconds + GRACE_SECONDS, each.kill) for each in workers]
+    for alarm in alarms:
+        alarm.start()
+    with ThreadPoolExecutor(jobs) as pool:
+        ready = list(itertools.compress(workers, pool.map(await_readiness, workers, alarms)))
     rows = []
     for worker in ready:
         lines = worker.communicate("\n")[0].splitlines()
@@ -213,12 +242,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--jobs", type=int, default=16)
+    parser.add_argument("--seconds", type=float, default=600, help="a limit on compiling")
     parser.add_argument("--json", type=Path, help="a file for the figures of all cases")
     parser.add_argument("--share", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.share is not None:
-        return work(args.names, args.share, args.jobs)
-    rows = lead(args.jobs, args.names)
+        return work(args.names, args.share, args.jobs, args.seconds)
+    rows = lead(args.jobs, args.seconds)
     if args.json:
         args.json.write_text(json.dumps(rows))
     report(rows)

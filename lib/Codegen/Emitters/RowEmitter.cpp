@@ -63,8 +63,8 @@ int64_t chooseClusterBlocks(KernelBuilder &kernel, const ReductionShape &shape) 
       shape.columns.hint() <= clusterBlockElements * (fillsGpu ? 2 : 1))
     return 1;
   int64_t share = clusterBlockElements / (fillsGpu ? 1 : 4);
-  if (const char *x = getenv("CG_X_SHARE"))
-    share = atoi(x);
+  if (getenv("CG_X_LOOP"))
+    return 1;
   return std::min(ceilToPowerOfTwo(ceilDiv(shape.columns.max(), share)), chip.maxClusterBlocks);
 }
 
@@ -115,7 +115,7 @@ void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   // A vector that straddles two runs of the row would be loaded lane by lane.
   if (Size run = shape.getContiguousColumns(); run != 1)
     width = getCommonDivisor(width, run);
-  bool peels = width < widest && isWorthPeeling(kernel, shape) && !getenv("CG_X_NOPEEL");
+  bool peels = width < widest && isWorthPeeling(kernel, shape);
   width = peels ? widest : width;
   int64_t blocks = chooseClusterBlocks(kernel, shape);
   auto [threads, unroll] =

@@ -139,17 +139,22 @@ private:
         reads.push_back({read.tensor, read.index, nullptr});
       }
     }
-    chooseSides(size.hint() >= 8 * kernel.chip.getSaturatingThreads() && bytes <= 4 ? 64 : 32);
+    bool isLarge = size.hint() >= 8 * kernel.chip.getSaturatingThreads() && bytes <= 4;
+    chooseSides(isLarge ? 64 : 32);
+    // A line that ends within a sector of memory makes the cache read that sector first, so lines
+    // that are not aligned must be long.
+    constexpr int64_t longLine = 256, sectorBytes = 32;
+    if (isLarge && sideAcross == sideAlong && axes.along.hint() >= 2 * longLine &&
+        !isKnownMultiple(axes.along * bytes, sectorBytes / 2)) {
+      sideAlong = longLine;
+      sideAcross = 32;
+    }
   }
 
   /// An axis that is shorter than `side`, such as a filter's taps, fits exactly, and the tile grows
   /// along the other.
   void chooseSides(int64_t side) {
     sideAcross = sideAlong = side;
-    if (const char *x = getenv("CG_X_ALONG")) {
-      sideAlong = atoi(x);
-      sideAcross = atoi(getenv("CG_X_ACROSS"));
-    }
     bool isAcrossShorter = axes.across.max() < axes.along.max();
     Size shorter = isAcrossShorter ? axes.across : axes.along;
     if (reads.empty() || !shorter.isConstant() || shorter.max() >= side)

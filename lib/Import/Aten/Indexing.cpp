@@ -1,6 +1,6 @@
 // Operators that read or write at indices that tensors give.
 
-#include "Call.h"
+#include "Selection.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Reductions.h"
 #include "cg/Builders/Tensors.h"
@@ -12,29 +12,6 @@ using Kind = arith::AtomicRMWKind;
 
 namespace cg::aten {
 namespace {
-
-/// Picks an element of a tensor for each position in `shape`.
-struct Selection {
-  /// The tensor's next dimension follows one of the selection's.
-  void follow(Call &call, size_t dimension) { index.push_back(call.b.getAffineDimExpr(dimension)); }
-
-  /// The tensor's next dimension, of `size`, is given by `chosen`, whose dimensions start at
-  /// `first`.
-  void choose(Call &call, Tensor chosen, size_t first, Size size) {
-    Shape aligned(chosen.getShape());
-    aligned.resize(shape.size() - first, 1);
-    index.push_back(call.b.getAffineDimExpr(shape.size() + indices.size()));
-    indices.push_back(
-        call.broadcast(call.reshape(call.convert(chosen, call.b.getI64Type()), aligned), shape));
-    limits.push_back(size);
-  }
-
-  Shape shape;
-  /// A position's dimensions are the first variables, and `indices` the others.
-  Index index;
-  SmallVector<Tensor> indices;
-  Shape limits;
-};
 
 Results gather(Call &call, Tensor source, const Selection &selection) {
   return {call.map(
@@ -61,6 +38,9 @@ Results scatter(Call &call, Tensor target, const Selection &selection, Tensor va
   if (combiner == Kind::addf && isHalf(target.dtype) && isWide)
     target = call.convert(target, getAccumulatorType(target.dtype));
   values = call.broadcast(call.convert(values, target.dtype), selection.shape);
+  if (call.op.getOrdered())
+    if (Tensor result = scatterBySegments(call, target, selection, values, combiner))
+      return {result};
   auto indices = llvm::map_to_vector(selection.indices, [](Tensor index) { return index.value; });
   auto map =
       getIndexMap(call.b.getContext(), selection.shape.size() + indices.size(), selection.index);

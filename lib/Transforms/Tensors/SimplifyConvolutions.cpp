@@ -1,6 +1,5 @@
 // cuDNN's fast kernels read whole vectors of channels, and a picture has three.
 
-#include "cg/Analysis/Cudnn.h"
 #include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -133,27 +132,40 @@ Value restateAsMatmul(Operation *op) {
                   : patches.getInputGradient(gradient, other);
 }
 
-/// The input must be copied to put its channels last in any case, so the zeros cost little.
+constexpr int64_t pictureChannels = 3, paddedChannels = 4;
+
+/// Whether `op` reads a picture on tensor cores. Its input must be copied in any case, to put the
+/// channels last. With symbolic sizes, cg's own kernel takes it.
+bool readsPicture(ConvolutionOp op) {
+  // Padding must not take it past what cuDNN can index.
+  constexpr int64_t mostElements = INT32_MAX / 4;
+  ArrayRef<Size> shape = getShape(op.getInput());
+  return op.getRoutine().getGroups() == 1 && shape[1] == pictureChannels && areConstant(shape) &&
+         getNumElements(shape).max() <= mostElements &&
+         (isHalf(getElementTypeOrSelf(op.getInput())) || op.getRoutine().getTf32());
+}
+
 void padChannels(ConvolutionOp op) {
-  constexpr int64_t pictureChannels = 3;
-  Type element = getElementTypeOrSelf(op.getInput());
-  Shape low(op.getType().getRank(), 0), high = low, padded(getShape(op.getInput()));
-  high[1] = getenv("CG_X_PAD") ? atoi(getenv("CG_X_PAD")) : 1;
-  padded[1] += high[1];
-  if (op.getRoutine().getGroups() != 1 || getShape(op.getInput())[1] != pictureChannels ||
-      !areConstant(padded) || !(isHalf(element) || op.getRoutine().getTf32()) ||
-      !isCudnnConvolution(CudnnOperation::Convolution, getTensorType(padded, element)))
-    return;
+  Shape low(op.getType().getRank(), 0), high = low;
+  high[1] = paddedChannels - pictureChannels;
   OpBuilder builder(op);
   for (OpOperand &operand : op->getOpOperands())
-    operand.set(
-        createPad(builder, op.getLoc(), operand.get(), low, high, builder.getZeroAttr(element)));
+    operand.set(createPad(builder, op.getLoc(), operand.get(), low, high,
+                          builder.getZeroAttr(getElementTypeOrSelf(operand.get()))));
+}
+
+/// A small filter would gain too many zeros.
+bool isWorthFolding(ConvolutionOp op) {
+  constexpr int64_t fewestTaps = 25;
+  return llvm::equal(op.getRoutine().getStrides().asArrayRef(), ArrayRef<int64_t>{2, 2}) &&
+         llvm::equal(op.getRoutine().getDilations().asArrayRef(), ArrayRef<int64_t>{1, 1}) &&
+         getNumElements(getShape(op.getFilter()).drop_front(2)).min() >= fewestTaps;
 }
 
 /// With a stride of 2, each 2 by 2 pixels of four channels can be seen as one pixel of 16. The
 /// filter gets zeros to an even size, and is folded likewise.
 void foldPixels(ConvolutionOp op) {
-  constexpr int64_t stride = 2, channels = 4;
+  constexpr int64_t stride = 2, channels = paddedChannels;
   ConvolutionAttr routine = op.getRoutine();
   OpBuilder builder(op);
   Location loc = op.getLoc();
@@ -187,10 +199,10 @@ struct SimplifyConvolutions : impl::SimplifyConvolutionsBase<SimplifyConvolution
     for (Operation &op : llvm::make_early_inc_range(getOperation().front())) {
       if (Value result = restateAsMatmul(&op))
         rewriter.replaceOp(&op, result);
-      else if (auto convolution = dyn_cast<ConvolutionOp>(op); convolution && getenv("CG_X_FOLD"))
-        foldPixels(convolution);
-      else if (convolution)
-        padChannels(convolution);
+      else if (auto convolution = dyn_cast<ConvolutionOp>(op);
+               convolution && readsPicture(convolution) && !getenv("CG_X_NOPAD"))
+        (isWorthFolding(convolution) && !getenv("CG_X_NOFOLD") ? foldPixels
+                                                               : padChannels)(convolution);
     }
   }
 };

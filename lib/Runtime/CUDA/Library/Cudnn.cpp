@@ -89,6 +89,20 @@ Tensor withLayout(Tensor tensor, const std::vector<size_t> &order) {
 }
 
 struct Graph : fe::graph::Graph {
+  void dbg() {
+    for (int64_t i = 0; i < std::min<int64_t>(get_execution_plan_count(), 12); ++i) {
+      std::string n;
+      (void)get_plan_name_at_index(i, n);
+      bool ok = build_plan_at_index(i).is_good();
+      printf("DBG %ld ok=%d ws=%ld %s notes", i, ok, ok ? get_workspace_size() : -1, n.c_str());
+      for (auto x : plans.numeric_notes[i])
+        printf(" %d", (int)x);
+      puts("");
+      fflush(stdout);
+    }
+    for (int64_t i = 0; !build_plan_at_index(i).is_good(); ++i)
+      ;
+  }
   bool usesTensorCores(int64_t index) const {
     return std::ranges::count(plans.numeric_notes[index], fe::NumericalNote_t::TENSOR_CORE) > 0;
   }
@@ -165,6 +179,8 @@ public:
     graph.deselect_workspace_greater_than(static_cast<int64_t>(maxWorkspaceBytes));
     check(graph.check_support());
     check(graph.build_plans());
+    if (getenv("CG_X_DBG"))
+      graph.dbg();
     ranking.resize(graph.get_execution_plan_count());
     std::iota(ranking.begin(), ranking.end(), 0);
   }

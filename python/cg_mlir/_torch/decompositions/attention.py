@@ -99,6 +99,13 @@ def is_left_to_pytorch(given: dict[str, Any], has_backward: bool) -> bool:
     )
 
 
+def _make_rows_contiguous(mask: Tensor) -> Tensor:
+    """It stays broadcast along its other dimensions."""
+    is_broadcast = [statically_known_true(stride == 0) for stride in mask.stride()[:-1]]
+    stored = mask[tuple(slice(1) if each else slice(None) for each in is_broadcast)]
+    return stored.clone(memory_format=torch.contiguous_format).expand(mask.shape)
+
+
 def attend_on_any_sizes(
     query: Tensor,
     key: Tensor,
@@ -109,6 +116,15 @@ def attend_on_any_sizes(
     **kwargs: Any,
 ) -> Any:
     """`F.scaled_dot_product_attention`. If PyTorch's kernel is to run it, that is not cuDNN's."""
+    # The fused kernels refuse a mask that is broadcast along the keys, and PyTorch would decompose.
+    if (
+        query.is_cuda
+        and attn_mask is not None
+        and attn_mask.dim()
+        and attn_mask.stride(-1) != 1
+        and not attn_mask.requires_grad
+    ):
+        attn_mask = _make_rows_contiguous(attn_mask)
     given = {"query": query, "key": key, "value": value, "dropout_p": dropout_p}
     has_choice = torch._C._get_cudnn_sdp_enabled() and (
         torch._C._get_flash_sdp_enabled() or torch._C._get_mem_efficient_sdp_enabled()
