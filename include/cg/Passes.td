@@ -130,8 +130,7 @@ def SimplifyConvolutions : TensorPass<"cg-simplify-convolutions"> {
   let summary = "Restate convolutions of few channels in forms that run on tensor cores";
   let description = [{
     If the windows do not overlap, as in a patch embedding, the convolution and its gradients become
-    matmuls. Otherwise the three channels of a picture are padded to four. For a large filter with a
-    stride of 2, each 2 by 2 pixels also become one pixel of 16 channels.
+    matmuls. Otherwise the three channels of a picture are padded to four.
   }];
 }
 

@@ -6,6 +6,12 @@ using Kind = arith::AtomicRMWKind;
 
 namespace cg {
 
+bool hasAtomic(arith::AtomicRMWKind kind, Type element) {
+  using enum arith::AtomicRMWKind;
+  return kind == addf || (getElementBytes(element) >= 4 &&
+                          llvm::is_contained({addi, maxs, mins, maximumf, minimumf}, kind));
+}
+
 TypedAttr getIdentity(Kind kind, Type element) {
   OpBuilder builder(element.getContext());
   return arith::getIdentityValueAttr(kind, element, builder, builder.getUnknownLoc());

@@ -23,7 +23,7 @@ bool isColumnRider(ReduceOp rider, ReduceOp op) {
   return parts.size() == 3 && rider.getDimensions() == ArrayRef<int64_t>{1} &&
          rider.getType().getElementType().isF32() && parts[0] * parts[1] == shape.rows &&
          parts[2] == shape.columns && getNumElements(rider.getResult()) != shape.rows &&
-         parts[1].min() > 1 && takesColumnRiders(op);
+         parts[0].min() >= fewestRiderParts && parts[1].min() > 1 && takesColumnRiders(op);
 }
 
 bool isScatterOfSort(ScatterOp op) {

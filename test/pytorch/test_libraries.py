@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import cg_mlir
-from eager import counting, deterministic, profile_launches, strict
+from eager import counting, deterministic, profile_launches, require_gpu, strict
 
 
 @pytest.fixture(autouse=True)
@@ -185,3 +185,17 @@ def test_long_attention_on_the_cpu_is_pytorchs():
     assert "flash_attention" in cg_mlir.explain(attend, *inputs).recorded[0].what
     got = differentiate(strict(attend), inputs)
     assert_near(got, differentiate(attend, inputs), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("taps", [3, 7])
+def test_a_first_layer_is_as_exact_as_eager(dtype, taps):
+    device = require_gpu()
+    x, w = torch.rand(16, 3, 224, 224, device=device), torch.rand(64, 3, taps, taps, device=device)
+    x, w = x.to(dtype), w.to(dtype)
+
+    def function(x, w):
+        return F.conv2d(x, w, None, 2, taps // 2)
+
+    exact = function(x.double(), w.double())
+    assert (strict(function)(x, w) - exact).norm() <= 2 * (function(x, w) - exact).norm()

@@ -228,3 +228,10 @@ def test_flex_attention(device):
 
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         check_one_launch(function, normal(device, *[(1, 2, 128, 32)] * 3), atol=1e-4, rtol=1e-4)
+
+
+def test_special_functions_of_large_tensors(device):
+    def function(x):
+        return x.digamma() + x.polygamma(1), torch.special.i0e(x), (x + 1).digamma_()
+
+    check_one_launch(function, lambda: [torch.rand(600, 500, device=device) + 2])

@@ -101,10 +101,13 @@ def make_call(function: Callable[..., Any], sample: Sample, backward: bool) -> C
 
 def measure_gpu_us(call: Callable[[], Any]) -> float:
     """The sleep outlasts the host's part of a call, unless the call waits for the GPU."""
+    began = time.perf_counter()
+    call()
+    sleep_cycles = int(min(time.perf_counter() - began, 0.02) * 4e9) + 1_000_000
     times = []
     for _ in range(5):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(2_000_000)
+        torch.cuda._sleep(sleep_cycles)
         start.record()
         call()
         end.record()
@@ -192,7 +195,8 @@ def work(names: list[str], share: int, shares: int, seconds: float) -> None:
             torch.cuda.empty_cache()
     print("ready", flush=True)
     sys.stdin.readline()
-    for case in cases:
+    # A grown sample of `_segment_reduce` may fail a check on the device, which ends the process.
+    for case in sorted(cases, key=lambda each: "segment" in each.name):
         print(json.dumps(case.measure()), flush=True)
 
 

@@ -9,6 +9,9 @@ namespace cg {
 
 /// The value that a reduction of `kind` starts from.
 mlir::TypedAttr getIdentity(mlir::arith::AtomicRMWKind kind, mlir::Type element);
+/// Multiplication has none. Types narrower than 32 bits have only floating-point addition, since
+/// other atomics would touch adjacent bytes.
+bool hasAtomic(mlir::arith::AtomicRMWKind kind, mlir::Type element);
 /// Booleans add by `or`.
 mlir::arith::AtomicRMWKind getSumKind(mlir::Type element);
 /// The kind of reduction that has `op` as its combiner.

@@ -7,6 +7,9 @@
 
 namespace cg {
 
+/// A block of a row kernel takes a part of its riders, so fewer parts would leave the GPU idle.
+constexpr int64_t fewestRiderParts = 128;
+
 /// Whether a row kernel for `op` can also keep a running total for each of its columns.
 bool takesColumnRiders(ReduceOp op);
 /// Whether `rider` reduces each of several parts of the rows of `op` down their columns, as the

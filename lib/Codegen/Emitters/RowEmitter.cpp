@@ -63,8 +63,6 @@ int64_t chooseClusterBlocks(KernelBuilder &kernel, const ReductionShape &shape) 
       shape.columns.hint() <= clusterBlockElements * (fillsGpu ? 2 : 1))
     return 1;
   int64_t share = clusterBlockElements / (fillsGpu ? 1 : 4);
-  if (getenv("CG_X_LOOP"))
-    return 1;
   return std::min(ceilToPowerOfTwo(ceilDiv(shape.columns.max(), share)), chip.maxClusterBlocks);
 }
 
@@ -100,8 +98,6 @@ RowThreads chooseThreads(KernelBuilder &kernel, const ReductionShape &shape, int
 
 RowThreads chooseClusterThreads(int64_t vectors, int64_t width) {
   int64_t held = std::min<int64_t>(Chip::maxHeldElements / 2 / width, 16);
-  if (const char *x = getenv("CG_X_HELD"))
-    held = atoi(x) / width;
   int64_t unroll = std::max(std::min(held, ceilDiv(vectors, 4 * warpSize)),
                             ceilDiv(vectors, Chip::maxHoldingThreads));
   return {roundUp(ceilDiv(vectors, unroll), warpSize).hint(), unroll};

@@ -5,28 +5,25 @@
 #include "Emitters.h"
 #include "ScalarOps.h"
 #include "cg/Analysis/Layout.h"
+#include "cg/Analysis/Reductions.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 using namespace mlir;
 
 namespace cg {
 
-/// The atomic for the scatter's combiner, if there is one. Multiplication has none. Types narrower
-/// than 32 bits use only floating-point addition, since other atomics would touch adjacent bytes.
-static std::optional<LLVM::AtomicBinOp> getAtomic(ScatterOp op) {
+static LLVM::AtomicBinOp getAtomic(ScatterOp op) {
   using enum arith::AtomicRMWKind;
   using Atomic = LLVM::AtomicBinOp;
-  Type element = op.getType().getElementType();
-  if (op.getCombiner() == addf)
-    return Atomic::fadd;
-  for (auto [kind, atomic] : {std::pair(addi, Atomic::add),
+  for (auto [kind, atomic] : {std::pair(addf, Atomic::fadd),
+                              {addi, Atomic::add},
                               {maxs, Atomic::max},
                               {mins, Atomic::min},
                               {maximumf, Atomic::fmaximum},
                               {minimumf, Atomic::fminimum}})
-    if (op.getCombiner() == kind && getElementBytes(element) >= 4)
+    if (op.getCombiner() == kind)
       return atomic;
-  return std::nullopt;
+  llvm_unreachable("a scatter without an atomic is serial");
 }
 
 /// Emits relaxed LLVM atomics, one for a whole vector if its addresses are consecutive and aligned.
@@ -36,7 +33,7 @@ static void combineAtomically(KernelBuilder &kernel, ScatterOp op, AffineExpr ad
   unsigned number = kernel.kernel.getResultBuffer(0);
   Value buffer = kernel.function.getArgument(number);
   auto emitAtomic = [&](AffineExpr first, Value value) {
-    LLVM::AtomicRMWOp::create(kernel.b, *getAtomic(op), kernel.getPointer(buffer, first), value,
+    LLVM::AtomicRMWOp::create(kernel.b, getAtomic(op), kernel.getPointer(buffer, first), value,
                               LLVM::AtomicOrdering::monotonic, "device");
   };
   AffineExpr base = indices.getConsecutiveBase(address);
@@ -98,7 +95,7 @@ void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
   IndexEmitter &indices = kernel.indices;
   ArrayRef<Size> shape = getShape(op.getValues());
   Type element = op.getType().getElementType();
-  bool isSerial = op.getOrdered() || (op.getCombiner() && !getAtomic(op));
+  bool isSerial = op.getOrdered() || (op.getCombiner() && !hasAtomic(*op.getCombiner(), element));
 
   // Order the dimensions by their stride in the target, so that stores coalesce. Along a dimension
   // that the map does not use, only the indices separate the values, and they may collide. Such
@@ -119,8 +116,8 @@ void emitScatterKernel(KernelBuilder &kernel, ScatterOp op) {
 
   int64_t width = 1;
   bool isContiguous = false,
-       takesVectors = !op.getCombiner() ||
-                      (!isSerial && element.isF32() && *getAtomic(op) == LLVM::AtomicBinOp::fadd);
+       takesVectors = !op.getCombiner() || (!isSerial && element.isF32() &&
+                                            op.getCombiner() == arith::AtomicRMWKind::addf);
   for (auto [step, extent] : llvm::zip_equal(steps, parallel)) {
     isContiguous |= step == 1;
     if (step == 1 && takesVectors)

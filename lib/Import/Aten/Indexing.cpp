@@ -38,16 +38,15 @@ Results scatter(Call &call, Tensor target, const Selection &selection, Tensor va
   if (combiner == Kind::addf && isHalf(target.dtype) && isWide)
     target = call.convert(target, getAccumulatorType(target.dtype));
   values = call.broadcast(call.convert(values, target.dtype), selection.shape);
-  if (call.op.getOrdered())
+  // Without an atomic, a scatter takes its values one by one too.
+  bool isOrdered = call.op.getOrdered() || call.isOnCpu();
+  if (call.op.getOrdered() || (!isOrdered && combiner && !hasAtomic(*combiner, target.dtype)))
     if (Tensor result = scatterBySegments(call, target, selection, values, combiner))
       return {result};
-  auto indices = llvm::map_to_vector(selection.indices, [](Tensor index) { return index.value; });
-  auto map =
-      getIndexMap(call.b.getContext(), selection.shape.size() + indices.size(), selection.index);
-  return {target.with(ScatterOp::create(
-      call.b, target.value, values.value, indices, map, selection.limits,
-      combiner ? arith::AtomicRMWKindAttr::get(call.b.getContext(), *combiner) : nullptr,
-      call.op.getOrdered() || call.isOnCpu()))};
+  if (!isOrdered && combiner)
+    if (Tensor result = addIntoCopies(call, target, selection, values, *combiner))
+      return {result};
+  return {selection.scatter(call, target, values, combiner, isOrdered)};
 }
 
 Tensor atLeastOneDimension(Call &call, Tensor x) {

@@ -23,6 +23,10 @@ struct Selection {
     limits.push_back(size);
   }
 
+  /// The `cg.scatter` of `values`, which have the selection's shape.
+  Tensor scatter(Call &call, Tensor target, Tensor values,
+                 std::optional<mlir::arith::AtomicRMWKind> combiner, bool isOrdered) const;
+
   Shape shape;
   /// A position's dimensions are the first variables, and `indices` the others.
   Index index;
@@ -35,6 +39,11 @@ struct Selection {
 /// Gives null if there are too few for that to pay, or they cover only part of a dimension.
 Tensor scatterBySegments(Call &call, Tensor target, const Selection &selection, Tensor values,
                          std::optional<mlir::arith::AtomicRMWKind> combiner);
+
+/// Atomics on one address take turns. So many values for a small target are first added into copies
+/// of it, and then those are summed. Gives null if that would not pay.
+Tensor addIntoCopies(Call &call, Tensor target, const Selection &selection, Tensor values,
+                     mlir::arith::AtomicRMWKind combiner);
 
 } // namespace cg::aten
 

@@ -136,7 +136,7 @@ Value split(OpBuilder &builder, const ReductionShape &shape, int64_t parts, bool
 std::optional<int64_t> chooseRiderParts(const ReductionShape &shape, const Chip &chip) {
   int64_t rows = shape.columns.max(),
           shortest = std::max<int64_t>(rows / (8 * chip.getWaveBlocks()), 16);
-  for (int64_t length = shortest; length <= std::min(rows / chip.getWaveBlocks(), 4 * shortest);
+  for (int64_t length = shortest; length <= std::min(rows / fewestRiderParts, 4 * shortest);
        ++length)
     if (rows % length == 0)
       return rows / length;

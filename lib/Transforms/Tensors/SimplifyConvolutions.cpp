@@ -154,45 +154,6 @@ void padChannels(ConvolutionOp op) {
                           builder.getZeroAttr(getElementTypeOrSelf(operand.get()))));
 }
 
-/// A small filter would gain too many zeros.
-bool isWorthFolding(ConvolutionOp op) {
-  constexpr int64_t fewestTaps = 25;
-  return llvm::equal(op.getRoutine().getStrides().asArrayRef(), ArrayRef<int64_t>{2, 2}) &&
-         llvm::equal(op.getRoutine().getDilations().asArrayRef(), ArrayRef<int64_t>{1, 1}) &&
-         getNumElements(getShape(op.getFilter()).drop_front(2)).min() >= fewestTaps;
-}
-
-/// With a stride of 2, each 2 by 2 pixels of four channels can be seen as one pixel of 16. The
-/// filter gets zeros to an even size, and is folded likewise.
-void foldPixels(ConvolutionOp op) {
-  constexpr int64_t stride = 2, channels = paddedChannels;
-  ConvolutionAttr routine = op.getRoutine();
-  OpBuilder builder(op);
-  Location loc = op.getLoc();
-  ArrayRef<AffineExpr> i = builder.getMultiDimIdentityMap(4).getResults();
-  Shape taps = llvm::map_to_vector(getShape(op.getFilter()).drop_front(2),
-                                   [](Size size) { return ceilDiv(size, stride); });
-  auto fold = [&](Value tensor, ArrayRef<Size> padding, Size height, Size width) {
-    ArrayRef<Size> shape = getShape(tensor);
-    Shape padded{shape[0], channels, height * stride, width * stride},
-        low{0, 0, padding[0], padding[1]}, high;
-    for (auto [wanted, size, before] : llvm::zip_equal(padded, shape, low))
-      high.push_back(wanted - size - before);
-    Value whole = createPadOrCrop(
-        builder, loc, tensor, createZeros(builder, loc, getTensorType(padded, tensor)), low, high);
-    return createView(builder, loc, whole, {shape[0], channels * stride * stride, height, width},
-                      {i[0], i[1].floorDiv(stride * stride),
-                       i[2] * stride + i[1].floorDiv(stride) % stride,
-                       i[3] * stride + i[1] % stride});
-  };
-  op.getInputMutable().assign(fold(op.getInput(), asSizes(routine.getPadding()),
-                                   getShape(op)[2] + taps[0] - 1, getShape(op)[3] + taps[1] - 1));
-  op.getFilterMutable().assign(fold(op.getFilter(), {0, 0}, taps[0], taps[1]));
-  op.setRoutineAttr(ConvolutionAttr::get(
-      op.getContext(), routine.getDilations(), builder.getDenseI64ArrayAttr({0, 0}),
-      routine.getDilations(), routine.getGroups(), routine.getTf32()));
-}
-
 struct SimplifyConvolutions : impl::SimplifyConvolutionsBase<SimplifyConvolutions> {
   void runOnTensors() override {
     IRRewriter rewriter(&getContext());
@@ -200,9 +161,8 @@ struct SimplifyConvolutions : impl::SimplifyConvolutionsBase<SimplifyConvolution
       if (Value result = restateAsMatmul(&op))
         rewriter.replaceOp(&op, result);
       else if (auto convolution = dyn_cast<ConvolutionOp>(op);
-               convolution && readsPicture(convolution) && !getenv("CG_X_NOPAD"))
-        (isWorthFolding(convolution) && !getenv("CG_X_NOFOLD") ? foldPixels
-                                                               : padChannels)(convolution);
+               convolution && readsPicture(convolution))
+        padChannels(convolution);
     }
   }
 };

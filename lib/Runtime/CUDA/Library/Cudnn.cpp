@@ -89,20 +89,6 @@ Tensor withLayout(Tensor tensor, const std::vector<size_t> &order) {
 }
 
 struct Graph : fe::graph::Graph {
-  void dbg() {
-    for (int64_t i = 0; i < std::min<int64_t>(get_execution_plan_count(), 12); ++i) {
-      std::string n;
-      (void)get_plan_name_at_index(i, n);
-      bool ok = build_plan_at_index(i).is_good();
-      printf("DBG %ld ok=%d ws=%ld %s notes", i, ok, ok ? get_workspace_size() : -1, n.c_str());
-      for (auto x : plans.numeric_notes[i])
-        printf(" %d", (int)x);
-      puts("");
-      fflush(stdout);
-    }
-    for (int64_t i = 0; !build_plan_at_index(i).is_good(); ++i)
-      ;
-  }
   bool usesTensorCores(int64_t index) const {
     return std::ranges::count(plans.numeric_notes[index], fe::NumericalNote_t::TENSOR_CORE) > 0;
   }
@@ -179,8 +165,6 @@ public:
     graph.deselect_workspace_greater_than(static_cast<int64_t>(maxWorkspaceBytes));
     check(graph.check_support());
     check(graph.build_plans());
-    if (getenv("CG_X_DBG"))
-      graph.dbg();
     ranking.resize(graph.get_execution_plan_count());
     std::iota(ranking.begin(), ranking.end(), 0);
   }
@@ -285,8 +269,13 @@ std::unique_ptr<CudnnCall> describeConvolution(const Problem &problem,
 
 Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
   const std::vector<Tensor> &operands = problem.operands;
-  std::vector excluded{fe::NumericalNote_t::DOWN_CONVERT_INPUTS,
-                       fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION};
+  const Tensor &filter = operands[settings.gradient == Gradient::Filter ? 2 : 1];
+  std::vector excluded{fe::NumericalNote_t::DOWN_CONVERT_INPUTS};
+  // cuDNN's engine for a first layer has this note. Eager uses it, and it is twice as fast as
+  // others.
+  constexpr int64_t channelsOfAPicture = 4;
+  if (settings.gradient != Gradient::None || operands[0].shape[1] > channelsOfAPicture)
+    excluded.push_back(fe::NumericalNote_t::REDUCED_PRECISION_REDUCTION);
   if (!settings.unordered)
     excluded.push_back(fe::NumericalNote_t::NONDETERMINISTIC);
   // On f32 inputs, tensor cores mean TF32.
@@ -298,7 +287,6 @@ Call *cgCreateConvolution(const Problem &problem, const Convolution &settings) {
   for (const Tensor &tensor : operands)
     elements += std::reduce(tensor.shape.begin(), tensor.shape.end(), size_t(1), std::multiplies());
   size_t maxWorkspaceBytes = std::max(alwaysAllowedBytes, allowedBytesPerElement * elements);
-  const Tensor &filter = operands[settings.gradient == Gradient::Filter ? 2 : 1];
   constexpr int64_t channelsOfATile = 16;
   bool prefersTensorCores = std::min(filter.shape[0], filter.shape[1]) >= channelsOfATile &&
                             std::ranges::count(excluded, fe::NumericalNote_t::TENSOR_CORE) == 0;

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -34,6 +35,7 @@ from cg_mlir._torch.trace.storages import Storages
 aten = torch.ops.aten
 
 LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
+_LONG_SERIES = (aten.polygamma, aten.digamma, aten.special_zeta, aten.special_i0e, aten.special_i1e)
 # Some decompositions take one dimension at a time, and others would never end.
 _MAX_RECURSION = 6
 _COMPUTE_IN_OUT_DTYPE = (aten.sum, aten.nansum, aten.prod, aten.mean, aten.cumsum, aten.cumprod)
@@ -103,9 +105,18 @@ def _refuse_slow_forms(function: OpOverload, args: tuple[Any, ...], kwargs: dict
         has_backward = function in BACKWARD_PASSES or libraries.is_training()
         given = by_name(function, args, kwargs)
         if is_left_to_pytorch(given, has_backward or given["dropout_p"] > 0):
-            raise NotCompilableError(
-                "cuDNN may not run it, and cg's own form would store every score"
-            )
+            raise NotCompilableError("cuDNN may not run it, and PyTorch's kernel is the faster")
+
+
+def _refuse_long_series(function: OpOverload, result: Any) -> None:
+    """cg sums these series in float64, which costs more than a recorded call on a large tensor."""
+    if (
+        function.overloadpacket in _LONG_SERIES
+        and result.is_cuda
+        and statically_known_true(result.numel() >= 2**18)
+        and libraries.prefers_pytorch(is_capturable=True)
+    ):
+        raise NotCompilableError("PyTorch's kernel is the faster at this size")
 
 
 class Expander(TorchDispatchMode):
@@ -173,6 +184,8 @@ class Expander(TorchDispatchMode):
         if self._storages.symbols.exist:
             guard_equal_sizes(function, args, kwargs)
         _refuse_slow_forms(function, args, kwargs)
+        if not self._open:
+            _refuse_long_series(function, result)
 
         callee = _get_callee(function)
         written = written_arguments(function)
