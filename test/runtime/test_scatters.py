@@ -30,5 +30,5 @@ def test_many_values_for_a_small_target(run, dtype, rest):
 def test_products_have_no_atomic(run):
     x, values = torch.randn(90, 5), torch.randint(1, 3, (700, 5)).float()
     places = torch.randint(80, values.shape)
-    got = scatter(run, '"cg.scatter_combine"(%x, 0, %i, %v, "prod")', x, places, values)
+    got = scatter(run, '"cg.scatter_combine"(%x, 0, %i, %v, "multiply")', x, places, values)
     np.testing.assert_array_equal(got, x.scatter_reduce(0, places, values, "prod"))
