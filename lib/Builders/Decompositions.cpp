@@ -100,7 +100,8 @@ Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
                        op.getBias(),
                        op.getRoutine().getScale().getValueAsDouble(),
                        op.getRoutine().getCausal()};
-  if (tiled.isSupported() && !hasFewQueries(op))
+  // With one key nothing is summed over the keys, so all of it fuses with its neighbours.
+  if (tiled.isSupported() && !hasFewQueries(op) && getShape(op.getKey())[2] != 1)
     return tiled.createForward(b).first;
   Location loc = b.getLoc();
   ArrayRef<Size> query = getShape(op.getQuery()), value = getShape(op.getValue());

@@ -1,4 +1,4 @@
-"""The forms that ATen's scatters take on a GPU. A trace of CPU tensors keeps their order instead."""
+"""The forms that scatters take on a GPU. A trace of CPU tensors keeps their order instead."""
 
 import numpy as np
 import pytest

@@ -12,7 +12,7 @@ using namespace mlir;
 namespace cg {
 namespace {
 
-constexpr int64_t maxThreads = 256;
+constexpr int64_t maxScanThreads = 256;
 /// Rows this short get one thread each, wherever their elements lie.
 constexpr int64_t maxSerialLength = 4;
 
@@ -47,8 +47,8 @@ private:
     int64_t vectors = ceilDiv(getTunedLength(partLength), width);
     threads = std::min(ceilToPowerOfTwo(vectors), warpSize);
     unroll = std::min<int64_t>(ceilDiv(vectors, threads), width == 1 ? 8 : 4);
-    threads = std::clamp(ceilToPowerOfTwo(vectors / unroll), threads, maxThreads);
-    int64_t perBlock = std::max<int64_t>(maxThreads / 2 / threads, 1);
+    threads = std::clamp(ceilToPowerOfTwo(vectors / unroll), threads, maxScanThreads);
+    int64_t perBlock = std::max<int64_t>(maxScanThreads / 2 / threads, 1);
     Size tasks = getNumElements(others) * parts;
     kernel.beginGrid("scan", ceilDiv(tasks, perBlock), threads * perBlock);
     columnLane = indices.beginLanes(width);
@@ -68,7 +68,7 @@ private:
       lanes /= 2;
     unroll = std::min<int64_t>(partLength.max(), lanes > 2 ? 8 : 16);
     Size vectors = rows / lanes;
-    kernel.beginGrid("scan", ceilDiv(vectors * parts, maxThreads / 2), maxThreads / 2);
+    kernel.beginGrid("scan", ceilDiv(vectors * parts, maxScanThreads / 2), maxScanThreads / 2);
     AffineExpr lane = indices.beginLanes(lanes);
     ClampedIndex task =
         indices.clamp(kernel.block * kernel.threads + kernel.thread, vectors * parts);

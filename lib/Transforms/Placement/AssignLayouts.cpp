@@ -16,11 +16,29 @@ namespace cg {
 
 namespace {
 
+/// The tensor of which `op` gathers whole lines, as resampling a channels-last picture does.
+Value getGatheredByLines(Operation *op) {
+  Value found;
+  op->walk([&](tensor::ExtractOp gather) {
+    ArrayRef<Size> shape = getShape(gather.getTensor());
+    if (shape.empty() || shape.size() != getShape(op->getResult(0)).size())
+      return;
+    int64_t innermost = getDimensionOrder(getApparentStrides(gather.getTensor())).back();
+    auto position = gather.getIndices()[innermost].getDefiningOp<linalg::IndexOp>();
+    if (position && std::cmp_equal(position.getDim(), innermost))
+      found = gather.getTensor();
+  });
+  return found;
+}
+
 /// A result follows the order of the first input that has one, so that kernels read and write
 /// along the same dimension.
 void inheritLayout(Operation *op) {
   ArrayRef<Size> shape = getShape(op->getResult(0));
-  for (Value input : op->getOperands()) {
+  SmallVector<Value> inputs(op->getOperands());
+  if (Value gathered = getGatheredByLines(op))
+    inputs.insert(inputs.begin(), gathered);
+  for (Value input : inputs) {
     std::optional<StridedView> view = getStoredView(input);
     if (!view || isConstantLike(view->base.getDefiningOp()))
       continue;

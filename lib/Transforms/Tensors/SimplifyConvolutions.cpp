@@ -137,10 +137,11 @@ constexpr int64_t pictureChannels = 3, paddedChannels = 4;
 /// Whether `op` reads a picture on tensor cores. Its input must be copied in any case, to put the
 /// channels last. With symbolic sizes, cg's own kernel takes it.
 bool readsPicture(ConvolutionOp op) {
-  // Padding must not take it past what cuDNN can index.
-  constexpr int64_t mostElements = INT32_MAX / 4;
+  // Padding the filter costs a launch, and the picture must stay within what cuDNN can index.
+  constexpr int64_t fewestElements = 1 << 19, mostElements = INT32_MAX / 4;
   ArrayRef<Size> shape = getShape(op.getInput());
   return op.getRoutine().getGroups() == 1 && shape[1] == pictureChannels && areConstant(shape) &&
+         getNumElements(shape).min() >= fewestElements &&
          getNumElements(shape).max() <= mostElements &&
          (isHalf(getElementTypeOrSelf(op.getInput())) || op.getRoutine().getTf32());
 }
