@@ -19,7 +19,7 @@ from cg_mlir._runtime import Device, Program
 
 FOLDER = Path(__file__).with_suffix("")
 MATRIX, ROW = (32768, 4096), (4096,)
-# Odd sizes allow no vector accesses, and rows this long do not fit in registers.
+# These rows start at odd addresses, and do not fit in one block's registers.
 ODD_MATRIX, ODD_ROW = (2047, 50257), (50257,)
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 

@@ -181,6 +181,8 @@ def work(names: list[str], share: int, shares: int, seconds: float) -> None:
 
     warnings.simplefilter("ignore")
     entries = [each for each in op_db if not names or each.name in names]
+    # Its grown offsets are out of order, and the failed check on the device would end the process.
+    entries = [each for each in entries if each.full_name != "_segment_reduce.offsets"]
     cases, deadline = [], time.monotonic() + seconds
     for entry in entries[share::shares]:
         if time.monotonic() > deadline:
@@ -195,8 +197,7 @@ def work(names: list[str], share: int, shares: int, seconds: float) -> None:
             torch.cuda.empty_cache()
     print("ready", flush=True)
     sys.stdin.readline()
-    # A grown sample of `_segment_reduce` may fail a check on the device, which ends the process.
-    for case in sorted(cases, key=lambda each: "segment" in each.name):
+    for case in cases:
         print(json.dumps(case.measure()), flush=True)
 
 

@@ -1,5 +1,23 @@
 // RUN: cg-opt %s --cg-assign-layouts | FileCheck %s
 
+// A gather of whole lines keeps its source's order.
+// CHECK-LABEL: @resample
+// CHECK: linalg.generic {{.*}} {cg.strides = array<i64: 1, 16>}
+func.func @resample(%x: tensor<16x8xf32> {cg.strides = array<i64: 1, 16>},
+                    %columns: tensor<16x32xi64>) -> tensor<16x32xf32> {
+  %empty = tensor.empty() : tensor<16x32xf32>
+  %0 = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i, j)>],
+                       iterator_types = ["parallel", "parallel"]}
+      ins(%columns : tensor<16x32xi64>) outs(%empty : tensor<16x32xf32>) {
+  ^bb0(%chosen: i64, %unused: f32):
+    %row = linalg.index 0 : index
+    %column = arith.index_cast %chosen : i64 to index
+    %element = tensor.extract %x[%row, %column] : tensor<16x8xf32>
+    linalg.yield %element : f32
+  } -> tensor<16x32xf32>
+  return %0 : tensor<16x32xf32>
+}
+
 !m = tensor<1x4x4xf32>
 
 // CHECK-LABEL: @blas_takes_either_order_but_no_gaps
