@@ -205,6 +205,9 @@ def _check_other_sizes(entry, function, compiled, sample, backward):
         return
     if entry.name in ANY_WRITER and _tensors(sample)[0].is_cuda:
         return
+    # More repeats no longer add up to that size, and on a GPU eager's assertion ends the process.
+    if entry.name == "repeat_interleave" and "output_size" in sample[2]:
+        return
     try:
         want = _observe(entry, function, sample, backward)
     except (RuntimeError, ValueError, TypeError, AssertionError, IndexError):

@@ -101,6 +101,25 @@ def test_a_call_is_one_graph_launch_and_no_copy(run_on_gpu, name):
     assert torch.equal(first[1], second[1])
 
 
+@pytest.mark.parametrize("count", [1, 2, 7, 8, 4099, 1 << 22])
+@pytest.mark.parametrize("offset", [0, 1, 2])
+def test_copies_and_fills_of_any_size_and_alignment(run_on_gpu, count, offset):
+    part = f"memref<{count}xi16>"
+    program = run_on_gpu.load(f"""
+    func.func @main(%x: {part}, %copy: {part} {{cg.output}}, %filled: {part} {{cg.output}}) {{
+      cg.capture {{
+        %0 = cg.copy %x to %copy : {part} to {part}
+        %1 = cg.fill 4660 : i16 into %filled : {part}
+      }}
+      return
+    }}""").program
+    x = torch.randint(1, 30000, (count,), dtype=torch.int16, device="cuda")
+    outputs = [x.new_zeros(count + 4) for _ in range(2)]
+    program.launch([x.data_ptr(), *(each[offset:].data_ptr() for each in outputs)])
+    for output, expected in zip(outputs, (x, torch.full_like(x, 4660)), strict=True):
+        assert torch.equal(output, torch.nn.functional.pad(expected, (offset, 4 - offset)))
+
+
 def test_streams_have_pools_of_their_own(run_on_gpu):
     program = run_on_gpu.load(MODELS / "gpt2.mlir").program
     tokens = [torch.randint(96, (2, 11), device="cuda") for _ in range(4)]

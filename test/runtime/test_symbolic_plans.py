@@ -45,6 +45,15 @@ def test_threads_keep_their_own_sizes(run):
         list(pool.map(lambda seed: check(run, *SHAPES[seed % len(SHAPES)], seed=seed), range(64)))
 
 
+def test_memory_that_is_freed_may_return_at_its_old_address(run):
+    """Each call allocates and frees its tensors, and the pool and the staging memory grow."""
+    plan, rng = run.load(SOURCE).program.plan, np.random.default_rng(0)
+    for _ in range(30):
+        run.program = Program(plan, run.device)
+        for shape in rng.choice(SHAPES, 32).tolist():
+            check(run, *shape)
+
+
 def test_a_plan_describes_its_sizes(host):
     plan = host.load(SOURCE).program.plan
     assert [(x.name, x.min, x.max, x.binding, x.dimension, x.factor) for x in plan.symbols] == [

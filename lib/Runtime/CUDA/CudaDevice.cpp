@@ -52,15 +52,6 @@ void CudaDevice::upload(void *target, const void *source, size_t size, cg_stream
     synchronize(stream);
 }
 
-unsigned CudaDevice::getMemoryType(CUdeviceptr address) {
-  ContextScope scope(context);
-  unsigned type = 0;
-  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-  void *slot = &type;
-  CG_CUDA(cuPointerGetAttributes, 1, &attribute, &slot, address);
-  return type;
-}
-
 bool CudaDevice::isPinned(const void *memory) {
   return getMemoryType(toDevicePointer(memory)) == CU_MEMORYTYPE_HOST;
 }

@@ -37,8 +37,6 @@ public:
   std::shared_ptr<void> joinCapture(cg_stream stream, const std::shared_ptr<void> &owner,
                                     size_t size) override;
 
-  /// A `CUmemorytype`, or 0 for memory that CUDA does not know.
-  unsigned getMemoryType(CUdeviceptr address);
   cg_stream createRecordingStream() override;
   std::unique_ptr<cg_recording> recordForeign(cg_stream stream,
                                               const std::function<void()> &enqueue) override;

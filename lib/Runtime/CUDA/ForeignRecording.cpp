@@ -6,23 +6,13 @@
 
 namespace cg::runtime {
 
-/// Host memory may have been freed by the time of a replay, and a child graph can hold no node that
-/// allocates or branches.
-static bool isReplayable(CudaDevice &device, CUgraphNode node) {
+/// A copy that no kernel has replaced involves host memory, which may have been freed by the time
+/// of a replay. A child graph can hold no node that allocates or branches.
+static bool isReplayable(CUgraphNode node) {
   CUgraphNodeType type{};
   CG_CUDA(cuGraphNodeGetType, node, &type);
-  if (type != CU_GRAPH_NODE_TYPE_MEMCPY)
-    return type != CU_GRAPH_NODE_TYPE_MEM_ALLOC && type != CU_GRAPH_NODE_TYPE_MEM_FREE &&
-           type != CU_GRAPH_NODE_TYPE_CONDITIONAL;
-  auto isOnDevice = [&](CUmemorytype memory, CUdeviceptr address) {
-    if (memory == CU_MEMORYTYPE_UNIFIED)
-      return device.getMemoryType(address) == CU_MEMORYTYPE_DEVICE;
-    return memory != CU_MEMORYTYPE_HOST;
-  };
-  CUDA_MEMCPY3D copy;
-  CG_CUDA(cuGraphMemcpyNodeGetParams, node, &copy);
-  return isOnDevice(copy.srcMemoryType, copy.srcDevice) &&
-         isOnDevice(copy.dstMemoryType, copy.dstDevice);
+  return type != CU_GRAPH_NODE_TYPE_MEMCPY && type != CU_GRAPH_NODE_TYPE_MEM_ALLOC &&
+         type != CU_GRAPH_NODE_TYPE_MEM_FREE && type != CU_GRAPH_NODE_TYPE_CONDITIONAL;
 }
 
 cg_stream CudaDevice::createRecordingStream() {
@@ -34,8 +24,7 @@ std::unique_ptr<cg_recording> CudaDevice::recordForeign(cg_stream stream,
                                                         const std::function<void()> &enqueue) {
   ContextScope scope(context);
   Recording recording = record(static_cast<CUstream>(stream), enqueue);
-  if (!std::ranges::all_of(getNodes(recording.graph.get()),
-                           [&](CUgraphNode node) { return isReplayable(*this, node); }))
+  if (!std::ranges::all_of(getNodes(recording.graph.get()), isReplayable))
     throw Error(CG_INVALID_ARGUMENT, "it copies host memory, allocates or branches in the stream");
   return std::make_unique<ForeignRecording>(*this, std::move(recording));
 }

@@ -85,8 +85,7 @@ Command SizedCudaModule::bind(const plan::CommandUnion &command, Bases bases, cg
   }
   if (const plan::CopyT *copy = command.AsCopy())
     return Command::copy(device, resolve(bases, *copy->target),
-                         staged ? staged : resolve(bases, *copy->source), copy->source->size(),
-                         /*isFromHost=*/staged != nullptr);
+                         staged ? staged : resolve(bases, *copy->source), copy->source->size());
   if (const plan::FillT *fill = command.AsFill())
     return Command::fill(device, resolve(bases, *fill->target), fill->target->size(), fill->pattern,
                          fill->pattern_size);

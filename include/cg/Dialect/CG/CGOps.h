@@ -88,7 +88,7 @@ void setGuards(mlir::Operation *function, llvm::ArrayRef<Guard> guards);
 llvm::ArrayRef<Size> getSymbols(mlir::Operation *function);
 void setSymbols(mlir::Operation *function, llvm::ArrayRef<Size> symbols);
 
-/// The pattern of at most 32 bits that a memset node repeats to write `value`, if there is one.
+/// The pattern of at most 32 bits that a fill repeats to write `value`, if there is one.
 std::optional<llvm::APInt> getFillPattern(mlir::TypedAttr value);
 
 /// Builds the view `result[i...] = source[index(i...)]`, folded where possible.

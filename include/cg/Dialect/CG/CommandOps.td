@@ -83,7 +83,7 @@ def CG_FillOp : CG_CommandOp<"fill", (ins TypedAttrInterface:$value, CG_Buffer:$
     "$value `into` $target attr-dict `:` type($target)"> {
   let summary = "Set every element of a dense buffer";
   let description = [{
-    This becomes a memset node. CUDA's memset repeats a pattern of up to four bytes, so the two
+    The runtime repeats a pattern of up to four bytes, so the two
     halves of a 64-bit value must be equal, as they are in zero.
 
     ```mlir

@@ -22,40 +22,43 @@ void Dependencies::add(CUgraphNode node, bool isProgrammatic) {
 Command Command::launch(Gpu &gpu, CUfunction function, Extent grid, Extent block,
                         std::vector<Argument> arguments) {
   Command command(gpu);
-  if (grid.x == 0 || grid.y == 0 || grid.z == 0)
+  if (grid.x == 0 || grid.y == 0 || grid.z == 0) {
     command.addLink(CU_GRAPH_NODE_TYPE_EMPTY);
-  else
-    command.addKernel(function, grid, block, std::move(arguments));
+    return command;
+  }
+  command.arguments = std::move(arguments);
+  command.argumentAddresses.reserve(command.arguments.size());
+  for (Argument &value : command.arguments)
+    command.argumentAddresses.push_back(&value);
+  CUDA_KERNEL_NODE_PARAMS_v3 &kernel = command.addLink(CU_GRAPH_NODE_TYPE_KERNEL).kernel;
+  kernel.func = function;
+  std::tie(kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ) = std::tie(grid.x, grid.y, grid.z);
+  std::tie(kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ) =
+      std::tie(block.x, block.y, block.z);
+  kernel.kernelParams = command.argumentAddresses.data();
   return command;
 }
 
-Command Command::copy(Gpu &gpu, void *target, const void *source, size_t size, bool isFromHost) {
-  Command command(gpu);
-  CUgraphNodeParams &parameters =
-      command.addLink(size > 0 ? CU_GRAPH_NODE_TYPE_MEMCPY : CU_GRAPH_NODE_TYPE_EMPTY);
-  if (size == 0)
-    return command;
-  parameters.memcpy.copyCtx = gpu.context;
-  CUDA_MEMCPY3D &copy = parameters.memcpy.copyParams;
-  copy.srcMemoryType = isFromHost ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
-  copy.srcHost = source;
-  copy.srcDevice = toDevicePointer(source);
-  copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
-  copy.dstDevice = toDevicePointer(target);
-  copy.WidthInBytes = size;
-  copy.Height = copy.Depth = 1;
-  return command;
+Command Command::copy(Gpu &gpu, void *target, const void *source, size_t size) {
+  return transfer(gpu, {toDevicePointer(target), toDevicePointer(source), size});
 }
 
 Command Command::fill(Gpu &gpu, void *target, size_t size, unsigned pattern, unsigned patternSize) {
-  Command command(gpu);
-  if (size == 0)
-    command.addLink(CU_GRAPH_NODE_TYPE_EMPTY);
-  else
-    command.addLink(CU_GRAPH_NODE_TYPE_MEMSET).memset = {
-        toDevicePointer(target), /*pitch=*/0,  pattern,    patternSize,
-        size / patternSize,      /*height=*/1, gpu.context};
-  return command;
+  return transfer(gpu, {toDevicePointer(target), /*source=*/0, size, pattern, patternSize});
+}
+
+Command Command::transfer(Gpu &gpu, const Transfer &transfer) {
+  constexpr size_t threads = 256, maxGridRows = 65535;
+  auto [target, source, bytes, pattern, patternSize, rows, targetPitch, sourcePitch] = transfer;
+  for (uint32_t bits = 8 * patternSize; bits < 32; bits *= 2)
+    pattern = (pattern & ((1U << bits) - 1)) | pattern << bits;
+  // Each thread takes the widest word that all rows are aligned to.
+  size_t starts = target | source | (rows > 1 ? targetPitch | sourcePitch : 0);
+  size_t word = starts % 16 == 0 ? 16 : starts % 4 == 0 ? 4 : 2;
+  Extent grid{static_cast<unsigned>((bytes + word * threads - 1) / (word * threads)),
+              static_cast<unsigned>(std::min(rows, maxGridRows))};
+  return launch(gpu, gpu.getTransferKernel(), grid, {threads},
+                {target, source, pattern, bytes, word, rows, targetPitch, sourcePitch});
 }
 
 Command Command::call(Gpu &gpu, const BoundCall &call) { return replay(gpu, gpu.record(call)); }
@@ -65,7 +68,10 @@ Command Command::replay(Gpu &gpu, Recording recording) {
   command.recording = std::move(recording);
   // The nodes are copied where possible, since programmatic edges cannot reach into a child graph.
   for (CUgraphNode node : command.recording.chain) {
-    command.addCopyOf(node);
+    CUDA_KERNEL_NODE_PARAMS kernel{};
+    CG_CUDA(cuGraphKernelNodeGetParams, node, &kernel);
+    command.addLink(CU_GRAPH_NODE_TYPE_KERNEL).kernel =
+        std::bit_cast<CUDA_KERNEL_NODE_PARAMS_v3>(kernel);
     command.noteAttributes(node);
   }
   for (CUgraphEdgeData edge : command.recording.edges)
@@ -105,8 +111,7 @@ std::vector<CUgraphNode> Command::addTo(CUgraph graph, const Dependencies &after
     CG_CUDA(cuGraphAddNode, &nodes[i], graph, &nodes[i - 1], &recording.edges[i], 1, &links[i]);
   // A kernel's attributes, such as the size of its clusters, are not among its parameters.
   for (size_t i = 0; i < recording.chain.size(); ++i)
-    if (links[i].type == CU_GRAPH_NODE_TYPE_KERNEL && links[i].kernel.func != gpu->getFillKernel())
-      CG_CUDA(cuGraphKernelNodeCopyAttributes, nodes[i], recording.chain[i]);
+    CG_CUDA(cuGraphKernelNodeCopyAttributes, nodes[i], recording.chain[i]);
   return nodes;
 }
 
@@ -123,46 +128,6 @@ CUgraphNodeParams &Command::addLink(CUgraphNodeType type) {
   parameters.type = type;
   form.push_back(type);
   return parameters;
-}
-
-void Command::addKernel(CUfunction function, Extent grid, Extent block,
-                        std::vector<Argument> values) {
-  KernelArguments &owned = arguments.emplace_back();
-  owned.values = std::move(values);
-  owned.addresses.reserve(owned.values.size());
-  for (Argument &value : owned.values)
-    owned.addresses.push_back(&value);
-  CUDA_KERNEL_NODE_PARAMS_v3 &kernel = addLink(CU_GRAPH_NODE_TYPE_KERNEL).kernel;
-  kernel.func = function;
-  std::tie(kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ) = std::tie(grid.x, grid.y, grid.z);
-  std::tie(kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ) =
-      std::tie(block.x, block.y, block.z);
-  kernel.kernelParams = owned.addresses.data();
-}
-
-void Command::addCopyOf(CUgraphNode node) {
-  CUgraphNodeType type{};
-  CG_CUDA(cuGraphNodeGetType, node, &type);
-  if (type == CU_GRAPH_NODE_TYPE_KERNEL) {
-    CUDA_KERNEL_NODE_PARAMS kernel{};
-    CG_CUDA(cuGraphKernelNodeGetParams, node, &kernel);
-    addLink(type).kernel = std::bit_cast<CUDA_KERNEL_NODE_PARAMS_v3>(kernel);
-    return;
-  }
-  CUDA_MEMSET_NODE_PARAMS fill{};
-  CG_CUDA(cuGraphMemsetNodeGetParams, node, &fill);
-  // Libraries clear a few counters. A kernel does that without the gaps around a memset node.
-  constexpr size_t maxBytes = 1 << 16;
-  if (size_t bytes = fill.width * fill.elementSize; fill.height == 1 && bytes - 1 < maxBytes) {
-    uint32_t pattern = fill.elementSize == 1   ? (fill.value & 0xff) * 0x01010101
-                       : fill.elementSize == 2 ? (fill.value & 0xffff) * 0x10001
-                                               : fill.value;
-    addKernel(gpu->getFillKernel(), {static_cast<unsigned>((bytes + 255) / 256)}, {256},
-              {fill.dst, pattern, bytes});
-    return;
-  }
-  addLink(type).memset = {fill.dst,   fill.pitch,  fill.value,  fill.elementSize,
-                          fill.width, fill.height, gpu->context};
 }
 
 void Command::noteAttributes(CUgraphNode node) {

@@ -6,7 +6,6 @@
 #include "Gpu.h"
 
 #include <cstring>
-#include <list>
 #include <span>
 
 namespace cg::runtime {
@@ -33,6 +32,18 @@ inline Argument byValue(const void *value, size_t size) {
   return bits;
 }
 
+/// Rows of bytes to copy, or without a source to fill.
+///
+/// A kernel does both. CUDA's memcpy and memset nodes refer to the allocation that held an address
+/// when they were made. If that is freed and another gets the address, a launch crashes.
+struct Transfer {
+  CUdeviceptr target, source;
+  size_t bytes;
+  /// A fill repeats the low `patternSize` bytes, which are 1, 2 or 4.
+  uint32_t pattern = 0, patternSize = 4;
+  size_t rows = 1, targetPitch = 0, sourcePitch = 0;
+};
+
 /// What CUDA cannot update in a command's nodes: their types, their edges, and such attributes as
 /// the size of a kernel's clusters. An update ignores those attributes without an error.
 using Form = std::vector<uint32_t>;
@@ -45,8 +56,9 @@ public:
   static Command launch(Gpu &gpu, CUfunction function, Extent grid, Extent block,
                         std::vector<Argument> arguments);
   /// A source on the host must be pinned, and is read when the node runs.
-  static Command copy(Gpu &gpu, void *target, const void *source, size_t size, bool isFromHost);
+  static Command copy(Gpu &gpu, void *target, const void *source, size_t size);
   static Command fill(Gpu &gpu, void *target, size_t size, unsigned pattern, unsigned patternSize);
+  static Command transfer(Gpu &gpu, const Transfer &transfer);
   static Command call(Gpu &gpu, const BoundCall &call);
   static Command replay(Gpu &gpu, Recording recording);
   /// A copy of `graph`, as one node.
@@ -68,25 +80,18 @@ public:
   bool update(CUgraphExec executable, std::span<const CUgraphNode> nodes);
 
 private:
-  struct KernelArguments {
-    std::vector<Argument> values;
-    std::vector<void *> addresses;
-  };
-
   explicit Command(Gpu &gpu) : gpu(&gpu) {}
 
   CUgraphNodeParams &addLink(CUgraphNodeType type);
-  void addKernel(CUfunction function, Extent grid, Extent block, std::vector<Argument> values);
-  /// Adds a link that does what a recorded node does.
-  void addCopyOf(CUgraphNode node);
   /// Adds to the form what `node` fixes besides its type.
   void noteAttributes(CUgraphNode node);
 
   Gpu *gpu;
   Form form;
   std::vector<CUgraphNodeParams> links;
-  /// These own what the links point to, which stays where it is when the command is moved.
-  std::list<KernelArguments> arguments;
+  /// These own what a launch's link points to, which stays where it is when the command is moved.
+  std::vector<Argument> arguments;
+  std::vector<void *> argumentAddresses;
   Recording recording;
 };
 

@@ -20,6 +20,15 @@ int Gpu::getAttribute(CUdevice_attribute attribute) const {
   return value;
 }
 
+unsigned Gpu::getMemoryType(CUdeviceptr address) const {
+  ContextScope scope(context);
+  unsigned type = 0;
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  void *slot = &type;
+  CG_CUDA(cuPointerGetAttributes, 1, &attribute, &slot, address);
+  return type;
+}
+
 OwnedGraph Gpu::createGraph() {
   CUgraph graph = nullptr;
   CG_CUDA(cuGraphCreate, &graph, 0);

@@ -26,7 +26,7 @@ struct BoundCall {
 struct Recording {
   /// It may hold the chains of other calls too.
   std::shared_ptr<CUgraph_st> graph;
-  /// Its nodes in order, if they are all kernels and fills, which another graph can copy.
+  /// Its nodes in order, if they are all kernels, which another graph can copy.
   std::vector<CUgraphNode> chain;
   /// For each of those, the edge from the one before. That of the first is programmatic if its
   /// kernel waits for its predecessors itself.
@@ -39,15 +39,16 @@ public:
   virtual ~Gpu() = default;
 
   OwnedGraph createGraph();
+  /// A `CUmemorytype`, or 0 for memory that CUDA does not know.
+  unsigned getMemoryType(CUdeviceptr address) const;
   /// What `loadKernel` should be given for some PTX. By default that, which the driver compiles.
   virtual std::string assemble(const std::string &ptx, const std::string &name) const {
     return ptx;
   }
   /// `code` is a cubin, or PTX.
   CUfunction loadKernel(const std::string &code, const std::string &name, OwnedModule &image) const;
-  /// Takes an address, four bytes to repeat and a size. It needs a thread for each byte, in blocks
-  /// of 256.
-  CUfunction getFillKernel();
+  /// Copies or fills rows of bytes. `Command::transfer` gives its arguments.
+  CUfunction getTransferKernel();
   /// Zeroes a strided tensor of 16-bit words. Takes its address, its number of words, and a size
   /// and a stride for each of `clearRank` dimensions, innermost first. Any grid of blocks of 256
   /// will do.
@@ -82,9 +83,9 @@ private:
   std::pair<OwnedGraph, CUgraphNode> capture(CUstream stream, const std::function<void()> &enqueue);
 
   CUdevice handle = 0;
-  std::once_flag fillLoaded, clearLoaded, conditionLoaded, assertionLoaded;
-  OwnedModule fillImage, clearImage, conditionImage, assertionImage;
-  CUfunction fill = nullptr, clear = nullptr, condition = nullptr, assertion = nullptr;
+  std::once_flag transferLoaded, clearLoaded, conditionLoaded, assertionLoaded;
+  OwnedModule transferImage, clearImage, conditionImage, assertionImage;
+  CUfunction transfer = nullptr, clear = nullptr, condition = nullptr, assertion = nullptr;
 };
 
 std::vector<CUgraphNode> getNodes(CUgraph graph);

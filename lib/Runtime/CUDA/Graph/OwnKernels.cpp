@@ -8,27 +8,75 @@
 
 namespace cg::runtime {
 
-static constexpr const char *fillPtx = R"(.version 9.0
+static constexpr const char *transferPtx = R"(.version 9.0
 .target sm_80
 .address_size 64
-.visible .entry fill(.param .u64 target, .param .u32 pattern, .param .u32 size) {
-  .reg .pred %inside;
-  .reg .b32 %byte, %block, %limit, %shift, %bits;
-  .reg .b64 %address, %offset;
+.visible .entry transfer(.param .u64 target, .param .u64 source, .param .u32 pattern,
+                         .param .u64 bytes, .param .u64 word, .param .u64 rows,
+                         .param .u64 target_pitch, .param .u64 source_pitch) {
+  .reg .pred %done, %copies, %matches;
+  .reg .b32 %block, %thread, %pattern, %shift, %x, %y, %z, %w;
+  .reg .b64 %target, %source, %word, %offset, %count, %row, %rows, %step, %to, %from, %left;
   mov.u32 %block, %ctaid.x;
-  mov.u32 %byte, %tid.x;
-  mad.lo.u32 %byte, %block, 256, %byte;
-  ld.param.u32 %limit, [size];
-  setp.lt.u32 %inside, %byte, %limit;
-  ld.param.u64 %address, [target];
-  cvta.to.global.u64 %address, %address;
-  cvt.u64.u32 %offset, %byte;
-  add.u64 %address, %address, %offset;
-  and.b32 %shift, %byte, 3;
+  mov.u32 %thread, %tid.x;
+  cvt.u64.u32 %offset, %thread;
+  mad.wide.u32 %offset, %block, 256, %offset;
+  ld.param.u64 %word, [word];
+  mul.lo.u64 %offset, %offset, %word;
+  ld.param.u64 %count, [bytes];
+  setp.ge.u64 %done, %offset, %count;
+  @%done ret;
+  sub.u64 %count, %count, %offset;
+  min.u64 %count, %count, %word;
+  ld.param.u64 %target, [target];
+  ld.param.u64 %source, [source];
+  setp.ne.u64 %copies, %source, 0;
+  add.u64 %target, %target, %offset;
+  add.u64 %source, %source, %offset;
+  ld.param.u32 %pattern, [pattern];
+  mov.b32 %x, %pattern;
+  mov.b32 %y, %pattern;
+  mov.b32 %z, %pattern;
+  mov.b32 %w, %pattern;
+  ld.param.u64 %rows, [rows];
+  mov.u32 %block, %ctaid.y;
+  cvt.u64.u32 %row, %block;
+each_row:
+  ld.param.u64 %step, [target_pitch];
+  mad.lo.u64 %to, %row, %step, %target;
+  ld.param.u64 %step, [source_pitch];
+  mad.lo.u64 %from, %row, %step, %source;
+  setp.eq.u64 %matches, %count, 16;
+  @%matches bra sixteen;
+  setp.eq.u64 %matches, %count, 4;
+  @%matches bra four;
+  mov.b64 %left, %count;
+each_byte:
+  cvt.u32.u64 %shift, %to;
+  and.b32 %shift, %shift, 3;
   shl.b32 %shift, %shift, 3;
-  ld.param.u32 %bits, [pattern];
-  shr.u32 %bits, %bits, %shift;
-  @%inside st.global.u8 [%address], %bits;
+  shr.u32 %block, %pattern, %shift;
+  @%copies ld.global.u8 %block, [%from];
+  st.global.u8 [%to], %block;
+  add.u64 %to, %to, 1;
+  add.u64 %from, %from, 1;
+  sub.u64 %left, %left, 1;
+  setp.eq.u64 %done, %left, 0;
+  @!%done bra each_byte;
+  bra next_row;
+four:
+  @%copies ld.global.u32 %x, [%from];
+  st.global.u32 [%to], %x;
+  bra next_row;
+sixteen:
+  @%copies ld.global.v4.u32 {%x, %y, %z, %w}, [%from];
+  st.global.v4.u32 [%to], {%x, %y, %z, %w};
+next_row:
+  mov.u32 %block, %nctaid.y;
+  cvt.u64.u32 %step, %block;
+  add.u64 %row, %row, %step;
+  setp.ge.u64 %done, %row, %rows;
+  @!%done bra each_row;
   ret;
 }
 )";
@@ -171,10 +219,11 @@ CUfunction Gpu::getAssertionKernel() {
   return assertion;
 }
 
-CUfunction Gpu::getFillKernel() {
-  std::call_once(fillLoaded,
-                 [&] { fill = loadKernel(assemble(fillPtx, "fill"), "fill", fillImage); });
-  return fill;
+CUfunction Gpu::getTransferKernel() {
+  std::call_once(transferLoaded, [&] {
+    transfer = loadKernel(assemble(transferPtx, "transfer"), "transfer", transferImage);
+  });
+  return transfer;
 }
 
 CUfunction Gpu::getClearKernel() {

@@ -1,12 +1,13 @@
 // Records the work of a library call, and orders its nodes so that another graph can copy them.
 
-#include "Gpu.h"
+#include "Command.h"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <ranges>
 #include <unordered_map>
 
@@ -46,8 +47,53 @@ static CUgraphNodeType getType(CUgraphNode node) {
   return type;
 }
 
-static bool canBeCopied(CUgraphNodeType type) {
-  return type == CU_GRAPH_NODE_TYPE_KERNEL || type == CU_GRAPH_NODE_TYPE_MEMSET;
+/// What a memset or memcpy node does, unless it involves host memory or three dimensions.
+static std::optional<Transfer> readTransfer(const Gpu &gpu, CUgraphNode node) {
+  if (getType(node) == CU_GRAPH_NODE_TYPE_MEMSET) {
+    CUDA_MEMSET_NODE_PARAMS fill{};
+    CG_CUDA(cuGraphMemsetNodeGetParams, node, &fill);
+    return Transfer{fill.dst,   /*source=*/0,     fill.width * fill.elementSize,
+                    fill.value, fill.elementSize, fill.height,
+                    fill.pitch};
+  }
+  if (getType(node) != CU_GRAPH_NODE_TYPE_MEMCPY)
+    return std::nullopt;
+  auto isOnDevice = [&](CUmemorytype memory, CUdeviceptr address) {
+    return (memory == CU_MEMORYTYPE_UNIFIED ? gpu.getMemoryType(address) : memory) ==
+           CU_MEMORYTYPE_DEVICE;
+  };
+  CUDA_MEMCPY3D copy;
+  CG_CUDA(cuGraphMemcpyNodeGetParams, node, &copy);
+  if (!isOnDevice(copy.srcMemoryType, copy.srcDevice) ||
+      !isOnDevice(copy.dstMemoryType, copy.dstDevice) || copy.Depth > 1 || copy.srcZ > 0 ||
+      copy.dstZ > 0)
+    return std::nullopt;
+  return Transfer{.target = copy.dstDevice + copy.dstY * copy.dstPitch + copy.dstXInBytes,
+                  .source = copy.srcDevice + copy.srcY * copy.srcPitch + copy.srcXInBytes,
+                  .bytes = copy.WidthInBytes,
+                  .rows = copy.Height,
+                  .targetPitch = copy.dstPitch,
+                  .sourcePitch = copy.srcPitch};
+}
+
+/// Puts kernels in place of the memset and memcpy nodes, in the graph and in `ends`.
+static void replaceTransfers(Gpu &gpu, CUgraph graph, std::span<CUgraphNode> ends = {}) {
+  for (CUgraphNode node : getNodes(graph)) {
+    std::optional<Transfer> transfer = readTransfer(gpu, node);
+    if (!transfer)
+      continue;
+    Edges edges(graph);
+    Dependencies after;
+    for (size_t edge = 0; edge < edges.sources.size(); ++edge)
+      if (edges.targets[edge] == node)
+        after.add(edges.sources[edge], /*isProgrammatic=*/false);
+    CUgraphNode kernel = Command::transfer(gpu, *transfer).addTo(graph, after).front();
+    for (size_t edge = 0; edge < edges.sources.size(); ++edge)
+      if (edges.sources[edge] == node)
+        CG_CUDA(cuGraphAddDependencies, graph, &kernel, &edges.targets[edge], nullptr, 1);
+    CG_CUDA(cuGraphDestroyNode, node);
+    std::ranges::replace(ends, node, kernel);
+  }
 }
 
 /// The node that the next one in the capture would follow, or null unless there is exactly one.
@@ -75,7 +121,8 @@ static std::vector<Recording> splitPath(const std::shared_ptr<CUgraph_st> &graph
     Recording &part = parts.emplace_back(Recording{graph});
     do {
       auto next = edgeFrom.find(node);
-      if (next == edgeFrom.end() || !canBeCopied(getType(edges.targets[next->second])))
+      if (next == edgeFrom.end() ||
+          getType(edges.targets[next->second]) != CU_GRAPH_NODE_TYPE_KERNEL)
         return {};
       node = part.chain.emplace_back(edges.targets[next->second]);
       part.edges.push_back(edges.kinds[next->second]);
@@ -104,7 +151,7 @@ static void findChain(Recording &recording, CUgraphNode probe) {
     CUgraphNodeType type = getType(node);
     if (type == CU_GRAPH_NODE_TYPE_EMPTY)
       continue;
-    if (!canBeCopied(type))
+    if (type != CU_GRAPH_NODE_TYPE_KERNEL)
       return;
     size_t edge = std::ranges::find(targets, node) - targets.begin();
     bool followsLast = std::ranges::count(targets, node) == 1 && sources[edge] == last;
@@ -211,6 +258,7 @@ std::vector<Recording> Gpu::record(std::span<const BoundCall> calls) {
     std::vector<CUgraphNode> ends;
     auto [captured, probe] = capture(shared.stream, [&] { ends = shared.enqueue(calls); });
     std::shared_ptr<CUgraph_st> graph = std::move(captured);
+    replaceTransfers(*this, graph.get(), ends);
     recordings = splitPath(graph, probe, ends);
     CG_CUDA(cuGraphDestroyNode, probe);
     moveKernels(graph.get(), context);
@@ -225,6 +273,7 @@ CUstream Gpu::createCaptureStream() { return RecordingStream::get(ordinal).creat
 Recording Gpu::record(CUstream stream, const std::function<void()> &enqueue) {
   auto [graph, probe] = capture(stream, enqueue);
   Recording recording{std::move(graph)};
+  replaceTransfers(*this, recording.graph.get());
   findChain(recording, probe);
   CG_CUDA(cuGraphDestroyNode, probe);
   moveKernels(recording.graph.get(), context);
@@ -233,9 +282,10 @@ Recording Gpu::record(CUstream stream, const std::function<void()> &enqueue) {
 
 std::pair<OwnedGraph, CUgraphNode> Gpu::capture(CUstream stream,
                                                 const std::function<void()> &enqueue) {
-  CUfunction probe = getFillKernel();
+  CUfunction probe = getTransferKernel();
   uint64_t zero = 0;
-  std::array<void *, 3> arguments{&zero, &zero, &zero};
+  std::array<void *, 8> arguments{};
+  arguments.fill(&zero);
   CG_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
   std::exception_ptr failure;
   CUgraphNode probeNode = nullptr;

@@ -74,7 +74,7 @@ Node Graph::launch(const Nodes &after, const Kernel &kernel, runtime::Extent gri
 
 Node Graph::copy(const Nodes &after, char *target, char *source, size_t size) {
   return addOrPatch(after, {target, source, toArgument(size)},
-                    [&] { return Command::copy(gpu, target, source, size, /*isFromHost=*/false); });
+                    [&] { return Command::copy(gpu, target, source, size); });
 }
 
 Node Graph::stage(const Nodes &after, char *target, const char *source, size_t size) {
@@ -92,9 +92,8 @@ Node Graph::stage(const Nodes &after, char *target, const char *source, size_t s
     capacity = runtime::roundUpCapacity(size);
   }
   std::copy_n(source, size, static_cast<char *>(pinned.get()));
-  return addOrPatch(after, {target, pinned.get(), toArgument(size)}, [&] {
-    return Command::copy(gpu, target, pinned.get(), size, /*isFromHost=*/true);
-  });
+  return addOrPatch(after, {target, pinned.get(), toArgument(size)},
+                    [&] { return Command::copy(gpu, target, pinned.get(), size); });
 }
 
 Node Graph::fill(const Nodes &after, char *target, size_t size, unsigned pattern,
