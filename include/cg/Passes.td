@@ -28,6 +28,24 @@ def SelectEntry : Pass<"cg-select-entry", "::mlir::ModuleOp"> {
                         "Fail if there is no such one, instead of keeping all functions">];
 }
 
+def TakeAlternatives : Pass<"cg-take-alternatives", "::mlir::ModuleOp"> {
+  let summary = "Have later passes decide some close calls the other way";
+  let description = [{
+    Those passes then also remark on each alternative that would change the plan.
+
+    | Alternative | In place of |
+    |---|---|
+    | `library-matmuls` | Generated matmuls and convolutions |
+    | `more-tiles` | Library calls that the tile emitter would take up to three times too long for |
+    | `whole-reductions` | Split reductions that would fill a part of the GPU as they are |
+    | `no-clusters` | Rows that a cluster holds. One block reads them again. |
+    | `no-riders` | Column sums in a row kernel |
+    | `store-shared` | Large tensors that several kernels recompute |
+    | `wide-rows`, `narrow-rows` | The threads of a row. It gets twice or half as many. |
+  }];
+  let options = [ListOption<"names", "names", "std::string", "The alternatives, or `none`">];
+}
+
 def SubstituteSizes : Pass<"cg-substitute-sizes", "::mlir::ModuleOp"> {
   let summary = "Give the symbols of a function fixed values";
   let description = [{
@@ -99,8 +117,12 @@ def SplitComplex : TensorPass<"cg-split-complex"> {
 
 def OutlineControlFlow : Pass<"cg-outline-control-flow", "::mlir::ModuleOp"> {
   let summary = "Turn scf.if and scf.while on tensors into cg.if and cg.while";
-  let description = "Those that compute only scalars stay, and become part of a kernel.";
-  let dependentDialects = ["::cg::CGDialect", "::mlir::tensor::TensorDialect"];
+  let description = [{
+    Those that compute only scalars stay, and become part of a kernel. A loop that only reads and
+    writes single elements becomes a `cg.serial`.
+  }];
+  let dependentDialects = ["::cg::CGDialect", "::mlir::memref::MemRefDialect",
+                           "::mlir::tensor::TensorDialect"];
 }
 
 def ImportLinalg : TensorPass<"cg-import-linalg"> {
@@ -174,8 +196,13 @@ def FoldConstants : TensorPass<"cg-fold-constants"> {
   let summary = "Evaluate small ops on constants, and turn splats into immediates";
 }
 
+def SplitScans : TensorPass<"cg-split-scans"> {
+  let summary = "Scan in parts where one kernel would leave most of the GPU idle";
+  let options = [MultiprocessorsOption];
+}
+
 def SplitReductions : TensorPass<"cg-split-reductions"> {
-  let summary = "Reduce and scan in parts where one kernel would leave most of the GPU idle";
+  let summary = "Reduce in parts where one kernel would leave most of the GPU idle";
   let options = [MultiprocessorsOption, ChipOption];
 }
 

@@ -16,6 +16,8 @@ bool mayDivideByZero(Operation *op) {
 }
 
 bool hasChecks(Operation *op) {
+  if (isa<SerialOp>(op))
+    return true;
   if (auto scatter = dyn_cast<ScatterOp>(op))
     return !scatter.getIndices().empty();
   auto generic = dyn_cast<linalg::GenericOp>(op);

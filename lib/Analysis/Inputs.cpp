@@ -1,4 +1,5 @@
 #include "cg/Analysis/Inputs.h"
+#include "cg/Dialect/CG/CGOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -12,13 +13,16 @@ SetVector<Value> getUsedValues(Operation *op) {
   return used;
 }
 
-SmallVector<Value> getGathered(linalg::GenericOp op) {
+SmallVector<Value> getGathered(Operation *op) {
   SmallVector<Value> tensors;
-  op.walk([&](tensor::ExtractOp gather) { tensors.push_back(gather.getTensor()); });
+  op->walk([&](tensor::ExtractOp gather) { tensors.push_back(gather.getTensor()); });
   return tensors;
 }
 
 SmallVector<Value> getTensorInputs(Operation *op) {
+  if (isa<SerialOp>(op))
+    return llvm::to_vector(
+        llvm::concat<Value>(llvm::to_vector(op->getOperands()), getGathered(op)));
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic)
     return op->getOperands();

@@ -1,6 +1,7 @@
 #include "cg/Analysis/NormalForm.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -43,7 +44,7 @@ bool isFusible(Operation *op) {
              InsertSliceOp, ScoresOp, CooperativeOpInterface>(op);
 }
 
-static bool isNormalScalarOp(Operation &op) {
+bool isNormalScalarOp(Operation &op) {
   // The only ops of `arith` and `math` with one result that no back end lowers.
   if (isa<arith::ScalingExtFOp, arith::ScalingTruncFOp, math::IsNormalOp>(op))
     return false;
@@ -62,9 +63,15 @@ LogicalResult verifyNormalForm(Operation *op) {
       !isa<RoutineOpInterface, ForeignCallOp, IfOp, WhileOp, ToDeviceOp, ToHostOp, StageOp,
            UpdateOp>(op))
     return reject(*op);
+  LogicalResult result = success();
+  if (auto serial = dyn_cast<SerialOp>(op))
+    serial.getBody()->walk([&](Operation *nested) {
+      if (!isNormalScalarOp(*nested) && !isa<memref::LoadOp, memref::StoreOp, YieldOp>(nested))
+        result = reject(*nested);
+    });
   auto generic = dyn_cast<linalg::GenericOp>(op);
   if (!generic)
-    return success();
+    return result;
   for (OpOperand *input : generic.getDpsInputOperands())
     if (!generic.getMatchingIndexingMap(input).isIdentity())
       return op->emitOpError("reindexes an input; run --cg-import-linalg");
@@ -75,7 +82,6 @@ LogicalResult verifyNormalForm(Operation *op) {
                  getShape(type) != getLoopShape(generic).take_front(type.getRank())))
       return op->emitOpError("has operands whose sizes are not known to agree");
   }
-  LogicalResult result = success();
   generic.getBody()->walk([&](Operation *nested) {
     if (!isNormalScalarOp(*nested))
       result = reject(*nested);

@@ -20,7 +20,7 @@ static SmallVector<Read> getDirectReads(IndexSpace &space, const Read &read) {
              false}};
   SmallVector<Read> reads;
   if (isa<CooperativeOpInterface, ScoresOp>(op))
-    for (Value operand : op->getOperands())
+    for (Value operand : getTensorInputs(op))
       reads.push_back({operand, space.addVariables(getShape(operand)), false});
   if (auto generic = dyn_cast<linalg::GenericOp>(op)) {
     Index loops = read.index;
@@ -90,6 +90,20 @@ Size ReductionShape::getContiguousColumns() const {
     if (strides[dimension] == run && llvm::is_contained(op.getDimensions(), dimension))
       run *= getShape(op.getSource())[dimension];
   return run;
+}
+
+int64_t ReductionShape::countLargeInputs() const {
+  IndexSpace space(op.getContext());
+  Value source = op.getSource();
+  auto isStored = [](Value tensor) {
+    Operation *producer = tensor.getDefiningOp();
+    return !isFusible(producer) || isAlwaysStored(producer);
+  };
+  return std::max<int64_t>(
+      llvm::count_if(
+          collectReads(space, source, space.addVariables(getShape(source)), isStored),
+          [&](const Read &read) { return getNumElements(read.tensor) == getNumElements(source); }),
+      1);
 }
 
 bool ReductionShape::hasContiguousRows(function_ref<bool(Value)> isStored) const {

@@ -1,3 +1,4 @@
+#include "cg/Analysis/Alternatives.h"
 #include "cg/Analysis/Cudnn.h"
 #include "cg/Driver/Driver.h"
 #include "cg/Driver/cg_compiler.h"
@@ -13,10 +14,17 @@ using namespace mlir;
 static LogicalResult compile(const cg_job &job, ModuleOp module, raw_ostream &diagnostics) {
   llvm::json::Array remarks;
   ScopedDiagnosticHandler keepRemarks(module.getContext(), [&](Diagnostic &diagnostic) {
-    if (!job.is_report || diagnostic.getSeverity() != DiagnosticSeverity::Remark)
+    if (diagnostic.getSeverity() != DiagnosticSeverity::Remark)
       return failure();
-    remarks.push_back(llvm::json::Object{{"text", diagnostic.str()},
-                                         {"lines", cg::describeLines(diagnostic.getLocation())}});
+    std::string text = diagnostic.str();
+    if (StringRef name = text; name.consume_front(cg::alternativeRemark)) {
+      job.on_alternative(name.data(), name.size(), nullptr);
+      return success();
+    }
+    if (!job.is_report)
+      return failure();
+    remarks.push_back(
+        llvm::json::Object{{"text", text}, {"lines", cg::describeLines(diagnostic.getLocation())}});
     return success();
   });
   if (failed(cg::runPipeline(module, job.options, job.dump_folder)))

@@ -37,6 +37,8 @@ struct Options : PassPipelineOptions<Options> {
       *this, "products",
       llvm::cl::desc("Generate small matmuls and convolutions, in place of library calls"),
       llvm::cl::init(true)};
+  ListOption<std::string> alternatives{
+      *this, "alternatives", llvm::cl::desc("The close calls to decide the other way, or none")};
   Option<bool> ptx{*this, "ptx", llvm::cl::desc("Generate GPU code"), llvm::cl::init(true)};
   Option<bool> host{*this, "host", llvm::cl::desc("Generate code for the host device"),
                     llvm::cl::init(true)};
@@ -63,6 +65,8 @@ void addDump(OpPassManager &module, const Options &options, StringRef name) {
 
 void addTensorsPhase(OpPassManager &module, const Options &options) {
   module.addPass(createSelectEntry({.entry = options.entry}));
+  if (!options.alternatives.empty())
+    module.addPass(createTakeAlternatives({.names = llvm::to_vector(options.alternatives)}));
   module.addPass(createSubstituteSizes(
       {.sizes = llvm::to_vector(options.sizes), .shapes = llvm::to_vector(options.shapes)}));
   module.addPass(createVerifyInput());
@@ -100,6 +104,7 @@ void addPlacedPhase(OpPassManager &module, const Options &options) {
   passes.addPass(createAssignLayouts());
   if (options.products)
     passes.addPass(createTileProducts({.multiprocessors = options.getMultiprocessors()}));
+  passes.addPass(createSplitScans({.multiprocessors = options.getMultiprocessors()}));
   passes.addPass(createSplitReductions(
       {.multiprocessors = options.getMultiprocessors(), .chip = options.chip}));
   passes.addPass(createFormCaptures());

@@ -84,6 +84,81 @@ def test_nested_loops_fill_a_table_at_places_that_they_compute(run):
         run(rows, np.int64(7))
 
 
+def write_loop(trip, element="f32"):
+    """`trip` gives `%next` from `%t`, for each `%i` from 1 below `%n`. `%total` sums `%t[0]`."""
+    return f"""
+      !t = tensor<300x{element}>
+      func.func @main(%x: !t, %n: index) -> (!t, {element}, !t) {{
+        %zero = arith.constant 0 : index
+        %one = arith.constant 1 : index
+        %none = arith.constant 0.0 : {element}
+        %twice = arith.addf %x, %x : !t
+        %r:2 = scf.for %i = %one to %n step %one iter_args(%t = %twice, %total = %none)
+            -> (!t, {element}) {{
+          %j = arith.subi %i, %one : index
+          %a = tensor.extract %t[%j] : !t
+          %b = tensor.extract %t[%i] : !t
+          {trip}
+          %first = tensor.extract %next[%j] : !t
+          %sum = arith.addf %total, %first : {element}
+          scf.yield %next, %sum : !t, {element}
+        }}
+        return %r#0, %r#1, %twice : !t, {element}, !t
+      }}"""
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("f32", np.float32), ("f16", np.float16)])
+def test_loop_over_single_elements_is_one_kernel(run, element, dtype):
+    run.load(
+        write_loop(
+            f"""
+      %swaps = arith.cmpf ogt, %a, %b : {element}
+      %next = scf.if %swaps -> !t {{
+        %half = tensor.insert %b into %t[%j] : !t
+        %both = tensor.insert %a into %half[%i] : !t
+        scf.yield %both : !t
+      }} else {{
+        scf.yield %t : !t
+      }}""",
+            element,
+        )
+    )
+    x = np.random.default_rng(0).integers(-3, 4, 300).astype(dtype)
+    for count in (0, 2, 300):
+        want = 2 * x
+        for i in range(1, count):
+            want[i - 1 : i + 1].sort()
+        result, total, twice = run(x, np.int64(count))
+        np.testing.assert_array_equal([result, twice], [want, 2 * x])
+        assert total == want[: max(count - 1, 0)].sum()
+    # The others give `%twice`, and copy the total.
+    assert run.info.node_count <= 3
+    with pytest.raises(CheckFailedError, match="index out of range"):
+        run(x, np.int64(301))
+
+
+@pytest.mark.parametrize(
+    "trip",
+    [
+        """%next = tensor.insert %a into %t[%i] : !t
+           %old = tensor.extract %t[%i] : !t
+           %checked = arith.cmpf oeq, %old, %b : f32
+           cf.assert %checked, "the old tensor has changed" """,
+        """%lost = tensor.insert %b into %t[%j] : !t
+           %seen = tensor.extract %lost[%zero] : !t
+           %checked = arith.cmpf oeq, %seen, %seen : f32
+           cf.assert %checked, "it is a NaN"
+           %next = tensor.insert %a into %t[%i] : !t""",
+    ],
+    ids=["read", "written"],
+)
+def test_loop_keeps_an_old_value_that_it_still_needs(run, trip):
+    x = np.arange(1, 301, dtype=np.float32)
+    result, total, _ = run.load(write_loop(trip))(x, np.int64(9))
+    np.testing.assert_array_equal(result, np.where(x <= 9, 2, 2 * x))
+    assert total == 16
+
+
 def test_only_the_branch_that_is_taken_checks(run):
     run.load("""
       func.func @main(%checks: i1, %holds: i1) -> i1 {

@@ -107,6 +107,7 @@ def test_multinomial_searches_in_loops(run):
     (got,) = run.load(run.export(Function(lambda w: w.multinomial(400, True)), [weights]))(weights)
     assert set(got) == {1, 3}
     assert 260 < (got == 1).sum() < 340
+    assert run.info.node_count <= 5
 
 
 def test_scalar_results_and_several_functions(run):

@@ -9,8 +9,8 @@ namespace cg {
 
 /// The operands of `op`, and what its regions use from outside.
 llvm::SetVector<mlir::Value> getUsedValues(mlir::Operation *op);
-/// The tensors that the body of a generic reads at indices of its own choosing.
-llvm::SmallVector<mlir::Value> getGathered(mlir::linalg::GenericOp op);
+/// The tensors that the body of a generic or a `cg.serial` reads at indices of its own choosing.
+llvm::SmallVector<mlir::Value> getGathered(mlir::Operation *op);
 /// The tensors whose elements `op` reads, gathered ones included.
 llvm::SmallVector<mlir::Value> getTensorInputs(mlir::Operation *op);
 

@@ -32,6 +32,8 @@ inline bool isDirectCall(mlir::Operation *op) {
   auto call = mlir::dyn_cast<ForeignCallOp>(op);
   return call && !call.getCapturable();
 }
+/// Whether the body of a generic may hold `op`.
+bool isNormalScalarOp(mlir::Operation &op);
 /// Reports `op`, or each op in its body, if it is not part of the normal form.
 mlir::LogicalResult verifyNormalForm(mlir::Operation *op);
 /// Whether `op` does arithmetic on half values, which kernels carry in f32 and do not round.

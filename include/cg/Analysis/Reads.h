@@ -33,6 +33,9 @@ struct ReductionShape {
 
   /// How many consecutive columns are adjacent in memory, as far as the source's strides tell.
   Size getContiguousColumns() const;
+  /// The tensors as large as the source that it is computed from, and at least 1. A kernel that
+  /// holds a row may have to hold it of each.
+  int64_t countLargeInputs() const;
 
   mutable ReduceOp op;
   Size rows, columns;

@@ -21,7 +21,7 @@ typedef struct cg_weight {
   const char *data;
 } cg_weight;
 
-/* No string may be NULL. */
+/* No string or callback may be NULL. */
 typedef struct cg_job {
   const char *input_path, *output_path;
   /* Those of --cg-pipeline. The folder stands apart, so that it needs no quoting. */
@@ -31,6 +31,9 @@ typedef struct cg_job {
   const char *signature;
   const cg_weight *weights;
   size_t weight_count;
+  /* With the option `alternatives`, gets the name of each one that would change the plan, once or
+   * more. Its last argument is NULL. */
+  cg_text_callback on_alternative;
 } cg_job;
 
 /* Runs --cg-pipeline on a file of IR, and writes the plan. Returns 0 on success. `source_ops` gets

@@ -20,17 +20,21 @@ using namespace mlir;
 
 namespace cg {
 
-/// Emits the body of a `linalg.generic` at one loop index. Index arithmetic stays an affine
-/// expression where it can, so that a gather along an outer dimension still loads whole vectors.
+/// Emits the body of a `linalg.generic` at one loop index, or of a `cg.serial`. Index arithmetic
+/// stays an affine expression where it can, so that a gather along an outer dimension still loads
+/// whole vectors.
 class ElementEmitter::Body {
 public:
   Body(ElementEmitter &emitter, linalg::GenericOp op, Index loops, ValueRange accumulators)
-      : emitter(emitter), b(emitter.b), indices(emitter.indices), op(op), loops(std::move(loops)) {
+      : emitter(emitter), b(emitter.b), indices(emitter.indices), loops(std::move(loops)) {
     for (auto [input, argument] : llvm::zip_equal(op.getInputs(), op.getRegionInputArgs()))
       values[argument] = emitter.emit(input, this->loops);
     for (auto [argument, value] : llvm::zip(op.getRegionOutputArgs(), accumulators))
       values[argument] = value;
   }
+
+  explicit Body(ElementEmitter &emitter)
+      : emitter(emitter), b(emitter.b), indices(emitter.indices) {}
 
   /// Emits the ops of `block`, and returns the values that its terminator yields.
   SmallVector<Value> emit(Block &block) {
@@ -40,6 +44,11 @@ public:
         emitCheck(b, get(assertion.getArg()), assertion.getMsg());
       else if (auto gather = dyn_cast<tensor::ExtractOp>(scalar))
         values.try_emplace(gather, emitGather(gather));
+      else if (auto load = dyn_cast<memref::LoadOp>(scalar))
+        values[load] = emitter.loadResult(findResult(load.getMemRef()),
+                                          getIndex(load.getIndices(), load.getMemRef()));
+      else if (auto store = dyn_cast<memref::StoreOp>(scalar))
+        emitStore(store);
       else if (scalar.getNumRegions() > 0)
         emitControl(scalar);
       else if (!getAffine(scalar.getResult(0)))
@@ -102,15 +111,33 @@ private:
     return values[scalar] = value;
   }
 
-  Value emitGather(tensor::ExtractOp gather) {
+  /// Checks the coordinates that are not known to lie in `shaped`.
+  Index getIndex(ValueRange coordinates, Value shaped) {
     Index index;
-    for (auto [dimension, scalar, size] :
-         llvm::enumerate(gather.getIndices(), getShape(gather.getTensor()))) {
+    for (auto [dimension, scalar, size] : llvm::enumerate(coordinates, getShape(shaped))) {
       AffineExpr expr = getAffine(scalar);
       if (!expr || !indices.getInterval(expr).isWithin(size))
         expr = emitter.bindChecked(get(scalar), size, "dimension " + Twine(dimension)).expr;
       index.push_back(expr);
     }
+    return index;
+  }
+
+  /// The number of the kernel's result that a buffer of a `cg.serial` stands for.
+  unsigned findResult(Value buffer) {
+    auto argument = cast<BlockArgument>(buffer);
+    Value result = argument.getOwner()->getParentOp()->getResult(argument.getArgNumber());
+    OperandRange results = emitter.kernel.getBody()->getTerminator()->getOperands();
+    return llvm::find(results, result) - results.begin();
+  }
+
+  void emitStore(memref::StoreOp store) {
+    Index index = getIndex(store.getIndices(), store.getMemRef());
+    emitter.store(findResult(store.getMemRef()), index, get(store.getValue()));
+  }
+
+  Value emitGather(tensor::ExtractOp gather) {
+    Index index = getIndex(gather.getIndices(), gather.getTensor());
     Size count = getNumElements(gather.getTensor());
     if (count.min() > 0)
       return emitter.emit(gather.getTensor(), index);
@@ -134,7 +161,6 @@ private:
   ElementEmitter &emitter;
   ImplicitLocOpBuilder &b;
   IndexEmitter &indices;
-  linalg::GenericOp op;
   Index loops;
   DenseMap<Value, Value> values;
   DenseMap<Value, AffineExpr> affine;
@@ -351,6 +377,16 @@ void ElementEmitter::store(Value buffer, int64_t alignment, AffineExpr address, 
                             /*nontemporal=*/false, getAlignmentAt(buffer, alignment, base));
   else
     indices.forEachLane([&] { store(buffer, alignment, address, stored); });
+}
+
+void ElementEmitter::emitBody(SerialOp op) { Body(*this).emit(*op.getBody()); }
+
+Value ElementEmitter::loadResult(unsigned result, ArrayRef<AffineExpr> index) {
+  unsigned number = kernel.getResultBuffer(result);
+  MemRefType type = kernel.getBufferType(number);
+  Value stored = load(parameters[number], kernel.getAlignments()[number],
+                      indices.linearize(index, getStrides(type)));
+  return fromStorage(b, stored, type.getElementType());
 }
 
 void ElementEmitter::store(unsigned result, ArrayRef<AffineExpr> index, Value element) {

@@ -39,6 +39,8 @@ public:
   /// with the code that follows.
   void preload(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
   void store(unsigned result, llvm::ArrayRef<mlir::AffineExpr> index, mlir::Value element);
+  /// The op's results must be the kernel's, and hold their first values.
+  void emitBody(SerialOp op);
 
   /// Binds a data-dependent index to a variable, and emits a check that it is in `[0, size)`. An
   /// index that fails the check is replaced by 0, so that the access stays in bounds.
@@ -60,6 +62,7 @@ private:
   mlir::Value compute(mlir::Value tensor, llvm::ArrayRef<mlir::AffineExpr> index);
   /// Loads an element of a kernel argument, in its storage type.
   mlir::Value emitArgument(mlir::BlockArgument argument, llvm::ArrayRef<mlir::AffineExpr> index);
+  mlir::Value loadResult(unsigned result, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitGeneric(mlir::OpResult result, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitSerialReduction(ReduceOp op, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitSerialScore(ScoresOp op, llvm::ArrayRef<mlir::AffineExpr> index);

@@ -110,6 +110,13 @@ LogicalResult emitBody(KernelBuilder &builder) {
       emitScatterKernel(builder, op);
     return success();
   }
+  for (SerialOp op : kernel.getOps<SerialOp>()) {
+    if (!std::ranges::is_permutation(llvm::to_vector(builder.getResults()),
+                                     llvm::to_vector(ValueRange(op.getResults()))))
+      return op.emitOpError("needs a kernel that has its results, and no others");
+    emitSerialKernel(builder, op);
+    return success();
+  }
   for (CooperativeOpInterface op : kernel.getOps<CooperativeOpInterface>())
     return emitCooperative(builder, op);
   auto matmuls = llvm::filter_to_vector(kernel.getOps<ReduceOp>(), [&](ReduceOp op) {

@@ -44,6 +44,9 @@ void emitScanKernel(KernelBuilder &kernel, ScanOp op);
 void emitSortKernel(KernelBuilder &kernel, SortOp op);
 void emitAttentionKernel(KernelBuilder &kernel, AttendOp op);
 
+/// Emits a kernel whose results are those of `op`.
+void emitSerialKernel(KernelBuilder &kernel, SerialOp op);
+
 /// A butterfly shuffle: returns `value` from the thread of this warp whose id is ours XOR `mask`.
 mlir::Value shuffle(mlir::ImplicitLocOpBuilder &b, mlir::Value value, int64_t mask);
 /// An all-reduce of `value` within each group of `threads` adjacent threads. `threads` must be a

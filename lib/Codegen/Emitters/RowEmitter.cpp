@@ -2,6 +2,7 @@
 // combine their partial results with warp shuffles. A long row is shared by a cluster of blocks.
 
 #include "Emitters.h"
+#include "cg/Analysis/Alternatives.h"
 #include "cg/Analysis/Layout.h"
 
 using namespace mlir;
@@ -49,21 +50,26 @@ bool isWorthPeeling(KernelBuilder &kernel, const ReductionShape &shape) {
          findStart(kernel, space, shape, space.addVariable(shape.rows));
 }
 
-int64_t countLargeInputs(KernelBuilder &kernel, const ReductionShape &shape) {
-  auto isLarge = [&](Value input) { return getNumElements(input) == shape.rows * shape.columns; };
-  return std::max<int64_t>(llvm::count_if(kernel.kernel.getBody()->getArguments(), isLarge), 1);
-}
-
 /// The blocks that share a row. That spares later passes from reading it again.
 int64_t chooseClusterBlocks(KernelBuilder &kernel, const ReductionShape &shape) {
   const Chip &chip = kernel.chip;
   bool fillsGpu = shape.rows.hint() >= chip.getWaveBlocks();
   if (!readsRowsAgain(kernel, shape) ||
-      shape.columns.max() > chip.getLongestHeldRow() / countLargeInputs(kernel, shape) ||
-      shape.columns.hint() <= clusterBlockElements * (fillsGpu ? 2 : 1))
+      shape.columns.max() > chip.getLongestHeldRow() / shape.countLargeInputs() ||
+      shape.columns.hint() <= clusterBlockElements * (fillsGpu ? 2 : 1) ||
+      chip.maxClusterBlocks == 1 || takes(shape.op, Alternative::NoClusters))
     return 1;
   int64_t share = clusterBlockElements / (fillsGpu ? 1 : 4);
   return std::min(ceilToPowerOfTwo(ceilDiv(shape.columns.max(), share)), chip.maxClusterBlocks);
+}
+
+/// The threads of a row, after any alternative. They stay within the given bounds.
+int64_t tuneThreads(const ReductionShape &shape, int64_t threads, int64_t fewest, int64_t most) {
+  if ((shape.rows * shape.columns).hint() < fewestTunedElements)
+    return threads;
+  bool widens = threads * 2 <= most && takes(shape.op, Alternative::WideRows);
+  bool narrows = threads / 2 >= fewest && takes(shape.op, Alternative::NarrowRows);
+  return widens ? threads * 2 : narrows ? threads / 2 : threads;
 }
 
 struct RowThreads {
@@ -87,19 +93,29 @@ RowThreads chooseThreads(KernelBuilder &kernel, const ReductionShape &shape, int
   if (!shape.rows.isConstant())
     threads = std::min(threads, std::max(warpSize, ceilToPowerOfTwo(ceilDiv(vectors, 4))));
   threads = std::min(threads, Chip::maxHoldingThreads);
+  threads =
+      tuneThreads(shape, threads, std::max<int64_t>(ceilDiv(columns, Chip::maxHeldElements), 4),
+                  std::min(vectors, Chip::maxHoldingThreads));
   int64_t unroll = ceilDiv(vectors, threads);
   // The row does not fit in registers, so a block of the largest size loops over it.
   if (unroll * width > Chip::maxHeldElements || unroll > 32)
-    return {1024,
-            std::clamp<int64_t>(Chip::maxHeldElements / width / countLargeInputs(kernel, shape), 1,
-                                std::max<int64_t>(16 / width, 4))};
+    return {1024, std::clamp<int64_t>(Chip::maxHeldElements / width / shape.countLargeInputs(), 1,
+                                      std::max<int64_t>(16 / width, 4))};
   return {threads, unroll};
 }
 
-RowThreads chooseClusterThreads(int64_t vectors, int64_t width) {
-  int64_t held = std::min<int64_t>(Chip::maxHeldElements / 2 / width, 16);
-  int64_t unroll = std::max(std::min(held, ceilDiv(vectors, 4 * warpSize)),
-                            ceilDiv(vectors, Chip::maxHoldingThreads));
+RowThreads chooseClusterThreads(KernelBuilder &kernel, const ReductionShape &shape, int64_t vectors,
+                                int64_t width) {
+  // A row that is summed in float64, as in torch-mlir's variance, takes twice the registers.
+  bool isWide = llvm::any_of(kernel.kernel.getOps<ReduceOp>(), [](ReduceOp op) {
+    return getElementBytes(op.getType().getElementType()) == 8;
+  });
+  int64_t held = std::min<int64_t>(Chip::maxHeldElements / (isWide ? 4 : 2) / width, 16);
+  int64_t threads = ceilDiv(vectors, std::min(held, ceilDiv(vectors, 4 * warpSize)));
+  threads = tuneThreads(shape, std::min(threads, Chip::maxHoldingThreads),
+                        std::max(ceilDiv(vectors * width, Chip::maxHeldElements), warpSize),
+                        std::min(vectors, 2 * Chip::maxHoldingThreads));
+  int64_t unroll = ceilDiv(vectors, threads);
   return {roundUp(ceilDiv(vectors, unroll), warpSize).hint(), unroll};
 }
 
@@ -115,8 +131,9 @@ void emitRowKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   width = peels ? widest : width;
   int64_t blocks = chooseClusterBlocks(kernel, shape);
   auto [threads, unroll] =
-      blocks > 1 ? chooseClusterThreads(ceilDiv(shape.columns.max() / width, blocks), width)
-                 : chooseThreads(kernel, shape, width);
+      blocks > 1
+          ? chooseClusterThreads(kernel, shape, ceilDiv(shape.columns.max() / width, blocks), width)
+          : chooseThreads(kernel, shape, width);
 
   int64_t rowsPerBlock = 1;
   if (blocks == 1)

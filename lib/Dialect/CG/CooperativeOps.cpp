@@ -86,3 +86,23 @@ LogicalResult AttendOp::verify() {
     return emitOpError("has shapes that do not agree");
   return success();
 }
+
+LogicalResult SerialOp::verify() {
+  auto isBufferOf = [](Value argument, Value init) {
+    RankedTensorType type = getTensorType(init);
+    return type.hasStaticShape() &&
+           argument.getType() == MemRefType::get(type.getShape(), type.getElementType());
+  };
+  if (getInits().empty() || getInits().getTypes() != getResultTypes() ||
+      !std::ranges::equal(getBody()->getArguments(), llvm::to_vector(getInits()), isBufferOf))
+    return emitOpError("needs operands of fixed sizes, and for each a result and a buffer like it");
+  return success();
+}
+
+/// The buffers are the op's own. Only an assertion keeps it alive without users.
+void SerialOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  getBody()->walk([&](Operation *op) {
+    if (op->getName().getStringRef() == "cf.assert")
+      effects.emplace_back(MemoryEffects::Write::get());
+  });
+}

@@ -38,8 +38,8 @@ Results scatter(Call &call, Tensor target, const Selection &selection, Tensor va
   if (combiner == Kind::addf && isHalf(target.dtype) && isWide)
     target = call.convert(target, getAccumulatorType(target.dtype));
   values = call.broadcast(call.convert(values, target.dtype), selection.shape);
-  // Without an atomic, a scatter takes its values one by one too.
   bool isOrdered = call.op.getOrdered() || call.isOnCpu();
+  // Without an atomic, a scatter takes its values one by one too.
   if (call.op.getOrdered() || (!isOrdered && combiner && !hasAtomic(*combiner, target.dtype)))
     if (Tensor result = scatterBySegments(call, target, selection, values, combiner))
       return {result};

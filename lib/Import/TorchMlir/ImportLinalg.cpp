@@ -49,7 +49,9 @@ LogicalResult checkTypes(func::FuncOp function) {
       return function.emitError("unsupported argument or result of type ")
              << type << ": a function takes only tensors, or only buffers";
   WalkResult walk = function.walk<WalkOrder::PreOrder>([](Block *block) {
-    SmallVector<Value> values(block->getArguments());
+    SmallVector<Value> values;
+    if (!isa<SerialOp>(block->getParentOp()))
+      llvm::append_range(values, block->getArguments());
     for (Operation &op : *block)
       llvm::append_range(values, op.getResults());
     return WalkResult(

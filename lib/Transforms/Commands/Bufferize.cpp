@@ -1,3 +1,4 @@
+#include "Concatenations.h"
 #include "KernelTable.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Layout.h"
@@ -18,7 +19,8 @@ namespace {
 class Bufferizer {
 public:
   Bufferizer(func::FuncOp function, KernelTable &kernels)
-      : function(function), kernels(kernels), outer(function.getContext()), inner(outer) {}
+      : function(function), kernels(kernels), concatenations(function),
+        outer(function.getContext()), inner(outer) {}
 
   void run() {
     OwningOpRef<func::FuncOp> converted = function.cloneWithoutRegions();
@@ -71,6 +73,11 @@ private:
   }
 
   Value define(Value tensor, bool onHost) {
+    if (auto joined = concatenations.places.find(tensor); joined != concatenations.places.end()) {
+      const auto &[base, offset, strides] = joined->second;
+      Value whole = buffers.contains(base) ? buffers[base] : define(base, onHost);
+      return buffers[tensor] = slice(whole, tensor, strides, offset);
+    }
     Strides strides = getStrides(tensor);
     if (Value output = outputs.lookup(tensor))
       return buffers[tensor] = slice(output, tensor, strides, 0);
@@ -124,7 +131,7 @@ private:
     inner.createBlock(&region->getRegion(0));
     SmallVector<Value> after;
     for (Operation &op : old.getBlock().without_terminator())
-      if (!isConstantLike(&op) && !isa<ViewOp>(op))
+      if (!isConstantLike(&op) && !isa<ViewOp>(op) && !concatenations.needless.contains(&op))
         convertCommand(op, onHost, after);
     YieldOp::create(inner, old.getLoc());
   }
@@ -230,6 +237,7 @@ private:
       return FillOp::create(inner, fusion.getLoc(), Value(), after, value, operands.back());
     std::optional<StridedView> view = getStridedView(relayout.getSource());
     if (!view || !isa<BlockArgument>(view->base) ||
+        concatenations.places.contains(fusion.getOperand(0)) ||
         !isSameLayout(getShape(target), view->strides, getStrides(target)))
       return {};
     Value source = slice(operands.front(), relayout, getStrides(target), view->offset);
@@ -250,6 +258,7 @@ private:
 
   func::FuncOp function;
   KernelTable &kernels;
+  InPlaceConcatenations concatenations;
   /// Buffers are defined in the function, and commands in its regions.
   OpBuilder outer, inner;
   DenseMap<Value, Value> buffers, outputs;

@@ -1,6 +1,7 @@
 // Merges roots into kernels: producers with consumers, then siblings that read the same tensor.
 
 #include "Fusion.h"
+#include "cg/Analysis/Alternatives.h"
 #include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Matmuls.h"
@@ -105,7 +106,7 @@ private:
         if (Node *earlier = nodeOf.lookup(other); earlier && earlier->group != node.group)
           moveMembers(*earlier->group, *node.group);
     if (!roots.contains(tensor) || tensor.getDefiningOp<ScatterOp>() || group.leader) {
-      for (Value operand : tensor.getDefiningOp()->getOperands())
+      for (Value operand : getTensorInputs(tensor.getDefiningOp()))
         for (const Read &read :
              collectReads(space, operand, space.addVariables(getShape(operand)), isStored))
           node.reads.emplace_back(read.tensor, nullptr);
@@ -241,7 +242,7 @@ private:
 
   /// Whether `node`, which is alone so far, can follow the cooperative op of `group` in its kernel.
   bool isEpilogue(Node &node, Group &group) {
-    if (!group.leader || node.group->domain->isReduction() ||
+    if (!group.leader || isa<SerialOp>(group.leader) || node.group->domain->isReduction() ||
         node.size != getNumElements(group.leader->getResult(0)) ||
         !isSameRun(node, group.leader->getResult(0)))
       return false;
@@ -300,6 +301,8 @@ private:
       if (!domain.isReduction() && own != domain)
         return "the two kernels write in different orders";
     }
+    if ((ridesOn(a, b) || ridesOn(b, a)) && takes(block.getParentOp(), Alternative::NoRiders))
+      return "two kernels were timed to be faster";
     if (!haveSameRiders(a, b))
       return "the two kernels reduce different dimensions";
     auto members = llvm::concat<Node *>(a.members, b.members);

@@ -1,6 +1,7 @@
 // The cost model that weighs storing a tensor against recomputing it.
 
 #include "Fusion.h"
+#include "cg/Analysis/Alternatives.h"
 #include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Inputs.h"
@@ -191,10 +192,14 @@ private:
       return "all its users must see the same rounding";
     if (demand.copies == 1 && demand.evaluations <= negligibleEvaluations)
       return {};
-    if (isExpensive(op) && (demand.copies > 1 || size > 1))
+    // Most GPUs take dozens of times as long for float64, which an optimizer's numbers are in.
+    if (isExpensive(op) && (demand.copies > 1 || size > 1 || getElementTypeOrSelf(tensor).isF64()))
       return "recomputing it for each read would cost more than storing it";
     if (demand.copies > 1 && !readsLittle(op))
       return "recomputing it would read more than storing it";
+    if (demand.copies > 1 && size >= fewestTunedElements && !isFree(op) && !isMemoryFree(tensor) &&
+        takes(op, Alternative::StoreShared))
+      return "storing it was timed to be faster";
     return {};
   }
 
@@ -207,6 +212,8 @@ private:
                                                                   : "it leaves the region";
       return;
     }
+    if (isa<SerialOp>(op))
+      return visitSerial(op);
     if (isa<CooperativeOpInterface>(op))
       return visitCooperative(op);
     auto scatter = dyn_cast<ScatterOp>(op);
@@ -246,6 +253,17 @@ private:
     passOn(op, {.evaluations = countAtHints(op->getOperand(0)),
                 .copies = 1,
                 .isInWeights = isa<AttendOp>(op)});
+  }
+
+  /// The loop works in the memory of its results, used or not, and may read anything many times.
+  void visitSerial(Operation *op) {
+    roots.insert_range(op->getResults());
+    for (Value tensor : getGathered(op))
+      demands[tensor].obstacle = "a serial loop reads it";
+    for (Value init : op->getOperands()) {
+      demands[init].evaluations += countAtHints(init);
+      demands[init].copies += 1;
+    }
   }
 
   void passOn(Operation *op, Demand demand) {

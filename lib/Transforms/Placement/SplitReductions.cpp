@@ -1,3 +1,5 @@
+#include "Splitting.h"
+#include "cg/Analysis/Alternatives.h"
 #include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Reads.h"
@@ -18,9 +20,6 @@ namespace cg {
 namespace {
 
 constexpr int64_t fewestNormElementsToSplit = 120000;
-/// A needless split costs one small kernel, and a missing one leaves most of the GPU idle. So a
-/// symbolic row is taken to be this much longer than its hint.
-constexpr int64_t headroom = 64;
 
 /// Bounds a search through the graph, so that compiling stays linear.
 constexpr size_t maxSearched = 64;
@@ -56,27 +55,12 @@ bool isSecondPass(ReduceOp op) {
   return false;
 }
 
-/// A kernel that holds a row may have to hold it of each of these.
-int64_t countLargeInputs(const ReductionShape &shape) {
-  IndexSpace space(shape.op.getContext());
-  Value source = shape.op.getSource();
-  auto isStored = [](Value tensor) {
-    Operation *op = tensor.getDefiningOp();
-    return !isFusible(op) || isAlwaysStored(op);
-  };
-  return std::max<int64_t>(
-      llvm::count_if(
-          collectReads(space, source, space.addVariables(getShape(source)), isStored),
-          [&](const Read &read) { return getNumElements(read.tensor) == getNumElements(source); }),
-      1);
-}
-
 int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip &chip) {
   int64_t wantedBlocks = 8 * chip.getWaveBlocks();
   bool normalizes = isNormalization(shape.op);
   int64_t rows = std::max<int64_t>(shape.rows.hint(), 1), columns = shape.columns.hint();
   if (!normalizes)
-    columns = std::min((Size(columns) * headroom).hint(), shape.columns.max());
+    columns = getLengthToSplit(shape.columns);
   // A block takes one contiguous row, or about 512 bytes of adjacent rows.
   int64_t rowBytes = rows * getElementBytes(shape.op.getType().getElementType());
   int64_t blocks = contiguousRows ? rows : llvm::divideCeilSigned(rowBytes, 512);
@@ -84,7 +68,7 @@ int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip
   int64_t fewestParts = 4;
   // A cluster holds a row from one pass to the next, on several multiprocessors.
   if (contiguousRows && chip.maxClusterBlocks > 1 && (normalizes || isSecondPass(shape.op)) &&
-      shape.columns.max() <= chip.getLongestHeldRow() / countLargeInputs(shape))
+      shape.columns.max() <= chip.getLongestHeldRow() / shape.countLargeInputs())
     return 1;
   if (normalizes) {
     // A normalization is one kernel as it is and five when split, which pays only if it is large.
@@ -95,6 +79,8 @@ int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip
     fewestParts *= fillsGpu ? 16 : 1;
   }
   if (blocks > wantedBlocks / 2 || columns < fewestParts * shortestPart)
+    return 1;
+  if (blocks >= chip.getWaveBlocks() / 4 && takes(shape.op, Alternative::WholeReductions))
     return 1;
   int64_t most = std::min(llvm::divideCeilSigned(wantedBlocks, blocks), columns / shortestPart);
   for (int64_t parts = most; parts > most / 2; --parts)
@@ -176,60 +162,11 @@ Value reduceRunsLast(OpBuilder &builder, const ReductionShape &shape,
   return total;
 }
 
-int64_t chooseParts(ScanOp op, const Chip &chip) {
-  Size length = getShape(op)[op.getDimension()];
-  Shape others(getShape(op));
-  others[op.getDimension()] = 1;
-  int64_t rows = std::max<int64_t>(getNumElements(others).hint(), 1);
-  int64_t columns = std::min((Size(length.hint()) * headroom).hint(), length.max());
-  // A block takes one contiguous row, and otherwise a thread takes a row. Parts cost a second read.
-  bool isContiguous = getStrides(op)[op.getDimension()] == 1;
-  int64_t wanted = isContiguous ? 8 * chip.getWaveBlocks() : chip.getSaturatingThreads();
-  int64_t parts = std::min(wanted / rows, columns / (isContiguous ? 4096 : 16));
-  return parts < 4 ? 1 : parts;
-}
-
-/// Reduces each part, scans those totals, and starts each part from the total of those before it.
-void split(ScanOp op, const Chip &chip) {
-  int64_t parts = chooseParts(op, chip);
-  if (parts == 1 || op.getCarries())
-    return;
-  OpBuilder builder(op);
-  Location loc = op.getLoc();
-  auto along = static_cast<int64_t>(op.getDimension());
-  Shape shape(getShape(op)), low(shape.size(), 0), high = low;
-  Size length = roundUp(ceilDiv(shape[along], parts), 8);
-  if (length.isConstant())
-    parts = ceilDiv(shape[along], length).hint();
-  TypedAttr identity = getIdentity(op.getKind(), op.getType().getElementType());
-  // The last part's total is not needed.
-  high[along] = maximum((parts - 1) * length - shape[along], 0);
-  Value covered = createPad(builder, loc, op.getSource(), low, high, identity);
-  Index index(builder.getMultiDimIdentityMap(shape.size()).getResults());
-  index[along] = index[along] * length + builder.getAffineDimExpr(shape.size());
-  shape[along] = parts - 1;
-  shape.push_back(length);
-  Value totals = createReduce(builder, loc, op.getKind(),
-                              createView(builder, loc, covered, shape, index), std::ssize(low));
-  Value scanned = createScan(builder, loc, op.getKind(), totals, along);
-  for (Value each : {totals, scanned})
-    setStrides(each.getDefiningOp(),
-               getDenseStrides(getShape(each), getDimensionOrder(getStrides(op))));
-  low[along] = 1;
-  high[along] = 0;
-  op.getCarriesMutable().assign(createPad(builder, loc, scanned, low, high, identity));
-  op.setLengthAttr(getSizeAttr(op.getContext(), length));
-  if (auto inner = scanned.getDefiningOp<ScanOp>())
-    split(inner, chip);
-}
-
 struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
   using Base::Base;
 
   void runOnTensors() override {
     Chip target(multiprocessors, chip);
-    for (ScanOp op : llvm::to_vector(getOperation().getOps<ScanOp>()))
-      split(op, target);
     SmallVector<ReduceOp> pending(getOperation().getOps<ReduceOp>());
     // The rows and columns of the reductions that others could ride on.
     DenseSet<std::pair<Size, Size>> hosts;

@@ -1,3 +1,4 @@
+#include "cg/Analysis/Alternatives.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Matmuls.h"
 #include "cg/Builders/Blocks.h"
@@ -33,10 +34,13 @@ bool hasVectorsAlong(Value tensor, size_t dimension) {
 }
 
 bool isWorthTiling(Operation *op, const MatmulSizes &sizes, const Chip &chip, double limit) {
-  return sizes.rows.max() > maxSkinnyRows && isKnownMultiple(sizes.columns, 8) &&
-         sizes.depth.isConstant() && sizes.batch * sizes.depth != 0 &&
-         isDense(getShape(op->getResult(0)), getStrides(op->getResult(0))) &&
-         chooseTile(sizes, chip).nanoseconds <= limit;
+  if (sizes.rows.max() <= maxSkinnyRows || !isKnownMultiple(sizes.columns, 8) ||
+      !sizes.depth.isConstant() || sizes.batch * sizes.depth == 0 ||
+      !isDense(getShape(op->getResult(0)), getStrides(op->getResult(0))))
+    return false;
+  double nanoseconds = chooseTile(sizes, chip).nanoseconds;
+  return nanoseconds <= limit ? !takes(op, Alternative::LibraryMatmuls)
+                              : nanoseconds <= 3 * limit && takes(op, Alternative::MoreTiles);
 }
 
 /// Marks the reduction for the matmul emitters, and gives it the layout of the result of `op`.

@@ -1,3 +1,4 @@
+#include "cg/Analysis/Alternatives.h"
 #include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Libraries.h"
@@ -66,12 +67,14 @@ Value generate(ImplicitLocOpBuilder &b, MatmulOp op) {
   Type element = getElementTypeOrSelf(op.getLhs());
   if (getNumElements(op) == 0)
     return {};
-  if (sizes.rows.max() <= sizes.columns.max() &&
-      isSkinnyMatmul(sizes, element, getApparentStrides(op.getRhs())[1] == 1))
-    return sumInChunks(b, op.getLhs(), op.getRhs(), countChunks(op));
+  bool hasFewRows = sizes.rows.max() <= sizes.columns.max() &&
+                    isSkinnyMatmul(sizes, element, getApparentStrides(op.getRhs())[1] == 1);
   std::swap(sizes.rows, sizes.columns);
-  if (!isSkinnyMatmul(sizes, element, getApparentStrides(op.getLhs())[2] == 1))
+  if (!(hasFewRows || isSkinnyMatmul(sizes, element, getApparentStrides(op.getLhs())[2] == 1)) ||
+      takes(op, Alternative::LibraryMatmuls))
     return {};
+  if (hasFewRows)
+    return sumInChunks(b, op.getLhs(), op.getRhs(), countChunks(op));
   Value lhs = createTranspose(b, b.getLoc(), op.getRhs()),
         rhs = createTranspose(b, b.getLoc(), op.getLhs());
   return createTranspose(b, b.getLoc(), sumInChunks(b, lhs, rhs, 1));

@@ -1,8 +1,10 @@
+#include "SerialLoops.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Passes.h"
 #include "cg/Support/Limits.h"
 #include "mlir/Conversion/AffineToStandard/AffineToStandard.h"
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/SCF/Transforms/Passes.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -183,6 +185,8 @@ LogicalResult outlineAll(Region &region, SymbolTable &symbols, unsigned depth) {
       continue;
     if (depth == limits::nesting)
       return op.emitError("branches and loops nest deeper than ") << limits::nesting;
+    if (auto loop = dyn_cast<scf::WhileOp>(op); loop && succeeded(formSerialLoop(loop)))
+      continue;
     for (Region &nested : op.getRegions())
       if (failed(outlineAll(nested, symbols, depth + 1)))
         return failure();

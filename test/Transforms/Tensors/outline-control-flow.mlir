@@ -27,6 +27,25 @@ func.func @loop(%x: tensor<4xf32>) -> tensor<4xf32> {
   return %0 : tensor<4xf32>
 }
 
+// A loop over single elements changes its tensor in place, and keeps its counter in a register.
+// CHECK-LABEL: func.func @serial
+// CHECK: cg.serial(%arg0,
+// CHECK: scf.while {{.*}} : (index) -> index
+// CHECK: memref.load
+// CHECK: memref.store
+// CHECK-NOT: cg.while
+func.func @serial(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %zero = arith.constant 0 : index
+  %one = arith.constant 1 : index
+  %end = arith.constant 4 : index
+  %0 = scf.for %i = %one to %end step %one iter_args(%value = %x) -> tensor<4xf32> {
+    %first = tensor.extract %value[%zero] : tensor<4xf32>
+    %1 = tensor.insert %first into %value[%i] : tensor<4xf32>
+    scf.yield %1 : tensor<4xf32>
+  }
+  return %0 : tensor<4xf32>
+}
+
 // A branch on scalars stays, and becomes part of a kernel.
 // CHECK-LABEL: func.func @scalars
 // CHECK: scf.if

@@ -114,4 +114,31 @@ def CG_AttendOp : CG_Op<"attend", [Pure, CG_CooperativeOpInterface, AttrSizedOpe
   let hasVerifier = 1;
 }
 
+def CG_SerialOp : CG_Op<"serial", [CG_CooperativeOpInterface, SingleBlock,
+                                   DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "Change tensors element by element, in one thread";
+  let description = [{
+    Each result starts as a copy of its operand. The body gets a buffer for each, and changes it with
+    `memref.load` and `memref.store`. Otherwise it holds what a `linalg.generic` may: scalar ops,
+    branches, loops, and `tensor.extract` from tensors outside. All indices are checked.
+
+    ```mlir
+    %y = cg.serial (%x) : (tensor<4xf32>) -> tensor<4xf32> {
+    ^bb0(%buffer: memref<4xf32>):
+      %first = memref.load %buffer[%c0] : memref<4xf32>
+      memref.store %first, %buffer[%c3] : memref<4xf32>
+      cg.yield
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<CG_Tensor>:$inits);
+  let results = (outs Variadic<CG_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`(` $inits `)` attr-dict `:` functional-type($inits, $results) $region";
+  let extraClassDeclaration = [{
+    ::mlir::Value getSummary() { return {}; }
+  }];
+  let hasVerifier = 1;
+}
+
 #endif

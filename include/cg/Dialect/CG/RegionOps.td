@@ -78,7 +78,8 @@ def CG_FusionOp : CG_Op<"fusion", [IsolatedFromAbove, RecursiveMemoryEffects, Si
 }
 
 def CG_YieldOp : CG_Op<"yield", [Pure, Terminator,
-                                 ParentOneOf<["CaptureOp", "HostOp", "FusionOp", "KernelOp"]>]> {
+                                 ParentOneOf<["CaptureOp", "HostOp", "FusionOp", "KernelOp",
+                                              "SerialOp"]>]> {
   let summary = "Give the results of a region";
   let description = [{
     ```mlir
