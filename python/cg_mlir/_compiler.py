@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,9 +46,10 @@ def run_compiler(
     is_report: bool = False,
     signature: str = "",
     weights: Mapping[int, int] | None = None,
+    note_alternative: Callable[[str], object] = str,
 ) -> tuple[int, str]:
     """Gives the source's number of ops, and the diagnostics. `weights` has the address of each
-    argument that the plan is to hold."""
+    argument that the plan is to hold. `note_alternative` gets those that would change the plan."""
     messages: list[bytes] = []
     source_ops, weights = ctypes.c_size_t(), weights or {}
     job = _native.Job(
@@ -56,6 +58,9 @@ def run_compiler(
         signature.encode(),
         (_native.Weight * len(weights))(*map(_native.Weight, weights, weights.values())),
         len(weights),
+        _native.TextCallback(
+            lambda x, size, _: note_alternative(ctypes.string_at(x, size).decode())
+        ),
     )
     failed = _native.compiler().cg_compile(
         job,
@@ -85,10 +90,12 @@ def compile_file(
         return Compiled(Plan(path), source_ops, diagnostics)
 
 
-def compile_to_bytes(source: Path, options: str, dump: Path | None) -> bytes:
+def compile_to_bytes(source: Path, options: str, dump: Path | None) -> tuple[bytes, list[str]]:
+    """Also gives the alternatives that would change the plan, those with the most places first."""
+    offered: list[str] = []
     with _scratch_file() as path:
-        run_compiler(source, options, path, dump=dump)
-        return path.read_bytes()
+        run_compiler(source, options, path, dump=dump, note_alternative=offered.append)
+        return path.read_bytes(), [name for name, _ in Counter(sorted(offered)).most_common()]
 
 
 def compile_to_report(source: Path, options: str) -> Any:

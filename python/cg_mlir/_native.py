@@ -66,6 +66,9 @@ class Weight(ctypes.Structure):
     _fields_ = (("argument", c_size_t), ("data", c_void_p))
 
 
+TextCallback = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
+
+
 class Job(ctypes.Structure):
     _fields_ = (
         ("input_path", c_char_p),
@@ -76,6 +79,7 @@ class Job(ctypes.Structure):
         ("signature", c_char_p),
         ("weights", POINTER(Weight)),
         ("weight_count", c_size_t),
+        ("on_alternative", TextCallback),
     )
 
 
@@ -103,7 +107,6 @@ class ForeignHandler(ctypes.Structure):
 CalleeCallback = ctypes.CFUNCTYPE(None, c_char_p, c_char_p, c_void_p)
 LimitCallback = ctypes.CFUNCTYPE(None, c_char_p, c_int64, c_int64, c_int64, c_void_p)
 RefusalCallback = ctypes.CFUNCTYPE(None, c_size_t, c_char_p, c_void_p)
-TextCallback = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 
 _HANDLE = c_void_p
 _COPY = (_HANDLE, c_void_p, c_void_p, c_size_t, c_void_p)

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import cg_mlir
 from cg_mlir._torch.backend import backend
-from cg_mlir._torch.run import planner, recurring
+from cg_mlir._torch.run import plans, recurring
 from eager import counting, duplicate
 from support import relative_error
 
@@ -258,7 +258,7 @@ def _check_sample(entry, sample, mode):
     try:
         try:
             compiled = _compile(function, True, dynamic)
-            with mock.patch.object(planner, "ForeignLaunch", wraps=planner.ForeignLaunch) as made:
+            with mock.patch.object(plans, "ForeignLaunch", wraps=plans.ForeignLaunch) as made:
                 got = observe(compiled)
             if made.called:
                 sites = (site for call in made.call_args_list for site in call.args[1])

@@ -17,7 +17,7 @@ import cg_mlir
 from cg_mlir import CompileError
 from cg_mlir._torch.decompositions import attention
 from cg_mlir._torch.fallbacks import UntraceableError
-from cg_mlir._torch.run import builder, growth, planner, recurring
+from cg_mlir._torch.run import builder, growth, plans, recurring
 from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.trace import domain
 from eager import check, counting, deterministic
@@ -276,7 +276,7 @@ def test_symbol_that_a_lowering_needs_is_fixed(device):
 
 @pytest.mark.parametrize("step", ["trace", "compile"])
 def test_failure_with_symbols_ends_in_a_static_variant(step, device, monkeypatch):
-    trace, compile_to_bytes = builder.trace, planner.compile_to_bytes
+    trace, compile_to_bytes = builder.trace, plans.compile_to_bytes
 
     def fail_to_trace(module, inputs, strictness):
         if inputs.relations.symbols:
@@ -291,7 +291,7 @@ def test_failure_with_symbols_ends_in_a_static_variant(step, device, monkeypatch
     if step == "trace":
         monkeypatch.setattr(builder, "trace", fail_to_trace)
     else:
-        monkeypatch.setattr(planner, "compile_to_bytes", fail_to_compile)
+        monkeypatch.setattr(plans, "compile_to_bytes", fail_to_compile)
     assert sweep(normalize, rows(device, [9, 8, 9, 8])) == 2
 
 

@@ -122,11 +122,6 @@ def pad_gradient(x):
 
 SELDOM_RECORDED = {
     "histc": (lambda x: torch.histc(x * 2, 8, -2, 2), (500,)),
-    "grid_sampler_2d": (
-        lambda x, y: aten.grid_sampler_2d(x + 1, y, 0, 0, True),
-        (1, 2, 5, 6),
-        (1, 3, 3, 2),
-    ),
     "replication_pad1d_backward": (pad_gradient, (2, 3, 9)),
     "replication_pad3d_backward": (pad_gradient, (2, 3, 5, 6, 7)),
     "_embedding_bag_forward_only": LISTED["bags"],

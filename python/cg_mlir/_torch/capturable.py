@@ -35,13 +35,21 @@ _OTHERS = {
     "_grouped_mm", "_int_mm", "_pdist_backward", "_scaled_mm", "_to_copy", "_upsample_bicubic2d_aa",
     "_upsample_bicubic2d_aa_backward", "_upsample_bilinear2d_aa",
     "_upsample_bilinear2d_aa_backward", "adaptive_max_pool2d_backward",
-    "adaptive_max_pool3d_backward", "addbmm", "as_strided_scatter", "convolution",
-    "convolution_backward", "copy", "copy_", "cumprod", "grid_sampler_2d",
-    "grid_sampler_2d_backward", "grid_sampler_3d", "grid_sampler_3d_backward", "hash_tensor",
-    "histc", "logcumsumexp", "prod", "replication_pad1d_backward", "replication_pad2d_backward",
+    "adaptive_max_pool3d_backward", "addbmm", "as_strided_scatter",
+    "copy", "copy_", "grid_sampler_3d", "grid_sampler_3d_backward", "hash_tensor",
+    "histc", "prod", "replication_pad1d_backward", "replication_pad2d_backward",
     "replication_pad3d_backward", "std", "std_mean", "var", "var_mean",
 }  # fmt: skip
-LISTED = FOURIER_TRANSFORMS | LINEAR_ALGEBRA | _ATTENTION_AND_RNNS | _OTHERS
+RIVALS = {
+    "_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "avg_pool2d_backward", "bucketize",
+    "col2im", "convolution", "convolution_backward", "cummax", "cummin", "cumprod", "cumsum",
+    "grid_sampler_2d", "grid_sampler_2d_backward", "index_add", "kthvalue", "logcumsumexp",
+    "max_pool2d_with_indices_backward", "scatter_reduce", "searchsorted", "sort", "topk",
+    "upsample_bicubic2d", "upsample_bicubic2d_backward", "upsample_bilinear2d_backward",
+    "upsample_trilinear3d", "upsample_trilinear3d_backward",
+}  # fmt: skip
+"""cg compiles these too, but they fuse little, so tuning times both ways."""
+LISTED = FOURIER_TRANSFORMS | LINEAR_ALGEBRA | _ATTENTION_AND_RNNS | _OTHERS | RIVALS
 """With the pointwise ones, these are the ATen ops that test/pytorch records on a GPU."""
 
 _WAITING = {

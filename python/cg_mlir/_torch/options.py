@@ -27,7 +27,7 @@ class Options:
     recover: bool = False
     """On a GPU, a failed check leaves the process usable, and is raised by a later call."""
     tune: bool = True
-    """Time the algorithms of large library calls, unless PyTorch is set to be deterministic."""
+    """Time other kernels and library algorithms, unless PyTorch is set to be deterministic."""
     max_variants: int = 64
     """How many variants and static plans of a graph are kept."""
     dump: str | os.PathLike[str] | None = None

@@ -1,35 +1,30 @@
 """Compiles a segment to one plan."""
 
 import contextlib
-import tempfile
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from cg_mlir import _cache
-from cg_mlir._compiler import compile_to_bytes, get_target
-from cg_mlir._stats import counters
+from cg_mlir._compiler import get_target
 from cg_mlir._torch.capturable import get_aten_name, is_collective
 from cg_mlir._torch.emit.calls import CallSite
 from cg_mlir._torch.emit.translation import (
     Precision,
     RefusedError,
     SymbolsError,
-    Translation,
     find_writes,
     storages_in,
 )
 from cg_mlir._torch.ops import draw_key
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.run import devices, growth
+from cg_mlir._torch.run import devices, growth, plans, tuning
 from cg_mlir._torch.run.foreign.call import ForeignCall
-from cg_mlir._torch.run.foreign.handler import ForeignLaunch, announce_call
-from cg_mlir._torch.run.launch import Binding, Launch
+from cg_mlir._torch.run.foreign.handler import announce_call
+from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.run.results import Results
 from cg_mlir._torch.run.slots import Slots, allocate, resolve
 from cg_mlir._torch.sizes import Sizes
@@ -87,18 +82,6 @@ def _has_effects(segment: Segment, argument_count: int) -> bool:
     )
 
 
-def _get_plan(source: Path, text: str, target: str, dumps: bool) -> bytes:
-    key = _cache.make_key("plan", target, text)
-    plan = None if dumps else _cache.load(key)
-    if plan is None:
-        plan = compile_to_bytes(source, target, source.with_suffix("") if dumps else None)
-        counters.compilations += 1
-        _cache.store(key, plan)
-    else:
-        counters.cache_hits += 1
-    return plan
-
-
 def compile_static_launch(segment: PlannedSegment, sizes: Sizes) -> Launch:
     """For one shape of a segment with symbols. Nearly all of this runs without the GIL."""
     assert segment.source
@@ -106,70 +89,55 @@ def compile_static_launch(segment: PlannedSegment, sizes: Sizes) -> Launch:
     compressed_text, target, symbols = segment.source
     text = zlib.decompress(compressed_text).decode()
     options = f"{target} sizes={','.join(str(sizes[each]) for each in symbols)}"
-    with tempfile.TemporaryDirectory(prefix="cg-") as scratch:
-        source = Path(scratch) / "recurring.mlir"
-        source.write_text(text)
-        plan = _get_plan(source, text, options, dumps=False)
+    plan = plans.get_plan_of_text(text, options)
+    plans.count(plan)
     device = segment.launch.device
     with torch.cuda.device(device.index if device.type == "cuda" else -1):
-        return segment.launch.with_static_plan(plan, sizes)
-
-
-def _translate(segment: Segment, precision: Precision) -> Translation:
-    existing = {*range(segment.first_slot), *(each.slot for each in segment.keys + segment.slabs)}
-    return Translation(segment.ops, existing, segment.kept, precision, segment.domain)
+        return segment.launch.with_static_plan(plan.data, sizes)
 
 
 def _compile(
-    segment: Segment, options: Options, precision: Precision
+    segment: Segment, arguments: Sequence[Any], options: Options, precision: Precision
 ) -> tuple[Launch | None, _Source | None]:
-    translation = _translate(segment, precision)
+    translation = plans.translate(segment, precision)
     collectives = [
         x.op for x in translation.calls if x.is_capturable and is_collective(x.op.function)
     ]
     used = find_used_symbols([(op.args, op.kwargs, op.results) for op in collectives])
     if unfixed := used - segment.domain.fixed.keys():
         segment.domain.fix(unfixed, "all ranks must record a collective alike")
-        translation = _translate(segment, precision)
+        translation = plans.translate(segment, precision)
     for site in translation.calls:
         if not site.is_capturable:
             announce_call(site, options)
     if not translation.has_effects:
         return None, None
-    target = get_target(devices.open_device(translation.device))
+    tunes = segment.first_slot == len(arguments) and tuning.may_tune(segment, translation, options)
+    device = translation.device
+    target = tuning.get_tuning_target(device) if tunes else get_target(devices.open_device(device))
     with translation.compiling(target, options.dump) as source:
         if options.observer:
             options.observer.note_plan(translation, source)
             if not segment.question:
                 return None, None
-        plan = _get_plan(source, translation.text, target, bool(options.dump))
-    inputs, outputs = translation.inputs, translation.outputs
-    binding = Binding(
-        plan,
-        translation.device,
-        inputs + outputs,
-        outputs,
-        translation.written,
-        translation.versioned,
-        translation.symbols,
-    )
+        plan = plans.get_plan(source, translation.text, target, bool(options.dump))
+    plans.count(plan)
+    if tunes:
+        return tuning.Tuner(segment, translation, options, precision).choose(plan, arguments), None
     kept = None
     if translation.symbols and not collectives:
         kept = _Source(zlib.compress(translation.text.encode(), 1), target, translation.symbols)
-    tunes = options.tune and devices.may_vary()
-    if translation.calls:
-        return ForeignLaunch(binding, translation.calls, options, tunes), kept
-    return Launch(binding, options.debug, tunes, options.recover), kept
+    return plans.load(translation, plan.data, options), kept
 
 
 def _compile_around_refusals(
-    segment: Segment, options: Options, precision: Precision
+    segment: Segment, arguments: Sequence[Any], options: Options, precision: Precision
 ) -> tuple[Launch | None, _Source | None]:
     while True:
         # The ops that the compiler has refused are foreign calls in the next attempt.
         with contextlib.suppress(RefusedError):
             try:
-                return _compile(segment, options, precision)
+                return _compile(segment, arguments, options, precision)
             except SymbolsError as error:
                 segment.domain.fix(error.symbols or segment.domain.free, error.reason)
 
@@ -210,7 +178,7 @@ def plan_segment(
     ]
     padding = [None] * (segment.slot_count - segment.first_slot)
     gather = Results(segment.outputs, segment.slot_count)
-    launch, source = _compile_around_refusals(segment, options, precision)
+    launch, source = _compile_around_refusals(segment, arguments, options, precision)
     domain = segment.domain
     if options.observer:
         for symbol, reason in domain.fixed.items():
