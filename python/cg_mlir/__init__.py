@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -30,6 +31,7 @@ __all__ = [
     "Stats",
     "UnavailableError",
     "UnsupportedError",
+    "compile_step",
     "explain",
     "export",
     "load",
@@ -40,6 +42,19 @@ __all__ = [
 __version__ = version("cg-mlir")
 
 _Op = TypeVar("_Op")
+
+
+def compile_step(
+    step: Callable[..., Any] | None = None, /, *, options: Mapping[str, Any] | None = None
+) -> Any:
+    """Compiles a function that holds a whole training step: `zero_grad`, the forward pass,
+    `backward`, clipping and `optimizer.step`. It also serves as a decorator, with or without
+    `options`, which are those of `torch.compile(backend="cg")`."""
+    from cg_mlir._torch.options import Options
+    from cg_mlir._torch.step.compile import compile_step
+
+    parsed = Options.parse(options or {})
+    return partial(compile_step, options=parsed) if step is None else compile_step(step, parsed)
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-pytest.register_assert_rewrite("eager")
+pytest.register_assert_rewrite("eager", "steps")
 
 from eager import require_gpu  # noqa: E402
 

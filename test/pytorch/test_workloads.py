@@ -5,10 +5,12 @@ import sys
 import pytest
 import torch
 
-from compare import build, make_step, measure_errors
+from compare import build, is_training, make_step, measure_errors
 from eager import check, counting, profile_launches, strict
 from support import compute_sanitizer, execute
-from workloads import TRAINING, WORKLOADS
+from workloads import WORKLOADS
+
+TRAINING = list(filter(is_training, WORKLOADS))
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

@@ -8,8 +8,8 @@ from unittest import mock
 
 import torch
 
-from compare import Step, build, compile_with, print_table
-from workloads import TRAINING, WORKLOADS, Inputs
+from compare import Step, build, compile_with, is_training, print_table
+from workloads import WORKLOADS, Inputs
 
 
 def time_cg(spent: list[float]) -> Step:
@@ -65,7 +65,7 @@ def measure(name: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    inference = [name for name in WORKLOADS if name not in TRAINING]
+    inference = [name for name in WORKLOADS if not is_training(name)]
     parser.add_argument("--workloads", nargs="+", choices=inference, default=["bert_b1"])
     names = parser.parse_args().workloads
     print_table("Host µs a call", {name: measure(name) for name in names}, "{:.0f}".format)

@@ -12,7 +12,7 @@ from cg_mlir._torch.fallbacks import UntraceableError, announce, forget_announce
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.run import devices, forking
 from cg_mlir._torch.run.executor import Executor, run_in_pytorch
-from cg_mlir._torch.trace import inspection, relations, repairs
+from cg_mlir._torch.trace import inspection, libraries, relations, repairs
 from cg_mlir._torch.trace.storages import require_strided
 from cg_mlir._torch.trace.streams import extract_streams
 
@@ -39,7 +39,9 @@ def compile_graph(
 ) -> Callable[..., Any]:
     devices.bind_to_torch()
     repairs.apply(module)
-    with_autograd = inspection.needs_autograd(module, examples)
+    with_autograd = libraries.IS_STEP not in module.meta and inspection.needs_autograd(
+        module, examples
+    )
     try:
         for example in examples:
             if isinstance(example, torch.Tensor) and not with_autograd:
@@ -48,6 +50,7 @@ def compile_graph(
     except UntraceableError as error:
         announce("this whole graph", str(error), error.source, options)
         return lambda *arguments: run_in_pytorch(module, arguments)
+    plain.meta |= module.meta
     plain.meta[relations.DECLARED] = internals.find_declared_symbols(module, examples)
     if with_autograd:
         # AOTAutograd takes half a second to import, which inference need not wait for.

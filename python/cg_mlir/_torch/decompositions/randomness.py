@@ -41,6 +41,13 @@ def find_free_number(module: fx.GraphModule) -> int:
     return int(max(taken, default=-1)) + 1
 
 
+def peek_number() -> int:
+    """That of the next draw."""
+    number = next(_numbers.get())
+    _numbers.set(itertools.count(number))
+    return number
+
+
 def draw(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     return ops.draw(next(_numbers.get()), shape, dtype, device)  # type: ignore[no-any-return]
 

@@ -19,6 +19,10 @@ from cg_mlir._torch import internals
 
 _LIBRARIES = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib"))
 _MUTABLE = (dict, list, set, collections.deque)
+_STATEFUL = (
+    torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler,
+    torch.amp.GradScaler, types.SimpleNamespace,
+)  # fmt: skip
 _ABSENT = object()
 
 
@@ -95,8 +99,7 @@ class _Keeper:
         elif isinstance(value, type):
             yield from (*vars(value).values(), *value.__bases__) if _holds_state(value) else ()
         elif hasattr(value, "__dict__") and (
-            _holds_state(type(value))
-            or isinstance(value, torch.nn.Module | torch.optim.Optimizer | types.SimpleNamespace)
+            _holds_state(type(value)) or isinstance(value, _STATEFUL)
         ):
             yield from (vars(value), type(value))
 

@@ -21,6 +21,7 @@ from cg_mlir._torch.fallbacks import KEEP_SIZES_FIXED, SIZE_NEEDS_RUNNING, Sourc
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.run import devices
 from cg_mlir._torch.run.slots import allocate
+from cg_mlir._torch.step.compile import compile_with
 from cg_mlir._torch.tools import portability
 from cg_mlir._torch.tools.breaks import collecting_breaks
 from cg_mlir._torch.tools.dry_run import dry_run, unwrap
@@ -146,7 +147,7 @@ class _Explainer:
 
 
 def explain(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Report:
-    function = unwrap(function)
+    is_step, function = getattr(function, "is_cg_step", False), unwrap(function)
     report = Report(getattr(function, "__name__", type(function).__name__), _ASSUMED_CHIP)
     explainer, counted = _Explainer(report), dataclasses.asdict(counters)
     try:
@@ -154,7 +155,10 @@ def explain(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Re
             dry_run((function, args, kwargs), copies_tensors=True),
             collecting_breaks(report.splits, find_caller()),
         ):
-            torch.compile(function, backend=explainer, dynamic=False)(*args, **kwargs)
+            if is_step:
+                compile_with(function, explainer, limit=1, dynamic=False)(*args, **kwargs)
+            else:
+                torch.compile(function, backend=explainer, dynamic=False)(*args, **kwargs)
     finally:
         for name, value in counted.items():
             setattr(counters, name, value)

@@ -15,6 +15,8 @@ RESTRICTS_ATTENTION = "cg_restricts_attention"
 """In a module's metadata: it comes from a graph with `sdpa_kernel`, which AOTAutograd drops."""
 IS_TRAINING = "cg_is_training"
 """In a module's metadata: it is a forward or a backward pass."""
+IS_STEP = "cg_is_step"
+"""In a module's metadata: it comes from `compile_step`, and its trace runs autograd."""
 MAY_BE_CHECKPOINTED = "cg_may_be_checkpointed"
 """In a module's metadata, and true without it: a checkpoint may run the same call in another graph,
 whose sizes may be symbolic where these are not, or the other way round."""
@@ -32,6 +34,7 @@ class _Trace(NamedTuple):
     restricts_attention: bool
     is_training: bool
     may_be_checkpointed: bool
+    is_step: bool
     declared: Collection[Any]
 
 
@@ -86,13 +89,19 @@ def is_training() -> bool:
     return _trace.get().is_training
 
 
+def is_step() -> bool:
+    return _trace.get().is_step
+
+
 def may_be_checkpointed() -> bool:
     return _trace.get().may_be_checkpointed
 
 
-def describe(module: fx.GraphModule) -> tuple[bool, bool, bool]:
+def describe(module: fx.GraphModule) -> tuple[bool, bool, bool, bool]:
     meta = module.meta
-    return RESTRICTS_ATTENTION in meta, IS_TRAINING in meta, meta.get(MAY_BE_CHECKPOINTED, True)
+    is_step = IS_STEP in meta
+    is_training = is_step or IS_TRAINING in meta
+    return RESTRICTS_ATTENTION in meta, is_training, meta.get(MAY_BE_CHECKPOINTED, True), is_step
 
 
 @contextlib.contextmanager

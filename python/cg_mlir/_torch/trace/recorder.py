@@ -18,7 +18,7 @@ from torch.utils._pytree import TreeSpec, tree_leaves, tree_map_only, tree_unfla
 
 from cg_mlir._torch import capturable, internals, ops
 from cg_mlir._torch.decompositions import counting, rewrites
-from cg_mlir._torch.decompositions.attention import FORWARD_PASSES
+from cg_mlir._torch.decompositions.attention import BACKWARD_PASSES, FORWARD_PASSES
 from cg_mlir._torch.decompositions.randomness import Keys
 from cg_mlir._torch.decompositions.table import DECOMPOSITIONS
 from cg_mlir._torch.fallbacks import SIZE_NEEDS_RUNNING, UntraceableError, find_caller
@@ -132,8 +132,12 @@ class Recorder(TorchDispatchMode):
             return function(args[0], output_size=self._read_count(args[0].clamp(min=0).sum()))
         if function in rewrites.REWRITES:
             return rewrites.REWRITES[function](*args, **kwargs)
-        if function in FORWARD_PASSES and rewrites.by_name(function, args, kwargs)["dropout_p"] > 0:
+        if function in FORWARD_PASSES and (
+            libraries.is_step() or rewrites.by_name(function, args, kwargs)["dropout_p"] > 0
+        ):
             return FORWARD_PASSES[function](*args, **kwargs)
+        if function in BACKWARD_PASSES and libraries.is_step():
+            return BACKWARD_PASSES[function](*args, **kwargs)
         if str(function).startswith("aten._foreach_"):
             return rewrites.foreach(function, args, kwargs)
         if function is aten.bincount.default:

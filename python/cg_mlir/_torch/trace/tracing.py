@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from cg_mlir._torch import internals, ops
 from cg_mlir._torch.decompositions.randomness import counting_draws, draw, find_free_number
 from cg_mlir._torch.fallbacks import UntraceableError, find_source
 from cg_mlir._torch.trace import libraries, modes, streams
+from cg_mlir._torch.trace.checkpoints import run_checkpointed
 from cg_mlir._torch.trace.control import trace_control
 from cg_mlir._torch.trace.expansion import tensors_in
 from cg_mlir._torch.trace.numbers import (
@@ -76,6 +78,8 @@ class _Interpreter(fx.Interpreter):
         if target is streams.stream_op:
             return self._recorder.ops.append(StreamOp(*args))
         if isinstance(target, HigherOrderOperator) and target.name() in _WRAPPERS:
+            if target.name() == "tag_activation_checkpoint" and libraries.is_step():
+                return run_checkpointed(partial(self._run_graph, args[0]), args[1:])
             return self._run_graph(args[0], *args[_WRAPPERS[target.name()] :])
         if isinstance(target, HigherOrderOperator) and target.name() in _CONTROLS and not kwargs:
             return trace_control(self._recorder, self._run_graph, target, args)
