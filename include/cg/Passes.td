@@ -239,7 +239,8 @@ def UpdateInPlace : TensorPass<"cg-update-in-place"> {
   let summary = "Let scatters overwrite their targets, and kernels the arguments that they update";
   let description = [{
     The readers of the old value are ordered first. Where that is impossible, a scatter works on a
-    copy, and an argument is copied to at the end.
+    copy, and an argument is copied to at the end. A very large result also overwrites an operand
+    that nothing needs afterwards, as the gradient of a language model's logits does.
   }];
 }
 
@@ -271,11 +272,20 @@ def Schedule : Pass<"cg-schedule", "::mlir::func::FuncOp"> {
   let description = "The input must be free of races; the pass checks that first.";
 }
 
+def OrderCommands : Pass<"cg-order-commands", "::mlir::func::FuncOp"> {
+  let summary = "List a command as early as it can run if it frees more memory than it takes";
+  let description = [{
+    The edges stay as they are. `--cg-plan-pools` shares memory in the order of the list, so this
+    lowers the peak of a backward pass, whose gradients are cast and summed only at its end.
+  }];
+}
+
 def PlanPools : Pass<"cg-plan-pools", "::mlir::ModuleOp"> {
   let summary = "Place temporaries in a pool, sharing bytes where the graph orders their uses";
   let description = [{
     Branches that may run at once cannot share bytes. If keeping them all would take over a quarter
-    more than a serial run needs, plus `slack`, edges are added so that large buffers can share.
+    more than a serial run needs plus `slack`, or over three times `slack` more, edges are added so
+    that large buffers can share.
     They join commands as far apart as `slack` allows. The pool of a conditional's body is a
     temporary of its caller.
   }];

@@ -124,6 +124,7 @@ void addCommandsPhase(OpPassManager &module, const Options &options) {
   module.addNestedPass<func::FuncOp>(createStreamsToDependencies());
   module.addNestedPass<func::FuncOp>(createVerifyCommands());
   module.addNestedPass<func::FuncOp>(createSchedule());
+  module.addNestedPass<func::FuncOp>(createOrderCommands());
   module.addPass(createPlanPools());
   module.addNestedPass<func::FuncOp>(createCheckRaces());
   module.addPass(createVerifyScheduled());

@@ -2,10 +2,12 @@
 
 import copy
 import warnings
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.profiler import ProfilerActivity, profile
 from torch.testing import assert_close
 
 import cg_mlir
@@ -60,11 +62,14 @@ def train(
         warnings.filterwarnings("error", "Detected call of")
         for number in range(steps):
             x, y = (torch.randn(rows[number] if rows else 20, n, device=device) for n in (16, 1))
-            with counting() as count:
+            is_steady = launches and number >= max(steps - 2, 1)
+            watch = profile(activities=[ProfilerActivity.CPU]) if is_steady else nullcontext()
+            with counting() as count, watch:
                 got = step(x, y)
             assert_close(got, twin_step(x, y), **tolerance)
-            if launches and number >= max(steps - 2, 1):
+            if is_steady:
                 assert (count.launches, count.compilations) == (launches, 0)
+                assert not [each.name for each in watch.events() if "Optimizer." in each.name]
             if between:
                 seen.append(between(number))
                 assert_close(seen[-1], twin_between(number), **tolerance)

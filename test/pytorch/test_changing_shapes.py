@@ -17,7 +17,7 @@ import cg_mlir
 from cg_mlir import CompileError
 from cg_mlir._torch.decompositions import attention
 from cg_mlir._torch.fallbacks import UntraceableError
-from cg_mlir._torch.run import builder, growth, plans, recurring
+from cg_mlir._torch.run import builder, large_blocks, plans, recurring
 from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.trace import domain
 from eager import check, counting, deterministic
@@ -483,7 +483,7 @@ def test_memory_is_flat_over_thousands_of_shapes(device):
 
 def test_outgrown_blocks_are_given_back(cuda, monkeypatch):
     for name in ("_largest_arenas", "_largest_slabs"):
-        monkeypatch.setattr(growth, name, defaultdict(lambda: 32 << 20))
+        monkeypatch.setattr(large_blocks, name, defaultdict(lambda: 32 << 20))
     layers = nn.Linear(8, 4096), nn.Tanh(), nn.Linear(4096, 512), nn.Tanh(), nn.Linear(512, 8)
     model = nn.Sequential(*layers).to(cuda)
     compiled = dynamic(model)

@@ -94,6 +94,20 @@ def test_gradients_that_the_caller_keeps_stay_as_they_are(device):
     train(device, with_sgd(write))
 
 
+def test_methods_that_are_looked_up_beforehand(device):
+    def write(model, optimizer):
+        clear, update = optimizer.zero_grad, optimizer.step
+
+        def step(x, y):
+            clear()
+            F.mse_loss(model(x), y).backward()
+            update()
+
+        return step
+
+    train(device, with_sgd(write), compilations=1)
+
+
 def test_forms_of_backward(device):
     def write(model, optimizer):
         def step(x, y):
@@ -287,7 +301,7 @@ def test_checkpoints_save_memory(device):
     layers = nn.Sequential(
         *(nn.Sequential(nn.Linear(32, 512), nn.GELU(), nn.Linear(512, 32)) for _ in range(8))
     )
-    x, pools = torch.randn(4096, 32, device=device), []
+    x, pools = torch.randn(16384, 32, device=device), []
     layers.to(device)
 
     def step(saves):

@@ -105,8 +105,9 @@ def test_a_call_is_one_graph_launch_and_no_copy(run_on_gpu, name):
 @pytest.mark.parametrize("offset", [0, 1, 2])
 def test_copies_and_fills_of_any_size_and_alignment(run_on_gpu, count, offset):
     part = f"memref<{count}xi16>"
+    output = f"{part} {{cg.output, cg.alignment = 2}}"
     program = run_on_gpu.load(f"""
-    func.func @main(%x: {part}, %copy: {part} {{cg.output}}, %filled: {part} {{cg.output}}) {{
+    func.func @main(%x: {part}, %copy: {output}, %filled: {output}) {{
       cg.capture {{
         %0 = cg.copy %x to %copy : {part} to {part}
         %1 = cg.fill 4660 : i16 into %filled : {part}

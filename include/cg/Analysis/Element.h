@@ -42,7 +42,9 @@ public:
 private:
   void resolve();
   mlir::AffineExpr toAffine(int depth) const;
+  mlir::AffineExpr joinAffine(ConcatOp concat, int depth) const;
   mlir::TypedAttr fold(int depth) const;
+  mlir::TypedAttr foldUniform(int depth) const;
 
   IndexSpace *space;
   mlir::Value value, holder;

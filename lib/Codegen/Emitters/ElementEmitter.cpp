@@ -198,7 +198,9 @@ Value ElementEmitter::emitStored(Value tensor, ArrayRef<AffineExpr> index) {
 void ElementEmitter::supply(Value tensor, ArrayRef<AffineExpr> index, Value element) {
   // A result of the kernel is rounded to its storage type, so that its users in this kernel see the
   // same value as the kernels that load it.
-  if (llvm::any_of(tensor.getUsers(), llvm::IsaPred<YieldOp>))
+  Operation *op = tensor.getDefiningOp();
+  if (llvm::any_of(tensor.getUsers(), llvm::IsaPred<YieldOp>) ||
+      (op && op->hasAttr(roundedAttrName)))
     element = roundAsStored(b, element, getElementTypeOrSelf(tensor));
   known.insert({tensor, indices.flatten(index, getShape(tensor))}, element);
 }

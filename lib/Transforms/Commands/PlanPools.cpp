@@ -63,7 +63,7 @@ public:
     Layout layout = pack(std::nullopt);
     if (layout.bytes > slack) {
       Layout tight = pack(/*distance=*/0);
-      int64_t limit = tight.bytes + tight.bytes / 4 + slack;
+      int64_t limit = tight.bytes + std::min(tight.bytes / 4, 2 * slack) + slack;
       if (layout.bytes > limit) {
         // Share only between commands that are far apart, as long as that fits, so that a branch
         // can still overlap with the next few commands.

@@ -30,7 +30,20 @@ constexpr int64_t sparseGather = 64;
 /// This many simple ops, as in a random number, cost as much as an exponential.
 constexpr unsigned longBody = 64;
 
+/// From this size on, a store and a load take longer than a few exponentials.
+constexpr int64_t fewestMemoryBoundElements = 1 << 19, maxMemoryBoundRoots = 3;
+
 int64_t countAtHints(Value tensor) { return getNumElements(tensor).hint(); }
+
+/// Whether `op` costs more than moving its result does, however large that is.
+bool isLong(Operation *op) {
+  auto generic = dyn_cast_if_present<linalg::GenericOp>(op);
+  return generic && (llvm::hasNItemsOrMore(*generic.getBody(), longBody) ||
+                     llvm::any_of(*generic.getBody(), [](Operation &scalar) {
+                       return scalar.getNumRegions() > 0 || isa<SpecialOp, math::PowFOp>(scalar) ||
+                              llvm::any_of(scalar.getResultTypes(), llvm::IsaPred<Float64Type>);
+                     }));
+}
 
 bool isExpensive(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
@@ -45,7 +58,7 @@ bool isExpensive(Operation *op) {
 }
 
 /// Kernels carry half values in f32, and round only what they store. Were such a value stored in
-/// one kernel and recomputed in another, the two would disagree.
+/// one kernel and recomputed in another, the two would disagree, unless it is marked to be rounded.
 bool leavesHalfUnrounded(Operation *op) {
   return isHalf(getElementTypeOrSelf(op->getResult(0))) && computesInHalf(op);
 }
@@ -67,6 +80,8 @@ struct Demand {
   bool isSymbolicPart = false;
   /// Some user is part of the weights of a `cg.attend`.
   bool isInWeights = false;
+  /// The first few roots that compute it. Copies within one of those are mostly merged.
+  llvm::SmallSetVector<Value, maxMemoryBoundRoots + 1> roots = {};
 
   bool isOnlyOfMatmuls() const {
     return obstacle.empty() && copies > 0 && copiesInMatmuls == copies;
@@ -124,6 +139,11 @@ public:
           llvm::all_of(getTensorInputs(&op), [&](Value v) { return isMemoryFree(v); }))
         memoryFree.insert_range(op.getResults());
     for (Operation &op : block)
+      if (isa<linalg::GenericOp, InsertSliceOp>(op) && !isAlwaysStored(&op) && !isExpensive(&op) &&
+          readsLittle(&op))
+        if (Loads found = findLoads(&op); std::ssize(found) <= maxCopies)
+          loads[op.getResult(0)] = found;
+    for (Operation &op : block)
       if (isRepeatableReduction(&op) ||
           (isFusible(&op) && !isAlwaysStored(&op) && !hasChecks(&op) &&
            llvm::any_of(getTensorInputs(&op), [&](Value v) { return normalized.contains(v); })))
@@ -156,18 +176,41 @@ private:
            (constant && isa<SplatElementsAttr>(constant.getValue()));
   }
 
+  using Loads = llvm::SmallSetVector<Value, 4>;
+
+  /// What recomputing `op` would load. An input that itself reads little is recomputed too.
+  Loads findLoads(Operation *op) const {
+    Loads found;
+    for (Value input : getTensorInputs(op)) {
+      while (isReshape(input.getDefiningOp()))
+        input = input.getDefiningOp()->getOperand(0);
+      if (auto known = loads.find(input); known != loads.end())
+        found.insert_range(known->second);
+      else if (!isMemoryFree(input))
+        found.insert(input);
+    }
+    return found;
+  }
+
   /// Whether recomputing `op` reads no more than loading its result would.
   bool readsLittle(Operation *op) const {
-    int64_t elements = 0;
-    for (Value input : SetVector<Value>(llvm::from_range, getTensorInputs(op)))
-      if (!isMemoryFree(input))
-        elements += std::min(countAtHints(input), countAtHints(getViewBase(input)));
-    int64_t size = countAtHints(op->getResult(0));
+    int64_t elements = 0, size = countAtHints(op->getResult(0));
+    for (Value input : findLoads(op))
+      elements += std::min(countAtHints(input), countAtHints(getViewBase(input)));
     return elements <= size + size / 4;
   }
 
+  /// Whether `op` is like the mask of a dropout, which is a quarter of its random numbers.
+  static bool narrowsLongWork(Operation *op) {
+    auto getBytes = [](Value tensor) { return getElementBytes(getElementTypeOrSelf(tensor)); };
+    return llvm::any_of(op->getOperands(), [&](Value input) {
+      return input.hasOneUse() && isLong(input.getDefiningOp()) &&
+             isExpensive(input.getDefiningOp()) && getBytes(input) > getBytes(op->getResult(0));
+    });
+  }
+
   /// The reason to store `tensor`, or nothing.
-  StringRef findReason(Value tensor, Demand demand) const {
+  StringRef findReason(Value tensor, const Demand &demand) const {
     Operation *op = tensor.getDefiningOp();
     int64_t size = countAtHints(tensor);
     if (!demand.obstacle.empty())
@@ -188,12 +231,19 @@ private:
       return "the kernel of a matmul computes it at no cost";
     if (demand.evaluations <= size)
       return {};
-    if (demand.copies > 1 && leavesHalfUnrounded(op))
+    if (demand.copies > 1 && narrowsLongWork(op))
+      return "it is smaller than what it is computed from, which is too costly to recompute";
+    // In training, this is what spares saving an activation for the backward pass.
+    bool isMemoryBound = size >= fewestMemoryBoundElements && !isLong(op) &&
+                         std::ssize(demand.roots) <= maxMemoryBoundRoots &&
+                         demand.evaluations <= demand.copies * size;
+    if (demand.copies > 1 && leavesHalfUnrounded(op) && !isMemoryBound)
       return "all its users must see the same rounding";
     if (demand.copies == 1 && demand.evaluations <= negligibleEvaluations)
       return {};
     // Most GPUs take dozens of times as long for float64, which an optimizer's numbers are in.
-    if (isExpensive(op) && (demand.copies > 1 || size > 1 || getElementTypeOrSelf(tensor).isF64()))
+    if (isExpensive(op) && !isMemoryBound &&
+        (demand.copies > 1 || size > 1 || getElementTypeOrSelf(tensor).isF64()))
       return "recomputing it for each read would cost more than storing it";
     if (demand.copies > 1 && !readsLittle(op))
       return "recomputing it would read more than storing it";
@@ -236,9 +286,13 @@ private:
                            : isAlwaysStored(op) ? op->getOperand(0)
                                                 : tensor;
           demand = {countAtHints(iterated), 1, {}};
+          demand.roots.insert(tensor);
         }
         if (!reason.empty())
           refuse(tensor, reason);
+        else if (demand.copies > 1 && demand.evaluations > countAtHints(tensor) &&
+                 leavesHalfUnrounded(op) && !scores.contains(tensor))
+          op->setAttr(roundedAttrName, UnitAttr::get(op->getContext()));
       }
       passOn(op, demand);
     }
@@ -266,7 +320,7 @@ private:
     }
   }
 
-  void passOn(Operation *op, Demand demand) {
+  void passOn(Operation *op, const Demand &demand) {
     bool isPiecewise = !getPieces(op).empty();
     for (Value input : SetVector<Value>(llvm::from_range, getTensorInputs(op))) {
       Demand &total = demands[input];
@@ -284,6 +338,8 @@ private:
           maxSpan,
           total.evaluations + std::llround(share * static_cast<double>(demand.evaluations)));
       total.copies += demand.copies;
+      if (std::ssize(total.roots) <= maxMemoryBoundRoots)
+        total.roots.insert_range(demand.roots);
       bool isFactor = isSharedFactor(op, input);
       if (!isFactor || !isTiledMatmul(*op->user_begin()))
         total.copiesInMatmuls += isFactor ? demand.copies : demand.copiesInMatmuls;
@@ -329,6 +385,8 @@ private:
   DenseSet<Value> epilogues;
   /// `cg.scores`, and likewise.
   DenseSet<Value> scores;
+  /// `findLoads` of the tensors that are cheap to recompute.
+  DenseMap<Value, Loads> loads;
   DenseMap<Value, Demand> demands;
 };
 

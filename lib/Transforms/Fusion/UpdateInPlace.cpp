@@ -3,6 +3,7 @@
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Reads.h"
 #include "cg/Builders/Blocks.h"
+#include "cg/Builders/Tensors.h"
 #include "cg/Passes.h"
 
 using namespace mlir;
@@ -93,6 +94,10 @@ public:
         overwriteTemporary(result);
     for (UpdateOp update : updates)
       computeIntoArgument(update);
+    body.walk([&](FusionOp fusion) {
+      for (OpResult result : fusion.getResults())
+        overwriteDeadOperand(result);
+    });
 
     ExtraEdges predecessors;
     for (auto [reader, writer] : edges)
@@ -152,6 +157,64 @@ private:
     if (read == operands.end())
       read = &addOperand(fusion, argument);
     tie(cast<OpResult>(first), *read);
+  }
+
+  /// Only where it saves much, since the operand's other readers must then run first.
+  void overwriteDeadOperand(OpResult result) {
+    constexpr int64_t fewestBytes = 64 << 20;
+    auto fusion = cast<FusionOp>(result.getOwner());
+    Value inner = fusion.getBody()->getTerminator()->getOperand(result.getResultNumber());
+    auto isRowMajor = [](Value tensor) {
+      return isSameLayout(getShape(tensor), getStrides(tensor),
+                          getRowMajorStrides(getShape(tensor)));
+    };
+    if (getNumElements(result).min() * getElementBytes(getElementTypeOrSelf(result)) <
+            fewestBytes ||
+        fusion.getTied() || !fusion.getOps<CooperativeOpInterface>().empty() ||
+        !inner.hasOneUse() ||
+        !llvm::all_of(result.getUsers(), llvm::IsaPred<FusionOp, ViewOp, RoutineOpInterface>) ||
+        isChangedOrReturned(result))
+      return;
+    for (OpOperand &operand : fusion->getOpOperands()) {
+      Value old = operand.get();
+      bool isAlike = old.getType() == result.getType()
+                         ? isSameLayout(getShape(old), getStrides(old), getStrides(result))
+                         : getElementTypeOrSelf(old) == getElementTypeOrSelf(result) &&
+                               getNumElements(old) == getNumElements(result) && isRowMajor(old) &&
+                               isRowMajor(result);
+      if (!isAlike || !isa_and_present<FusionOp, RoutineOpInterface>(old.getDefiningOp()) ||
+          old.getParentBlock() != fusion->getBlock() || !getFirstOccupant(old).getDefiningOp() ||
+          isChangedOrReturned(old) || !readsOnlyOwnElements(operand) ||
+          !orderReadersBefore(fusion, old))
+        continue;
+      if (old.getType() != result.getType())
+        reshapeResult(result, getTensorType(old));
+      return tie(result, operand);
+    }
+  }
+
+  /// Whether the memory of `tensor` is already spoken for.
+  static bool isChangedOrReturned(Value tensor) {
+    return llvm::any_of(tensor.getUsers(), [&](Operation *user) {
+      auto overwrites = [&](OpResult result) { return getOverwritten(result) == tensor; };
+      return isa<YieldOp, UpdateOp>(user) || llvm::any_of(user->getOpResults(), overwrites) ||
+             (isa<ViewOp>(user) && isChangedOrReturned(user->getResult(0)));
+    });
+  }
+
+  /// Gives a fusion's row-major result another shape. Its users see the one that they saw.
+  static void reshapeResult(OpResult result, RankedTensorType type) {
+    Operation *fusion = result.getOwner(), *yield = fusion->getRegion(0).front().getTerminator();
+    OpOperand &inner = yield->getOpOperand(result.getResultNumber());
+    Shape shape(getShape(result));
+    OpBuilder builder(yield);
+    inner.set(createReshape(builder, yield->getLoc(), inner.get(), getShape(type)));
+    auto uses = llvm::to_vector(llvm::make_pointer_range(result.getUses()));
+    result.setType(type);
+    builder.setInsertionPointAfter(fusion);
+    Value asBefore = createReshape(builder, fusion->getLoc(), result, shape);
+    for (OpOperand *use : uses)
+      use->set(asBefore);
   }
 
   static OpOperand &addOperand(FusionOp fusion, Value tensor) {

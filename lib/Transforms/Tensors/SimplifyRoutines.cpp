@@ -1,5 +1,6 @@
 #include "Rounding.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Cudnn.h"
 #include "cg/Analysis/Element.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Builders/Blocks.h"
@@ -68,8 +69,15 @@ void narrowResult(OpBuilder &builder, Operation *op) {
   result.replaceAllUsesExcept(extended, extended.getDefiningOp());
 }
 
-/// A bf16 matmul that is only extended, as a gradient under autocast is, need not be rounded. f16
-/// keeps its rounding, since loss scaling relies on its overflow.
+bool isReturned(Value tensor) {
+  return llvm::any_of(tensor.getUsers(), [](Operation *user) {
+    return isa<func::ReturnOp>(user) || (isa<ViewOp>(user) && isReturned(user->getResult(0)));
+  });
+}
+
+/// A bf16 matmul that is only extended and returned, as a weight's gradient under autocast is, can
+/// be written as it is wanted. Any other is better stored narrow. f16 keeps its rounding, since
+/// loss scaling relies on its overflow.
 void widenResult(OpBuilder &builder, MatmulOp op) {
   if (!op.getType().getElementType().isBF16() || op.getBias())
     return;
@@ -78,7 +86,7 @@ void widenResult(OpBuilder &builder, MatmulOp op) {
     tensor = tensor.user_begin()->getResult(0);
   auto cast = tensor.hasOneUse() ? dyn_cast<linalg::GenericOp>(*tensor.user_begin()) : nullptr;
   if (!cast || cast.getNumReductionLoops() > 0 || !getElementTypeOrSelf(cast.getType(0)).isF32() ||
-      getNumElements(cast.getResult(0)) != getNumElements(op))
+      getNumElements(cast.getResult(0)) != getNumElements(op) || !isReturned(cast.getResult(0)))
     return;
   AnyElement any(cast.getResult(0));
   if (!any.element.get<arith::ExtFOp>() || any.element[0].getHolder() != op.getResult())
@@ -129,21 +137,37 @@ void foldPadding(OpBuilder &builder, ConvolutionOp op) {
       routine.getDilations(), routine.getGroups(), routine.getTf32()));
 }
 
-/// Drops a bias that is 0 wherever key <= query, and either 0 or -inf everywhere else.
-void foldCausalBias(AttentionOp op) {
-  ArrayRef<Size> shape = getShape(op.getBias());
-  IndexSpace space(op.getContext());
+/// The routine that needs no `bias`, if that is 0 wherever key <= query, and either 0 or a mask
+/// everywhere else. Otherwise null.
+AttentionAttr absorbBias(AttentionAttr routine, Value bias) {
+  ArrayRef<Size> shape = getShape(bias);
+  IndexSpace space(bias.getContext());
   Index i = space.addVariables(shape);
   AffineExpr gap = space.addVariable(maximum(shape[2], shape[3]));
   auto evaluateAt = [&](AffineExpr query, AffineExpr key) {
-    return Element(space, op.getBias(), {i[0], i[1], query, key}).foldToFloat();
+    return Element(space, bias, {i[0], i[1], query, key}).foldToFloat();
   };
   std::optional<double> future = evaluateAt(i[2], i[2] + gap + 1);
-  if (evaluateAt(i[3] + gap, i[3]) != 0.0 || (future != -INFINITY && future != 0.0))
+  // For cuDNN, PyTorch turns a boolean mask into the lowest f16, and not into -inf.
+  bool hidesFuture = future && *future <= -65504;
+  if (evaluateAt(i[3] + gap, i[3]) != 0.0 || (!hidesFuture && future != 0.0))
+    return {};
+  return AttentionAttr::get(bias.getContext(), routine.getScale(),
+                            routine.getCausal() || hidesFuture);
+}
+
+void simplifyAttentionPass(AnyRoutineOp op) {
+  auto pass = dyn_cast<AttentionPassAttr>(op.getRoutine());
+  if (!pass || !pass.hasBias(op.getNumOperands()) || op.getNumResults() > 3)
     return;
-  op.getBiasMutable().clear();
-  op.setRoutineAttr(AttentionAttr::get(op.getContext(), op.getRoutine().getScale(),
-                                       op.getRoutine().getCausal() || future == -INFINITY));
+  AttentionAttr routine = absorbBias(pass.getAttention(), op.getOperand(3));
+  if (!routine ||
+      !isCudnnAttention(CudnnOperation::TrainingAttention, op.getOperands().take_front(3),
+                        routine.getScale().getValueAsDouble(), routine.getCausal()))
+    return;
+  op->eraseOperand(3);
+  op.setRoutineAttr(
+      AttentionPassAttr::get(op.getContext(), routine, pass.getDropout(), pass.getBackward()));
 }
 
 /// `tensor` with each run of `repeats` equal heads reduced to one, or null if they may differ.
@@ -181,7 +205,10 @@ void simplifyAttention(OpBuilder &builder, AttentionOp op) {
   Value narrow = getUnextended(builder, op.getBias());
   if (narrow && getElementTypeOrSelf(narrow) == op.getType().getElementType())
     op.getBiasMutable().assign(narrow);
-  foldCausalBias(op);
+  if (AttentionAttr routine = absorbBias(op.getRoutine(), op.getBias())) {
+    op.getBiasMutable().clear();
+    op.setRoutineAttr(routine);
+  }
 }
 
 struct SimplifyRoutines : impl::SimplifyRoutinesBase<SimplifyRoutines> {
@@ -197,6 +224,8 @@ struct SimplifyRoutines : impl::SimplifyRoutinesBase<SimplifyRoutines> {
         narrowResult(builder, &op);
       else if (auto attention = dyn_cast<AttentionOp>(op))
         simplifyAttention(builder, attention);
+      else if (auto routine = dyn_cast<AnyRoutineOp>(op))
+        simplifyAttentionPass(routine);
       else if (auto generic = dyn_cast<linalg::GenericOp>(op))
         foldRoundTrip(builder, generic);
     }

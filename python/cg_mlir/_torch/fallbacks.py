@@ -37,9 +37,9 @@ class Source(NamedTuple):
 
 
 def find_source(node: fx.Node) -> Source | None:
-    """The innermost line outside PyTorch."""
+    """The innermost line outside PyTorch and cg."""
     frames = internals.get_frames(node)
-    own = [frame for frame in frames if not frame[0].startswith(_TORCH)] or frames
+    own = [frame for frame in frames if Source(*frame).is_users] or frames
     return Source(*own[-1]) if own else None
 
 

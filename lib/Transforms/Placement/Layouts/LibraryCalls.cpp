@@ -53,6 +53,17 @@ Strides getPaddedStrides(Value matrices) {
   return getRowMajorStrides(shape);
 }
 
+/// Whether the first elements of a column are adjacent in memory, and those of a row are not.
+bool runsDownColumns(Value matrices) {
+  IndexSpace space(matrices.getContext());
+  Index variables = space.addVariables(getShape(matrices)), index = variables;
+  for (ViewOp view; (view = matrices.getDefiningOp<ViewOp>()); matrices = view.getSource())
+    index = space.apply(view.getMap(), index);
+  AffineExpr address = space.linearize(index, getStrides(matrices));
+  auto isUnit = [&](AffineExpr variable) { return space.getFirstStep(address, variable) == 1; };
+  return isUnit(variables[1]) && !isUnit(variables[2]);
+}
+
 void assignMatmul(MatmulOp op) {
   bool wantsAlignment = wantsAlignedRows(op);
   auto isAligned = [](ArrayRef<Size> shape, const StridedView &view) {
@@ -61,18 +72,21 @@ void assignMatmul(MatmulOp op) {
                         [](Size stride) { return stride == 1 || isKnownMultiple(stride, 8); });
   };
   for (OpOperand &operand : op->getOpOperands().take_front(2)) {
-    Strides strides = getApparentStrides(operand.get());
-    if (!wantsAlignment) {
-      requireOrRowMajor(operand, isBlasMatrix);
-    } else if (strides[1] != 1) {
-      require(operand, isAligned, getPaddedStrides(operand.get()));
-    } else {
-      // The copy keeps the order, so that the matrix and its transpose can share it.
-      OpBuilder builder(op);
+    ViewPredicate isUsable =
+        wantsAlignment ? ViewPredicate(isAligned) : ViewPredicate(isBlasMatrix);
+    if (std::optional<StridedView> view = getStoredView(operand.get());
+        view && isUsable(getShape(operand.get()), *view))
+      continue;
+    // The copy keeps the order, so that the matrix and its transpose can share it.
+    bool isTransposed = runsDownColumns(operand.get());
+    OpBuilder builder(op);
+    if (isTransposed)
       operand.set(createTranspose(builder, op.getLoc(), operand.get()));
-      require(operand, isAligned, getPaddedStrides(operand.get()));
+    require(operand, isUsable,
+            wantsAlignment ? getPaddedStrides(operand.get())
+                           : getRowMajorStrides(getShape(operand.get())));
+    if (isTransposed)
       operand.set(createTranspose(builder, op.getLoc(), operand.get()));
-    }
   }
   if (op.getBias())
     requireOrRowMajor(op->getOpOperand(2), isAlignedRowMajor);

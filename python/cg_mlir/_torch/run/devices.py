@@ -4,14 +4,13 @@ import os
 import threading
 from functools import cache
 from pathlib import Path
-from typing import cast
 
 import torch
 
 from cg_mlir import _native
 from cg_mlir._runtime import Device, Program
 from cg_mlir._torch import _bridge, internals
-from cg_mlir._torch.run import growth
+from cg_mlir._torch.run import large_blocks
 
 _IDLE_SCRATCH_BYTES = 32 << 20
 """A call with a larger pool takes long enough to hide an allocation from PyTorch's cache."""
@@ -33,11 +32,7 @@ def bind_to_torch() -> None:
 @_native.Allocate  # type: ignore[untyped-decorator]
 def _allocate(ordinal: int | None, size: int, stream: int | None) -> int | None:
     try:
-        growth.prepare_for_arena(ordinal or 0, size)
-        # The public function is slower, since it switches devices.
-        if (ordinal or 0) == torch._C._cuda_getDevice():
-            return torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream or 0)
-        return cast(int, torch.cuda.caching_allocator_alloc(size, ordinal or 0, stream or 0))
+        return large_blocks.allocate_arena(ordinal or 0, size, stream or 0)
     except RuntimeError as error:
         # An exception cannot cross the runtime.
         _failures.error = error

@@ -13,7 +13,7 @@ from torch._C._dynamo import guards
 from cg_mlir._runtime import Plan, Program
 from cg_mlir._stats import counters
 from cg_mlir._torch import _bridge
-from cg_mlir._torch.run import devices, growth
+from cg_mlir._torch.run import devices, large_blocks
 from cg_mlir._torch.run.slots import Slots, get_items, view
 from cg_mlir._torch.sizes import Size, Sizes, compile_tree
 from cg_mlir._torch.trace.record import Storage
@@ -131,11 +131,11 @@ class Launch:
     def _launch(self, slots: Slots, sizes: Sizes) -> None:
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
         dimensions = self._dimensions or self._get_dimensions(sizes)
-        growth.thread.sizes_vary = self._dimensions is None
+        large_blocks.thread.sizes_vary = self._dimensions is None
         try:
             status = _bridge.launch(self._call, dimensions, slots, stream)
         finally:
-            growth.thread.sizes_vary = False
+            large_blocks.thread.sizes_vary = False
         self._finish(status, slots)
 
     def _finish(self, status: int, slots: Sequence[Any]) -> None:

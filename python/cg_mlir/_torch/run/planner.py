@@ -21,16 +21,16 @@ from cg_mlir._torch.emit.translation import (
 )
 from cg_mlir._torch.ops import draw_key
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.run import devices, growth, plans, tuning
+from cg_mlir._torch.run import devices, large_blocks, plans, tuning
 from cg_mlir._torch.run.foreign.call import ForeignCall
 from cg_mlir._torch.run.foreign.handler import announce_call
 from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.run.results import Results
-from cg_mlir._torch.run.slots import Slots, allocate, resolve
+from cg_mlir._torch.run.slots import Slots, resolve
 from cg_mlir._torch.sizes import Sizes
 from cg_mlir._torch.trace.domain import Domain
 from cg_mlir._torch.trace.numbers import DTYPES
-from cg_mlir._torch.trace.record import Op, Segment, Storage, find_used_symbols, refs_in
+from cg_mlir._torch.trace.record import Op, Segment, find_used_symbols, refs_in
 
 
 class _Source(NamedTuple):
@@ -146,11 +146,6 @@ def _resolve_all(refs: Sequence[Any], slots: Slots, sizes: Sizes) -> tuple[Any, 
     return tuple(resolve(ref, slots, sizes) for ref in refs)
 
 
-def _get_slab_maker(slab: Storage) -> Callable[[Sizes], torch.Tensor]:
-    make = growth.allocate_slab if slab.layout.symbols else allocate
-    return partial(make, slab.layout, slab.device)
-
-
 def _draw_key(device: torch.device, _sizes: Sizes) -> torch.Tensor:
     return draw_key(device)
 
@@ -174,7 +169,10 @@ def plan_segment(
     ]
     makers: list[tuple[int, Callable[[Sizes], torch.Tensor]]] = [
         *((key.slot, partial(_draw_key, key.device)) for key in segment.keys),
-        *((slab.slot, _get_slab_maker(slab)) for slab in segment.slabs),
+        *(
+            (slab.slot, partial(large_blocks.allocate_slab, slab.layout, slab.device))
+            for slab in segment.slabs
+        ),
     ]
     padding = [None] * (segment.slot_count - segment.first_slot)
     gather = Results(segment.outputs, segment.slot_count)

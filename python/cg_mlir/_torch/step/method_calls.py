@@ -14,10 +14,9 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.optim.swa_utils import AveragedModel
 
-from cg_mlir._torch import internals
 from cg_mlir._torch.step import polyfills, updates
 from cg_mlir._torch.step.rules import FLAGS, RULES
-from cg_mlir._torch.step.tracing import break_graph, inline, is_changed
+from cg_mlir._torch.step.tracing import add_lasting_guard, break_graph, inline, is_changed
 
 
 def _pin(variable: Any) -> Any:
@@ -26,10 +25,11 @@ def _pin(variable: Any) -> Any:
     return variable.value
 
 
-def _require_plain_step(variable: Any) -> Optimizer:
+def _require_plain_step(tx: Any, variable: Any) -> Optimizer:
     optimizer: Optimizer = _pin(variable)
     reference, expected = weakref.ref(optimizer), updates.describe(optimizer)
-    internals.add_guard(
+    add_lasting_guard(
+        tx,
         lambda: (alive := reference()) is not None and updates.describe(alive) == expected,
         "cg: the optimizer has the same hooks, flags and kinds of settings",
     )
@@ -40,7 +40,7 @@ def _require_plain_step(variable: Any) -> Optimizer:
 
 def _describe_step(tx: Any, variable: Any) -> tuple[int, tuple[tuple[str, ...], ...]]:
     """The optimizer's number, and which of its settings Dynamo must supply."""
-    optimizer = _require_plain_step(variable)
+    optimizer = _require_plain_step(tx, variable)
     if type(optimizer) not in RULES:
         break_graph("optimizer.step", f"cg has no rule for {type(optimizer).__name__} here")
     weights = [each for group in optimizer.param_groups for each in group["params"]]
@@ -83,7 +83,7 @@ def _step(tx: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _step_of_user(tx: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
     """Dynamo traces it, but for the wrapper that runs hooks."""
-    real = _require_plain_step(optimizer)
+    real = _require_plain_step(tx, optimizer)
     if isinstance(real, (*RULES, torch.optim.LBFGS, torch.optim.SparseAdam)):
         break_graph("optimizer.step", "it extends one of PyTorch's optimizers")
     real._opt_called = True  # type: ignore[attr-defined]

@@ -8,6 +8,10 @@ from torch._dynamo import exc
 from torch._dynamo.source import AttrSource
 from torch._dynamo.variables import ConstantVariable, UserFunctionVariable, VariableTracker
 
+from cg_mlir._torch import internals
+
+_GUARDS = "cg_guards"
+
 
 def get_fake(variable: Any) -> torch.Tensor:
     return variable.as_proxy().node.meta["example_value"]  # type: ignore[no-any-return]
@@ -31,6 +35,17 @@ def inline(tx: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     return tx.inline_user_function_return(
         UserFunctionVariable(function, source=source), variables, kwargs
     )
+
+
+def add_lasting_guard(tx: Any, holds: Callable[[], bool], description: str) -> None:
+    """Also holds if the graph then breaks. Dynamo starts the frame again for that, with no guards,
+    and stops short of the call."""
+    vars(tx.speculation_log).setdefault(_GUARDS, []).append((holds, description))
+
+
+def install_lasting_guards(tx: Any) -> None:
+    for holds, description in vars(tx.speculation_log).pop(_GUARDS, ()):
+        internals.add_guard(holds, description)
 
 
 def is_changed(tx: Any, value: object) -> bool:

@@ -10,6 +10,7 @@ from torch.fx.experimental.proxy_tensor import is_sym_node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from cg_mlir._torch.decompositions.randomness import add_keys
+from cg_mlir._torch.trace.expansion import may_lower
 from cg_mlir._torch.training.saved import SAVED_AS, get_storage, pack_saved_tensors
 
 aten = torch.ops.aten
@@ -79,6 +80,23 @@ def _save_as_eager_does(joint: fx.GraphModule) -> None:
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
 
+def _recompute_masks(joint: fx.GraphModule) -> None:
+    """What follows from no argument, as a causal mask does, the compiler may find to be needless.
+    It must then see that in both passes."""
+    known: set[fx.Node] = set()
+    for node in joint.graph.nodes:
+        is_pure = (
+            isinstance(node.target, torch._ops.OpOverload)
+            and node.target.namespace == "aten"
+            and torch.Tag.nondeterministic_seeded not in node.target.tags
+            and may_lower(node.target)
+        )
+        if is_pure and all(each in known or is_sym_node(each) for each in node.all_input_nodes):
+            known.add(node)
+            if not _is_backward(node):
+                node.meta.setdefault("recompute", CheckpointPolicy.PREFER_RECOMPUTE)
+
+
 def partition(
     examples: Sequence[Any], has_hooks: bool, joint: fx.GraphModule, *args: Any, **kwargs: Any
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
@@ -87,6 +105,8 @@ def partition(
     unguarded = _find_unguarded_inputs(joint, examples)
     if has_hooks:
         _save_as_eager_does(joint)
+    else:
+        _recompute_masks(joint)
     forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
     _save_copies(forward, unguarded, kwargs["num_fwd_outputs"])
     if not has_hooks:
