@@ -81,6 +81,39 @@ def sharded_around_compiled_modules():
         assert_close(sharded.to_local(), whole.chunk(dist.get_world_size())[dist.get_rank()])
 
 
+def write_step(model):
+    optimizer = torch.optim.Adam(model.parameters(), 0.01, eps=1e-3)
+
+    def step(x):
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
+def whole_steps():
+    """PyTorch runs the backward pass, so that each bucket's reduction overlaps with the next."""
+    mesh = init_device_mesh(device, (dist.get_world_size(),))
+    for shards in (False, True):
+        torch.compiler.reset()
+        model = mlp().to(device)
+        reference = copy.deepcopy(model)
+        wrapped = (
+            fully_shard(model, mesh=mesh) if shards else nn.parallel.DistributedDataParallel(model)
+        )
+
+        steps = cg_mlir.compile_step(write_step(wrapped)), write_step(reference)
+        for _ in range(4):
+            with counting() as count:
+                for step, x in zip(steps, get_batches(), strict=True):
+                    step(x)
+            assert count.launches > 0, count
+        for own, whole in zip(model.parameters(), reference.parameters(), strict=True):
+            part = whole.chunk(dist.get_world_size())[dist.get_rank()]
+            assert_close(*((own.to_local(), part) if shards else (own, whole)))
+
+
 def collectives(launches):
     def function(x):
         total = all_reduce(x * 1, "sum", dist.group.WORLD)
@@ -112,6 +145,7 @@ for splits_graphs in (True, False):
     torch.compiler.reset()
     data_parallel_with_a_different_task_each_step(splits_graphs)
 sharded_around_compiled_modules()
+whole_steps()
 collectives(launches=2)
 torch.compiler.reset()
 cg_mlir.mark_capturable(torch.ops._c10d_functional.all_reduce)

@@ -1,8 +1,11 @@
 """cg's own attention kernels, which run where cuDNN cannot or would plan for each shape."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.testing import assert_close
 
 import cg_mlir
 from eager import strict
@@ -114,6 +117,36 @@ def test_mask_that_is_broadcast_along_the_keys_stays_fused(cuda):
     with torch.enable_grad():
         report = cg_mlir.explain(attend, *(each.requires_grad_() for each in tensors), visible)
     assert [node.kind for plan in report.plans for node in plan.nodes].count("library") == 2
+
+
+@pytest.mark.parametrize("how", ["passes", "hooks", "step"])
+@torch.enable_grad()
+def test_causal_mask_that_is_spelled_out_is_dropped_and_keeps_its_dropout(cuda, how):
+    """The values are one-hot, so the result shows the weights that the forward pass used."""
+
+    def attend(q, k, v):
+        positions = torch.arange(64, device=cuda)[None]
+        texts = (positions.diff(prepend=positions[:, :1] - 1) != 1).cumsum(1)[0]
+        queries, keys = positions[0, :, None], positions
+        mask = (keys <= queries) & (texts[queries] == texts[keys])
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout_p=0.3)
+
+    def step(q, k, v, seed, attend=attend):
+        weights = attend(q, k, v)
+        weights.backward(seed)
+        return weights.detach()
+
+    q, k, seed = torch.randn(3, 2, 3, 64, 64, device=cuda).bfloat16()
+    v = torch.eye(64, device=cuda).bfloat16().repeat(2, 3, 1, 1).requires_grad_()
+    if how == "step":
+        weights = cg_mlir.compile_step(step, options={"strict": True})(q, k, v, seed)
+    else:
+        hooks = torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone)
+        with hooks if how == "hooks" else contextlib.nullcontext():
+            weights = step(q, k, v, seed, strict(attend))
+    assert not weights.triu(1).any()
+    assert 0.2 < 1 - weights.count_nonzero() / (6 * 64 * 65 / 2) < 0.4
+    assert_close(v.grad, weights.mT @ seed, atol=0.05, rtol=0.03)
 
 
 def test_no_score_is_stored(device):

@@ -117,3 +117,22 @@ def test_many_foreign_calls_on_moving_tensors_from_threads():
     assert count.fallbacks == 0
     assert after[:2] <= before[:2]
     assert after[2] - before[2] < 8 << 20
+
+
+@torch.enable_grad()
+def test_lasting_tensors_do_not_pin_the_block_of_the_activations(cuda):
+    layers = (each for _ in range(8) for each in (torch.nn.Linear(1024, 1024), torch.nn.Tanh()))
+    model = torch.nn.Sequential(*layers).to(cuda)
+    optimizer, compiled = torch.optim.Adam(model.parameters(), fused=True), strict(model)
+    x = torch.randn(32768, 1024, device=cuda)
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    reserved, allocated = torch.cuda.memory_reserved(), torch.cuda.memory_allocated()
+    for number in range(4):
+        optimizer.zero_grad()
+        compiled(x).sum().backward()
+        optimizer.step()
+        if number == 1:
+            torch.cuda.empty_cache()
+    peak = torch.cuda.max_memory_allocated() - allocated
+    assert torch.cuda.memory_reserved() - reserved < 1.25 * peak

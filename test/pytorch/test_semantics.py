@@ -292,3 +292,24 @@ def test_an_index_out_of_range_is_reported_and_harmless(device):
         (compiled(x[:4], torch.tensor([4], device=device)), cg_mlir.synchronize())
     compiled(x[:4], torch.tensor([2], device=device))
     assert x.tolist() == [0, 0, 1, 0, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("shape", [(7, 5), (3, 4099), (2, 70_001)])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_rows_that_are_normalized_in_place(device, shape, dim):
+    def own_rows(x):
+        x.copy_(x.softmax(dim))
+
+    def other_rows(x):
+        x.sub_(x.flip(1 - dim).amax(dim, keepdim=True))
+
+    def both_ways(x):
+        x.sub_(x.amax(0, keepdim=True) + x.amax(1, keepdim=True))
+
+    def with_its_first_column(x):
+        kept = x.narrow(dim, 0, 1) + x.amin(dim, keepdim=True)
+        x.sub_(x.amax(dim, keepdim=True))
+        return kept
+
+    for function in (own_rows, other_rows, both_ways, with_its_first_column):
+        check(function, torch.randn(shape, device=device))

@@ -318,6 +318,22 @@ def test_checkpoints_save_memory(device):
 
 
 @torch.enable_grad()
+def test_head_of_a_language_model_keeps_one_copy_of_its_logits(device):
+    head, twin = (nn.Linear(16, 8200, bias=False, device=device) for _ in range(2))
+    twin.load_state_dict(head.state_dict())
+    x, labels = torch.randn(4, 520, 16, device=device), torch.randint(8200, (4, 520), device=device)
+
+    def step(head):
+        F.cross_entropy(head(x).flatten(0, 1), labels.flatten()).backward()
+
+    (plan,) = cg_mlir.explain(cg_mlir.compile_step(step), head).plans
+    assert plan.pool_size < 1.5 * 4 * 2080 * 8200
+    cg_mlir.compile_step(step, options={"strict": True})(head)
+    step(twin)
+    assert_close(head.weight.grad, twin.weight.grad)
+
+
+@torch.enable_grad()
 def test_loss_that_is_returned_has_a_freed_history(device):
     model = make_model().to(device)
     step = cg_mlir.compile_step(usual_step(model, optim.SGD(model.parameters())))

@@ -50,7 +50,7 @@ def test_each_pass_is_one_launch(name, cuda):
 @torch.enable_grad()
 def test_fifty_steps_track_eager(name, cuda):
     losses = {}
-    for system in ("eager", "cg", "cg+opt"):
+    for system in ("eager", "cg", "cg+opt", "cg+step"):
         workload = build(name, has_dropout=False)
         step, batches = make_step(workload, system), [workload.make_inputs() for _ in range(2)]
         losses[system] = torch.stack([step(*batches[number % 2]) for number in range(50)])

@@ -48,21 +48,37 @@ bool readsOnlyOwnElements(OpOperand &operand) {
   // and fail a check on that.
   if (llvm::any_of(*fusion.getBody(), [](Operation &op) { return hasChecks(&op); }))
     return false;
-  bool reduces = !fusion.getOps<ReduceOp>().empty();
-  return llvm::all_of(fusion.getBody()->getTerminator()->getOperands(), [&](Value result) {
+  // The threads of a row store its results only after the row's reductions, so those may read it.
+  SmallVector<ReduceOp> reductions(fusion.getOps<ReduceOp>());
+  bool hasOneKindOfRow = llvm::all_of(reductions, [&](ReduceOp op) {
+    return !op.getProduct() && op.getDimensions() == reductions.front().getDimensions() &&
+           getShape(op.getSource()) == getShape(reductions.front().getSource());
+  });
+  OperandRange results = fusion.getBody()->getTerminator()->getOperands();
+  auto isStored = [&](Value tensor) { return llvm::is_contained(results, tensor); };
+  SmallVector<Value> computed(results);
+  for (ReduceOp op : hasOneKindOfRow ? reductions : SmallVector<ReduceOp>())
+    computed.push_back(op.getSource());
+  auto isDone = [&](Value tensor) { return hasOneKindOfRow && tensor.getDefiningOp<ReduceOp>(); };
+  return llvm::all_of(computed, [&](Value result) {
     IndexSpace space(fusion.getContext());
     Index index = space.addVariables(getShape(result));
     auto isOwn = [&](const Read &read) {
       // In a reduction kernel several threads read the same terms, and results of its two sizes are
       // mapped to threads differently.
-      bool isShared =
-          reduces && (!read.isRegular || getNumElements(result) != getNumElements(read.tensor));
-      return !isShared && space.linearize(read.index, getStrides(operand.get())) ==
-                              space.linearize(index, getStrides(result));
+      bool isShared = !reductions.empty() &&
+                      (!read.isRegular || getNumElements(result) != getNumElements(read.tensor));
+      // A term may be a view, which has no strides of its own.
+      bool isSamePlace = isStored(result)
+                             ? space.linearize(read.index, getStrides(operand.get())) ==
+                                   space.linearize(index, getStrides(result))
+                             : space.flatten(read.index, getShape(read.tensor)) ==
+                                   space.flatten(index, getShape(result));
+      return !isShared && isSamePlace;
     };
-    return llvm::all_of(
-        collectReads(space, result, index, [](Value) { return false; }),
-        [&](const Read &read) { return read.tensor != getInner(operand) || isOwn(read); });
+    return llvm::all_of(collectReads(space, result, index, isDone), [&](const Read &read) {
+      return read.tensor != getInner(operand) || isOwn(read);
+    });
   });
 }
 

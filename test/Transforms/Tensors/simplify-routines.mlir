@@ -72,3 +72,39 @@ func.func @gradient_under_autocast(%a: tensor<1x16x16xbf16>, %b: tensor<1x16x16x
   %3 = arith.extf %1 : tensor<1x16x16xf16> to tensor<1x16x16xf32>
   return %2, %3 : tensor<1x16x16xf32>, tensor<1x16x16xf32>
 }
+
+// transformers' mask also compares the numbers of packed texts, which here are all 0.
+// CHECK-LABEL: @causal_in_training
+// CHECK: cg.routine #cg.attention_pass<attention = <{{.*}}causal = true>{{.*}}(%arg0, %arg0, %arg0)
+func.func @causal_in_training(%q: !heads) -> !heads {
+  %zero = arith.constant 0.0 : f16
+  %hidden = arith.constant -65504.0 : f16
+  %starts = arith.constant dense<0> : tensor<8xi64>
+  %texts = cg.scan addi %starts along 0 : tensor<8xi64>
+  %empty = tensor.empty() : tensor<1x4x8x8xi64>
+  %text = linalg.generic {indexing_maps = [affine_map<(b, h, s, t) -> (b, h, s, t)>],
+      iterator_types = ["parallel", "parallel", "parallel", "parallel"]}
+      outs(%empty : tensor<1x4x8x8xi64>) {
+  ^bb0(%a: i64):
+    %t = linalg.index 3 : index
+    %0 = tensor.extract %texts[%t] : tensor<8xi64>
+    linalg.yield %0 : i64
+  } -> tensor<1x4x8x8xi64>
+  %mask = linalg.generic {
+      indexing_maps = [affine_map<(b, h, s, t) -> (b, h, s, t)>, affine_map<(b, h, s, t) -> (b, h, s, t)>],
+      iterator_types = ["parallel", "parallel", "parallel", "parallel"]}
+      ins(%text : tensor<1x4x8x8xi64>) outs(%q : !heads) {
+  ^bb0(%number: i64, %a: f16):
+    %first = arith.constant 0 : i64
+    %s = linalg.index 2 : index
+    %t = linalg.index 3 : index
+    %0 = arith.cmpi sle, %t, %s : index
+    %1 = arith.cmpi eq, %number, %first : i64
+    %2 = arith.andi %0, %1 : i1
+    %3 = arith.select %2, %zero, %hidden : f16
+    linalg.yield %3 : f16
+  } -> !heads
+  %0:2 = cg.routine #cg.attention_pass<attention = <scale = 1.0>, dropout = 0.0>(%q, %q, %q, %mask)
+      : (!heads, !heads, !heads, !heads) -> (!heads, tensor<1x4x8x1xf32>)
+  return %0#0 : !heads
+}

@@ -1,7 +1,6 @@
 """Decides, while Dynamo traces, what becomes of calls on optimizers, scalers and schedulers."""
 
 import inspect
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -27,12 +26,7 @@ def _pin(variable: Any) -> Any:
 
 def _require_plain_step(tx: Any, variable: Any) -> Optimizer:
     optimizer: Optimizer = _pin(variable)
-    reference, expected = weakref.ref(optimizer), updates.describe(optimizer)
-    add_lasting_guard(
-        tx,
-        lambda: (alive := reference()) is not None and updates.describe(alive) == expected,
-        "cg: the optimizer has the same hooks, flags and kinds of settings",
-    )
+    add_lasting_guard(tx, updates.Guard(optimizer), f"cg: {updates.Guard.__doc__}")
     if updates.has_hooks(optimizer) or not updates.has_own_step(optimizer):
         break_graph("optimizer.step", "it has hooks, or has been replaced")
     return optimizer

@@ -76,13 +76,48 @@ def _describe_numbers(rule: Rule, group: Group) -> dict[str, Any]:
     return kinds | dict.fromkeys(is_off)
 
 
-def describe(optimizer: Optimizer) -> object:
-    """All that a graph with this optimizer's step depends on, besides its parameters."""
-    rule = RULES.get(type(optimizer))
-    groups = rule and [
-        (_describe_numbers(rule, group), *map(group.get, FLAGS)) for group in optimizer.param_groups
-    ]
-    return has_own_step(optimizer), has_hooks(optimizer), rule and find_obstacle(optimizer), groups
+def _are_same(groups: list[tuple[Any, ...]], earlier: Any) -> bool:
+    """Whether the settings are the same objects, and none is a list, which can change."""
+    return (
+        earlier is not None
+        and len(groups) == len(earlier)
+        and all(
+            all(map(operator.is_, now, before)) and list not in map(type, now)
+            for now, before in zip(groups, earlier, strict=True)
+        )
+    )
+
+
+class Guard:
+    """Holds while an optimizer has the same hooks, flags and kinds of numbers."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer, self._rule = weakref.ref(optimizer), RULES.get(type(optimizer))
+        self._names = (*self._rule.numbers.split(), *FLAGS) if self._rule else ()
+        self._expected, self._kinds = self._describe(optimizer), self._describe_groups(optimizer)
+        self._accepted: object = None
+
+    def _describe(self, optimizer: Optimizer) -> object:
+        obstacle = self._rule and find_obstacle(optimizer)
+        return has_own_step(optimizer), has_hooks(optimizer), obstacle
+
+    def _describe_groups(self, optimizer: Optimizer) -> object:
+        return self._rule and [
+            (_describe_numbers(self._rule, group), *map(group.get, FLAGS))
+            for group in optimizer.param_groups
+        ]
+
+    def __call__(self) -> bool:
+        optimizer = self._optimizer()
+        if optimizer is None or self._describe(optimizer) != self._expected:
+            return False
+        values = [tuple(map(group.get, self._names)) for group in optimizer.param_groups]
+        if _are_same(values, self._accepted):
+            return True
+        if self._describe_groups(optimizer) != self._kinds:
+            return False
+        self._accepted = values
+        return True
 
 
 def _fill_state(optimizer: Optimizer, group: Group, weight: Tensor) -> list[str]:
@@ -205,6 +240,7 @@ class Supplier:
             [_fill_state(optimizer, group, group["params"][each]) for each in self._positions],
         )
         self._getters = list(map(_get_tensors, self.recipe.names))
+        self._values: object = None
 
     def __call__(self) -> tuple[Tensor, ...]:
         optimizer: Any = self._optimizer()
@@ -218,12 +254,16 @@ class Supplier:
             for weight in weights:
                 _fill_state(optimizer, group, weight)
             held = self._get_states(optimizer, weights)
-        kinds = self.recipe.kinds.items()
-        floats, tensors = (
-            [x for name, kind in kinds for x in _list_leaves(kind, group[name], wanted)]
-            for wanted in (_FLOAT, _TENSOR)
-        )
-        return torch.tensor(floats, dtype=torch.float64, device="cpu"), *held, *tensors
+        values = [tuple(map(group.get, self.recipe.kinds))]
+        if not _are_same(values, self._values):
+            pairs = list(zip(self.recipe.kinds.values(), values[0], strict=True))
+            floats, self._tensors = (
+                [x for kind, value in pairs for x in _list_leaves(kind, value, wanted)]
+                for wanted in (_FLOAT, _TENSOR)
+            )
+            self._numbers = torch.tensor(floats, dtype=torch.float64, device="cpu")
+            self._values = values
+        return self._numbers, *held, *self._tensors
 
     def _get_states(self, optimizer: Optimizer, weights: list[Tensor]) -> list[Tensor]:
         if not self.recipe.names[0]:
