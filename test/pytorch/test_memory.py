@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import cg_mlir
-from eager import counting, strict, strict_for_threads
+from eager import counting, stall, strict, strict_for_threads
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -136,3 +136,30 @@ def test_lasting_tensors_do_not_pin_the_block_of_the_activations(cuda):
             torch.cuda.empty_cache()
     peak = torch.cuda.max_memory_allocated() - allocated
     assert torch.cuda.memory_reserved() - reserved < 1.25 * peak
+
+
+@torch.enable_grad()
+def test_gradients_return_to_their_addresses_unless_they_are_in_use(cuda):
+    model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(12))).to(cuda)
+    x, side, seen, held = torch.randn(8, 64, device=cuda), torch.cuda.Stream(), [], []
+
+    @cg_mlir.compile_step
+    def step():
+        model.zero_grad()
+        model(x).sum().backward()
+
+    for number in range(8):
+        step()
+        held.append(torch.empty(100 * number + 1, device=cuda))
+        seen.append([each.grad.data_ptr() for each in model.parameters()])
+    assert seen[2:] == [seen[2]] * 6
+    want = model[0].weight.grad.clone()
+    side.wait_stream(torch.cuda.current_stream())
+    with side:
+        stall()
+        got = model[0].weight.grad.clone()
+    model[0].weight.grad.record_stream(side)
+    x.mul_(2)
+    step()
+    torch.cuda.synchronize()
+    assert torch.equal(got, want)

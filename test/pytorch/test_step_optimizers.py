@@ -13,6 +13,7 @@ SETTINGS = {
         {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1},
         {"momentum": 0.8, "dampening": 0.3, "maximize": True},
         {"momentum": 0.9, "fused": True},
+        {"momentum": 0.9, "nesterov": True},
     ],
     optim.Adam: [{"weight_decay": 0.1, "amsgrad": True}, {"fused": True, "maximize": True}],
     optim.AdamW: [{"betas": (0.5, 0.7), "eps": 0.1}, {"fused": True, "weight_decay": 2}],
@@ -47,6 +48,17 @@ def test_optimizer_under_a_schedule(device, kind, settings):
         return usual_step(model, optimizer), [optimizer], lambda _: schedule.step()
 
     train(device, recipe, compilations=3 if "dampening" in settings else 1)
+
+
+@pytest.mark.parametrize("kind", [each for each in SETTINGS if each is not optim.AdamW])
+def test_gradients_are_left_as_the_foreach_forms_leave_them(device, kind):
+    settings = {"momentum": 0.9, "nesterov": True} if kind is optim.SGD else {}
+
+    def recipe(model):
+        optimizer = kind(model.parameters(), 0.001, foreach=True, **settings)
+        return usual_step(model, optimizer), [optimizer], None
+
+    train(device, recipe, steps=2)
 
 
 @pytest.mark.parametrize("adjustment", [None, "match_rms_adamw"])

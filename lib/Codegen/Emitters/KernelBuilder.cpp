@@ -1,5 +1,6 @@
 #include "KernelBuilder.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -46,8 +47,12 @@ void KernelBuilder::beginGrid(StringRef emitter, Size blockCount, int64_t thread
 
 void KernelBuilder::formClusters(int64_t count) {
   clusterBlocks = count;
-  if (count > 1)
-    function->setAttr(clusterAttrName, b.getI64IntegerAttr(count));
+  if (count == 1)
+    return;
+  function->setAttr(clusterAttrName, b.getI64IntegerAttr(count));
+  // A block idles while it waits for its cluster, so leave registers for a second one.
+  if (threads <= Chip::maxHoldingThreads)
+    function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(2));
 }
 
 Value KernelBuilder::getPointer(Value buffer, AffineExpr address) {

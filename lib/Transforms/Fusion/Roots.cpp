@@ -57,6 +57,11 @@ bool isExpensive(Operation *op) {
          });
 }
 
+bool isCheap(Operation *op) {
+  return !isExpensive(op) ||
+         (countAtHints(op->getResult(0)) >= fewestMemoryBoundElements && !isLong(op));
+}
+
 /// Kernels carry half values in f32, and round only what they store. Were such a value stored in
 /// one kernel and recomputed in another, the two would disagree, unless it is marked to be rounded.
 bool leavesHalfUnrounded(Operation *op) {
@@ -139,7 +144,7 @@ public:
           llvm::all_of(getTensorInputs(&op), [&](Value v) { return isMemoryFree(v); }))
         memoryFree.insert_range(op.getResults());
     for (Operation &op : block)
-      if (isa<linalg::GenericOp, InsertSliceOp>(op) && !isAlwaysStored(&op) && !isExpensive(&op) &&
+      if (isa<linalg::GenericOp, InsertSliceOp>(op) && !isAlwaysStored(&op) && isCheap(&op) &&
           readsLittle(&op))
         if (Loads found = findLoads(&op); std::ssize(found) <= maxCopies)
           loads[op.getResult(0)] = found;

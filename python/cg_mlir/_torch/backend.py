@@ -1,5 +1,6 @@
 """What `torch.compile(backend="cg")` calls."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -57,6 +58,7 @@ def compile_graph(
         from cg_mlir._torch.training.autograd import compile_with_autograd
 
         return boundary.wrap(compile_with_autograd(plain, examples, options))
+    options = dataclasses.replace(options, gives_gradients=libraries.IS_STEP in module.meta)
     return boundary.wrap(Executor(plain, options))
 
 

@@ -33,7 +33,8 @@ class Options:
     dump: str | os.PathLike[str] | None = None
     """A folder for the IR: as it is imported, and after each phase."""
     observer: Observer | None = None
-    """For `explain`. Users cannot give it."""
+    """For `explain`. Users cannot give it, nor the next."""
+    gives_gradients: bool = False
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

@@ -6,16 +6,13 @@ whenever a block is larger than ever, it takes new memory and keeps the old.
 """
 
 import contextlib
-import ctypes
 import threading
 from collections import defaultdict
-from functools import cache
 
 import torch
 
-from cg_mlir import _native
-from cg_mlir._runtime import Device
 from cg_mlir._torch import internals
+from cg_mlir._torch.run import twin_streams
 from cg_mlir._torch.run.slots import allocate
 from cg_mlir._torch.sizes import Sizes
 from cg_mlir._torch.trace.record import Layout
@@ -39,23 +36,8 @@ _backward_arenas: dict[int, int] = defaultdict(int)
 """The bytes that each GPU's last backward pass took."""
 
 
-@cache
-def _get_twin(gpu: int, _stream: int) -> torch.cuda.Stream:
-    """A stream on which nothing runs. The allocator keeps its free blocks apart from all others,
-    and still gives them up when it is emptied or out of memory. Only `_stream` uses them, so their
-    reuse is ordered as that of its own blocks is."""
-    twin, device = ctypes.c_void_p(), Device.cuda(gpu)
-    _native.runtime().cg_device_create_recording_stream(device.handle, ctypes.byref(twin))
-    return torch.cuda.ExternalStream(twin.value or 0, gpu)  # type: ignore[no-untyped-call]
-
-
 def _is_kept_apart(size: int) -> bool:
-    """A capture has a pool for its own stream, and other allocators do run work on the stream."""
-    return (
-        size > _SMALLEST_BLOCK
-        and not torch.cuda.is_current_stream_capturing()
-        and torch._C._cuda_getAllocatorBackend() == "native"
-    )
+    return size > _SMALLEST_BLOCK and twin_streams.are_usable()
 
 
 def _empty_cache() -> bool:
@@ -75,7 +57,7 @@ def allocate_arena(gpu: int, size: int, stream: int) -> int:
         elif thread.has_new_slab:
             size = max(size, _backward_arenas.pop(gpu, 0))
         thread.has_new_slab = False
-        stream = _get_twin(gpu, stream).cuda_stream
+        stream = twin_streams.get(gpu, stream, "blocks").cuda_stream
     # The public function is slower, since it switches devices.
     if gpu == torch._C._cuda_getDevice():
         return torch._C._cuda_cudaCachingAllocator_raw_alloc(size, stream)
@@ -84,7 +66,10 @@ def allocate_arena(gpu: int, size: int, stream: int) -> int:
 
 def _allocate_bytes(size: int, device: torch.device) -> torch.Tensor:
     """Unlike `torch.empty` in deterministic mode, a storage is never filled on the twin."""
-    with _get_twin(device.index, torch._C._cuda_getCurrentRawStream(device.index)):
+    twin = twin_streams.get(
+        device.index, torch._C._cuda_getCurrentRawStream(device.index), "blocks"
+    )
+    with torch.cuda.device(device), twin_streams.allocating_on(twin):
         storage = torch.UntypedStorage(size, device=device)  # type: ignore[call-arg]
     return torch.empty(0, dtype=torch.uint8, device=device).set_(storage)
 

@@ -13,10 +13,12 @@ from torch._C._dynamo import guards
 from cg_mlir._runtime import Plan, Program
 from cg_mlir._stats import counters
 from cg_mlir._torch import _bridge
-from cg_mlir._torch.run import devices, large_blocks
+from cg_mlir._torch.run import devices, large_blocks, twin_streams
 from cg_mlir._torch.run.slots import Slots, get_items, view
 from cg_mlir._torch.sizes import Size, Sizes, compile_tree
 from cg_mlir._torch.trace.record import Storage
+
+_FEWEST_OUTPUTS_APART = 16
 
 
 def _allocate(device: torch.device, shape: Sizes, strides: Sizes, dtype: Any) -> torch.Tensor:
@@ -44,6 +46,7 @@ class Binding:
     """Those of `written` whose version counters advance."""
     symbols: Sequence[int] = ()
     """The variant's number for each of the plan's symbols."""
+    gives_gradients: bool = False
     only_sizes: Sizes | None = None
     """For a static plan that stands in for one with symbols."""
 
@@ -65,6 +68,8 @@ def _describe_call(binding: Binding, program: Program) -> tuple[Any, Callable[[S
             offset = -len(integers)
         places.append(struct.pack("qq", storage.slot, offset or 0))
     allocated = [each for each in binding.outputs if each.slab_offset is None]
+    # A caller that keeps a small result, such as a loss, then does not shift the others.
+    allocated.sort(key=lambda each: not each.held.shape)
     allocators = tuple((each.slot, _get_allocator(each.device)) for each in allocated)
     layouts = tuple((each.held.shape, each.held.strides, each.held.dtype) for each in allocated)
     call = program.address, allocators, b"".join(places), len(binding.symbols)
@@ -91,6 +96,13 @@ class Launch:
         )
         self._misaligned = [each for each in binding.storages if each.is_misaligned]
         self.is_direct = not self._misaligned
+        self._keeps_outputs_apart = (
+            binding.gives_gradients
+            and len(binding.outputs) >= _FEWEST_OUTPUTS_APART
+            and not _varies(binding)
+            and type(self) is Launch
+            and _get_allocator(device) is guards._empty_strided_cuda  # type: ignore[attr-defined]
+        )
         self._graph_count = program.plan.info.graph_count
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -120,9 +132,8 @@ class Launch:
         """Checks the arguments and launches in one pass. `rest` has the slots after theirs."""
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
         dimensions = self._dimensions or self._get_dimensions(sizes)
-        status = _bridge.launch_if_described(
-            self._call, dimensions, rest, stream, arguments, expected
-        )
+        given = self._call, dimensions, rest, stream, arguments, expected
+        status = self._call_bridge(_bridge.launch_if_described, given, stream)
         if status is None:
             return False
         self._finish(status, arguments)
@@ -133,10 +144,20 @@ class Launch:
         dimensions = self._dimensions or self._get_dimensions(sizes)
         large_blocks.thread.sizes_vary = self._dimensions is None
         try:
-            status = _bridge.launch(self._call, dimensions, slots, stream)
+            status = self._call_bridge(
+                _bridge.launch, (self._call, dimensions, slots, stream), stream
+            )
         finally:
             large_blocks.thread.sizes_vary = False
         self._finish(status, slots)
+
+    def _call_bridge(self, launch: Callable[..., Any], given: tuple[Any, ...], stream: int) -> Any:
+        """Among other tensors, a model's gradients would get new addresses in most steps, and every
+        node that writes one would be patched. Kept apart, they get the same ones."""
+        if not (self._keeps_outputs_apart and twin_streams.are_usable()):
+            return launch(*given)
+        with twin_streams.allocating_on(twin_streams.get(self._gpu, stream, "gradients")):
+            return launch(*given)
 
     def _finish(self, status: int, slots: Sequence[Any]) -> None:
         if status:

@@ -62,6 +62,7 @@ def load(translation: Translation, plan: bytes, options: Options) -> Launch:
         translation.written,
         translation.versioned,
         translation.symbols,
+        options.gives_gradients,
     )
     tunes = options.tune and devices.may_vary()
     if translation.calls:

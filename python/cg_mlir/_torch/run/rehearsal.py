@@ -11,6 +11,7 @@ import torch
 
 from cg_mlir._stats import counters
 from cg_mlir._torch.emit.translation import Translation
+from cg_mlir._torch.run.large_blocks import allocate_slab
 from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.run.slots import Slots, allocate
 from cg_mlir._torch.trace.numbers import DTYPES
@@ -53,7 +54,7 @@ class Rehearsal:
         for key in self._segment.keys:
             slots[key.slot] = allocate(key.layout, key.device).zero_()
         for slab in self._segment.slabs:
-            slots[slab.slot] = allocate(slab.layout, slab.device)
+            slots[slab.slot] = allocate_slab(slab.layout, slab.device, ())
         return slots
 
     def _time_once(self, launch: Launch) -> float:

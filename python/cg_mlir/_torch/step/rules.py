@@ -24,11 +24,13 @@ class Rule(NamedTuple):
     """For each of a parameter's tensors, what makes it as the first step finds it."""
 
 
+GRADIENT = "gradient"
+"""A rule puts this in the state where PyTorch's own code overwrites the gradient."""
 SWITCHES = ("weight_decay", "momentum")
 """A rule gets None for these while they are zero."""
 FLAGS = (
     "maximize", "amsgrad", "decoupled_weight_decay", "nesterov", "centered", "ns_steps",
-    "ns_coefficients", "adjust_lr_fn",
+    "ns_coefficients", "adjust_lr_fn", "foreach", "fused",
 )  # fmt: skip
 """The settings that are compiled in."""
 
@@ -59,6 +61,12 @@ def _sgd(weight: Tensor, gradient: Tensor, state: State, settings: Any) -> Tenso
         velocity = state["momentum_buffer"] * settings.momentum
         velocity = state["momentum_buffer"] = velocity + gradient * (1 - settings.dampening)
         gradient = gradient + velocity * settings.momentum if settings.nesterov else velocity
+        is_foreach = settings.foreach or (
+            settings.foreach is None and settings.fused is None and weight.is_cuda
+        )
+        is_copied = settings.maximize or settings.weight_decay is not None
+        if settings.nesterov and is_foreach and not is_copied:
+            state[GRADIENT] = gradient
     return weight - gradient * settings.lr  # type: ignore[no-any-return]
 
 

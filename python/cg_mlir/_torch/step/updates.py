@@ -18,7 +18,7 @@ from torch.optim import Optimizer
 from torch.optim import optimizer as torch_optimizer
 from torch.utils._python_dispatch import _disable_current_modes
 
-from cg_mlir._torch.step.rules import FLAGS, RULES, SWITCHES, Group, Rule
+from cg_mlir._torch.step.rules import FLAGS, GRADIENT, RULES, SWITCHES, Group, Rule
 
 _FLOAT, _TENSOR = "float", "tensor"
 _optimizers: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
@@ -207,11 +207,12 @@ def apply(
             if "step" in state:
                 # Eager computes its corrections from Python's floats.
                 new["step"] = state["step"].double() + 1
-            settings.dtype, gradient = weight.dtype, _widen(gradient)
-            gradient = -gradient if settings.maximize else gradient
-            result = rule.update(_widen(weight), gradient, new, settings)
-            for old, value in (weight, result), *((state[name], new[name]) for name in state):
-                value = value.to(old)
+            settings.dtype, slope = weight.dtype, _widen(gradient)
+            slope = -slope if settings.maximize else slope
+            new["weight"] = rule.update(_widen(weight), slope, new, settings)
+            targets = state | {"weight": weight, GRADIENT: gradient}
+            for name, wide in new.items():
+                old, value = targets[name], wide.to(targets[name])
                 old.copy_(old.where(skips_on[old.device], value) if skips_on else value)
 
 

@@ -1,6 +1,7 @@
 """Graphs that need gradients or hold tensor subclasses. AOTAutograd reduces them to plain ones."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -59,7 +60,7 @@ def _partition(*args: Any, **kwargs: Any) -> Any:
 
 
 def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
-    executor = Executor(part, options)
+    executor = Executor(part, dataclasses.replace(options, gives_gradients=True))
     if options.observer:
         options.observer.note_backward(executor, part)
     gradients = internals.find_incoming_gradients(part)
