@@ -70,7 +70,7 @@ def _allocate_bytes(size: int, device: torch.device) -> torch.Tensor:
         device.index, torch._C._cuda_getCurrentRawStream(device.index), "blocks"
     )
     with torch.cuda.device(device), twin_streams.allocating_on(twin):
-        storage = torch.UntypedStorage(size, device=device)  # type: ignore[call-arg]
+        storage = torch.UntypedStorage(size, device=device)
     return torch.empty(0, dtype=torch.uint8, device=device).set_(storage)
 
 

@@ -59,7 +59,7 @@ class Rehearsal:
 
     def _time_once(self, launch: Launch) -> float:
         slots = self._make_slots()
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
         launch(slots)
         end.record()

@@ -70,7 +70,7 @@ def _name_rival(op: Op) -> str:
         return ""
     refs = list(refs_in((op.args, op.kwargs, op.results)))
     is_plain = all(x.storage.device.type == "cuda" and not x.is_number for x in refs)
-    is_large = any(x.layout.size >= FEWEST_RIVAL_ELEMENTS for x in refs)  # type: ignore[operator]
+    is_large = any(x.layout.size >= FEWEST_RIVAL_ELEMENTS for x in refs)
     return _ATEN + name if is_plain and is_large else ""
 
 

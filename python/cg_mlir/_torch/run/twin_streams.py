@@ -20,7 +20,7 @@ from cg_mlir._runtime import Device
 def get(gpu: int, _stream: int, _purpose: str) -> torch.cuda.Stream:
     twin, device = ctypes.c_void_p(), Device.cuda(gpu)
     _native.runtime().cg_device_create_recording_stream(device.handle, ctypes.byref(twin))
-    return torch.cuda.ExternalStream(twin.value or 0, gpu)  # type: ignore[no-untyped-call]
+    return torch.cuda.ExternalStream(twin.value or 0, gpu)
 
 
 @contextlib.contextmanager

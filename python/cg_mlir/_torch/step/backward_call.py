@@ -30,7 +30,7 @@ def _has_hooks(leaf: TensorVariable) -> bool:
     for name in _HOOKS:
         is_unset = getattr(real, name) is None
         check = GuardBuilder.NONE_MATCH if is_unset else GuardBuilder.SEQUENCE_LENGTH
-        install_guard(AttrSource(leaf.source, name).make_guard(check))
+        install_guard(AttrSource(leaf.source, name).make_guard(check))  # type: ignore[arg-type]
     return any(getattr(real, name) for name in _HOOKS) or gradients.has_accumulator_hooks(real)
 
 
@@ -55,9 +55,12 @@ def _find_obstacle(tx: Any, history: list[Any], leaves: list[Any]) -> str:
         each for each in output.nn_modules.values() if isinstance(each, torch.fx.GraphModule)
     ]
     for node in (*output.graph.nodes, *(x for each in modules for x in inspection.walk(each))):
-        is_region = isinstance(node.target, torch._ops.HigherOrderOperator)
-        if is_region and node.target.name() not in _DIFFERENTIABLE_REGIONS:
-            return f"the forward pass has a `{node.target.name()}`"
+        op = node.target
+        if (
+            isinstance(op, torch._ops.HigherOrderOperator)
+            and op.name() not in _DIFFERENTIABLE_REGIONS
+        ):
+            return f"the forward pass has a `{op.name()}`"
     return ""
 
 

@@ -1,6 +1,7 @@
 """`compile_step`, and the back end for its graphs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -48,8 +49,8 @@ def _detach_results(graph: fx.Graph) -> list[int]:
 
 
 def _give_freed_history(tensor: Tensor) -> Tensor:
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
-        return torch._C._functions.DelayedError(_FREED, 1)(tensor.requires_grad_())  # type: ignore[attr-defined,no-any-return]
+    with torch.enable_grad():
+        return torch._C._functions.DelayedError(_FREED, 1)(tensor.requires_grad_())
 
 
 def compile_step_graph(
@@ -107,8 +108,6 @@ def compile_with(
 def compile_step(function: Callable[..., Any], options: Options) -> Any:
     if not callable(function):
         raise TypeError(f"compile_step needs a function, and got a {type(function).__name__}")
-    step = compile_with(
-        function, lambda *graph: compile_graph(*graph, options), options.max_variants
-    )
+    step = compile_with(function, partial(compile_graph, options=options), options.max_variants)
     step.is_cg_step = True
     return step

@@ -23,7 +23,7 @@ def list_history(tensors: Iterable[Tensor]) -> list[Any]:
 def has_accumulator_hooks(leaf: Tensor) -> bool:
     """A node shows its hooks only to one more."""
     node = torch.autograd.graph.get_gradient_edge(leaf).node
-    with node.register_hook(print) as after, node.register_prehook(print) as before:  # type: ignore[arg-type]
+    with node.register_hook(print) as after, node.register_prehook(print) as before:
         return any(len(each.hooks_dict_ref() or ()) > 1 for each in (after, before))
 
 

@@ -59,7 +59,7 @@ def scale(scaler: Any, loss: Tensor) -> Tensor:
 
 def get_stage(scaler: Any, number: int) -> str:
     states = scaler._per_optimizer_states
-    return states[number]["stage"].name if number in states else "READY"  # type: ignore[no-any-return]
+    return states[number]["stage"].name if number in states else "READY"
 
 
 def unscale(scaler: Any, optimizer: Optimizer, number: int) -> None:
@@ -80,7 +80,8 @@ def scaled_step(
     states = scaler._per_optimizer_states
     if get_stage(scaler, number) == "READY":
         unscale(scaler, optimizer, number)
-    step(optimizer, number, assigned, sum(states[number]["found_inf_per_device"].values()) != 0)
+    overflows: Any = sum(states[number]["found_inf_per_device"].values())
+    step(optimizer, number, assigned, overflows != 0)
     states[number]["stage"] = OptState.STEPPED
 
 

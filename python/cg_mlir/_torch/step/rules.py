@@ -151,12 +151,12 @@ def _rprop(weight: Tensor, gradient: Tensor, state: State, settings: Any) -> Ten
 
 def _asgd(weight: Tensor, gradient: Tensor, state: State, settings: Any) -> Tensor:
     weight, gradient = _decay(weight, gradient, settings)
-    weight = weight * (1 - settings.lambd * state["eta"]) - gradient * state["eta"]
-    state["ax"] = state["ax"] + (weight - state["ax"]) * state["mu"]
+    updated: Tensor = weight * (1 - settings.lambd * state["eta"]) - gradient * state["eta"]
+    state["ax"] = state["ax"] + (updated - state["ax"]) * state["mu"]
     slowing = (1 + settings.lambd * settings.lr * state["step"]) ** settings.alpha
     state["eta"] = settings.lr / slowing
     state["mu"] = 1 / (state["step"] - settings.t0).clamp(min=1)
-    return weight
+    return updated
 
 
 def _adafactor(weight: Tensor, gradient: Tensor, state: State, settings: Any) -> Tensor:

@@ -33,7 +33,9 @@ def inline(tx: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     source = AttrSource(tx.import_source(function.__module__), function.__name__)
     variables = [x if isinstance(x, VariableTracker) else ConstantVariable.create(x) for x in args]
     return tx.inline_user_function_return(
-        UserFunctionVariable(function, source=source), variables, kwargs
+        UserFunctionVariable(function, source=source),  # type: ignore[arg-type]
+        variables,
+        kwargs,
     )
 
 

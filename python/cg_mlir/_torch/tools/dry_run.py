@@ -21,7 +21,7 @@ _LIBRARIES = tuple(sysconfig.get_path(each) for each in ("stdlib", "purelib", "p
 _MUTABLE = (dict, list, set, collections.deque)
 _STATEFUL = (
     torch.nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler,
-    torch.amp.GradScaler, types.SimpleNamespace,
+    torch.amp.grad_scaler.GradScaler, types.SimpleNamespace,
 )  # fmt: skip
 _ABSENT = object()
 

@@ -42,7 +42,7 @@ class _Checkpoint(torch.autograd.Function):
         context.first_draw, context.autocast = peek_number(), modes.get_autocast()
         context.set_materialize_grads(False)
         # Without gradients some ops take other kernels, and draw other numbers.
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             results = run(*map(_detach, arguments))
         outputs = tuple(x.detach() if isinstance(x, Tensor) else x for x in results)
         pairs = zip(outputs, results, strict=True)
@@ -61,7 +61,7 @@ class _Checkpoint(torch.autograd.Function):
             counting_draws(context.first_draw),
             modes.autocast(context.autocast),
             torch.enable_grad(),
-        ):  # type: ignore[no-untyped-call]
+        ):
             results = context.run(*arguments)
         used = [x for x, seed in zip(results, seeds, strict=True) if seed is not None]
         needs = context.needs_input_grad[1:]
