@@ -24,9 +24,13 @@ _DIFFERENTIABLE_REGIONS = (
 )
 
 
+def _get_real(argument: TensorVariable) -> Any:
+    return argument.as_proxy().node.meta["grapharg"].example
+
+
 def _has_hooks(leaf: TensorVariable) -> bool:
     """Also guards the answer."""
-    real = leaf.as_proxy().node.meta["grapharg"].example
+    real = _get_real(leaf)
     for name in _HOOKS:
         is_unset = getattr(real, name) is None
         check = GuardBuilder.NONE_MATCH if is_unset else GuardBuilder.SEQUENCE_LENGTH
@@ -43,9 +47,7 @@ def _find_obstacle(tx: Any, history: list[Any], leaves: list[Any]) -> str:
         return "part of the forward pass ran before this graph, as it does under DDP and FSDP"
     if output.autograd_grad_consumed_grad_fns & {*history}:
         return "an earlier backward pass has freed part of its history"
-    if not all(
-        inspection.is_plain(each.as_proxy().node.meta["grapharg"].example) for each in inputs
-    ):
+    if not all(inspection.is_plain(_get_real(each)) for each in inputs):
         return "the graph has tensors of a subclass"
     if any(map(_has_hooks, leaves)):
         return "a parameter has a hook on its gradient"

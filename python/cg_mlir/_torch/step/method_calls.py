@@ -37,7 +37,7 @@ def _describe_step(tx: Any, variable: Any) -> tuple[int, tuple[tuple[str, ...], 
     optimizer = _require_plain_step(tx, variable)
     if type(optimizer) not in RULES:
         break_graph("optimizer.step", f"cg has no rule for {type(optimizer).__name__} here")
-    weights = [each for group in optimizer.param_groups for each in group["params"]]
+    weights = polyfills.list_weights(optimizer)
     if obstacle := updates.find_obstacle(optimizer):
         break_graph("optimizer.step", obstacle)
     if any(type(x) not in (torch.Tensor, torch.nn.Parameter) or x.is_complex() for x in weights):
@@ -100,7 +100,7 @@ def _require_stage(tx: Any, scaler: Any, optimizer: Any, method: str, *wrong: st
     stage = inline(tx, polyfills.get_stage, scaler, id(_pin(optimizer))).as_python_constant()
     if _pin(scaler)._scale is None or stage in wrong:
         break_graph(f"scaler.{method}", "it is called out of order")
-    if any(x.dtype == torch.float16 for y in optimizer.value.param_groups for x in y["params"]):
+    if any(x.dtype == torch.float16 for x in polyfills.list_weights(optimizer.value)):
         break_graph(f"scaler.{method}", "a parameter is in float16")
 
 

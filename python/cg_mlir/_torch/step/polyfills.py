@@ -14,7 +14,7 @@ from cg_mlir._torch.step.gradients import differentiate
 from cg_mlir._torch.step.updates import update
 
 
-def _list_weights(owner: Optimizer | torch.nn.Module) -> list[Tensor]:
+def list_weights(owner: Optimizer | torch.nn.Module) -> list[Tensor]:
     if isinstance(owner, torch.nn.Module):
         return list(owner.parameters())
     return [weight for group in owner.param_groups for weight in group["params"]]
@@ -22,7 +22,7 @@ def _list_weights(owner: Optimizer | torch.nn.Module) -> list[Tensor]:
 
 def zero_grad(owner: Optimizer | torch.nn.Module, set_to_none: bool = True) -> None:
     """Without reading the old gradients, so that the first step needs no graph of its own."""
-    for weight in _list_weights(owner):
+    for weight in list_weights(owner):
         if set_to_none:
             weight.grad = None
         elif weight.grad is not None:
@@ -63,7 +63,7 @@ def get_stage(scaler: Any, number: int) -> str:
 
 
 def unscale(scaler: Any, optimizer: Optimizer, number: int) -> None:
-    gradients = [each.grad for each in _list_weights(optimizer) if each.grad is not None]
+    gradients = [each.grad for each in list_weights(optimizer) if each.grad is not None]
     inverse = scaler._scale.double().reciprocal().float()
     overflows = torch.stack([(~each.isfinite()).any() for each in gradients]).any()
     for gradient in gradients:

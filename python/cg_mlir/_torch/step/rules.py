@@ -35,11 +35,16 @@ FLAGS = (
 """The settings that are compiled in."""
 
 
-def _decay(weight: Tensor, gradient: Tensor, settings: Any) -> tuple[Tensor, Tensor]:
+def _shrink(weight: Tensor, settings: Any) -> Tensor:
+    """Decoupled weight decay."""
     if settings.weight_decay is None:
-        return weight, gradient
-    if settings.decoupled_weight_decay:
-        return weight * (1 - settings.lr * settings.weight_decay), gradient
+        return weight
+    return weight * (1 - settings.lr * settings.weight_decay)  # type: ignore[no-any-return]
+
+
+def _decay(weight: Tensor, gradient: Tensor, settings: Any) -> tuple[Tensor, Tensor]:
+    if settings.weight_decay is None or settings.decoupled_weight_decay:
+        return _shrink(weight, settings), gradient
     return weight, gradient + weight * settings.weight_decay
 
 
@@ -164,8 +169,7 @@ def _adafactor(weight: Tensor, gradient: Tensor, state: State, settings: Any) ->
     floor = torch.finfo(settings.dtype).eps if floor is None else floor
     rate = torch.minimum(settings.lr, state["step"].rsqrt().to(weight.device))
     rate = rate * weight.square().mean().sqrt().clamp(min=least_size)
-    if settings.weight_decay is not None:
-        weight = weight * (1 - settings.lr * settings.weight_decay)
+    weight = _shrink(weight, settings)
     keeps, squares = 1 - state["step"] ** settings.beta2_decay, gradient * gradient
     if gradient.dim() > 1:
         rows = _average(state, "row_var", squares.mean(-1, keepdim=True), keeps)
@@ -192,8 +196,7 @@ def _muon(weight: Tensor, gradient: Tensor, state: State, settings: Any) -> Tens
     ratio = math.sqrt(max(1, rows / columns))
     if settings.adjust_lr_fn == "match_rms_adamw":
         ratio = 0.2 * math.sqrt(max(rows, columns))
-    if settings.weight_decay is not None:
-        weight = weight * (1 - settings.lr * settings.weight_decay)
+    weight = _shrink(weight, settings)
     change = (wide.T if rows > columns else wide).to(weight.dtype)
     return weight - change * (settings.lr * ratio)  # type: ignore[no-any-return]
 

@@ -163,17 +163,17 @@ def _read_settings(
     device = numbers.device
     sources = {_FLOAT: iter(numbers.unbind()), _TENSOR: iter(tensors)}
 
-    def read(kind: Any) -> Any:
-        if isinstance(kind, tuple):
-            return tuple(map(read, kind))
-        return kind and next(sources[kind]).detach().reshape(()).to(device, torch.float64)
-
     def convert(value: Any) -> Any:
         if isinstance(value, tuple | list):
             return tuple(map(convert, value))
         if isinstance(value, Tensor):
             return value.detach().reshape(()).to(device, torch.float64)
         return value if value is None else torch.full((), value, dtype=torch.float64, device=device)
+
+    def read(kind: Any) -> Any:
+        if isinstance(kind, tuple):
+            return tuple(map(read, kind))
+        return kind and convert(next(sources[kind]))
 
     settings = {name: read(kind) for name, kind in recipe.kinds.items()}
     settings |= {name: convert(x) for name, x in (assigned or {}).items() if name in settings}
