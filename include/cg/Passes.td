@@ -36,6 +36,7 @@ def TakeAlternatives : Pass<"cg-take-alternatives", "::mlir::ModuleOp"> {
     | Alternative | In place of |
     |---|---|
     | `library-matmuls` | Generated matmuls and convolutions |
+    | `library-decoding` | Generated attention for a few queries and many keys |
     | `more-tiles` | Library calls that the tile emitter would take up to three times too long for |
     | `whole-reductions` | Split reductions that would fill a part of the GPU as they are |
     | `no-clusters` | Rows that a cluster holds. One block reads them again. |
@@ -317,6 +318,10 @@ def BatchLaunches : Pass<"cg-batch-launches", "::mlir::ModuleOp"> {
   let description = "Each block of the merged kernel runs one of the original kernels.";
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
   let options = [MultiprocessorsOption];
+}
+
+def ChainCommands : Pass<"cg-chain-commands", "::mlir::func::FuncOp"> {
+  let summary = "Make a narrow graph a single chain, which the driver launches faster";
 }
 
 def OverlapLaunches : Pass<"cg-overlap-launches", "::mlir::ModuleOp"> {

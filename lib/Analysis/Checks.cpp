@@ -23,7 +23,8 @@ bool hasChecks(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
   auto stopAtCheck = [](Operation *nested) {
     bool checks = isa<cf::AssertOp>(nested) || mayDivideByZero(nested) ||
-                  (isa<tensor::ExtractOp>(nested) && nested->getNumOperands() > 1);
+                  (isa<tensor::ExtractOp>(nested) && nested->getNumOperands() > 1 &&
+                   !nested->hasAttr(uncheckedAttrName));
     return checks ? WalkResult::interrupt() : WalkResult::advance();
   };
   return generic && generic.getBody()->walk(stopAtCheck).wasInterrupted();

@@ -85,8 +85,10 @@ AffineExpr Element::joinAffine(ConcatOp concat, int depth) const {
   constexpr size_t maxInputs = 4;
   Value last = concat.getInputs().back();
   Index variables = space->addVariables(getShape(last));
-  AffineExpr form = Element(*space, last, variables).toAffine(depth);
-  if (!form || concat.getInputs().size() > maxInputs)
+  AffineExpr form = concat.getInputs().size() <= maxInputs
+                        ? Element(*space, last, variables).toAffine(depth)
+                        : AffineExpr();
+  if (!form)
     return {};
   Size lastStart = getShape(concat)[concat.getDim()] - getShape(last)[concat.getDim()];
   auto evaluateAt = [&](Index position, Size start) {

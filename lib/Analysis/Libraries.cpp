@@ -16,22 +16,21 @@ bool isSkinnyMatmul(const MatmulSizes &sizes, Type element, bool runsAlongDepth)
   // A large matrix of halves needs tensor cores sooner, to keep up with memory.
   if (isHalf(element) && elements > (runsAlongDepth ? 1 << 22 : 1 << 20))
     maxRows = runsAlongDepth || elements <= 1 << 22 ? 4 : 1;
+  // What a block reads in one round trip to memory takes no longer in few blocks than in many.
+  int64_t depthOfOneTrip = runsAlongDepth && sizes.rows.max() <= 2 ? 8192 : 1024;
   // The kernel has a register for each row, and makes its first loads before it looks at K.
   return (element.isF32() || isHalf(element)) && sizes.rows.isConstant() &&
          sizes.rows.max() <= maxRows && sizes.columns.max() > 1 && sizes.depth.max() >= 16 &&
          sizes.depth.min() > 0 &&
-         sizes.depth.hint() <= 16 * std::max<int64_t>((sizes.batch * sizes.columns).hint(), 64);
+         sizes.depth.hint() <= std::max(16 * (sizes.batch * sizes.columns).hint(), depthOfOneTrip);
 }
 
-bool hasFewQueries(AttentionOp op) {
+bool isDecoding(AttentionOp op) {
+  constexpr int64_t mostQueries = 16, mostRows = 64;
   ArrayRef<Size> query = getShape(op.getQuery()), value = getShape(op.getValue());
-  Size batch = value[0] * value[1], rows = query[1] / value[1] * query[2];
-  Type element = op.getType().getElementType();
-  // Beyond this many keys cuDNN splits them among its blocks, and is faster.
-  constexpr int64_t maxKeys = 4096;
-  return value[2].hint() <= maxKeys &&
-         isSkinnyMatmul({batch, rows, value[2], query[3]}, element, /*runsAlongDepth=*/true) &&
-         isSkinnyMatmul({batch, rows, value[3], value[2]}, element, /*runsAlongDepth=*/false);
+  Size rows = query[1] / value[1] * query[2];
+  return rows.isConstant() && query[2].isConstant() && query[2].max() <= mostQueries &&
+         rows.max() <= mostRows && (query[2] == 1 || value[2].max() > 4 * mostRows);
 }
 
 int64_t getReservedWorkspaceBytes(RoutineOpInterface op) {

@@ -1,5 +1,7 @@
 #include "cg/Analysis/Matmuls.h"
 #include "cg/Analysis/Checks.h"
+#include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Reads.h"
 
@@ -54,6 +56,37 @@ std::optional<std::array<Value, 2>> getHalfFactors(ReduceOp op) {
   return factors;
 }
 
+std::optional<int64_t> getPackedBits(Value weights) {
+  constexpr int64_t mostBits = 10, mostOps = 64;
+  // For each tensor that is read, the most elements that are read of it.
+  llvm::SmallDenseMap<Value, int64_t> reads;
+  int64_t size = getNumElements(weights).hint();
+  DenseSet<std::pair<Value, int64_t>> seen;
+  for (Value part = weights; auto view = part.getDefiningOp<ViewOp>();)
+    size = std::min(size, getNumElements(part = view.getSource()).hint());
+  SmallVector<std::pair<Value, int64_t>> pending{{weights, size}};
+  while (!pending.empty() && seen.size() < mostOps) {
+    auto [tensor, count] = pending.pop_back_val();
+    count = std::min(count, getNumElements(tensor).hint());
+    if (!seen.insert({tensor, count}).second)
+      continue;
+    Operation *op = tensor.getDefiningOp();
+    if (isa_and_present<ViewOp, ConcatOp, linalg::GenericOp>(op) && !isAlwaysStored(op) &&
+        !hasChecks(op)) {
+      for (Value input : getTensorInputs(op))
+        pending.emplace_back(input, count);
+    } else if (!getSplatValue(tensor)) {
+      reads[tensor] = std::max(reads[tensor], count);
+    }
+  }
+  int64_t bytes = 0;
+  for (auto [tensor, count] : reads)
+    bytes += count * getElementBytes(getElementTypeOrSelf(tensor));
+  int64_t bits = 8 * bytes / std::max<int64_t>(size, 1);
+  bool isPacked = pending.empty() && isHalf(getElementTypeOrSelf(weights)) && bits > 0;
+  return isPacked && bits <= mostBits ? std::optional(bits) : std::nullopt;
+}
+
 /// Threads load straight from the L2 cache, so the kernel is bound by the cache's total bandwidth,
 /// by its bandwidth to one multiprocessor, or by its latency.
 static double estimateNanoseconds(const MatmulSizes &sizes, const Tile &tile, const Chip &chip) {
@@ -63,7 +96,7 @@ static double estimateNanoseconds(const MatmulSizes &sizes, const Tile &tile, co
   int64_t loaded = (std::min(tile.rows, sizes.rows.hint()) + sizes.matmuls * tile.columns) *
                    sizes.depth.hint() * 2;
   int64_t combined = sizes.matmuls * tile.rows * tile.columns * (4 * tile.warps + 8);
-  int64_t trips = ceilDiv(sizes.depth.hint(), Tile::stepDepth * tile.warps * tile.unroll);
+  int64_t trips = ceilDiv(sizes.depth.hint(), tile.getStepDepth() * tile.warps * tile.unroll);
   int64_t waves = llvm::divideCeilSigned(each * tile.warps, residentWarps);
   // A thread runs the epilogue for its results one after another.
   int64_t results = sizes.matmuls * tile.rows * tile.columns / (32 * tile.warps);
@@ -76,10 +109,47 @@ static double estimateNanoseconds(const MatmulSizes &sizes, const Tile &tile, co
   return std::max(moving, waiting) + std::min(moving, waiting) / 2;
 }
 
+/// The most accumulators of a thread.
+static constexpr int64_t maxSums = 64;
+
+Tile chooseUnpackingTile(const MatmulSizes &sizes, int64_t bits, const Chip &chip) {
+  // The rest of the shared memory may hold the rows.
+  constexpr int64_t maxWarps = 16;
+  int64_t rowElements = (sizes.rows * sizes.depth).max();
+  int64_t sharedBytes = (47 << 10) - (rowElements <= Tile::maxStagedElements ? 2 * rowElements : 0);
+  int64_t wantedLoads = getenv("CG_LOADS") ? atoi(getenv("CG_LOADS")) : 8;
+  Tile tile{.rows = static_cast<int64_t>(llvm::bit_ceil<uint64_t>(
+                std::clamp<int64_t>(sizes.rows.max(), 8, maxUnpackingRows))),
+            .columns = 8,
+            .runDepth = getCommonDivisor(bits < 8 ? 32 : 16, sizes.depth)};
+  while (sizes.matmuls * tile.rows * tile.columns > maxSums * 32)
+    tile.rows /= 2;
+  // Each block reads all the rows, so it takes more columns while the grid still fills the GPU.
+  int64_t widest = getenv("CG_WIDEST") ? atoi(getenv("CG_WIDEST")) : 32;
+  while (2 * sizes.matmuls * tile.columns <= std::max(widest, tile.rows) &&
+         2 * sizes.matmuls * std::max<int64_t>(tile.rows, 16) * tile.columns <= maxSums * 32 &&
+         sizes.countTiles(tile.rows, 2 * tile.columns).hint() >= chip.getWaveBlocks())
+    tile.columns *= 2;
+  int64_t steps = ceilDiv(sizes.depth.hint(), tile.getStepDepth());
+  int64_t warpBytes =
+      sizes.matmuls * std::min(tile.rows, sizes.rows.max()) * (tile.columns + Tile::rowPadding) * 4;
+  int64_t warps = std::clamp<int64_t>(sharedBytes / warpBytes, 1, maxWarps);
+  // Few blocks need many warps, to have enough loads in flight.
+  int64_t blocks = sizes.countTiles(tile.rows, tile.columns).hint();
+  int64_t wantedWarps = getenv("CG_WARPS") ? atoi(getenv("CG_WARPS")) : 16;
+  warps = std::min(
+      warps,
+      std::max<int64_t>(wantedWarps * chip.getWaveBlocks() / std::max<int64_t>(blocks, 1), 2));
+  tile.warps = static_cast<int64_t>(llvm::bit_floor<uint64_t>(std::min(warps, steps)));
+  tile.unroll = std::clamp<int64_t>(wantedLoads * 8 / (sizes.matmuls * tile.columns), 1,
+                                    ceilDiv(steps, tile.warps));
+  return tile;
+}
+
 Tile chooseTile(const MatmulSizes &sizes, const Chip &chip) {
-  constexpr int64_t maxSums = 64, maxLoads = 16, sharedBytes = 48 << 10;
-  int64_t steps = ceilDiv(sizes.depth.hint(), Tile::stepDepth);
+  constexpr int64_t maxLoads = 16, sharedBytes = 48 << 10;
   Tile best{16, 8, 1, 1, INFINITY};
+  int64_t steps = ceilDiv(sizes.depth.hint(), best.getStepDepth());
   for (int64_t rows : {16, 32, 64})
     for (int64_t columns : {8, 16, 24, 32, 64})
       for (int64_t warps : {1, 2, 3, 4, 6, 8, 12, 16}) {

@@ -30,8 +30,11 @@ SetVector<ScoresOp> findScores(Value tensor) {
   SetVector<Value> reached;
   reached.insert(tensor);
   for (size_t next = 0; next < reached.size(); ++next) {
-    if (auto scores = reached[next].getDefiningOp<ScoresOp>())
+    if (auto scores = reached[next].getDefiningOp<ScoresOp>();
+        scores && getShape(scores) == getShape(tensor))
       found.insert(scores);
+    else if (auto view = reached[next].getDefiningOp<ViewOp>())
+      reached.insert(view.getSource());
     else if (auto generic = reached[next].getDefiningOp<linalg::GenericOp>();
              generic && !isAlwaysStored(generic))
       reached.insert_range(generic.getInputs());

@@ -1,9 +1,11 @@
 #include "cg/Analysis/Reads.h"
+#include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Pieces.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 
@@ -31,8 +33,15 @@ static SmallVector<Read> getDirectReads(IndexSpace &space, const Read &read) {
       reads.push_back({input, loops, read.isRegular && !isSequential});
     for (Value init : isSequential ? ValueRange(generic.getOutputs()) : ValueRange())
       reads.push_back({init, read.index, read.isRegular});
-    for (Value tensor : getGathered(generic))
-      reads.push_back({tensor, space.addVariables(getShape(tensor)), false});
+    generic.walk([&](tensor::ExtractOp gather) {
+      Index index = space.addVariables(getShape(gather.getTensor()));
+      // The layout of a gathered matrix decides how a matmul reads it.
+      for (auto [expr, coordinate] : llvm::zip_equal(index, gather.getIndices()))
+        if (auto loop = coordinate.getDefiningOp<linalg::IndexOp>();
+            loop && gather->hasAttr(uncheckedAttrName))
+          expr = loops[loop.getDim()];
+      reads.push_back({gather.getTensor(), index, false});
+    });
     return reads;
   }
   for (const Piece &piece : getPieces(op)) {

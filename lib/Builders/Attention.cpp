@@ -14,6 +14,9 @@ namespace {
 /// With longer vectors, a thread lacks the registers for the gradients of both keys and values.
 constexpr int64_t longestPairedVectors = 128;
 
+/// The side of the blocks in which a causal mask skips scores.
+constexpr int64_t causalBlock = 64;
+
 /// Builds the tensors that have an element for each query and key. The kernel for the gradients of
 /// keys and values takes the keys as its rows, and so sees them `transposed`.
 class Scores {
@@ -43,14 +46,9 @@ public:
     SmallVector<Value> inputs{multiply(attention.query, key)};
     if (attention.bias)
       inputs.push_back(orient(attention.bias));
-    return createMap(b, shape, inputs, [&](ImplicitLocOpBuilder &nested, ArrayRef<Scalar> in) {
+    return createMap(b, shape, inputs, [&](auto &, ArrayRef<Scalar> in) {
       Scalar logit = in[0] * attention.scale;
-      if (attention.bias)
-        logit = logit + in[1].to(logit.dtype);
-      if (!attention.isCausal)
-        return logit;
-      return select(getPosition(nested, keyAxis) <= getPosition(nested, queryAxis), logit,
-                    logit.like(-INFINITY));
+      return attention.bias ? logit + in[1].to(logit.dtype) : logit;
     });
   }
 
@@ -70,7 +68,8 @@ public:
                                         Value overlaps) {
     Value shares =
         createMap(b, shape, {getLogits(key), spread(logSumExp)}, [](auto &, ArrayRef<Scalar> in) {
-          return ((in[0] - in[1]) * std::numbers::log2e).apply<math::Exp2Op>();
+          Scalar shift = select(in[1] == -INFINITY, in[1].like(0), in[1]);
+          return ((in[0] - shift) * std::numbers::log2e).apply<math::Exp2Op>();
         });
     Value factors = getDropoutFactors();
     auto drop = [&](Value tensor) {
@@ -84,22 +83,36 @@ public:
   }
 
   AttendOp attend(ValueRange weights, ValueRange values, bool hasSoftmax, Value factors = {}) {
-    ArrayRef<Size> rows = ArrayRef(shape).drop_back();
-    Value first, end;
-    if (attention.isCausal)
-      (queryAxis > keyAxis ? first : end) =
-          createMap(b, rows, {}, [&](ImplicitLocOpBuilder &nested, auto) {
-            return queryAxis > keyAxis ? getPosition(nested, 2) : getPosition(nested, 2) + 1;
-          });
-    Shape sums(rows);
-    sums.push_back(getShape(values.front())[3]);
-    return AttendOp::create(b,
-                            SmallVector<Type>(values.size(), getTensorType(sums, b.getF32Type())),
-                            hasSoftmax ? getTensorType(rows, b.getF32Type()) : Type(), weights,
-                            values, factors, first, end);
+    return createAttend(b, weights, values, hasSoftmax, factors,
+                        attention.isCausal ? getCausalVisibility() : Visibility());
   }
 
 private:
+  /// Only the block on the diagonal needs the mask, so it comes last.
+  Visibility getCausalVisibility() {
+    bool isTransposed = queryAxis > keyAxis;
+    Size columns = ceilDiv(shape[3], causalBlock);
+    Shape rows{shape[0], shape[1], ceilDiv(shape[2], causalBlock)}, entries(rows);
+    entries.push_back(columns);
+    auto count = [&](int diagonal) {
+      return createMap(b, rows, {}, [&](ImplicitLocOpBuilder &nested, auto) {
+        Scalar row = getPosition(nested, 2), all = getInteger(nested, columns);
+        return (isTransposed ? maximum(all - row - 1 + diagonal, all.like(0))
+                             : minimum(row + diagonal, all))
+            .to(b.getI32Type());
+      });
+    };
+    Value blocks = createMap(b, entries, {}, [&](ImplicitLocOpBuilder &nested, auto) {
+      Scalar position = getPosition(nested, 3);
+      return (isTransposed ? getInteger(nested, columns - 1) - position : position)
+          .to(b.getI32Type());
+    });
+    Value mask = createMap(b, shape, {}, [&](ImplicitLocOpBuilder &nested, auto) {
+      return getPosition(nested, keyAxis) <= getPosition(nested, queryAxis);
+    });
+    return {mask, {blocks, count(1), count(0)}, {causalBlock, causalBlock}, !isTransposed};
+  }
+
   Value orient(Value tensor) {
     return createView(b, b.getLoc(), tensor, shape, {i[0], i[1], i[queryAxis], i[keyAxis]});
   }
@@ -126,6 +139,19 @@ Value finish(ImplicitLocOpBuilder &b, Value sums, double scale, Value like) {
 }
 
 } // namespace
+
+AttendOp createAttend(ImplicitLocOpBuilder &b, ValueRange weights, ValueRange values,
+                      bool hasSoftmax, Value factors, const Visibility &visibility) {
+  ArrayRef<Size> rows = getShape(weights.front()).drop_back();
+  Shape sums(rows);
+  sums.push_back(getShape(values.front())[3]);
+  return AttendOp::create(b, SmallVector<Type>(values.size(), getTensorType(sums, b.getF32Type())),
+                          hasSoftmax ? getTensorType(rows, b.getF32Type()) : Type(), weights,
+                          values, factors, visibility.mask, visibility.lists,
+                          visibility.lists.empty() ? nullptr
+                                                   : b.getDenseI64ArrayAttr(visibility.blockSize),
+                          visibility.isHeavyLast);
+}
 
 bool TiledAttention::isSupported() const {
   return isHalf(getElementTypeOrSelf(query)) && ScoresOp::isVectorLength(getShape(query)[3]) &&

@@ -101,8 +101,8 @@ Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
                        op.getRoutine().getScale().getValueAsDouble(),
                        op.getRoutine().getCausal()};
   // With one key nothing is summed over the keys, so all of it fuses with its neighbours.
-  if (tiled.isSupported() && !hasFewQueries(op) && getShape(op.getKey())[2] != 1)
-    return tiled.createForward(b).first;
+  if (tiled.isSupported() && getShape(op.getKey())[2] != 1)
+    return isDecoding(op) ? tiled.createDecoding(b) : tiled.createForward(b).first;
   Location loc = b.getLoc();
   ArrayRef<Size> query = getShape(op.getQuery()), value = getShape(op.getValue());
   Type element = op.getType().getElementType(), wide = getAccumulatorType(element);
@@ -110,7 +110,7 @@ Value decompose(ImplicitLocOpBuilder &b, AttentionOp op) {
   Size batch = value[0] * value[1], rows = query[1] / value[1] * query[2], keys = value[2];
   // Tensor cores and vectors want rows of whole vectors. Further keys are added for that, and
   // hidden.
-  if (!keys.isConstant() && !hasFewQueries(op))
+  if (!keys.isConstant() && !isDecoding(op))
     keys = roundUp(keys, vectorBytes / getElementBytes(element));
   auto multiply = [&](Value lhs, Value rhs, Type result) {
     return MatmulOp::create(b, getTensorType({batch, rows, getShape(rhs)[2]}, result),

@@ -142,6 +142,7 @@ void addKernelsPhase(OpPassManager &module, const Options &options) {
       createEmitKernels({.multiprocessors = options.getMultiprocessors(), .chip = options.chip}));
   module.addNestedPass<gpu::GPUModuleOp>(createCSEPass());
   module.addPass(createBatchLaunches({.multiprocessors = options.getMultiprocessors()}));
+  module.addNestedPass<func::FuncOp>(createChainCommands());
   module.addPass(createOverlapLaunches({.chip = options.chip}));
   module.addNestedPass<func::FuncOp>(createCheckRaces());
   module.addPass(createLowerChecks());

@@ -3,45 +3,17 @@
 import itertools
 import os
 import random
-import re
 
 import pytest
 import torch
 import torch.nn.functional as F
-from torch.utils._pytree import tree_leaves
 
 from eager import duplicate, strict
-from support import CG_OPT, execute
 
 HALVES = [torch.float16, torch.bfloat16]
 FLOATS = [torch.float32, *HALVES]
 GEMV = "product"
 """The name of the emitter for matmuls with few rows."""
-
-
-@pytest.fixture
-def compare(device, tmp_path):
-    """Holds a function to twice eager's error against float64. Gives the emitter of each kernel,
-    or the name of its library call."""
-
-    def run(function, *inputs):
-        inputs = [each.to(device) for each in inputs]
-        wide = [each.double() if each.is_floating_point() else each.clone() for each in inputs]
-        own, got = function(*duplicate(inputs)), strict(function, dump=tmp_path)(*inputs)
-        for ours, eager, exact in zip(*map(tree_leaves, (got, own, function(*wide))), strict=True):
-            assert (ours.dtype, ours.shape) == (eager.dtype, eager.shape)
-            floor = torch.finfo(ours.dtype).eps * (4 if ours.dtype == torch.float32 else 0.5)
-            limit = max(2 * (eager - exact).norm(), floor * exact.norm())
-            assert (ours - exact).norm() <= limit
-        (source,) = tmp_path.glob("*.mlir")
-        phases = [f"--cg-phase-{name}" for name in ("tensors", "placed", "fused", "commands")]
-        text = execute(*CG_OPT, source, *phases, "--cg-emit-kernels")
-        source.unlink()
-        emitters = dict(re.findall(r'gpu.func @(\w+).*cg.emitter = "(\w+)"', text))
-        commands = re.findall(r"cg\.(?:launch .*@|library .*?#cg\.)(\w+)", text)
-        return [emitters.get(name, name) for name in commands]
-
-    return run
 
 
 def normal(dtype, *shapes):

@@ -1,7 +1,6 @@
 """The ATen ops that cg records, in the forms and at the sizes that OpInfo lacks."""
 
 import itertools
-import warnings
 
 import pytest
 import torch
@@ -210,19 +209,6 @@ def test_eagers_errors_of_linear_algebra(device):
     compiled = torch.compile(lambda x: torch.linalg.cholesky(x + 1), backend="cg")
     with pytest.warns(cg_mlir.FallbackWarning), pytest.raises(torch.linalg.LinAlgError):
         compiled(-3 * torch.eye(3, device=device))
-
-
-def test_flex_attention(device):
-    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-
-    slopes = torch.rand(2, device=device)
-    mask = create_block_mask(lambda b, h, i, j: i >= j, None, None, 128, 128, device)
-
-    def function(q, k, v):
-        return flex_attention(q, k, v, lambda x, b, h, i, j: x - slopes[h] * (i - j), mask) + q
-
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        check_one_launch(function, normal(device, *[(1, 2, 128, 32)] * 3), atol=1e-4, rtol=1e-4)
 
 
 def test_special_functions_of_large_tensors(device):

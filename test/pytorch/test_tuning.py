@@ -90,7 +90,7 @@ RIVALS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(capturable.RIVALS))
+@pytest.mark.parametrize("name", sorted(capturable.RIVALS | RIVALS.keys()))
 def test_pytorchs_kernel_is_recorded_where_it_wins(cuda, timed, monkeypatch, name):
     loaded, load = [], tuning.plans.load
     monkeypatch.setattr(tuning.plans, "load", lambda x, *rest: loaded.append(x) or load(x, *rest))

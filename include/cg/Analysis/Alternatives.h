@@ -10,6 +10,7 @@ namespace cg {
 /// Each applies to a whole module. `--cg-take-alternatives` describes them.
 enum class Alternative : uint8_t {
   LibraryMatmuls,
+  LibraryDecoding,
   MoreTiles,
   WholeReductions,
   NoClusters,
@@ -18,9 +19,9 @@ enum class Alternative : uint8_t {
   WideRows,
   NarrowRows,
 };
-inline constexpr std::array<llvm::StringLiteral, 8> alternativeNames{
-    "library-matmuls", "more-tiles",   "whole-reductions", "no-clusters",
-    "no-riders",       "store-shared", "wide-rows",        "narrow-rows"};
+inline constexpr std::array<llvm::StringLiteral, 9> alternativeNames{
+    "library-matmuls", "library-decoding", "more-tiles", "whole-reductions", "no-clusters",
+    "no-riders",       "store-shared",     "wide-rows",  "narrow-rows"};
 
 /// On a module that is being tuned: the names of the alternatives that it takes.
 inline constexpr llvm::StringLiteral alternativesAttrName = "cg.alternatives";

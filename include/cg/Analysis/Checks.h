@@ -7,6 +7,9 @@
 
 namespace cg {
 
+/// On a `tensor.extract` whose indices another op checks. One that is out of range reads element 0.
+inline constexpr llvm::StringLiteral uncheckedAttrName = "cg.unchecked";
+
 /// Whether `op` is an integer division by something other than a non-zero constant.
 bool mayDivideByZero(mlir::Operation *op);
 /// Whether `op` asserts, gathers or scatters at indices that may be out of range, or may divide by

@@ -17,6 +17,8 @@ public:
   Op get() const {
     return value.getDefiningOp<Op>();
   }
+  /// The result of the scalar op, or the tensor reached.
+  mlir::Value getValue() const { return value; }
   /// An operand of the scalar op.
   Element operator[](unsigned operand) const;
   /// The operand of the scalar op if that is an `Op`, and otherwise this element.

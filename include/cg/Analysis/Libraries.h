@@ -15,8 +15,8 @@ bool wantsAlignedRows(MatmulOp op);
 /// fill the GPU without split-K across blocks. tools/benchmarks/products.py measures these limits.
 bool isSkinnyMatmul(const MatmulSizes &sizes, mlir::Type element, bool runsAlongDepth);
 
-/// As when decoding: both matmuls are skinny, and a library's tiles would be nearly empty.
-bool hasFewQueries(AttentionOp op);
+/// Whether the queries are so few that reading the keys and values bounds the time.
+bool isDecoding(AttentionOp op);
 
 /// The workspace that a library call gets in the pool, where it shares memory with dead tensors.
 /// This is no limit: the runtime asks the library, and provides more to a call that needs it.

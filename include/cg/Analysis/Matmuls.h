@@ -43,22 +43,35 @@ mlir::AffineExpr getMatmulPosition(IndexSpace &space, ReduceOp op, mlir::AffineE
 /// constant multiple of the vector width, and they are broadcast along the columns and the rows.
 std::optional<std::array<mlir::Value, 2>> getHalfFactors(ReduceOp op);
 
+/// Up to this many rows, reading quantized weights bounds a matmul, so its kernel unpacks them.
+inline constexpr int64_t maxUnpackingRows = 64;
+
+/// If a half tensor is computed element by element from much less memory than it would take, as
+/// quantized weights are, the bits that are read for each element.
+std::optional<int64_t> getPackedBits(mlir::Value weights);
+
 /// The part of a matmul that one block computes on tensor cores. Its warps use split-K.
 struct Tile {
-  /// A step along K gives each thread one vector for every eight rows or columns.
-  static constexpr int64_t stepDepth = 32;
+  /// A step along K gives each thread one run of `runDepth` values for every eight rows or columns.
+  int64_t getStepDepth() const { return 4 * runDepth; }
   /// Rows in shared memory have this many spare elements, which avoids bank conflicts.
   static constexpr int64_t rowPadding = 8;
+  /// With packed weights, rows of up to this many elements in all are put into shared memory.
+  static constexpr int64_t maxStagedElements = 16 << 10;
 
   int64_t rows, columns, warps;
   /// The steps whose loads are in flight together.
   int64_t unroll;
   /// The estimated time of the whole kernel.
   double nanoseconds;
+  /// The values that 16 bytes of the second operand give.
+  int64_t runDepth = 8;
 };
 
 /// The best tile at the hints.
 Tile chooseTile(const MatmulSizes &sizes, const Chip &chip);
+/// The same for weights of that many `bits`, which stream from memory.
+Tile chooseUnpackingTile(const MatmulSizes &sizes, int64_t bits, const Chip &chip);
 
 } // namespace cg
 

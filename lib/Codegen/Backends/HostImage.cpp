@@ -226,6 +226,22 @@ private:
     return b.CreateLoad(call.getType(), getField(offsetof(Thread, multiply.sums)));
   }
 
+  /// Each digit of the selector names one of the eight bytes of two words. Its highest bit would
+  /// spread that byte's sign.
+  Value *rewritePermute(CallInst &call) {
+    Value *both = b.CreateOr(b.CreateZExt(call.getArgOperand(0), b.getInt64Ty()),
+                             b.CreateShl(b.CreateZExt(call.getArgOperand(1), b.getInt64Ty()), 32));
+    Value *bytes = b.CreateBitCast(both, FixedVectorType::get(b.getInt8Ty(), 8));
+    Value *result = PoisonValue::get(FixedVectorType::get(b.getInt8Ty(), 4));
+    for (uint64_t number : seq(4)) {
+      Value *digit = b.CreateLShr(call.getArgOperand(2), 4 * number);
+      Value *byte = b.CreateExtractElement(bytes, b.CreateAnd(digit, 7));
+      byte = b.CreateSelect(b.CreateIsNull(b.CreateAnd(digit, 8)), byte, b.CreateAShr(byte, 7));
+      result = b.CreateInsertElement(result, byte, number);
+    }
+    return b.CreateBitCast(result, b.getInt32Ty());
+  }
+
   Value *rewriteBallot(CallInst &call) {
     storeWord(offsetof(Thread, shuffle.mode),
               b.getInt32(static_cast<uint32_t>(host::ShuffleMode::Ballot)));
@@ -260,10 +276,13 @@ private:
   bool rewriteAssembly(CallInst &call, StringRef text) {
     if (text.contains("st.async."))
       rewriteRemoteStore(call);
+    else if (text.starts_with("lop3.") && text.ends_with("0x6a;"))
+      call.replaceAllUsesWith(b.CreateXor(b.CreateAnd(call.getArgOperand(0), call.getArgOperand(1)),
+                                          call.getArgOperand(2)));
     else if (text.contains("mbarrier.try_wait."))
       suspendBefore(call, ThreadState::AtBarrier);
     else if (!text.starts_with("griddepcontrol.") && !text.starts_with("barrier.cluster.") &&
-             !text.starts_with("mbarrier.init."))
+             !text.starts_with("mbarrier.init.") && !text.starts_with("cp.async.bulk.prefetch."))
       return false;
     call.eraseFromParent();
     return true;
@@ -297,6 +316,10 @@ private:
       call.replaceAllUsesWith(rewriteShuffle(call, *shuffle));
     else if (name == "mma.m16n8k16.row.col.f32.f32" || name == "mma.m16n8k16.row.col.bf16")
       call.replaceAllUsesWith(rewriteMultiply(call, name.ends_with("bf16")));
+    else if (name == "ex2.approx.ftz.f32")
+      call.replaceAllUsesWith(b.CreateUnaryIntrinsic(Intrinsic::exp2, call.getArgOperand(0)));
+    else if (name == "prmt")
+      call.replaceAllUsesWith(rewritePermute(call));
     else if (name == "vote.ballot.sync")
       call.replaceAllUsesWith(rewriteBallot(call));
     else if (name.starts_with("ldmatrix.sync.aligned.m8n8.x4."))

@@ -92,6 +92,31 @@ static void selectVectorAtomics(Function &kernel) {
   }
 }
 
+/// LLVM ignores `nontemporal`. A load with `.cs` is the first to leave the caches.
+static void selectStreamingLoads(Function &kernel) {
+  constexpr unsigned words = 4, bytes = 16;
+  for (Instruction &instruction : make_early_inc_range(instructions(kernel))) {
+    auto *load = dyn_cast<LoadInst>(&instruction);
+    if (!load || !load->hasMetadata(LLVMContext::MD_nontemporal) || load->getAlign() < bytes ||
+        kernel.getDataLayout().getTypeStoreSize(load->getType()) != bytes)
+      continue;
+    IRBuilder<> b(load);
+    Value *address =
+        b.CreateAddrSpaceCast(load->getPointerOperand(), b.getPtrTy(globalAddressSpace));
+    auto *type = StructType::get(b.getContext(), SmallVector<Type *>(words, b.getInt32Ty()));
+    CallInst *call =
+        b.CreateCall(InlineAsm::get(FunctionType::get(type, address->getType(), /*isVarArg=*/false),
+                                    "ld.global.cs.v4.b32 {$0, $1, $2, $3}, [$4];", "=r,=r,=r,=r,l",
+                                    /*hasSideEffects=*/true),
+                     address);
+    Value *vector = PoisonValue::get(FixedVectorType::get(b.getInt32Ty(), words));
+    for (unsigned word : seq(words))
+      vector = b.CreateInsertElement(vector, b.CreateExtractValue(call, word), word);
+    load->replaceAllUsesWith(b.CreateBitCast(vector, load->getType()));
+    load->eraseFromParent();
+  }
+}
+
 Expected<std::string> compileToPtx(Module &module, StringRef kernel, StringRef chip) {
   // PTX 9.0 is that of CUDA 13.0, the oldest driver that the runtime accepts.
   std::unique_ptr<TargetMachine> machine =
@@ -101,6 +126,7 @@ Expected<std::string> compileToPtx(Module &module, StringRef kernel, StringRef c
 
   if (getArchitecture(chip) >= 90)
     selectVectorAtomics(*module.getFunction(kernel));
+  selectStreamingLoads(*module.getFunction(kernel));
   splitVectorAtomics(*module.getFunction(kernel));
   if (any_of(module, [](Function &function) { return function.getName().starts_with("__nv_"); }))
     if (Error error = linkLibdevice(module))

@@ -1,10 +1,12 @@
 // The emitter for `cg.attend`. Each warp takes 16 rows, and the block walks along the columns in
 // tiles. A tile's scores come from tensor cores, the element emitter turns them into weights in
-// registers, and those go straight into a second matmul. The next tile is loaded meanwhile.
+// registers, and those go straight into a second matmul. The next tile is loaded meanwhile. The
+// op's lists say which tiles to visit.
 
 #include "Emitters.h"
 #include "ScalarOps.h"
 #include "TensorCores.h"
+#include "cg/Analysis/Layout.h"
 #include "cg/Builders/Scalar.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -12,6 +14,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 using namespace mlir;
 
@@ -19,8 +22,10 @@ namespace cg {
 namespace {
 
 /// The rows of an `mma`, and its depth.
-constexpr int64_t step = 16;
+constexpr int64_t step = AttendOp::blockStep;
 constexpr int64_t maxWarps = 4;
+/// More keys or values than this do not stay in the L2 cache from one step of decoding to the next.
+constexpr int64_t mostCachedElements = 1 << 21;
 /// The vectors that a thread holds of the next tiles, if they are not at their smallest.
 constexpr int64_t maxPrefetched = 8;
 
@@ -52,32 +57,57 @@ public:
     beginGrid();
     for (auto &[scores, words] : allScores)
       words = loadRows(scores.getRows());
-    auto [first, end] = findTiles();
+    Value visits = countVisits(/*list=*/1), unmasked = countVisits(/*list=*/2);
 
-    // The loop carries the sums, then each row's largest logit and total weight, then the prefetch.
+    // The loop carries the sums, then each row's largest logit and total weight, then the numbers
+    // of this tile and the next, and then this tile's vectors.
     SmallVector<Value> state(op.getSums().size() * countSums(), getFloat(0).value);
     state.append(2, getFloat(-INFINITY).value);
     state.append(2, getFloat(0).value);
     size_t kept = state.size();
-    state.append(fetch(indices.bind(first, countTiles() + 1)));
-    state = indices.emitLoop(first, end, countTiles(), state, [&](AffineExpr tile, ValueRange old) {
+    state.append({findTile(indices.getConstant(0)), findTile(indices.getConstant(1))});
+    state.append(fetch(state[kept]));
+    auto emitVisit = [&](AffineExpr visit, ValueRange old) {
       ElementEmitter::Scope scope(kernel.elements);
-      stage(tile, old.drop_front(kept));
+      Visit present{indices.bind(old[kept], countTiles() + 1), visit % 2};
+      stage(present, old.drop_front(kept + 2));
+      Scalar number = wrap(indices.emit(visit, getCounterType().getWidth()));
+      // After the last visit, this tile is fetched again, since it is in the cache.
+      Value following =
+          select(number + 1 < wrap(visits), wrap(old[kept + 1]), wrap(old[kept])).value;
+      SmallVector<Value> ahead{following, findTile(visit + 2)}, next(old.take_front(kept));
+      ahead.append(fetch(following));
+      // The barrier also keeps LLVM from moving those loads down to their first use.
       gpu::BarrierOp::create(b);
-      SmallVector<Value> fetched = fetch(tile + 1), next(old.take_front(kept));
-      accumulate(tile, next);
-      next.append(fetched);
+      accumulate(present, (number >= wrap(unmasked)).value, next);
+      next.append(ahead);
       return next;
-    });
+    };
+    state = indices.emitLoop(createInteger(b, getCounterType(), 0), visits, getMostVisits(), state,
+                             emitVisit);
     storeResults(MutableArrayRef(state).take_front(kept));
   }
 
 private:
+  /// One trip of the loop: a tile of columns, and which of the two buffers holds its vectors.
+  struct Visit {
+    AffineExpr tile, buffer;
+  };
+
   Scalar wrap(Value value) { return {&b, value, value.getType()}; }
   Scalar getFloat(double value) {
     return wrap(arith::ConstantOp::create(b, b.getFloatAttr(b.getF32Type(), value)));
   }
   Size countTiles() const { return ceilDiv(shape[3], tileLength); }
+  int64_t getTilesInBlock() { return (*op.getBlockSize())[1] / tileLength; }
+  Size getMostVisits() {
+    return op.getLists().empty() ? countTiles() : getShape(op.getLists()[0])[3] * getTilesInBlock();
+  }
+  IntegerType getCounterType() {
+    int64_t spare = op.getLists().empty() ? 2 : 2 * getTilesInBlock();
+    return b.getIntegerType(
+        (maximum(countTiles(), getMostVisits()) + spare).max() < INT32_MAX ? 32 : 64);
+  }
   size_t countSums() const { return ceilDiv(width, step) * 2 * fragmentSums; }
 
   void beginGrid() {
@@ -87,12 +117,19 @@ private:
     while (tileLength > step && (tileLength * vectors > maxPrefetched * warps * warpSize ||
                                  tileLength >= 2 * shape[3].max()))
       tileLength /= 2;
+    if (std::optional<ArrayRef<int64_t>> sides = op.getBlockSize()) {
+      tileLength = std::gcd(tileLength, (*sides)[1]);
+      while (shape[2].max() > (*sides)[0] && (*sides)[0] % (warps * step) != 0)
+        --warps;
+    }
     blockRows = warps * step;
     Size rowTiles = ceilDiv(shape[2], blockRows);
+    kernel.elements.streamsLargeArguments =
+        rowTiles == 1 &&
+        getNumElements(getViewBase(op.getValues().front())).hint() > mostCachedElements;
     kernel.beginGrid("attention", shape[0] * shape[1] * rowTiles, warps * warpSize);
     place = indices.unflatten(kernel.block, {shape[0], shape[1], rowTiles});
-    // Later rows have more to do then, so they start first.
-    if (op.getEnd())
+    if (op.getHeavyLast())
       place[2] = rowTiles - 1 - place[2];
     inWarp = kernel.thread % warpSize;
     for (int64_t below : {int64_t(0), fragmentSide})
@@ -111,20 +148,34 @@ private:
     return index;
   }
 
-  /// The range of tiles that this block's rows need.
-  std::pair<Value, Value> findTiles() {
-    Type type = b.getIntegerType(countTiles().max() < INT32_MAX ? 32 : 64);
-    auto readBound = [&](Value bounds, int64_t row, int64_t rounding, Size otherwise) {
-      if (!bounds)
-        return indices.emitSize(otherwise, type);
-      Scalar bound = wrap(kernel.elements.emit(
-          bounds, locate(indices.clamp(place[2] * blockRows + row, shape[2]).expr)));
-      bound = minimum(maximum(bound, bound.like(0)), wrap(indices.emitSize(shape[3], bound.dtype)));
-      return ((bound + getInteger(b, rounding)) / getInteger(b, tileLength)).to(type).value;
-    };
+  /// An entry of one of the op's lists, for this block's rows. It is at most `limit`.
+  Scalar readList(size_t list, Size limit, AffineExpr position = nullptr) {
     indices.beginLanes(1);
-    return {readBound(op.getFirst(), 0, 0, 0),
-            readBound(op.getEnd(), blockRows - 1, tileLength - 1, countTiles())};
+    Index index = locate((place[2] * blockRows).floorDiv((*op.getBlockSize())[0]), position);
+    Scalar entry = wrap(kernel.elements.emit(op.getLists()[list], index)).to(getCounterType());
+    return entry.apply<arith::MinUIOp>(wrap(indices.emitSize(limit, entry.dtype)));
+  }
+
+  /// The number of tiles in the blocks that `counts` or `unmasked` covers.
+  Value countVisits(size_t list) {
+    if (op.getLists().empty())
+      return indices.emitSize(list == 1 ? countTiles() : 0, getCounterType());
+    Scalar blocks = readList(list, getShape(op.getLists()[0])[3]);
+    return (blocks * static_cast<double>(getTilesInBlock())).value;
+  }
+
+  /// The tile of a visit. One that lies past the end gets the number `countTiles()`.
+  Value findTile(AffineExpr visit) {
+    IntegerType type = getCounterType();
+    Scalar tile = wrap(indices.emit(visit, type.getWidth()));
+    if (!op.getLists().empty()) {
+      int64_t inBlock = getTilesInBlock();
+      ClampedIndex position = indices.clamp(visit.floorDiv(inBlock), getShape(op.getLists()[0])[3]);
+      tile = readList(0, ceilDiv(countTiles(), inBlock), position.expr) *
+                 static_cast<double>(inBlock) +
+             wrap(indices.emit(visit % inBlock, type.getWidth()));
+    }
+    return minimum(tile, wrap(indices.emitSize(countTiles(), type))).value;
   }
 
   Value zeroUnless(Value isValid, Value value) {
@@ -161,9 +212,9 @@ private:
     }
   }
 
-  /// What lies past the end of a tensor is read as zeros.
-  SmallVector<Value> fetch(AffineExpr tile) {
-    AffineExpr lane = indices.beginLanes(vectorDepth);
+  SmallVector<Value> fetch(Value tileNumber) {
+    AffineExpr tile = indices.bind(tileNumber, countTiles() + 1),
+               lane = indices.beginLanes(vectorDepth);
     SmallVector<Value> fetched;
     forEachVector([&](Value tensor, ClampedIndex inTile, AffineExpr number) {
       ClampedIndex row = indices.clamp(tile * tileLength + inTile.expr, shape[3]),
@@ -174,28 +225,32 @@ private:
     return fetched;
   }
 
-  AffineExpr getSharedAddress(Value tensor, AffineExpr tile, AffineExpr row, AffineExpr column) {
-    return indices.simplify((tile % 2 * tileLength + row) * getPitch(tensor) + column);
+  AffineExpr getSharedAddress(Value tensor, Visit visit, AffineExpr row, AffineExpr column) {
+    return indices.simplify((visit.buffer * tileLength + row) * getPitch(tensor) + column);
   }
 
-  void stage(AffineExpr tile, ValueRange fetched) {
+  /// Vectors past the last column repeat the last one, whose weights are then left out. Were that
+  /// one not finite, those zeros would still give NaNs, so a ragged tile is filled with zeros.
+  void stage(Visit visit, ValueRange fetched) {
     AffineExpr lane = indices.beginLanes(vectorDepth);
     forEachVector([&](Value tensor, ClampedIndex inTile, AffineExpr number) {
       Value vector = fetched.front();
       fetched = fetched.drop_front();
-      vector = zeroUnless(indices.clamp(tile * tileLength + inTile.expr, shape[3]).isValid, vector);
+      if (!isKnownMultiple(shape[3], tileLength))
+        vector = zeroUnless(indices.clamp(visit.tile * tileLength + inTile.expr, shape[3]).isValid,
+                            vector);
       vector = zeroUnless(indices.clamp(number, getWidth(tensor) / vectorDepth).isValid, vector);
       kernel.emitIf(inTile.isValid, [&] {
         kernel.elements.store(
             tiles[tensor], vectorBytes,
-            getSharedAddress(tensor, tile, inTile.expr, number * vectorDepth + lane), vector);
+            getSharedAddress(tensor, visit, inTile.expr, number * vectorDepth + lane), vector);
       });
     });
   }
 
   /// Adds `words` times the tile of `tensor` to `sums`. Scores sum along the tile's vectors, and
   /// weights across them.
-  void multiply(ArrayRef<Value> words, Value tensor, AffineExpr tile, bool sumsAcross,
+  void multiply(ArrayRef<Value> words, Value tensor, Visit visit, bool sumsAcross,
                 MutableArrayRef<Value> sums) {
     AffineExpr matrix = inWarp.floorDiv(fragmentSide);
     for (int64_t deep = 0; !words.empty(); deep += step, words = words.drop_front(4)) {
@@ -207,7 +262,7 @@ private:
           std::swap(row, column);
         SmallVector<Value> loaded =
             loadMatrices(kernel, tiles[tensor],
-                         getSharedAddress(tensor, tile, row + inWarp % fragmentSide, column),
+                         getSharedAddress(tensor, visit, row + inWarp % fragmentSide, column),
                          /*transposes=*/sumsAcross);
         for (size_t first : {0, 2}) {
           multiplyFragments(b, getElementTypeOrSelf(tensor), words.take_front(4),
@@ -218,30 +273,57 @@ private:
     }
   }
 
-  /// This thread's elements of `tensors` in a tile. Past the end they are `padding`.
-  SmallVector<Accumulators> evaluate(ValueRange tensors, AffineExpr tile, double padding,
+  /// The column of one of this thread's accumulators.
+  AffineExpr getColumn(AffineExpr tile, int64_t number) const {
+    return tile * tileLength + inWarp % 4 * 2 + (number / fragmentSums * fragmentSide + number % 2);
+  }
+
+  /// This thread's elements of `tensors` in a tile. Past the end they repeat the last columns.
+  SmallVector<Accumulators> evaluate(ValueRange tensors, AffineExpr tile,
                                      const llvm::MapVector<ScoresOp, Accumulators> &products) {
     int64_t lanes = getCommonDivisor(2, shape[3]);
     AffineExpr lane = indices.beginLanes(lanes);
     SmallVector<Accumulators> results(tensors.size());
     for (int64_t number = 0; number < tileLength / 2; number += lanes) {
-      AffineExpr column =
-          tile * tileLength + inWarp % 4 * 2 + (number / fragmentSums * fragmentSide + number % 2);
-      ClampedIndex vector = indices.clamp(column.floorDiv(lanes), shape[3] / lanes);
+      ClampedIndex vector =
+          indices.clamp(getColumn(tile, number).floorDiv(lanes), shape[3] / lanes);
       Index index = locate(rows[getRowOf(number)].expr, vector.expr * lanes + lane);
       for (const auto &[scores, sums] : products)
         kernel.elements.supply(ScoresOp(scores), index,
                                indices.joinLanes(ArrayRef(sums).slice(number, lanes)));
       for (auto [tensor, result] : llvm::zip_equal(tensors, results))
-        for (Value element : indices.splitLanes(kernel.elements.emit(tensor, index)))
-          result.push_back(
-              vector.isValid ? select(wrap(vector.isValid), wrap(element), getFloat(padding)).value
-                             : element);
+        result.append(indices.splitLanes(kernel.elements.emit(tensor, index)));
     }
     return results;
   }
 
-  Scalar exponentiate(Scalar x) { return (x * std::numbers::log2e).apply<math::Exp2Op>(); }
+  /// Leaves out the weights that are masked, or past the end. Most tiles have none, and skip this.
+  void hide(MutableArrayRef<Accumulators> weights, AffineExpr tile, Value mayBeMasked) {
+    Scalar isMasked = wrap(op.getMask() ? mayBeMasked : createInteger(b, b.getI1Type(), 0)),
+           isRagged = wrap(indices.emitIsNonNegative((tile + 1) * tileLength - shape[3] - 1));
+    SmallVector<Value> all;
+    for (const Accumulators &each : weights)
+      all.append(each);
+    all = kernel.emitIfElse((isMasked | isRagged).value, all, [&] {
+      Accumulators mask = op.getMask() ? evaluate(op.getMask(), tile, {}).front() : Accumulators();
+      SmallVector<Value> kept = all;
+      for (auto [position, weight] : llvm::enumerate(kept)) {
+        auto number = static_cast<int64_t>(position % weights.front().size());
+        Scalar isShown =
+            isKnownMultiple(shape[3], tileLength)
+                ? ~isRagged
+                : wrap(indices.emitIsNonNegative(-getColumn(tile, number) + shape[3] - 1));
+        if (op.getMask())
+          isShown = isShown & (wrap(mask[number]) | ~isMasked);
+        weight = select(isShown, wrap(weight), getFloat(op.getSummary() ? -INFINITY : 0)).value;
+      }
+      return kept;
+    });
+    for (auto [number, each] : llvm::enumerate(weights))
+      llvm::copy(ArrayRef(all).slice(number * each.size(), each.size()), each.begin());
+  }
+
+  Scalar exponentiate(Scalar x) { return wrap(emitFastExp2(b, (x * std::numbers::log2e).value)); }
 
   /// The four threads that share a row combine their values.
   Scalar combine(Scalar value, arith::AtomicRMWKind kind) {
@@ -277,18 +359,18 @@ private:
     }
   }
 
-  void accumulate(AffineExpr tile, MutableArrayRef<Value> state) {
+  void accumulate(Visit visit, Value mayBeMasked, MutableArrayRef<Value> state) {
     llvm::MapVector<ScoresOp, Accumulators> products;
     for (auto &[scores, words] : allScores) {
       products[scores].assign(tileLength / 2, getFloat(0).value);
-      multiply(words, scores.getColumns(), tile, /*sumsAcross=*/false, products[scores]);
+      multiply(words, scores.getColumns(), visit, /*sumsAcross=*/false, products[scores]);
     }
-    SmallVector<Accumulators> weights =
-        evaluate(op.getWeights(), tile, op.getSummary() ? -INFINITY : 0, products);
+    SmallVector<Accumulators> weights = evaluate(op.getWeights(), visit.tile, products);
+    hide(weights, visit.tile, mayBeMasked);
     if (op.getSummary())
       takeSoftmax(weights.front(), state);
     if (op.getFactors()) {
-      Accumulators factors = evaluate(op.getFactors(), tile, 0, {}).front();
+      Accumulators factors = evaluate(op.getFactors(), visit.tile, {}).front();
       for (auto [weight, factor] : llvm::zip_equal(weights.front(), factors))
         weight = (wrap(weight) * wrap(factor)).value;
     }
@@ -299,7 +381,7 @@ private:
       for (size_t first = 0; first < own.size(); first += 2)
         words.push_back(toWord(toStorage(b, indices.joinLanes(ArrayRef(own).slice(first, 2)),
                                          getElementTypeOrSelf(values))));
-      multiply(words, values, tile, /*sumsAcross=*/true,
+      multiply(words, values, visit, /*sumsAcross=*/true,
                state.slice(number * countSums(), countSums()));
     }
   }
@@ -314,9 +396,8 @@ private:
         if (std::cmp_equal(getRowOf(position), number))
           sum = (wrap(sum) * reciprocal).value;
       kernel.emitIf({row.isValid, indices.clamp(inWarp % 4, 1).isValid}, [&] {
-        kernel.storeDirectly(
-            op.getSummary(), locate(row.expr),
-            (getShift(wrap(state.take_back(4)[number])) + total.apply<math::LogOp>()).value);
+        kernel.storeDirectly(op.getSummary(), locate(row.expr),
+                             (wrap(state.take_back(4)[number]) + total.apply<math::LogOp>()).value);
       });
     }
   }

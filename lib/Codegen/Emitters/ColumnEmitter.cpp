@@ -28,6 +28,9 @@ void emitColumnKernel(KernelBuilder &kernel, const ReductionShape &shape) {
   for (ReduceOp op : kernel.kernel.getOps<ReduceOp>())
     if (getElementBytes(op.getType().getElementType()) == 8)
       width = std::min<int64_t>(width, 4);
+  // A small reduction is bound by the work of each thread, and not by memory.
+  if ((shape.rows * shape.columns).max() <= kernel.chip.getSaturatingThreads())
+    width = 1;
   Size allVectors = shape.rows / width;
   int64_t vectors = getTunedLength(allVectors), columns = getTunedLength(shape.columns);
 

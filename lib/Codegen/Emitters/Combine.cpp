@@ -4,6 +4,7 @@
 #include "Emitters.h"
 #include "ScalarOps.h"
 #include "cg/Analysis/Reductions.h"
+#include "cg/Builders/Assembly.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 using namespace mlir;
@@ -72,20 +73,13 @@ Value combineInBlock(KernelBuilder &kernel, Value value, Kind kind, int64_t thre
   return value;
 }
 
-static void emitAssembly(ImplicitLocOpBuilder &b, const Twine &text, StringRef constraints,
-                         ValueRange operands) {
-  LLVM::InlineAsmOp::create(b, TypeRange(), operands, text.str(), (constraints + "~{memory}").str(),
-                            /*has_side_effects=*/true, /*is_align_stack=*/false,
-                            LLVM::TailCallKind::None, nullptr, nullptr);
-}
-
 /// Allocates an `mbarrier` that opens once `bytes` have arrived. Each block sets it up first of
 /// all, and none sends before all have.
 static Value createMailbox(KernelBuilder &kernel, int64_t bytes) {
   ImplicitLocOpBuilder &b = kernel.b;
   bool isFirst = !std::exchange(kernel.hasAwaitedCluster, true);
   if (isFirst)
-    emitAssembly(b, "barrier.cluster.wait.aligned;", "", {});
+    createAssembly(b, "barrier.cluster.wait.aligned;", "", {});
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(&kernel.function.front());
   Value barrier =
@@ -94,14 +88,14 @@ static Value createMailbox(KernelBuilder &kernel, int64_t bytes) {
   kernel.emitIf({arith::CmpIOp::create(b, arith::CmpIPredicate::eq, thread,
                                        arith::ConstantIndexOp::create(b, 0))},
                 [&] {
-                  emitAssembly(b,
-                               "mbarrier.init.shared.b64 [$0], 1; "
-                               "mbarrier.arrive.expect_tx.shared.b64 _, [$0], " +
-                                   Twine(bytes) + "; fence.mbarrier_init.release.cluster;",
-                               "l,", barrier);
+                  createAssembly(b,
+                                 "mbarrier.init.shared.b64 [$0], 1; "
+                                 "mbarrier.arrive.expect_tx.shared.b64 _, [$0], " +
+                                     Twine(bytes) + "; fence.mbarrier_init.release.cluster;",
+                                 "l,", barrier);
                 });
   if (isFirst)
-    emitAssembly(b, "barrier.cluster.arrive.relaxed.aligned;", "", {});
+    createAssembly(b, "barrier.cluster.arrive.relaxed.aligned;", "", {});
   return barrier;
 }
 
@@ -122,18 +116,18 @@ Value combineInCluster(KernelBuilder &kernel, Value value, Kind kind) {
   kernel.emitIf(target.isValid, [&] {
     Value slot = kernel.getPointer(totals, kernel.block % kernel.clusterBlocks * warps +
                                                kernel.thread.floorDiv(warpSize));
-    emitAssembly(b,
-                 "{ .reg .u64 slot, barrier; mapa.shared::cluster.u64 slot, $0, $2; "
-                 "mapa.shared::cluster.u64 barrier, $3, $2; "
-                 "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b" +
-                     Twine(word.getWidth()) + " [slot], $1, [barrier]; }",
-                 word.getWidth() == 32 ? "l,r,r,l," : "l,l,r,l,",
-                 {slot, sent, indices.emit(target.expr, 32), barrier});
+    createAssembly(b,
+                   "{ .reg .u64 slot, barrier; mapa.shared::cluster.u64 slot, $0, $2; "
+                   "mapa.shared::cluster.u64 barrier, $3, $2; "
+                   "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b" +
+                       Twine(word.getWidth()) + " [slot], $1, [barrier]; }",
+                   word.getWidth() == 32 ? "l,r,r,l," : "l,l,r,l,",
+                   {slot, sent, indices.emit(target.expr, 32), barrier});
   });
-  emitAssembly(b,
-               "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [$0], 0; "
-               "@!done bra again; }",
-               "l,", barrier);
+  createAssembly(b,
+                 "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [$0], 0; "
+                 "@!done bra again; }",
+                 "l,", barrier);
   Value identity = emitConstant(b, getIdentity(kind, type));
   value = identity;
   for (int64_t first = 0; first < count; first += warpSize) {

@@ -1,5 +1,6 @@
 #include "ElementEmitter.h"
 #include "ScalarOps.h"
+#include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Element.h"
 #include "cg/Analysis/Layout.h"
@@ -112,12 +113,13 @@ private:
   }
 
   /// Checks the coordinates that are not known to lie in `shaped`.
-  Index getIndex(ValueRange coordinates, Value shaped) {
+  Index getIndex(ValueRange coordinates, Value shaped, bool isChecked = true) {
     Index index;
     for (auto [dimension, scalar, size] : llvm::enumerate(coordinates, getShape(shaped))) {
       AffineExpr expr = getAffine(scalar);
       if (!expr || !indices.getInterval(expr).isWithin(size))
-        expr = emitter.bindChecked(get(scalar), size, "dimension " + Twine(dimension)).expr;
+        expr =
+            emitter.bindChecked(get(scalar), size, "dimension " + Twine(dimension), isChecked).expr;
       index.push_back(expr);
     }
     return index;
@@ -137,7 +139,8 @@ private:
   }
 
   Value emitGather(tensor::ExtractOp gather) {
-    Index index = getIndex(gather.getIndices(), gather.getTensor());
+    Index index =
+        getIndex(gather.getIndices(), gather.getTensor(), !gather->hasAttr(uncheckedAttrName));
     Size count = getNumElements(gather.getTensor());
     if (count.min() > 0)
       return emitter.emit(gather.getTensor(), index);
@@ -166,14 +169,16 @@ private:
   DenseMap<Value, AffineExpr> affine;
 };
 
-ClampedIndex ElementEmitter::bindChecked(Value index, Size size, const Twine &dimension) {
+ClampedIndex ElementEmitter::bindChecked(Value index, Size size, const Twine &dimension,
+                                         bool reports) {
   // An index from an overflowing cast is poison, and LLVM may assume that poison passes the bounds
   // check. Freezing it makes the check apply to the value that is used.
   Value value = LLVM::FreezeOp::create(b, index);
   Value limit = indices.emitSize(size, value.getType());
   Value fits = arith::CmpIOp::create(b, arith::CmpIPredicate::ult, value, limit);
   Value allFit =
-      emitCheck(b, fits, "index out of range for " + dimension + " of size " + size.str());
+      reports ? emitCheck(b, fits, "index out of range for " + dimension + " of size " + size.str())
+              : Value();
   Value safe = arith::SelectOp::create(b, fits, value, createInteger(b, value.getType(), 0));
   return {indices.bind(safe, size), allFit};
 }
@@ -367,7 +372,14 @@ Value ElementEmitter::load(Value buffer, int64_t alignment, AffineExpr address) 
     return emitByLane([&] { return load(buffer, alignment, address); });
   return vector::LoadOp::create(
       b, VectorType::get(indices.getWidth(), getElementTypeOrSelf(buffer)), buffer,
-      indices.emitOffset(base), /*nontemporal=*/false, getAlignmentAt(buffer, alignment, base));
+      indices.emitOffset(base), isStreamed(buffer), getAlignmentAt(buffer, alignment, base));
+}
+
+bool ElementEmitter::isStreamed(Value buffer) const {
+  constexpr int64_t fewestBytes = 1 << 19;
+  auto type = cast<MemRefType>(buffer.getType());
+  return streamsLargeArguments && type.hasStaticShape() &&
+         getSpanBytes(type).max() >= fewestBytes && !getenv("CG_NOCS");
 }
 
 void ElementEmitter::store(Value buffer, int64_t alignment, AffineExpr address, Value stored) {

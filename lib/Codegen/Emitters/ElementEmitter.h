@@ -43,8 +43,10 @@ public:
   void emitBody(SerialOp op);
 
   /// Binds a data-dependent index to a variable, and emits a check that it is in `[0, size)`. An
-  /// index that fails the check is replaced by 0, so that the access stays in bounds.
-  ClampedIndex bindChecked(mlir::Value index, Size size, const llvm::Twine &dimension);
+  /// index that fails the check is replaced by 0, so that the access stays in bounds. Unless it
+  /// `reports`, only that is done.
+  ClampedIndex bindChecked(mlir::Value index, Size size, const llvm::Twine &dimension,
+                           bool reports = true);
 
   /// Access a flat buffer: with one vector instruction if the lanes' addresses are consecutive, and
   /// otherwise lane by lane.
@@ -53,6 +55,12 @@ public:
 
   llvm::Align getAlignmentAt(mlir::Value buffer, int64_t alignment, mlir::AffineExpr address);
 
+  /// Whether loads from `buffer` are to leave the caches first.
+  bool isStreamed(mlir::Value buffer) const;
+
+  /// Set for a kernel that reads its large arguments once. They would otherwise push the small
+  /// tensors and the code of other kernels out of the L2 cache.
+  bool streamsLargeArguments = false;
   /// A cooperative op that was asked for an element which its emitter had not supplied.
   mlir::Operation *unsupplied = nullptr;
 

@@ -88,6 +88,26 @@ bool tryEmitRiders(KernelBuilder &builder) {
   return false;
 }
 
+/// Among the reductions of the same rows as `first`, the one that reads the most decides.
+bool readsAlongRows(KernelOp kernel, ReduceOp first) {
+  auto isStored = [](Value) { return false; };
+  ReduceOp largest = first;
+  int64_t most = 0;
+  for (ReduceOp op : kernel.getOps<ReduceOp>()) {
+    if (op.getSource().getType() != first.getSource().getType() ||
+        op.getDimensions() != first.getDimensions())
+      continue;
+    IndexSpace space(op.getContext());
+    int64_t count = 0;
+    for (const Read &read : collectReads(space, op.getSource(),
+                                         space.addVariables(getShape(op.getSource())), isStored))
+      count = std::max(count, getNumElements(read.tensor).hint());
+    if (count > most && !getenv("CG_ROW"))
+      std::tie(largest, most) = std::pair(op, count);
+  }
+  return ReductionShape(largest).hasContiguousRows(isStored);
+}
+
 /// Chooses an emitter and runs it. The op that most constrains the mapping to threads decides: a
 /// scatter or a cooperative op, then a matmul, then a reduction. The element emitter computes any
 /// other reduction in the kernel with a serial loop.
@@ -125,12 +145,17 @@ LogicalResult emitBody(KernelBuilder &builder) {
   if (!matmuls.empty()) {
     ReduceOp first = matmuls.front();
     llvm::erase_if(matmuls, [&](ReduceOp op) { return !canShareThreads(op, first); });
-    if (MatmulSizes sizes(first);
-        sizes.rows.isConstant() && sizes.rows.max() <= maxSkinnyRows && sizes.depth.min() > 0) {
+    bool fitsTiles =
+        llvm::all_of(matmuls, [](ReduceOp op) { return getHalfFactors(op).has_value(); });
+    // Even for one row, a GEMV on packed weights would be bound by its arithmetic.
+    bool unpacks = fitsTiles && getPackedBits((*getHalfFactors(first))[1]) &&
+                   ReductionShape(first).hasContiguousRows([](Value) { return false; });
+    if (MatmulSizes sizes(first); !unpacks && sizes.rows.isConstant() &&
+                                  sizes.rows.max() <= maxSkinnyRows && sizes.depth.min() > 0) {
       emitGemvKernel(builder, matmuls);
       return success();
     }
-    if (llvm::all_of(matmuls, [](ReduceOp op) { return getHalfFactors(op).has_value(); })) {
+    if (fitsTiles) {
       emitTileKernel(builder, matmuls);
       return success();
     }
@@ -141,7 +166,7 @@ LogicalResult emitBody(KernelBuilder &builder) {
     ReductionShape shape(op);
     if (shape.columns.max() <= 1 || !allSizesIn({shape.rows, shape.rows * shape.columns}))
       continue;
-    if (shape.hasContiguousRows([](Value) { return false; }))
+    if (readsAlongRows(kernel, op))
       emitRowKernel(builder, shape);
     else
       emitColumnKernel(builder, shape);

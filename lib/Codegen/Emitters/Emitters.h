@@ -100,8 +100,11 @@ bool readsRowsAgain(KernelBuilder &kernel, const ReductionShape &shape);
 llvm::SmallVector<ClampedIndex>
 emitReductionPasses(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing);
 
-/// Emits only the reduction `shape.op`, and supplies its result to the element emitter.
-void emitReduction(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing);
+/// The widest vector up to `width` that divides the rows of the kernel's repeatable reductions.
+int64_t getRepeatedWidth(KernelBuilder &kernel, int64_t width);
+/// Has this block compute those reductions, on the present lanes, and supplies their results to the
+/// element emitter.
+void emitRepeatedReductions(KernelBuilder &kernel, mlir::AffineExpr lane);
 
 } // namespace cg
 

@@ -5,7 +5,6 @@
 
 #include "Emitters.h"
 #include "cg/Analysis/Matmuls.h"
-#include "cg/Analysis/Reductions.h"
 
 using namespace mlir;
 
@@ -73,18 +72,17 @@ class GemvEmitter {
 public:
   GemvEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> matmuls)
       : kernel(kernel), b(kernel.b), indices(kernel.indices), matmuls(matmuls), sizes(matmuls),
-        rows(sizes.rows.max()),
-        norms(llvm::filter_to_vector(kernel.kernel.getOps<ReduceOp>(), isRepeatableReduction)) {
+        rows(sizes.rows.max()) {
     ReductionShape shape(matmuls.front());
-    int64_t width = kernel.chooseWidth(sizes.batch * sizes.columns * sizes.depth);
-    for (ReduceOp norm : norms)
-      width = getCommonDivisor(width, getNumElements(norm.getSource()));
+    int64_t width =
+        getRepeatedWidth(kernel, kernel.chooseWidth(sizes.batch * sizes.columns * sizes.depth));
     tiling = shape.hasContiguousRows([](Value) { return false; })
                  ? tileAlongDepth(sizes, width, kernel.chip)
                  : tileAlongColumns(sizes, width, kernel.chip);
   }
 
   void run() {
+    kernel.elements.streamsLargeArguments = true;
     int64_t blockColumns = tiling.groups * tiling.columns;
     Size tiles = ceilDiv(sizes.columns, blockColumns);
     kernel.beginGrid("product", sizes.batch * tiles, tiling.groups * tiling.sharers);
@@ -106,7 +104,7 @@ public:
     for (const Output &output : outputs)
       for (Value result : kernel.getResults())
         kernel.elements.preload(result, indices.unflatten(output.position, getShape(result)));
-    emitNorms();
+    emitRepeatedReductions(kernel, lane);
 
     SmallVector<Value> sums(sizes.matmuls * rows * tiling.columns,
                             arith::ConstantOp::create(b, b.getF32FloatAttr(0)));
@@ -189,25 +187,6 @@ private:
           index.push_back(depth);
           visit(op.getSource(), index);
         }
-  }
-
-  void emitNorms() {
-    auto combine = [&](Value partial, arith::AtomicRMWKind kind) {
-      return combineInBlock(kernel, partial, kind, kernel.threads);
-    };
-    for (ReduceOp norm : norms) {
-      ReductionShape shape(norm);
-      int64_t unroll =
-          std::min(ceilDiv(shape.columns.max() / tiling.width, kernel.threads), wantedLoads);
-      emitReduction(kernel, shape,
-                    {{indices.getConstant(0), nullptr},
-                     kernel.thread,
-                     kernel.threads,
-                     tiling.width,
-                     lane,
-                     unroll,
-                     combine});
-    }
   }
 
   Value add(Value lhs, Value rhs) {
@@ -304,7 +283,6 @@ private:
   MatmulSizes sizes;
   /// A constant, since each row has accumulators of its own.
   int64_t rows;
-  SmallVector<ReduceOp> norms;
   Tiling tiling{};
   AffineExpr lane, batch, firstColumn, group, sharer;
   /// This thread's columns, one for each access. An expression that uses `lane` is a whole vector.

@@ -131,14 +131,20 @@ void KernelBuilder::emitIf(ArrayRef<Value> conditions, function_ref<void()> body
 }
 
 Value KernelBuilder::emitIfElse(Value condition, Value otherwise, function_ref<Value()> body) {
-  auto branch = scf::IfOp::create(b, otherwise.getType(), condition, /*withElseRegion=*/true);
+  return emitIfElse(condition, ArrayRef(otherwise), [&] { return SmallVector<Value>{body()}; })[0];
+}
+
+SmallVector<Value> KernelBuilder::emitIfElse(Value condition, ArrayRef<Value> otherwise,
+                                             function_ref<SmallVector<Value>()> body) {
+  auto branch =
+      scf::IfOp::create(b, ValueRange(otherwise).getTypes(), condition, /*withElseRegion=*/true);
   OpBuilder::InsertionGuard guard(b);
   ElementEmitter::Scope scope(elements);
   b.setInsertionPointToStart(branch.thenBlock());
   scf::YieldOp::create(b, body());
   b.setInsertionPointToStart(branch.elseBlock());
   scf::YieldOp::create(b, otherwise);
-  return branch.getResult(0);
+  return branch.getResults();
 }
 
 } // namespace cg

@@ -68,6 +68,9 @@ public:
   /// What `body` gives where `condition` holds, and `otherwise` elsewhere.
   mlir::Value emitIfElse(mlir::Value condition, mlir::Value otherwise,
                          llvm::function_ref<mlir::Value()> body);
+  llvm::SmallVector<mlir::Value>
+  emitIfElse(mlir::Value condition, llvm::ArrayRef<mlir::Value> otherwise,
+             llvm::function_ref<llvm::SmallVector<mlir::Value>()> body);
 
   KernelOp kernel;
   mlir::gpu::GPUFuncOp function;

@@ -205,8 +205,29 @@ SmallVector<ClampedIndex> emitReductionPasses(KernelBuilder &kernel, const Reduc
   return ReductionPasses(kernel, shape, sharing).run();
 }
 
-void emitReduction(KernelBuilder &kernel, const ReductionShape &shape, const RowSharing &sharing) {
-  ReductionPasses(kernel, shape, sharing).emitPass(shape.op, /*stores=*/false);
+static auto getRepeatedReductions(KernelBuilder &kernel) {
+  return llvm::filter_to_vector(kernel.kernel.getOps<ReduceOp>(), isRepeatableReduction);
+}
+
+int64_t getRepeatedWidth(KernelBuilder &kernel, int64_t width) {
+  for (ReduceOp op : getRepeatedReductions(kernel))
+    width = getCommonDivisor(width, getNumElements(op.getSource()));
+  return width;
+}
+
+void emitRepeatedReductions(KernelBuilder &kernel, AffineExpr lane) {
+  constexpr int64_t maxUnroll = 8;
+  auto combine = [&](Value partial, arith::AtomicRMWKind kind) {
+    return combineInBlock(kernel, partial, kind, kernel.threads);
+  };
+  int64_t width = kernel.indices.getWidth();
+  for (ReduceOp op : getRepeatedReductions(kernel)) {
+    ReductionShape shape(op);
+    int64_t unroll = std::min(ceilDiv(shape.columns.max() / width, kernel.threads), maxUnroll);
+    ClampedIndex row{kernel.indices.getConstant(0), nullptr};
+    RowSharing sharing{row, kernel.thread, kernel.threads, width, lane, unroll, combine};
+    ReductionPasses(kernel, shape, sharing).emitPass(op, /*stores=*/false);
+  }
 }
 
 } // namespace cg

@@ -79,6 +79,12 @@ Value emitCheck(ImplicitLocOpBuilder &b, Value condition, const Twine &message) 
   return condition;
 }
 
+Value emitFastExp2(ImplicitLocOpBuilder &b, Value exponent) {
+  return LLVM::CallIntrinsicOp::create(b, exponent.getType(),
+                                       b.getStringAttr("llvm.nvvm.ex2.approx.ftz"), exponent)
+      .getResults();
+}
+
 static Value createOne(ImplicitLocOpBuilder &b, Type type) {
   return createConstant(b, type, b.getOneAttr(getElementTypeOrSelf(type)));
 }

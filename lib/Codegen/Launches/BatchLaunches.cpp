@@ -24,6 +24,9 @@ constexpr size_t fewestUpdates = 4;
 /// This many pointers fill the 4 KiB of parameters that every driver takes.
 constexpr size_t maxArguments = 500;
 
+/// Each matmul of a batch has shared memory of its own.
+constexpr int64_t maxMatmuls = 3, maxSharedBytes = 48 << 10;
+
 struct Member {
   LaunchOp launch;
   gpu::GPUFuncOp function;
@@ -38,10 +41,29 @@ bool isBatchable(gpu::GPUFuncOp function) {
          !function->hasAttr(earlyAttrName);
 }
 
+/// These have barriers, so they merge only with those of the same block size.
+bool isMatmul(gpu::GPUFuncOp function) {
+  auto emitter = function ? function->getAttrOfType<StringAttr>(emitterAttrName) : nullptr;
+  return emitter && (emitter == "product" || emitter == "tile") &&
+         !function->hasAttr(earlyAttrName);
+}
+
+/// Without the buffers in shared memory, which follow them.
+Block::BlockArgListType getArguments(gpu::GPUFuncOp function) {
+  return function.getArguments().take_front(function.getNumArguments());
+}
+
+int64_t getSharedBytes(gpu::GPUFuncOp function) {
+  int64_t bytes = 0;
+  for (BlockArgument buffer : function.getWorkgroupAttributions())
+    bytes += roundUp(getSpanBytes(cast<MemRefType>(buffer.getType())), vectorBytes).max();
+  return bytes;
+}
+
 /// The kernel of a batch. It takes the buffers of each member in turn, and then `sizes`.
 struct Batch {
   Value getParameter(Size size) {
-    return function.getArguments().take_back(sizes.size())[llvm::find(sizes, size) - sizes.begin()];
+    return getArguments(function).take_back(sizes.size())[llvm::find(sizes, size) - sizes.begin()];
   }
   Value emitIndex(ImplicitLocOpBuilder &b, Size size) {
     if (size.isConstant())
@@ -74,10 +96,18 @@ void emitDispatch(ImplicitLocOpBuilder &b, Batch batch, ArrayRef<Member> members
                                   /*withElseRegion=*/false);
   b.setInsertionPointToStart(branch.thenBlock());
   IRMapping mapping;
+  if (isMatmul(member.function))
+    branch->setDiscardableAttr(memberAttrName, b.getUnitAttr());
+  for (auto [number, buffer] : llvm::enumerate(member.function.getWorkgroupAttributions())) {
+    mapping.map(buffer, batch.function.addWorkgroupAttribution(buffer.getType(), b.getLoc()));
+    batch.function.setworkgroupAttributionAttrs(
+        batch.function.getNumWorkgroupAttributions() - 1,
+        member.function.getworkgroupAttributionAttrs(number));
+  }
   size_t buffers = member.launch.getBuffers().size();
   mapping.map(member.function.getArguments().take_front(buffers),
               batch.function.getArguments().drop_front(member.firstArgument));
-  for (auto [parameter, size] : llvm::zip_equal(member.function.getArguments().drop_front(buffers),
+  for (auto [parameter, size] : llvm::zip_equal(getArguments(member.function).drop_front(buffers),
                                                 member.launch.getSizeArguments()))
     mapping.map(parameter, batch.getParameter(size));
   for (Operation &op : member.function.front().without_terminator()) {
@@ -96,11 +126,14 @@ public:
 
   /// Commands at one depth of the graph do not depend on each other, so merging them makes no
   /// cycle. Small ones merge only if they wait for the same commands, which keeps branches apart.
-  void run(CaptureOp capture) {
+  /// Matmuls, such as the projections of an attention layer, merge in a round of their own. What
+  /// follows them then waits for the same command.
+  void run(CaptureOp capture, bool takesMatmuls) {
     Block &block = *capture.getBody();
     DenseMap<Value, std::pair<int, int>> depthsAndNumbers;
     std::map<int, SmallVector<Member>> updates;
     std::map<std::set<int>, SmallVector<Member>> siblings;
+    std::map<std::pair<std::set<int>, int64_t>, SmallVector<Member>> matmuls;
     for (auto [number, command] : llvm::enumerate(block.getOps<CommandOpInterface>())) {
       int depth = 0;
       std::set<int> predecessors;
@@ -114,7 +147,10 @@ public:
           launch && !launch.getStream()
               ? symbols.lookupNearestSymbolFrom<gpu::GPUFuncOp>(launch, launch.getKernel())
               : nullptr;
-      if (!isBatchable(function))
+      if (takesMatmuls && isMatmul(function) &&
+          getSharedBytes(function) <= maxSharedBytes / maxMatmuls)
+        matmuls[{predecessors, launch.getBlock()->front()}].push_back({launch, function});
+      if (takesMatmuls || !isBatchable(function))
         continue;
       if (llvm::is_contained(launch.getAccesses(), static_cast<int32_t>(Access::ReadWrite)))
         updates[depth].push_back({launch, function});
@@ -125,6 +161,9 @@ public:
       mergeAll(level, fewestUpdates);
     for (auto &[predecessors, level] : siblings)
       mergeAll(level, 2);
+    for (auto &[key, level] : matmuls)
+      if (std::ssize(level) <= maxMatmuls && !getenv("CG_NOBATCH"))
+        mergeAll(level, 2);
     if (merged.empty())
       return;
     for (Operation *launch : std::exchange(merged, {}))
@@ -239,7 +278,8 @@ struct BatchLaunches : impl::BatchLaunchesBase<BatchLaunches> {
     Batcher batcher{Chip(multiprocessors)};
     for (auto function : getOperation().getOps<func::FuncOp>())
       for (CaptureOp capture : function.getOps<CaptureOp>())
-        batcher.run(capture);
+        for (bool takesMatmuls : {true, false})
+          batcher.run(capture, takesMatmuls);
   }
 };
 

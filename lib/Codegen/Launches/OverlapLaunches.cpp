@@ -1,4 +1,5 @@
 #include "cg/Analysis/CommandGraph.h"
+#include "cg/Builders/Assembly.h"
 #include "cg/Passes.h"
 #include "cg/Support/Chips.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -6,6 +7,7 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <set>
@@ -29,11 +31,8 @@ struct Uses {
 };
 
 /// Emits `griddepcontrol` as inline PTX, since LLVM may move memory accesses across its intrinsics.
-Operation *createControl(OpBuilder &builder, Location loc, StringRef action) {
-  return LLVM::InlineAsmOp::create(builder, loc, TypeRange(), ValueRange(),
-                                   ("griddepcontrol." + action + ";").str(), "~{memory}",
-                                   /*has_side_effects=*/true, /*is_align_stack=*/false,
-                                   LLVM::TailCallKind::None, nullptr, nullptr);
+Operation *createControl(ImplicitLocOpBuilder &b, StringRef action) {
+  return createAssembly(b, "griddepcontrol." + action + ";");
 }
 
 int64_t getBytes(Value value) {
@@ -51,8 +50,40 @@ int64_t getEarlyBytes(gpu::GPUFuncOp function, LaunchOp launch) {
                                                                                   : maxEarlyBytes;
 }
 
+/// A short key/value cache has left the L2 cache since the last call, and loading it would take
+/// most of the kernel's time. Asking for it early is safe even while it is written.
+void prefetchCache(ImplicitLocOpBuilder &b, gpu::GPUFuncOp function, LaunchOp launch) {
+  constexpr int64_t fewestBytes = 1 << 16, mostBytes = 4 << 20;
+  Size blocks = launch.getGrid()->front();
+  for (auto [argument, buffer] : llvm::zip(function.getArguments(), launch.getBuffers())) {
+    Size bytes = getSpanBytes(cast<MemRefType>(buffer.getType()));
+    if (!isa<BlockArgument>(Footprint(buffer).root) || !areConstant({bytes, blocks}) ||
+        isHostBuffer(cast<MemRefType>(buffer.getType())) || bytes.max() < fewestBytes ||
+        bytes.max() > mostBytes)
+      continue;
+    int64_t share = bytes.max() / blocks.max() / vectorBytes * vectorBytes;
+    if (share == 0)
+      continue;
+    auto constant = [&](int64_t value) -> Value {
+      return arith::ConstantIndexOp::create(b, value);
+    };
+    Value isFirst = arith::CmpIOp::create(
+        b, arith::CmpIPredicate::eq, gpu::ThreadIdOp::create(b, gpu::Dimension::x), constant(0));
+    auto branch = scf::IfOp::create(b, isFirst, /*withElseRegion=*/false);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(branch.thenBlock());
+    Value start = arith::AndIOp::create(
+        b, memref::ExtractAlignedPointerAsIndexOp::create(b, argument), constant(-vectorBytes));
+    Value address = arith::AddIOp::create(
+        b, start,
+        arith::MulIOp::create(b, gpu::BlockIdOp::create(b, gpu::Dimension::x), constant(share)));
+    createAssembly(b, "cp.async.bulk.prefetch.L2.global [$0], " + Twine(share) + ";", "l,",
+                   arith::IndexCastOp::create(b, b.getI64Type(), address).getResult());
+  }
+}
+
 void moveBefore(Operation *op, Operation *wait) {
-  if (!op || op->isBeforeInBlock(wait))
+  if (!op || op->getBlock() != wait->getBlock() || op->isBeforeInBlock(wait))
     return;
   for (Value operand : op->getOperands())
     moveBefore(operand.getDefiningOp(), wait);
@@ -61,8 +92,7 @@ void moveBefore(Operation *op, Operation *wait) {
 
 /// Inserts the wait for predecessors, after the loads that do not depend on them. Gives the
 /// arguments that those loads read.
-SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
-  Block &body = function.front();
+std::set<int64_t> insertWait(gpu::GPUFuncOp function, Block &body, const Uses &uses) {
   DenseSet<Operation *> independent;
   SmallVector<Operation *> early;
   std::set<int64_t> arguments;
@@ -73,7 +103,8 @@ SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
       break;
     if (op.getNumRegions() > 0 || op.getNumResults() != 1 ||
         !llvm::all_of(op.getOperands(), [&](Value operand) {
-          return isa<BlockArgument>(operand) || independent.contains(operand.getDefiningOp());
+          return isa<BlockArgument>(operand) || operand.getParentBlock() != &body ||
+                 independent.contains(operand.getDefiningOp());
         }))
       continue;
     if (isa<memref::LoadOp, vector::LoadOp>(op)) {
@@ -90,11 +121,28 @@ SmallVector<int64_t> insertWait(gpu::GPUFuncOp function, const Uses &uses) {
     independent.insert(&op);
   }
 
-  auto builder = OpBuilder::atBlockBegin(&body);
-  createControl(builder, function.getLoc(), "launch_dependents");
-  Operation *wait = createControl(builder, function.getLoc(), "wait");
+  auto b = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &body);
+  Operation *wait = createControl(b, "wait");
   for (Operation *op : early)
     moveBefore(op, wait);
+  return arguments;
+}
+
+SmallVector<int64_t> startEarly(gpu::GPUFuncOp function, const Uses &uses) {
+  SmallVector<Block *> bodies;
+  function.walk([&](scf::IfOp branch) {
+    if (branch->removeDiscardableAttr(memberAttrName))
+      bodies.push_back(branch.thenBlock());
+  });
+  if (bodies.empty())
+    bodies.push_back(&function.front());
+  std::set<int64_t> arguments;
+  for (Block *body : bodies)
+    arguments.merge(insertWait(function, *body, uses));
+  auto b = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &function.front());
+  if (function->getAttrOfType<StringAttr>(emitterAttrName) == "attention")
+    prefetchCache(b, function, uses.launches.front());
+  createControl(b, "launch_dependents");
   // LLVM could move loads of `noalias` arguments across the wait, in either direction.
   for (unsigned number : llvm::seq(function.getNumArguments()))
     function.removeArgAttr(number, LLVM::LLVMDialect::getNoAliasAttrName());
@@ -139,7 +187,7 @@ struct OverlapLaunches : impl::OverlapLaunchesBase<OverlapLaunches> {
       for (CaptureOp capture : function.getOps<CaptureOp>())
         collect(capture, symbols, kernels);
     for (auto &[function, uses] : kernels) {
-      auto early = DenseI64ArrayAttr::get(&getContext(), insertWait(function, uses));
+      auto early = DenseI64ArrayAttr::get(&getContext(), startEarly(function, uses));
       function->setAttr(earlyAttrName, early);
       for (LaunchOp launch : uses.launches)
         launch.setEarlyAttr(early);

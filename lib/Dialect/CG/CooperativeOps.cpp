@@ -64,6 +64,22 @@ LogicalResult ScoresOp::verify() {
   return success();
 }
 
+static LogicalResult verifyLists(AttendOp op, ArrayRef<Size> shape) {
+  ArrayRef<int64_t> sides = op.getBlockSize().value_or(ArrayRef<int64_t>());
+  OperandRange lists = op.getLists();
+  if (lists.empty() && sides.empty())
+    return success();
+  if (lists.size() != 3 || sides.size() != 2 ||
+      llvm::any_of(sides, [](int64_t side) { return side < 1 || side % AttendOp::blockStep != 0; }))
+    return op.emitOpError("needs three lists, and blocks with two sides that are multiples of 16");
+  Shape rows{shape[0], shape[1], ceilDiv(shape[2], sides[0])};
+  ArrayRef<Size> blocks = getShape(lists[0]);
+  if (blocks.size() != 4 || blocks.drop_back() != ArrayRef(rows) || blocks[3].min() < 1 ||
+      !hasShape(lists[1], rows) || !hasShape(lists[2], rows))
+    return op.emitOpError("needs lists with an entry for each row of blocks");
+  return success();
+}
+
 LogicalResult AttendOp::verify() {
   size_t pairs = getWeights().size();
   if (pairs == 0 || getValues().size() != pairs || getSums().size() != pairs ||
@@ -80,11 +96,10 @@ LogicalResult AttendOp::verify() {
   Size width = getShape(values)[3];
   if (!hasShape(values, {shape[0], shape[1], shape[3], width}) ||
       !hasShape(getSums().front(), {shape[0], shape[1], shape[2], width}) ||
-      !hasShape(getFactors(), shape) ||
-      !llvm::all_of(ArrayRef<Value>{getFirst(), getEnd(), getSummary()},
-                    [&](Value each) { return hasShape(each, shape.drop_back()); }))
+      !hasShape(getFactors(), shape) || !hasShape(getMask(), shape) ||
+      !hasShape(getSummary(), shape.drop_back()))
     return emitOpError("has shapes that do not agree");
-  return success();
+  return verifyLists(*this, shape);
 }
 
 LogicalResult SerialOp::verify() {

@@ -127,6 +127,53 @@ Results attendInTiles(Call &call) {
   return toResults(results);
 }
 
+Results multiplyVectors(Call &call) {
+  Tensor rows = call.tensor("rows"), columns = call.tensor("columns");
+  Sizes shape = call.getShape();
+  if (shape.size() != 4 || rows.getRank() != 4 || columns.getRank() != 4 || !isHalf(rows.dtype) ||
+      columns.dtype != rows.dtype || !ScoresOp::isVectorLength(rows.getShape()[3]))
+    return call.refuse("cg's attention kernels do not take these sizes or this dtype");
+  Size width = rows.getShape()[3];
+  rows = call.coerce(rows, {shape[0], shape[1], shape[2], width});
+  columns = call.coerce(columns, {shape[0], shape[1], shape[3], width});
+  if (!call.refusal.empty())
+    return {};
+  return toResults(
+      ScoresOp::create(call.b, getTensorType(shape, call.b.getF32Type()), rows.value, columns.value)
+          ->getResults());
+}
+
+/// `cg.attend` itself. Its results are the sums, and then the log-sum-exp if it has a softmax.
+Results sumWeighted(Call &call) {
+  SmallVector<Tensor> weights = call.list("weights"), values = call.list("values"),
+                      lists = call.list("lists");
+  Visibility visibility{.blockSize = call.integers("block_size", 2)};
+  if (weights.empty() || weights.size() != values.size() || weights[0].getRank() != 4 ||
+      values[0].getRank() != 4 || weights[0].getShape()[3].min() < 1 ||
+      (!lists.empty() && (lists.size() != 3 || lists[0].getRank() != 4)))
+    return call.refuse("cg's attention kernels do not take these sizes");
+  Shape shape(weights[0].getShape());
+  auto coerceAll = [&](ArrayRef<Tensor> tensors, Sizes wanted) {
+    return llvm::map_to_vector(tensors, [&](Tensor x) { return call.coerce(x, wanted).value; });
+  };
+  if (call.has("mask"))
+    visibility.mask = call.broadcast(call.tensor("mask"), shape).value;
+  for (Tensor list : lists) {
+    Shape wanted{shape[0], shape[1],
+                 ceilDiv(shape[2], std::max<int64_t>(visibility.blockSize[0], 1))};
+    llvm::append_range(wanted, list.getShape().drop_front(3));
+    visibility.lists.push_back(call.broadcast(list, wanted).value);
+  }
+  SmallVector<Value> left = coerceAll(weights, shape),
+                     right =
+                         coerceAll(values, {shape[0], shape[1], shape[3], values[0].getShape()[3]});
+  if (!call.refusal.empty())
+    return {};
+  return toResults(
+      createAttend(call.b, left, right, call.integer("softmax") != 0, /*factors=*/{}, visibility)
+          ->getResults());
+}
+
 } // namespace
 
 void addAttention(Lowerings &table) {
@@ -146,6 +193,11 @@ void addAttention(Lowerings &table) {
                    {"_scaled_dot_product_efficient_attention", withBias + "float? scale", attend},
                    {"_scaled_dot_product_cudnn_attention",
                     withBias + "any return_debug_mask, float? scale", attend},
+                   {"cg.scores", "Tensor rows, Tensor columns", multiplyVectors},
+                   {"cg.attend",
+                    "Tensor[] weights, Tensor[] values, Tensor? mask, Tensor[] lists, "
+                    "int[] block_size, bool softmax",
+                    sumWeighted},
                    {"cg.attention", training, attendInTraining},
                    {"cg.attention_backward", backward, attendInTraining},
                    {"cg.generated_attention", training, attendInTiles},

@@ -1,7 +1,9 @@
 // Operators that read or write at indices that tensors give.
 
 #include "Selection.h"
+#include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Constants.h"
+#include "cg/Analysis/Element.h"
 #include "cg/Analysis/Reductions.h"
 #include "cg/Builders/Tensors.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
@@ -13,16 +15,61 @@ using Kind = arith::AtomicRMWKind;
 namespace cg::aten {
 namespace {
 
-Results gather(Call &call, Tensor source, const Selection &selection) {
+Tensor checkIndex(Call &call, Tensor index, Size size, const Twine &dimension) {
+  return call.map(call.convert(index, call.b.getI64Type()), [&](Scalars in) {
+    Scalar fits = (in[0] >= 0) & (in[0] < getInteger(*in[0].b, size));
+    cf::AssertOp::create(*fits.b, fits.value,
+                         ("index out of range for " + dimension + " of size " + size.str()).str());
+    return in[0];
+  });
+}
+
+/// Whether `index` has been clamped to `[0, size)`, and so needs no check.
+bool isClamped(Tensor index, Size size) {
+  IndexSpace space(index.value.getContext());
+  Element outer(space, index.value, space.addVariables(index.getShape()));
+  auto getConstant = [](const Element &element) {
+    auto constant = dyn_cast_if_present<IntegerAttr>(element.fold());
+    return constant ? constant.getInt() : -1;
+  };
+  return outer.get<arith::MinSIOp>() && outer[0].get<arith::MaxSIOp>() &&
+         getConstant(outer[0][1]) >= 0 && getConstant(outer[1]) >= 0 &&
+         getConstant(outer[1]) < size.min();
+}
+
+Results gather(Call &call, Tensor source, Selection selection) {
+  // A gather with checks is stored unless one user reads all of it. For whole matrices, as of
+  // experts, the few indices are better checked by themselves.
+  constexpr int64_t fewestMatrixElements = 1 << 14;
+  size_t rank = selection.shape.size();
+  auto view = selection.indices.size() == 1 && source.getRank() == 3 && rank >= 2
+                  ? selection.indices[0].value.getDefiningOp<ViewOp>()
+                  : nullptr;
+  bool takesMatrices =
+      view && selection.index[0] == call.b.getAffineDimExpr(rank) &&
+      !view.getMap().isFunctionOfDim(rank - 1) && !view.getMap().isFunctionOfDim(rank - 2) &&
+      source.getSize().min() > 0 &&
+      getNumElements(Sizes(selection.shape).take_back(2)).min() >= fewestMatrixElements;
+  bool isInRange = std::ranges::equal(selection.indices, selection.limits, isClamped);
+  if (takesMatrices && !isInRange) {
+    Shape few(selection.shape);
+    few[rank - 1] = few[rank - 2] = 1;
+    Tensor chosen = call.view(selection.indices[0], few, call.getVariables(rank));
+    selection.indices[0] = call.broadcast(
+        checkIndex(call, chosen, source.getShape()[0], "dimension 0"), selection.shape);
+  }
   return {call.map(
       selection.shape, selection.indices, [&](ImplicitLocOpBuilder &b, Scalars in) -> Scalar {
         auto coordinates = llvm::map_to_vector(selection.index, [&](AffineExpr expr) -> Value {
-          size_t variable = cast<AffineDimExpr>(expr).getPosition(), rank = selection.shape.size();
+          size_t variable = cast<AffineDimExpr>(expr).getPosition();
           if (variable < rank)
             return linalg::IndexOp::create(b, variable);
           return arith::IndexCastOp::create(b, b.getIndexType(), in[variable - rank].value);
         });
-        return {&b, tensor::ExtractOp::create(b, source.value, coordinates), source.dtype};
+        auto read = tensor::ExtractOp::create(b, source.value, coordinates);
+        if (takesMatrices || isInRange)
+          read->setAttr(uncheckedAttrName, b.getUnitAttr());
+        return {&b, read, source.dtype};
       })};
 }
 
@@ -135,14 +182,7 @@ Results gatherBy(Call &call, decltype(selectSlices) selectBy) {
 /// A one-hot scatter is a comparison, which fuses with its users.
 Tensor replaceOneEach(Call &call, Tensor target, Tensor value) {
   int64_t along = call.dimension("dim");
-  Size size = target.getShape()[along];
-  Tensor chosen =
-      call.map(call.convert(call.tensor("index"), call.b.getI64Type()), [&](Scalars in) {
-        Scalar fits = (in[0] >= 0) & (in[0] < getInteger(*in[0].b, size));
-        cf::AssertOp::create(*fits.b, fits.value,
-                             "index out of range for a dimension of size " + size.str());
-        return in[0];
-      });
+  Tensor chosen = checkIndex(call, call.tensor("index"), target.getShape()[along], "a dimension");
   return call.map(target.getShape(), {target, chosen, value},
                   [&](ImplicitLocOpBuilder &b, Scalars in) {
                     return select(getPosition(b, along) == in[1], in[2].to(target.dtype), in[0]);

@@ -33,6 +33,10 @@ constexpr unsigned longBody = 64;
 /// From this size on, a store and a load take longer than a few exponentials.
 constexpr int64_t fewestMemoryBoundElements = 1 << 19, maxMemoryBoundRoots = 3;
 
+/// From this size on, a mask or a bias of attention is recomputed whatever that costs, since its
+/// memory is quadratic.
+constexpr int64_t fewestQuadraticElements = 1 << 22;
+
 int64_t countAtHints(Value tensor) { return getNumElements(tensor).hint(); }
 
 /// Whether `op` costs more than moving its result does, however large that is.
@@ -85,6 +89,8 @@ struct Demand {
   bool isSymbolicPart = false;
   /// Some user is part of the weights of a `cg.attend`.
   bool isInWeights = false;
+  /// If all users are, the fewest weights that one head has among those ops. Otherwise 0.
+  std::optional<int64_t> weightsInHead = std::nullopt;
   /// The first few roots that compute it. Copies within one of those are mostly merged.
   llvm::SmallSetVector<Value, maxMemoryBoundRoots + 1> roots = {};
 
@@ -116,8 +122,12 @@ bool isAttended(Operation *op, Value input) {
 /// `input`.
 bool isSharedFactor(Operation *op, Value input) {
   Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
-  return isa<linalg::GenericOp>(op) && isMatmulReduction(user) &&
-         (input == op->getOperand(0) || isTiledMatmul(user));
+  if (!isa<linalg::GenericOp>(op) || !isMatmulReduction(user))
+    return false;
+  bool isUnpacked = isTiledMatmul(user) &&
+                    MatmulSizes(cast<ReduceOp>(user)).rows.max() <= maxUnpackingRows &&
+                    getPackedBits(input);
+  return input == op->getOperand(0) || (isTiledMatmul(user) && !isUnpacked);
 }
 
 /// Whether each element of `op` depends only on the input elements at the same position.
@@ -160,7 +170,7 @@ public:
         epilogues.insert_range(op.getResults());
     for (Operation &op : block)
       if (isa<ScoresOp>(op) ||
-          (isa<linalg::GenericOp>(op) && !isAlwaysStored(&op) &&
+          (isa<linalg::GenericOp, ViewOp>(op) && !isAlwaysStored(&op) &&
            llvm::any_of(op.getOperands(), [&](Value v) { return scores.contains(v); })))
         scores.insert_range(op.getResults());
     for (Operation &op : llvm::reverse(block))
@@ -220,6 +230,9 @@ private:
     int64_t size = countAtHints(tensor);
     if (!demand.obstacle.empty())
       return demand.obstacle;
+    if (int64_t weights = demand.weightsInHead.value_or(0);
+        weights > 0 && size >= std::max(weights, fewestQuadraticElements))
+      return {};
     // A part of a tensor may be all of it at the hints.
     if (hasChecks(op) && (demand.evaluations < size || demand.copies > 1 || demand.isSymbolicPart))
       return "each of its elements must be checked, once";
@@ -309,9 +322,12 @@ private:
     if (llvm::none_of(op->getOpResults(), isUsed))
       return;
     roots.insert_range(llvm::make_filter_range(op->getOpResults(), isUsed));
-    passOn(op, {.evaluations = countAtHints(op->getOperand(0)),
-                .copies = 1,
-                .isInWeights = isa<AttendOp>(op)});
+    Demand demand{.evaluations = countAtHints(op->getOperand(0)), .copies = 1};
+    if (isa<AttendOp>(op)) {
+      demand.isInWeights = true;
+      demand.weightsInHead = getNumElements(getShape(op->getOperand(0)).drop_front(2)).hint();
+    }
+    passOn(op, demand);
   }
 
   /// The loop works in the memory of its results, used or not, and may read anything many times.
@@ -336,8 +352,11 @@ private:
         total.evaluations += countAtHints(input);
         total.copies += 1;
         total.isInFactor = total.isRearranged = true;
+        total.weightsInHead = 0;
         continue;
       }
+      total.weightsInHead =
+          std::min(total.weightsInHead.value_or(INT64_MAX), demand.weightsInHead.value_or(0));
       total.isInWeights |= demand.isInWeights;
       total.evaluations = std::min<int64_t>(
           maxSpan,

@@ -61,12 +61,23 @@ Value sumInChunks(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t chunks)
   return createConcat(b, b.getLoc(), 2, sums);
 }
 
-/// The matmul as a reduction, or null unless it is skinny.
+/// Whether the tile emitter is to unpack the weights. A library would need them stored as halves.
+bool hasPackedWeights(MatmulOp op) {
+  MatmulSizes sizes(op);
+  return sizes.rows.max() <= maxUnpackingRows && sizes.depth.isConstant() && sizes.depth != 0 &&
+         isKnownMultiple(sizes.depth, 16) && isKnownMultiple(sizes.columns, 8) &&
+         getPackedBits(op.getRhs());
+}
+
+/// The matmul as a reduction, or null unless it is skinny or its weights are packed.
 Value generate(ImplicitLocOpBuilder &b, MatmulOp op) {
   MatmulSizes sizes(op);
   Type element = getElementTypeOrSelf(op.getLhs());
   if (getNumElements(op) == 0)
     return {};
+  if (hasPackedWeights(op))
+    return sumInChunks(b, op.getLhs(), op.getRhs(),
+                       isKnownMultiple(sizes.columns, 8 * countChunks(op)) ? countChunks(op) : 1);
   bool hasFewRows = sizes.rows.max() <= sizes.columns.max() &&
                     isSkinnyMatmul(sizes, element, getApparentStrides(op.getRhs())[1] == 1);
   std::swap(sizes.rows, sizes.columns);

@@ -1,3 +1,4 @@
+#include "cg/Analysis/Alternatives.h"
 #include "cg/Analysis/Cudnn.h"
 #include "cg/Analysis/Libraries.h"
 #include "cg/Analysis/NormalForm.h"
@@ -30,10 +31,13 @@ bool isSupported(AttentionOp op) {
   tensors.push_back(op);
   // cuDNN would take tens of milliseconds to plan for each new shape.
   bool isStatic = llvm::all_of(tensors, [](Value each) { return areConstant(getShape(each)); });
-  return isStatic && !hasFewQueries(op) &&
-         isCudnnAttention(CudnnOperation::Attention, tensors,
-                          op.getRoutine().getScale().getValueAsDouble(),
-                          op.getRoutine().getCausal());
+  if (!isStatic ||
+      !isCudnnAttention(CudnnOperation::Attention, tensors,
+                        op.getRoutine().getScale().getValueAsDouble(), op.getRoutine().getCausal()))
+    return false;
+  // Timing cannot tell how much of a masked cache later calls will skip.
+  bool isClose = !op.getBias() && getNumElements(op.getKey()).hint() >= fewestTunedElements;
+  return !isDecoding(op) || (isClose && takes(op, Alternative::LibraryDecoding));
 }
 
 struct SelectLibraries : impl::SelectLibrariesBase<SelectLibraries> {

@@ -4,6 +4,7 @@ A recording freezes the host's state without a sign, so an op is recorded only i
 vouched, to launch kernels that depend on its arguments alone.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -32,17 +33,19 @@ _ATTENTION_AND_RNNS = {
 }  # fmt: skip
 _OTHERS = {
     "_adaptive_avg_pool3d_backward", "_cdist_backward", "_embedding_bag_forward_only",
-    "_grouped_mm", "_int_mm", "_pdist_backward", "_scaled_mm", "_to_copy", "_upsample_bicubic2d_aa",
+    "_grouped_mm", "_int_mm", "_pdist_backward", "_scaled_mm", "_to_copy",
+    "_weight_int4pack_mm", "_upsample_bicubic2d_aa",
     "_upsample_bicubic2d_aa_backward", "_upsample_bilinear2d_aa",
     "_upsample_bilinear2d_aa_backward", "adaptive_max_pool2d_backward",
     "adaptive_max_pool3d_backward", "addbmm", "as_strided_scatter",
-    "copy", "copy_", "grid_sampler_3d", "grid_sampler_3d_backward", "hash_tensor",
+    "convolution", "convolution_backward", "copy", "copy_", "grid_sampler_3d",
+    "grid_sampler_3d_backward", "hash_tensor",
     "histc", "prod", "replication_pad1d_backward", "replication_pad2d_backward",
     "replication_pad3d_backward", "std", "std_mean", "var", "var_mean",
 }  # fmt: skip
 RIVALS = {
     "_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "avg_pool2d_backward", "bucketize",
-    "col2im", "convolution", "convolution_backward", "cummax", "cummin", "cumprod", "cumsum",
+    "col2im", "cummax", "cummin", "cumprod", "cumsum",
     "grid_sampler_2d", "grid_sampler_2d_backward", "index_add", "kthvalue", "logcumsumexp",
     "max_pool2d_with_indices_backward", "scatter_reduce", "searchsorted", "sort", "topk",
     "upsample_bicubic2d", "upsample_bicubic2d_backward", "upsample_bilinear2d_backward",
@@ -62,6 +65,9 @@ LARGEST_BATCHED_MATRIX = 512
 """Above this PyTorch gives batches to MAGMA, whose kernels read host memory that is then freed.
 The trace guards that a side which varies is not above it."""
 
+_LONGEST_SERIAL_BATCH = 16
+"""cuSOLVER factors matrices that are not square one by one, where MAGMA takes the whole batch."""
+
 UNWRITTEN_RESULTS = {
     "_scaled_dot_product_flash_attention": (6, 7),
     "_scaled_dot_product_cudnn_attention": (6, 7),
@@ -70,6 +76,9 @@ UNWRITTEN_RESULTS = {
     "_efficient_attention_forward": (2, 3),
 }
 """A generator's state, which holds nothing without dropout, and may lie on either device."""
+
+OUT_FORMS = {each.default: each.out for each in (torch.ops.aten._scaled_mm, torch.ops.aten._int_mm)}
+"""These write their one result straight into the plan's memory. Those of other ops are copied."""
 
 VOUCH_FOR_IT = "If its kernels depend on its arguments alone, and it never waits, vouch for it"
 
@@ -119,6 +128,11 @@ def _get_obstacle(name: str, given: dict[str, Any]) -> str:
         sides = [side for shape in batches for side in shape[-2:]]
         if any(isinstance(each, int) and each > LARGEST_BATCHED_MATRIX for each in sides):
             return "PyTorch may give batches of such large matrices to MAGMA"
+        if name in ("linalg_lu", "linalg_lu_factor_ex") and batches:
+            *batch, rows, columns = batches[0]
+            is_static = all(isinstance(each, int) for each in batches[0])
+            if is_static and rows != columns and math.prod(batch) > _LONGEST_SERIAL_BATCH:
+                return "only MAGMA is quick on many matrices that are not square"
     return ""
 
 

@@ -202,6 +202,26 @@ convolution_gradient = _define(
     _fake_convolution_gradient,
 )
 
+scores = _define(
+    "scores(Tensor rows, Tensor columns) -> Tensor",
+    lambda rows, columns: rows.new_empty(*rows.shape[:3], columns.shape[2], dtype=torch.float32),
+)
+"""`cg.scores`."""
+
+
+def _fake_attend(weights: list[Tensor], values: list[Tensor], *rest: Any) -> list[Tensor]:
+    rows, has_softmax = weights[0].shape[:3], rest[-1]
+    shapes = [(*rows, each.shape[3]) for each in values] + [rows] * has_softmax
+    return list(map(weights[0].new_empty, shapes))
+
+
+attend = _define(
+    "attend(Tensor[] weights, Tensor[] values, Tensor? mask, Tensor[] lists, int[] block_size, "
+    "bool softmax) -> Tensor[]",
+    _fake_attend,
+)
+"""`cg.attend`."""
+
 # The operands are those of `#cg.attention_pass`. cuDNN runs the first pair, and cg's own kernels
 # the second. Those that they do not take are decomposed, but only after the forward and backward
 # graphs are split, so that scores are not saved.

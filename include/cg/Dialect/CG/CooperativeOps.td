@@ -90,11 +90,13 @@ def CG_AttendOp : CG_Op<"attend", [Pure, CG_CooperativeOpInterface, AttrSizedOpe
     biases and both passes of attention are such functions. `t` has at least one value.
 
     With a `summary`, there is one pair, and the weights first go through a softmax along `t`. The summary
-    is its log-sum-exp. A row that is all -inf gives zeros in both. `factors` multiply the softmax's
-    result, as dropout does.
+    is its log-sum-exp. A row that is all -inf gives sums of zero. `factors` multiply the softmax's
+    result, as dropout does. Where `mask` is false, a weight is left out.
 
-    `first` and `end` promise that row `s` would not change if only `first[b, h, s] <= t < end[b, h, s]`
-    were summed. Neither decreases along `s`. Tiles outside those bounds are skipped.
+    With `lists`, the weights are cut into blocks of `block_size`, whose sides are multiples of 16. The
+    three lists are `blocks`, `counts` and `unmasked`. Row `r` of blocks takes only the columns of blocks
+    `blocks[b, h, r, :counts[b, h, r]]`, and ignores the mask in the first `unmasked[b, h, r]` of them.
+    `heavy_last` says that later rows have more blocks, and so should start first.
 
     ```mlir
     %o, %lse = cg.attend %s : tensor<1x4x9x7xf32> to %v : tensor<1x4x7x64xf16>
@@ -103,13 +105,18 @@ def CG_AttendOp : CG_Op<"attend", [Pure, CG_CooperativeOpInterface, AttrSizedOpe
   }];
   let arguments = (ins Variadic<CG_TensorOf<[F32]>>:$weights,
                        Variadic<CG_TensorOf<[F16, BF16]>>:$values,
-                       Optional<CG_TensorOf<[F32]>>:$factors, Optional<CG_TensorOf<[I64]>>:$first,
-                       Optional<CG_TensorOf<[I64]>>:$end);
+                       Optional<CG_TensorOf<[F32]>>:$factors, Optional<CG_TensorOf<[I1]>>:$mask,
+                       Variadic<CG_TensorOf<[I32]>>:$lists,
+                       OptionalAttr<DenseI64ArrayAttr>:$block_size, UnitAttr:$heavy_last);
   let results = (outs Variadic<CG_TensorOf<[F32]>>:$sums, Optional<CG_TensorOf<[F32]>>:$summary);
   let assemblyFormat = [{
     $weights `:` type($weights) `to` $values `:` type($values)
-    (`factors` $factors^ `:` type($factors))? (`first` $first^ `:` type($first))?
-    (`end` $end^ `:` type($end))? attr-dict `->` type($sums) (`softmax` type($summary)^)?
+    (`factors` $factors^ `:` type($factors))? (`mask` $mask^ `:` type($mask))?
+    (`lists` $lists^ `:` type($lists))? attr-dict `->` type($sums) (`softmax` type($summary)^)?
+  }];
+  let extraClassDeclaration = [{
+    /// The side of the smallest block, which is that of one `mma`.
+    static constexpr int64_t blockStep = 16;
   }];
   let hasVerifier = 1;
 }

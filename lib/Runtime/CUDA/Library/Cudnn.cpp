@@ -157,9 +157,9 @@ public:
   }
 
   void build(const std::vector<fe::NumericalNote_t> &excluded, size_t maxWorkspaceBytes) {
-    std::scoped_lock lock(shared.mutex);
+    PlanningHandle planning(device);
     check(graph.validate());
-    check(graph.build_operation_graph(shared.handle));
+    check(graph.build_operation_graph(planning.handle));
     check(graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}));
     graph.deselect_numeric_notes(excluded);
     graph.deselect_workspace_greater_than(static_cast<int64_t>(maxWorkspaceBytes));
@@ -183,7 +183,6 @@ public:
   size_t getWorkspaceBytes() const override { return graph.get_workspace_size(); }
 
   bool select(size_t rank) override {
-    std::scoped_lock lock(shared.mutex);
     // Building a plan also selects it. The excluded ones do not build.
     while (usable.size() <= rank && tried < ranking.size())
       if (int64_t index = ranking[tried++]; graph.build_plan_at_index(index).is_good())

@@ -64,7 +64,7 @@ def _fits_cudnn(given: dict[str, Any], has_backward: bool) -> bool:
     )
 
 
-def _fits_kernels(q: Tensor, v: Tensor) -> bool:
+def fits_kernels(q: Tensor, v: Tensor) -> bool:
     """Whether cg's own attention kernels take these, and so store no scores."""
     return (
         libraries.get_float_bits(q) == 16
@@ -77,7 +77,7 @@ def needs_decomposition(function: OpOverload, args: tuple[Any, ...]) -> bool:
     """Whether it is a generated pass that the compiler has no kernels for."""
     wants_bias_gradient = function is ops.generated_attention_backward and args[-1]
     return function in GENERATED_PASSES and (
-        wants_bias_gradient or not _fits_kernels(args[0], args[2])
+        wants_bias_gradient or not fits_kernels(args[0], args[2])
     )
 
 
@@ -274,7 +274,8 @@ def _generate_backward(
     causal: bool, _result: Tensor, logsumexp: Tensor, gradient: Tensor, of_bias: bool,
 ) -> list[Tensor]:  # fmt: skip
     q, k, v, gradient = _widen(q, key, value, gradient)
-    weights = (_get_scores(q, k, bias, scale, causal) - logsumexp).exp()
+    shift = logsumexp.nan_to_num(torch.nan, torch.inf, 0)
+    weights = (_get_scores(q, k, bias, scale, causal) - shift).exp()
     kept = weights * _get_factors(weights, seed, dropout)
     of_scores = gradient @ v.mT * kept
     of_scores = of_scores - weights * of_scores.sum(3, keepdim=True)

@@ -12,6 +12,7 @@ from cg_mlir._torch import ops
 aten = torch.ops.aten
 
 _MOST_COMPARISONS = 2**16
+_MOST_CROWDED_BINS = 2**12
 
 
 def _count(places: Tensor, amounts: Tensor, bins: int) -> Tensor:
@@ -78,7 +79,11 @@ def bincount(
 ) -> Any:
     if not is_countable(x, weights) or minlength < 0:
         return NotImplemented
-    return _count_values(x, weights, read(_find_size(x, minlength)))
+    bins = read(_find_size(x, minlength))
+    if statically_known_true(x.numel() > _MOST_COMPARISONS):
+        # This guard tells the compiler of few bins, whose atomics it then spreads over copies.
+        bool(bins <= _MOST_CROWDED_BINS)
+    return _count_values(x, weights, bins)
 
 
 def bincount_of_size(

@@ -12,6 +12,7 @@ from cg_mlir._torch import ops
 from cg_mlir._torch.decompositions.arithmetic import ARITHMETIC
 from cg_mlir._torch.decompositions.attention import GENERATED_PASSES
 from cg_mlir._torch.decompositions.counting import histc
+from cg_mlir._torch.decompositions.experts import grouped_mm
 from cg_mlir._torch.decompositions.gradients import GRADIENTS
 from cg_mlir._torch.decompositions.orderings import ORDERINGS
 from cg_mlir._torch.decompositions.randomness import RANDOM_DECOMPOSITIONS
@@ -107,6 +108,7 @@ def _threshold(x: Tensor, limit: Any, value: Any) -> Any:
 
 
 _OWN: dict[Any, Callable[..., Any]] = {
+    aten._grouped_mm.default: grouped_mm,
     aten.histc.default: histc,
     aten.threshold.default: _threshold,
     aten.binary_cross_entropy.default: _binary_cross_entropy,

@@ -32,6 +32,17 @@ def _get_allocator(device: torch.device) -> Callable[..., torch.Tensor]:
     return partial(_allocate, device)
 
 
+def _allocate_apart(*layout: Any) -> torch.Tensor:
+    """For a scalar, such as a loss. A caller that keeps it then does not shift the gradients."""
+    allocate = guards._empty_strided_cuda  # type: ignore[attr-defined]
+    if not twin_streams.are_usable():
+        return allocate(*layout)  # type: ignore[no-any-return]
+    gpu = torch.cuda.current_device()
+    twin = twin_streams.get(gpu, torch._C._cuda_getCurrentRawStream(gpu), "scalars")
+    with twin_streams.allocating_on(twin):
+        return allocate(*layout)  # type: ignore[no-any-return]
+
+
 @dataclass(frozen=True)
 class Binding:
     """How a plan is called. With the plan's bytes, it holds no handles and can be saved."""
@@ -57,7 +68,9 @@ def _varies(binding: Binding) -> bool:
     )
 
 
-def _describe_call(binding: Binding, program: Program) -> tuple[Any, Callable[[Sizes], Any]]:
+def _describe_call(
+    binding: Binding, program: Program, apart: bool
+) -> tuple[Any, Callable[[Sizes], Any]]:
     """The bridge's `Call`, and a function that gives its `Dimensions` for a call's sizes."""
     integers: list[Any] = [Size.symbol(number) for number in binding.symbols]
     places = []
@@ -68,9 +81,13 @@ def _describe_call(binding: Binding, program: Program) -> tuple[Any, Callable[[S
             offset = -len(integers)
         places.append(struct.pack("qq", storage.slot, offset or 0))
     allocated = [each for each in binding.outputs if each.slab_offset is None]
-    # A caller that keeps a small result, such as a loss, then does not shift the others.
-    allocated.sort(key=lambda each: not each.held.shape)
-    allocators = tuple((each.slot, _get_allocator(each.device)) for each in allocated)
+    allocators = tuple(
+        (
+            each.slot,
+            _allocate_apart if apart and not each.held.shape else _get_allocator(each.device),
+        )
+        for each in allocated
+    )
     layouts = tuple((each.held.shape, each.held.strides, each.held.dtype) for each in allocated)
     call = program.address, allocators, b"".join(places), len(binding.symbols)
     return call, compile_tree((layouts, tuple(integers)))
@@ -87,10 +104,6 @@ class Launch:
         if not (recover or debug):
             program.enable_assertions()
         self._gpu = device.index if device.type == "cuda" else None
-        self._call, self._get_dimensions = _describe_call(binding, program)
-        self._dimensions = None
-        if binding.only_sizes is not None or not _varies(binding):
-            self._dimensions = self._get_dimensions(binding.only_sizes or ())
         self._get_written = binding.versioned and get_items(
             [each.slot for each in binding.versioned]
         )
@@ -103,6 +116,12 @@ class Launch:
             and type(self) is Launch
             and _get_allocator(device) is guards._empty_strided_cuda  # type: ignore[attr-defined]
         )
+        self._call, self._get_dimensions = _describe_call(
+            binding, program, self._keeps_outputs_apart
+        )
+        self._dimensions = None
+        if binding.only_sizes is not None or not _varies(binding):
+            self._dimensions = self._get_dimensions(binding.only_sizes or ())
         self._graph_count = program.plan.info.graph_count
 
     def __reduce__(self) -> tuple[Any, ...]:

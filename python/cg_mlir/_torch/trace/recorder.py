@@ -140,6 +140,9 @@ class Recorder(TorchDispatchMode):
             return BACKWARD_PASSES[function](*args, **kwargs)
         if str(function).startswith("aten._foreach_"):
             return rewrites.foreach(function, args, kwargs)
+        if str(function) == "flex_lib.zeros_and_scatter.default":
+            shape, indices, values = args
+            return aten.index_put(values.new_zeros(shape), indices, values, accumulate=True)
         if function is aten.bincount.default:
             return counting.bincount(self._read_count, *args, **kwargs)
         if getattr(function, "__name__", "") in _FUNCTIONAL_WRAPPERS:

@@ -14,6 +14,7 @@ from torch._prims_common import suggest_memory_format
 
 from cg_mlir._torch.decompositions.attention import attend_on_any_sizes
 from cg_mlir._torch.decompositions.bags import embedding_bag
+from cg_mlir._torch.decompositions.products import cumprod
 from cg_mlir._torch.trace.inspection import get_example, walk
 from cg_mlir._torch.trace.known_sizes import fix_bincount_size
 
@@ -63,6 +64,7 @@ def inline_region(region: fx.GraphModule, _identifier: object, *arguments: Any) 
 
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    torch.cumprod: cumprod,
     F.one_hot: one_hot,
     F.interpolate: interpolate,
     F.embedding_bag: embedding_bag,
@@ -104,6 +106,8 @@ def apply(module: fx.GraphModule) -> None:
     for node in list(walk(module)):
         if fix_bincount_size(node):
             edited.add(node.graph.owning_module)
+        if node.op == "call_method" and node.target == "cumprod":
+            node.op, node.target = "call_function", torch.cumprod
         if node.op != "call_function":
             continue
         is_higher_order = isinstance(node.target, torch._ops.HigherOrderOperator)

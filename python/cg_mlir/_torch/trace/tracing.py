@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
-from torch._C import DispatchKey
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_map_only
 
 from cg_mlir._compiler import showing_progress
 from cg_mlir._torch import internals, ops
+from cg_mlir._torch.decompositions.flex import FLEX_PASSES
 from cg_mlir._torch.decompositions.randomness import counting_draws, draw, find_free_number
 from cg_mlir._torch.fallbacks import UntraceableError, find_source
 from cg_mlir._torch.trace import libraries, modes, streams
@@ -51,7 +51,6 @@ _WRAPPERS = {
     "wrap_activation_checkpoint": 1,
 }
 _CONTROLS = ("cond", "while_loop")
-_FLEX_ATTENTION = ("flex_attention", "flex_attention_backward")
 
 
 class _Interpreter(fx.Interpreter):
@@ -83,10 +82,8 @@ class _Interpreter(fx.Interpreter):
             return self._run_graph(args[0], *args[_WRAPPERS[target.name()] :])
         if isinstance(target, HigherOrderOperator) and target.name() in _CONTROLS and not kwargs:
             return trace_control(self._recorder, self._run_graph, target, args)
-        if isinstance(target, HigherOrderOperator) and target.name() in _FLEX_ATTENTION:
-            # Eager's own form, which stores every score. It indexes through a function mode.
-            with torch._C._EnableTorchFunction():
-                return target.py_kernels[DispatchKey.CompositeExplicitAutograd](*args, **kwargs)
+        if isinstance(target, HigherOrderOperator) and target.name() in FLEX_PASSES:
+            return FLEX_PASSES[target.name()](*args, **kwargs)
         if target is inline_region:
             return self._run_graph(args[0], *args[2:])
         if target is ops.draw and self._is_body:

@@ -14,7 +14,7 @@ from cg_mlir._torch.emit.calls import CallSite
 from cg_mlir._torch.run.slots import Slots, allocate, view
 from cg_mlir._torch.sizes import Size, Sizes, evaluate
 from cg_mlir._torch.trace import modes
-from cg_mlir._torch.trace.record import Layout, Ref, Storage
+from cg_mlir._torch.trace.record import Layout, Ref, Storage, refs_in
 
 Memory = dict[Storage, Tensor]
 """For each storage that a call uses, a tensor that starts where it does."""
@@ -116,6 +116,9 @@ class ForeignCall:
 
     def enqueue(self, memory: Memory, frame: Frame) -> None:
         """Only the op's own work, and the copies of its results."""
+        if (target := self._find_direct_target(memory, frame)) is not None:
+            self._call(memory, frame, out=target)
+            return
         leaves = tree_flatten(self._call(memory, frame))[0]
         for ref, result in zip(self._op.results, leaves, strict=False):
             ref = ref and Ref(ref.storage, ref.layout.at(frame.sizes))
@@ -128,13 +131,19 @@ class ForeignCall:
                 # The trace has dropped the `wait_tensor` that follows.
                 self._settle(result)
 
+    def _find_direct_target(self, memory: Memory, frame: Frame) -> Tensor | None:
+        if self._op.function not in capturable.OUT_FORMS or not self.site.results:
+            return None
+        (ref,) = refs_in(self._op.results)
+        return view(memory[ref.storage], ref.layout.at(frame.sizes))
+
     def _settle(self, tensor: Tensor) -> Tensor:
         """A collective's result is not ready until it has been waited for."""
         if capturable.is_collective(self._op.function):
             torch.ops._c10d_functional.wait_tensor(tensor)
         return tensor
 
-    def _call(self, memory: Memory, frame: Frame) -> Any:
+    def _call(self, memory: Memory, frame: Frame, out: Tensor | None = None) -> Any:
         def resolve(ref: Ref | Size) -> Any:
             if isinstance(ref, Size):
                 return evaluate(ref, frame.sizes)
@@ -149,6 +158,8 @@ class ForeignCall:
         op = self._op
         with torch.no_grad(), modes.autocast(self._autocast):
             args, kwargs = tree_map_only((Ref, Size), resolve, (op.args, op.kwargs))
+            if out is not None:
+                return capturable.OUT_FORMS[op.function](*args, **kwargs, out=out)
             return op.function(*args, **kwargs)
 
     def _check(self, result: Any, ref: Ref) -> bool:
