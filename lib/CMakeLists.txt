@@ -50,7 +50,7 @@ cg_add_compiler_library(cg_verifiers FOLDERS Transforms/Verifiers USES cg_passes
 
 cg_add_compiler_library(cg_emitters FOLDERS Codegen/Emitters USES cg_builders cg_passes)
 cg_add_compiler_library(cg_launches FOLDERS Codegen/Launches USES cg_builders cg_passes)
-cg_add_compiler_library(cg_backends FOLDERS Codegen/Backends USES cg_passes cg_runtime)
+cg_add_compiler_library(cg_backends FOLDERS Codegen/Backends USES cg_builders cg_passes cg_runtime)
 set_source_files_properties(Codegen/Backends/Ptx.cpp PROPERTIES
                             COMPILE_OPTIONS --embed-dir=${CG_NVVM_ROOT}/nvvm/libdevice)
 

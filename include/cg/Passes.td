@@ -37,6 +37,8 @@ def TakeAlternatives : Pass<"cg-take-alternatives", "::mlir::ModuleOp"> {
     |---|---|
     | `library-matmuls` | Generated matmuls and convolutions |
     | `library-decoding` | Generated attention for a few queries and many keys |
+    | `library-gemms` | `cg.gemm` |
+    | `more-gemms` | Library calls that `cg.gemm` is estimated to lose to |
     | `more-tiles` | Library calls that the tile emitter would take up to three times too long for |
     | `whole-reductions` | Split reductions that would fill a part of the GPU as they are |
     | `no-clusters` | Rows that a cluster holds. One block reads them again. |
@@ -220,6 +222,20 @@ def TileProducts : TensorPass<"cg-tile-products"> {
   let options = [MultiprocessorsOption];
 }
 
+def GenerateGemms : TensorPass<"cg-generate-gemms"> {
+  let summary = "Generate the large matmuls and 1 × 1 convolutions that gain from an epilogue";
+  let description = [{
+    Only for `sm_90a`. A call becomes a `cg.gemm` if the passes over memory that its epilogue saves
+    are estimated to outweigh what the library is faster by. Matmuls of one left operand whose results
+    meet in that epilogue, and equal chunks of one result, become one op.
+  }];
+  let options = [MultiprocessorsOption, ChipOption];
+}
+
+def GenerateStencils : TensorPass<"cg-generate-stencils"> {
+  let summary = "Turn depthwise convolutions with their channels last into `cg.depthwise`";
+}
+
 def FormCaptures : TensorPass<"cg-form-captures"> {
   let summary = "Group device ops into as few capture regions as the read-backs allow";
 }
@@ -318,10 +334,6 @@ def BatchLaunches : Pass<"cg-batch-launches", "::mlir::ModuleOp"> {
   let description = "Each block of the merged kernel runs one of the original kernels.";
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::scf::SCFDialect"];
   let options = [MultiprocessorsOption];
-}
-
-def ChainCommands : Pass<"cg-chain-commands", "::mlir::func::FuncOp"> {
-  let summary = "Make a narrow graph a single chain, which the driver launches faster";
 }
 
 def OverlapLaunches : Pass<"cg-overlap-launches", "::mlir::ModuleOp"> {

@@ -18,6 +18,35 @@ MatmulSizes::MatmulSizes(ArrayRef<ReduceOp> sums) : matmuls(std::ssize(sums)) {
   depth = getShape(op.getSource()).back();
 }
 
+/// The most chunks that a matmul's result is split into. An LSTM has four gates.
+static constexpr int64_t maxChunks = 4;
+
+static bool keepsPositions(Operation *op) {
+  return isReshape(op) || (isa<linalg::GenericOp>(op) && !isAlwaysStored(op) && !hasChecks(op));
+}
+
+int64_t countChunks(MatmulOp op) {
+  Value tensor = op;
+  while (tensor.hasOneUse() && keepsPositions(*tensor.user_begin()))
+    tensor = tensor.user_begin()->getResult(0);
+  Size columns = getShape(op)[2];
+  for (int64_t chunks = 2; chunks <= maxChunks && !tensor.use_empty(); ++chunks) {
+    auto readsOneChunk = [&](Operation *user) {
+      auto view = dyn_cast<ViewOp>(user);
+      if (!view || getNumElements(view) * chunks != getNumElements(op))
+        return false;
+      IndexSpace space(op.getContext());
+      Index index = space.apply(view.getMap(), space.addVariables(getShape(view)));
+      AffineExpr column = space.flatten(index, getShape(tensor)) % columns;
+      return isa<AffineConstantExpr>(space.simplify(floorDiv(column, columns / chunks)));
+    };
+    if (isKnownMultiple(columns, chunks) && columns.min() > chunks &&
+        llvm::all_of(tensor.getUsers(), readsOneChunk))
+      return chunks;
+  }
+  return 1;
+}
+
 bool canShareThreads(ReduceOp a, ReduceOp b) {
   IndexSpace space(a.getContext());
   Index i = space.addVariables(*a.getProduct());
@@ -136,7 +165,7 @@ Tile chooseUnpackingTile(const MatmulSizes &sizes, int64_t bits, const Chip &chi
   int64_t warps = std::clamp<int64_t>(sharedBytes / warpBytes, 1, maxWarps);
   // Few blocks need many warps, to have enough loads in flight.
   int64_t blocks = sizes.countTiles(tile.rows, tile.columns).hint();
-  int64_t wantedWarps = getenv("CG_WARPS") ? atoi(getenv("CG_WARPS")) : 16;
+  int64_t wantedWarps = getenv("CG_WARPS") ? atoi(getenv("CG_WARPS")) : 32;
   warps = std::min(
       warps,
       std::max<int64_t>(wantedWarps * chip.getWaveBlocks() / std::max<int64_t>(blocks, 1), 2));

@@ -27,9 +27,7 @@ int64_t chooseParts(Size heads, Size keys, Size rows) {
   int64_t warps = std::max<int64_t>((heads * ceilDiv(rows, AttendOp::blockStep)).hint(), 1);
   if (expected < fewestSplitKeys)
     return 1;
-  return std::min(
-      std::max<int64_t>((getenv("CG_DW") ? atoi(getenv("CG_DW")) : wantedWarps) / warps, 1),
-      ceilDiv(expected, blockKeys));
+  return std::min(std::max<int64_t>(wantedWarps / warps, 1), ceilDiv(expected, blockKeys));
 }
 
 /// Repeats `tensor`, whose dimensions are the first of `shape`.

@@ -35,7 +35,7 @@ struct Options : PassPipelineOptions<Options> {
                     llvm::cl::desc("Let libraries round f32 inputs to TensorFloat-32")};
   Option<bool> products{
       *this, "products",
-      llvm::cl::desc("Generate small matmuls and convolutions, in place of library calls"),
+      llvm::cl::desc("Generate matmuls and convolutions where they beat library calls"),
       llvm::cl::init(true)};
   ListOption<std::string> alternatives{
       *this, "alternatives", llvm::cl::desc("The close calls to decide the other way, or none")};
@@ -102,8 +102,12 @@ void addPlacedPhase(OpPassManager &module, const Options &options) {
   passes.addPass(createLegalizeConstants({.remarks = options.remarks}));
   passes.addPass(createFoldConstants());
   passes.addPass(createAssignLayouts());
-  if (options.products)
+  if (options.products) {
     passes.addPass(createTileProducts({.multiprocessors = options.getMultiprocessors()}));
+    passes.addPass(createGenerateStencils());
+    passes.addPass(createGenerateGemms(
+        {.multiprocessors = options.getMultiprocessors(), .chip = options.chip}));
+  }
   passes.addPass(createSplitScans({.multiprocessors = options.getMultiprocessors()}));
   passes.addPass(createSplitReductions(
       {.multiprocessors = options.getMultiprocessors(), .chip = options.chip}));
@@ -142,7 +146,6 @@ void addKernelsPhase(OpPassManager &module, const Options &options) {
       createEmitKernels({.multiprocessors = options.getMultiprocessors(), .chip = options.chip}));
   module.addNestedPass<gpu::GPUModuleOp>(createCSEPass());
   module.addPass(createBatchLaunches({.multiprocessors = options.getMultiprocessors()}));
-  module.addNestedPass<func::FuncOp>(createChainCommands());
   module.addPass(createOverlapLaunches({.chip = options.chip}));
   module.addNestedPass<func::FuncOp>(createCheckRaces());
   module.addPass(createLowerChecks());

@@ -29,7 +29,8 @@ constexpr std::array typicalGpus{
 
 Chip::Chip(int64_t multiprocessors, llvm::StringRef oldest)
     : multiprocessors(multiprocessors > 0 ? multiprocessors : h100.multiprocessors),
-      maxClusterBlocks(getArchitecture(oldest) >= h100.architecture ? portableClusterBlocks : 1) {}
+      maxClusterBlocks(getArchitecture(oldest) >= h100.architecture ? portableClusterBlocks : 1),
+      hasWarpgroupMatmuls(oldest == "sm_90a") {}
 
 int64_t Chip::getWaveBlocks() const {
   return int64_t{1} << std::lround(std::log2(static_cast<double>(multiprocessors)));

@@ -27,14 +27,15 @@ class Compiled:
     diagnostics: str
 
 
-def get_chip_options(device: Device) -> str:
-    """The pipeline's options that tune a plan for a GPU."""
-    return f"chip={device.chip} multiprocessors={device.multiprocessors}"
+def get_chip_options(device: Device, is_portable: bool = True) -> str:
+    """The pipeline's options that tune a plan for a GPU. A portable one also runs on newer GPUs."""
+    suffix = "a" if device.chip == "sm_90" and not is_portable else ""
+    return f"chip={device.chip}{suffix} multiprocessors={device.multiprocessors}"
 
 
 def get_target(device: Device) -> str:
     """The pipeline's options for code that runs only on `device`."""
-    return f"{get_chip_options(device)} host=false" if device.chip else "ptx=false"
+    return f"{get_chip_options(device, False)} host=false" if device.chip else "ptx=false"
 
 
 def run_compiler(

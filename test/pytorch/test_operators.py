@@ -459,3 +459,12 @@ def test_batch_norm_with_given_statistics(shape, dtype, device):
 def test_a_copy_takes_the_strides_that_it_is_given(device):
     x = torch.randn(3, 4, device=device)
     check(lambda x: torch.ops.prims.copy_strided(x, (1, 3)), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_activations_of_every_half_value(device, dtype):
+    def function(x):
+        return F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), x.sigmoid()
+
+    x = torch.arange(-(2**15), 2**15, device=device).short().view(dtype)
+    check(function, x, rtol=torch.finfo(dtype).eps, atol=1e-6)

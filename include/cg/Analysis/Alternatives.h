@@ -11,6 +11,8 @@ namespace cg {
 enum class Alternative : uint8_t {
   LibraryMatmuls,
   LibraryDecoding,
+  LibraryGemms,
+  MoreGemms,
   MoreTiles,
   WholeReductions,
   NoClusters,
@@ -19,9 +21,10 @@ enum class Alternative : uint8_t {
   WideRows,
   NarrowRows,
 };
-inline constexpr std::array<llvm::StringLiteral, 9> alternativeNames{
-    "library-matmuls", "library-decoding", "more-tiles", "whole-reductions", "no-clusters",
-    "no-riders",       "store-shared",     "wide-rows",  "narrow-rows"};
+inline constexpr std::array<llvm::StringLiteral, 11> alternativeNames{
+    "library-matmuls", "library-decoding", "library-gemms", "more-gemms",
+    "more-tiles",      "whole-reductions", "no-clusters",   "no-riders",
+    "store-shared",    "wide-rows",        "narrow-rows"};
 
 /// On a module that is being tuned: the names of the alternatives that it takes.
 inline constexpr llvm::StringLiteral alternativesAttrName = "cg.alternatives";

@@ -33,6 +33,9 @@ struct MatmulSizes {
   Size batch = 1, rows = 1, columns = 1, depth = 1;
 };
 
+/// The number of equal ranges of columns, if each user of the matmul reads within one. Otherwise 1.
+int64_t countChunks(MatmulOp op);
+
 /// Whether one thread can compute the same element of both matmuls.
 bool canShareThreads(ReduceOp a, ReduceOp b);
 /// The row-major position of an element of a matmul's result.

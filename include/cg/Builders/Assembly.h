@@ -7,6 +7,10 @@
 
 namespace cg {
 
+/// A kernel calls this with the number of a tensor map, and gets its address. The back ends turn
+/// those calls into parameters.
+inline constexpr llvm::StringLiteral tensorMapFunction = "cg_tensor_map";
+
 /// No memory access moves across it. Each of the `constraints` ends in a comma. The host device
 /// must know the instruction.
 mlir::Operation *createAssembly(mlir::ImplicitLocOpBuilder &b, const llvm::Twine &text,

@@ -8,7 +8,8 @@
 
 namespace cg::host {
 
-inline constexpr uint64_t sharedMemoryBytes = 48 << 10;
+/// What a block has, unless its image asks for more, as one for sm_90a may.
+inline constexpr uint32_t sharedMemoryBytes = 48 << 10, maxSharedMemoryBytes = 227 << 10;
 inline constexpr uint32_t frameAlignment = 64;
 inline constexpr uint32_t maxClusterBlocks = 8;
 
@@ -17,7 +18,15 @@ inline constexpr uint32_t noFault = UINT32_MAX;
 inline constexpr uint32_t sharedMemoryArgument = UINT32_MAX - 1;
 
 // NOLINTBEGIN(performance-enum-size): images store these as words.
-enum class ThreadState : uint32_t { Ready, AtShuffle, AtBarrier, Done, AtMultiply, AtLoadMatrices };
+enum class ThreadState : uint32_t {
+  Ready,
+  AtShuffle,
+  AtBarrier,
+  Done,
+  AtMultiply,
+  AtLoadMatrices,
+  Polling
+};
 enum class ShuffleMode : uint32_t { Xor, Up, Down, Index, Ballot };
 // NOLINTEND(performance-enum-size)
 
@@ -56,6 +65,23 @@ struct Thread {
   void *(*allocateFrame)(Thread *, uint64_t bytes);
   Multiply multiply;
   LoadMatrices loadMatrices;
+  /// The bytes of each block's shared memory, and this block's place in its cluster.
+  uint32_t sharedBytes, clusterRank;
+  /// Set by each `Instruction` that completes, which tells a slow pipeline from a deadlock.
+  uint32_t hasProgressed;
+};
+
+/// Simulates one of Hopper's asynchronous instructions. Each operand has a slot, the slot before
+/// them has their number, and the results replace the first. Addresses in shared memory are
+/// offsets. If it returns false, the thread is `Polling`, and tries again later.
+using Instruction = bool (*)(Thread *thread, uint64_t *slots);
+
+/// What a kernel gets in place of a CUDA tensor map. Strides count bytes.
+struct TensorMap {
+  const char *base;
+  std::array<int64_t, 3> sizes;
+  std::array<int64_t, 2> strides;
+  uint32_t tileRows;
 };
 
 /// Runs a thread until its state changes, and returns a handle with which to resume it.
@@ -66,6 +92,8 @@ inline constexpr const char *resumeSymbol = "cg_resume";
 /// If the kernel has clusters, a word with the number of blocks in each. Their shared memories lie
 /// end to end, and every barrier holds the whole cluster.
 inline constexpr const char *clusterSymbol = "cg_cluster";
+/// If the kernel takes over `sharedMemoryBytes`, a word with the number of bytes.
+inline constexpr const char *sharedBytesSymbol = "cg_shared_bytes";
 
 } // namespace cg::host
 

@@ -33,6 +33,8 @@ struct Chip {
   int64_t multiprocessors;
   /// The most blocks that can work on each other's shared memory, as a cluster.
   int64_t maxClusterBlocks;
+  /// Whether kernels may use `wgmma`, which only `sm_90a` has.
+  bool hasWarpgroupMatmuls;
 };
 
 /// 90 for "sm_90" and "sm_90a", and 0 for what is not the name of a chip.

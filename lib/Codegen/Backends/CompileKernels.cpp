@@ -1,4 +1,5 @@
 #include "Images.h"
+#include "cg/Analysis/Gemms.h"
 #include "cg/Dialect/CG/CGOps.h"
 #include "cg/Passes.h"
 #include "cg/Runtime/Progress.h"
@@ -128,6 +129,8 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
                          builder.getDenseI64ArrayAttr(parameters),
                          job.source->getAttrOfType<ArrayAttr>(checksAttrName), nullptr, nullptr,
                          nullptr, job.source->getAttrOfType<DenseI64ArrayAttr>(earlyAttrName));
+    if (Attribute maps = job.source->getAttr(tensorMapsAttrName))
+      job.binary->setDiscardableAttr(tensorMapsAttrName, maps);
     StringAttr name = symbols.insert(job.binary);
     for (LaunchOp launch : job.launches) {
       bool onHost = isa<HostOp>(launch->getParentOp());
@@ -182,6 +185,12 @@ struct CompileKernels : impl::CompileKernelsBase<CompileKernels> {
     if (!job.needsPtx)
       return success();
     job.binary.setChip(StringRef(target));
+    // The stages that TMA fills take more than the 48 KiB that may be static.
+    if (job.binary->hasAttr(tensorMapsAttrName))
+      job.binary->setDiscardableAttr(
+          sharedBytesAttrName,
+          Builder(&getContext())
+              .getI64IntegerAttr(static_cast<int64_t>(makeSharedMemoryDynamic(*module))));
     return take(compileToPtx(*module, job.binary.getName(), target), job.binary.getPtxAttrName());
   }
 

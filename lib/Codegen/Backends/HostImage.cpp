@@ -2,6 +2,7 @@
 // Each thread becomes a coroutine that suspends at barriers and shuffles.
 
 #include "Images.h"
+#include "cg/Builders/Assembly.h"
 #include "cg/Runtime/HostKernel.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Analysis/ValueTracking.h"
@@ -18,7 +19,7 @@ using cg::host::ThreadState;
 namespace cg {
 namespace {
 
-constexpr unsigned sharedAddressSpace = 3;
+constexpr unsigned sharedAddressSpace = 3, maxSlots = 144;
 
 class HostRewriter {
 public:
@@ -43,6 +44,10 @@ public:
       } else if (isa<ReturnInst>(instruction) && instruction->getParent() != exit) {
         b.CreateBr(finish);
         instruction->eraseFromParent();
+      } else if (isSharedOffset(*instruction)) {
+        Value *start = b.CreateLoad(b.getInt64Ty(), getField(offsetof(Thread, shared)));
+        Value *own = b.CreatePtrToInt(instruction->getOperand(0), b.getInt64Ty());
+        instruction->replaceAllUsesWith(b.CreateTrunc(b.CreateSub(own, start), b.getInt32Ty()));
       } else if (auto *address = dyn_cast<GetElementPtrInst>(instruction)) {
         // A bad address must reach its check as a number, not as poison.
         address->setNoWrapFlags(GEPNoWrapFlags::none());
@@ -55,6 +60,19 @@ public:
   }
 
 private:
+  /// A GPU's addresses in shared memory fit into 32 bits.
+  static bool isSharedOffset(Instruction &instruction) {
+    auto *cast = dyn_cast<PtrToIntInst>(&instruction);
+    return cast && cast->getPointerAddressSpace() == sharedAddressSpace &&
+           cast->getType()->isIntegerTy(32);
+  }
+
+  void exportWord(StringRef name, uint32_t value) {
+    auto *word = cast<GlobalVariable>(module.getOrInsertGlobal(name, b.getInt32Ty()));
+    word->setInitializer(b.getInt32(value));
+    word->setConstant(true);
+  }
+
   Error inlineHelpers() {
     for (int depth = 0; depth < 64; ++depth) {
       SmallVector<CallInst *> calls;
@@ -85,10 +103,7 @@ private:
     if (kernel.getFnAttribute(clusterAttribute).getValueAsString().getAsInteger(10, blocks))
       return;
     clusterBlocks = blocks;
-    auto *word =
-        cast<GlobalVariable>(module.getOrInsertGlobal(host::clusterSymbol, b.getInt32Ty()));
-    word->setInitializer(b.getInt32(blocks));
-    word->setConstant(true);
+    exportWord(host::clusterSymbol, blocks);
   }
 
   Value *getField(size_t offset) {
@@ -119,6 +134,7 @@ private:
       argument.replaceAllUsesWith(
           values.emplace_back(b.CreateAlignedLoad(argument.getType(), slot, Align(1))));
     }
+    firstTensorMap = bytes.size();
     for (auto [number, value] : enumerate(values))
       extents[value] = {number,
                         bytes[number] < 0 ? values[-1 - bytes[number]] : b.getInt64(bytes[number])};
@@ -137,6 +153,7 @@ private:
       if (global.getAddressSpace() != sharedAddressSpace)
         continue;
       uint64_t size = module.getDataLayout().getTypeAllocSize(global.getValueType());
+      offset = alignTo(offset, global.getAlign().valueOrOne());
       Value *base = b.CreateLoad(global.getType(), getField(offsetof(Thread, shared)));
       Value *start = b.CreateConstGEP1_64(b.getInt8Ty(), base, offset);
       convertUsersOfConstantsToInstructions({&global});
@@ -145,7 +162,9 @@ private:
       extents[start] = {host::sharedMemoryArgument, b.getInt64(size)};
       offset = alignTo(offset + size, 16);
     }
-    return offset <= host::sharedMemoryBytes
+    if (offset > host::sharedMemoryBytes)
+      exportWord(host::sharedBytesSymbol, offset);
+    return offset <= (usesHopper ? host::maxSharedMemoryBytes : host::sharedMemoryBytes)
                ? Error::success()
                : createStringError("the kernel takes over 48 KiB of shared memory");
   }
@@ -271,10 +290,53 @@ private:
                               call.getArgOperand(0), b.CreateSub(call.getArgOperand(2), ownRank)));
   }
 
+  /// Calls the `host::Instruction` of that name, until it completes.
+  void rewriteInstruction(CallInst &call, StringRef name) {
+    b.SetInsertPoint(prologue->getTerminator());
+    if (!slots)
+      slots = b.CreateAlloca(ArrayType::get(b.getInt64Ty(), maxSlots));
+    b.SetInsertPoint(&call);
+    auto getSlot = [&](size_t number) {
+      return b.CreateConstGEP1_64(b.getInt64Ty(), slots, 1 + number);
+    };
+    b.CreateStore(b.getInt64(call.arg_size()), slots);
+    for (auto [number, operand] : enumerate(call.args()))
+      b.CreateStore(operand->getType()->isIntegerTy() ? b.CreateZExt(operand, b.getInt64Ty())
+                                                      : operand.get(),
+                    getSlot(number));
+    BasicBlock *attempt = call.getParent()->splitBasicBlock(&call),
+               *done = attempt->splitBasicBlock(&call);
+    attempt->getTerminator()->eraseFromParent();
+    b.SetInsertPoint(attempt);
+    Value *isDone =
+        b.CreateCall(module.getOrInsertFunction(name, b.getInt1Ty(), b.getPtrTy(), b.getPtrTy()),
+                     {entry->getArg(1), getSlot(0)});
+    if (name == "cg_barrier_wait") {
+      BasicBlock *waiting = BasicBlock::Create(b.getContext(), "", entry);
+      b.CreateCondBr(isDone, done, waiting);
+      b.SetInsertPoint(waiting);
+      BranchInst *again = b.CreateBr(attempt);
+      b.SetInsertPoint(again);
+      suspendBefore(*again, ThreadState::Polling);
+    } else {
+      b.CreateBr(done);
+    }
+    b.SetInsertPoint(&call);
+    if (auto *type = dyn_cast<StructType>(call.getType())) {
+      Value *results = PoisonValue::get(type);
+      for (unsigned number : seq(type->getNumElements()))
+        results = b.CreateInsertValue(
+            results, b.CreateLoad(type->getElementType(number), getSlot(number)), number);
+      call.replaceAllUsesWith(results);
+    }
+  }
+
   /// Tells whether `text` is inline PTX that cg emits. Programmatic dependent launch needs no code
   /// here, since the host device runs one kernel at a time.
   bool rewriteAssembly(CallInst &call, StringRef text) {
-    if (text.contains("st.async."))
+    if (text.consume_front("/* "))
+      rewriteInstruction(call, text.split(' ').first);
+    else if (text.contains("st.async."))
       rewriteRemoteStore(call);
     else if (text.starts_with("lop3.") && text.ends_with("0x6a;"))
       call.replaceAllUsesWith(b.CreateXor(b.CreateAnd(call.getArgOperand(0), call.getArgOperand(1)),
@@ -294,6 +356,13 @@ private:
     if (auto *assembly = dyn_cast<InlineAsm>(call.getCalledOperand());
         assembly && rewriteAssembly(call, assembly->getAsmString()))
       return Error::success();
+    if (fullName == tensorMapFunction) {
+      Value *number = b.CreateAdd(call.getArgOperand(0), b.getInt32(firstTensorMap));
+      call.replaceAllUsesWith(
+          b.CreateLoad(b.getPtrTy(), b.CreateGEP(b.getPtrTy(), entry->getArg(0), number)));
+      call.eraseFromParent();
+      return Error::success();
+    }
     if (!name.consume_front("llvm.nvvm."))
       return Error::success();
     auto registers = StringSwitch<std::optional<size_t>>(name.drop_back())
@@ -318,12 +387,17 @@ private:
       call.replaceAllUsesWith(rewriteMultiply(call, name.ends_with("bf16")));
     else if (name == "ex2.approx.ftz.f32")
       call.replaceAllUsesWith(b.CreateUnaryIntrinsic(Intrinsic::exp2, call.getArgOperand(0)));
+    else if (name == "rcp.approx.ftz.f")
+      call.replaceAllUsesWith(
+          b.CreateFDiv(ConstantFP::get(call.getType(), 1), call.getArgOperand(0)));
     else if (name == "prmt")
       call.replaceAllUsesWith(rewritePermute(call));
     else if (name == "vote.ballot.sync")
       call.replaceAllUsesWith(rewriteBallot(call));
     else if (name.starts_with("ldmatrix.sync.aligned.m8n8.x4."))
       call.replaceAllUsesWith(rewriteLoadMatrices(call, name.contains(".trans.")));
+    else if (name == "bar.warp.sync")
+      suspendBefore(call, ThreadState::AtShuffle);
     else if (name == "barrier.cta.sync.aligned.all")
       suspendBefore(call, ThreadState::AtBarrier);
     else
@@ -373,7 +447,10 @@ private:
   /// For the start of each buffer, its argument number and its size.
   DenseMap<Value *, std::pair<uint32_t, Value *>> extents;
   DenseMap<uint64_t, BasicBlock *> faults;
-  uint32_t clusterBlocks = 1;
+  uint32_t clusterBlocks = 1, firstTensorMap = 0;
+  /// For the operands of a `host::Instruction`.
+  Value *slots = nullptr;
+  bool usesHopper = module.getFunction(tensorMapFunction) != nullptr;
   bool isCoroutine = false;
 };
 

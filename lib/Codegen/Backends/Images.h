@@ -14,6 +14,9 @@ namespace cg {
 /// it. Empty for a chip before sm_80, and for what is not the name of one.
 std::string findTarget(llvm::StringRef chip);
 
+/// Turns a module's shared memory into one dynamic array, and gives its bytes.
+uint64_t makeSharedMemoryDynamic(llvm::Module &module);
+
 llvm::Expected<std::string> compileToPtx(llvm::Module &module, llvm::StringRef kernel,
                                          llvm::StringRef chip);
 

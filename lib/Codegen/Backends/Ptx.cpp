@@ -1,4 +1,5 @@
 #include "Images.h"
+#include "cg/Builders/Assembly.h"
 #include "cg/Support/Chips.h"
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/Bitcode/BitcodeReader.h"
@@ -117,6 +118,59 @@ static void selectStreamingLoads(Function &kernel) {
   }
 }
 
+/// Gives the kernel a parameter for each tensor map. The hardware reads those in place.
+static void addTensorMaps(Function &kernel, Function &lookup) {
+  constexpr uint64_t mapBytes = 128, mapAlignment = 64;
+  LLVMContext &context = kernel.getContext();
+  auto getNumber = [](User *call) {
+    return cast<ConstantInt>(call->getOperand(0))->getZExtValue();
+  };
+  SmallVector<Type *> types(kernel.getFunctionType()->params());
+  for (User *call : lookup.users())
+    types.resize(std::max(types.size(), kernel.arg_size() + getNumber(call) + 1),
+                 PointerType::getUnqual(context));
+  Function *wider =
+      Function::Create(FunctionType::get(kernel.getReturnType(), types, /*isVarArg=*/false),
+                       kernel.getLinkage(), "", kernel.getParent());
+  wider->copyAttributesFrom(&kernel);
+  wider->copyMetadata(&kernel, /*Offset=*/0);
+  wider->takeName(&kernel);
+  wider->splice(wider->begin(), &kernel);
+  for (auto [old, argument] : zip(kernel.args(), wider->args()))
+    old.replaceAllUsesWith(&argument);
+  for (Argument &map : drop_begin(wider->args(), kernel.arg_size())) {
+    map.addAttr(
+        Attribute::getWithByValType(context, ArrayType::get(Type::getInt8Ty(context), mapBytes)));
+    map.addAttr(Attribute::getWithAlignment(context, Align(mapAlignment)));
+    map.addAttr(Attribute::get(context, "nvvm.grid_constant"));
+  }
+  for (User *call : make_early_inc_range(lookup.users())) {
+    call->replaceAllUsesWith(wider->getArg(kernel.arg_size() + getNumber(call)));
+    cast<Instruction>(call)->eraseFromParent();
+  }
+  kernel.eraseFromParent();
+}
+
+uint64_t makeSharedMemoryDynamic(Module &module) {
+  constexpr unsigned sharedAddressSpace = 3;
+  Type *byte = Type::getInt8Ty(module.getContext());
+  auto *all = new GlobalVariable(module, ArrayType::get(byte, 0), /*isConstant=*/false,
+                                 GlobalValue::ExternalLinkage, nullptr, "cg_shared", nullptr,
+                                 GlobalValue::NotThreadLocal, sharedAddressSpace);
+  uint64_t bytes = 0;
+  for (GlobalVariable &global : make_early_inc_range(module.globals())) {
+    if (global.getAddressSpace() != sharedAddressSpace || &global == all)
+      continue;
+    all->setAlignment(std::max(all->getAlign().valueOrOne(), global.getAlign().valueOrOne()));
+    bytes = alignTo(bytes, global.getAlign().valueOrOne());
+    global.replaceAllUsesWith(ConstantExpr::getGetElementPtr(
+        byte, all, ConstantInt::get(Type::getInt64Ty(module.getContext()), bytes)));
+    bytes += module.getDataLayout().getTypeAllocSize(global.getValueType());
+    global.eraseFromParent();
+  }
+  return bytes;
+}
+
 Expected<std::string> compileToPtx(Module &module, StringRef kernel, StringRef chip) {
   // PTX 9.0 is that of CUDA 13.0, the oldest driver that the runtime accepts.
   std::unique_ptr<TargetMachine> machine =
@@ -124,6 +178,8 @@ Expected<std::string> compileToPtx(Module &module, StringRef kernel, StringRef c
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
 
+  if (Function *lookup = module.getFunction(tensorMapFunction); lookup && !lookup->use_empty())
+    addTensorMaps(*module.getFunction(kernel), *lookup);
   if (getArchitecture(chip) >= 90)
     selectVectorAtomics(*module.getFunction(kernel));
   selectStreamingLoads(*module.getFunction(kernel));

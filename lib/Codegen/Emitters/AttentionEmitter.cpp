@@ -3,6 +3,7 @@
 // registers, and those go straight into a second matmul. The next tile is loaded meanwhile. The
 // op's lists say which tiles to visit.
 
+#include "Activations.h"
 #include "Emitters.h"
 #include "ScalarOps.h"
 #include "TensorCores.h"

@@ -378,8 +378,7 @@ Value ElementEmitter::load(Value buffer, int64_t alignment, AffineExpr address) 
 bool ElementEmitter::isStreamed(Value buffer) const {
   constexpr int64_t fewestBytes = 1 << 19;
   auto type = cast<MemRefType>(buffer.getType());
-  return streamsLargeArguments && type.hasStaticShape() &&
-         getSpanBytes(type).max() >= fewestBytes && !getenv("CG_NOCS");
+  return streamsLargeArguments && type.hasStaticShape() && getSpanBytes(type).max() >= fewestBytes;
 }
 
 void ElementEmitter::store(Value buffer, int64_t alignment, AffineExpr address, Value stored) {

@@ -59,7 +59,11 @@ LogicalResult emitCooperative(KernelBuilder &builder, CooperativeOpInterface op)
         return result == op.getSummary() || getNumElements(result) == size;
       }))
     return op->emitOpError("needs a kernel whose results have its size, which is not 0");
-  if (auto scan = dyn_cast<ScanOp>(*op))
+  if (auto gemm = dyn_cast<GemmOp>(*op))
+    return emitGemmKernel(builder, gemm);
+  if (auto depthwise = dyn_cast<DepthwiseOp>(*op))
+    emitStencilKernel(builder, depthwise);
+  else if (auto scan = dyn_cast<ScanOp>(*op))
     emitScanKernel(builder, scan);
   else if (auto sort = dyn_cast<SortOp>(*op))
     emitSortKernel(builder, sort);
@@ -102,7 +106,7 @@ bool readsAlongRows(KernelOp kernel, ReduceOp first) {
     for (const Read &read : collectReads(space, op.getSource(),
                                          space.addVariables(getShape(op.getSource())), isStored))
       count = std::max(count, getNumElements(read.tensor).hint());
-    if (count > most && !getenv("CG_ROW"))
+    if (count > most)
       std::tie(largest, most) = std::pair(op, count);
   }
   return ReductionShape(largest).hasContiguousRows(isStored);
@@ -179,6 +183,26 @@ LogicalResult emitBody(KernelBuilder &builder) {
   return success();
 }
 
+/// The runtime builds each map from six more sizes of the launch. Gives those.
+Shape declareTensorMaps(KernelBuilder &builder) {
+  gpu::GPUFuncOp function = builder.function;
+  Shape sizes;
+  SmallVector<int32_t> fields;
+  for (const TensorMap &map : builder.tensorMaps) {
+    fields.append({static_cast<int32_t>(map.argument),
+                   static_cast<int32_t>(function.getNumArguments()),
+                   static_cast<int32_t>(map.tileRows)});
+    for (Size size : map.sizes) {
+      (void)function.insertArgument(function.getNumArguments(), builder.b.getI64Type(),
+                                    /*argAttrs=*/nullptr, function.getLoc());
+      sizes.push_back(size);
+    }
+  }
+  if (!fields.empty())
+    function->setAttr(tensorMapsAttrName, builder.b.getDenseI32ArrayAttr(fields));
+  return sizes;
+}
+
 struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
   using Base::Base;
 
@@ -216,8 +240,9 @@ struct EmitKernels : impl::EmitKernelsBase<EmitKernels> {
       for (MemRefType buffer : kernel.getBufferTypes())
         if (Size bytes = getSpanBytes(buffer); !bytes.isConstant())
           kernelBuilder.indices.getParameter(bytes);
-      grids[kernel.getSymNameAttr()] = {kernelBuilder.blocks, kernelBuilder.threads,
-                                        kernelBuilder.indices.getParameterSizes()};
+      Shape sizes = kernelBuilder.indices.getParameterSizes();
+      sizes.append(declareTensorMaps(kernelBuilder));
+      grids[kernel.getSymNameAttr()] = {kernelBuilder.blocks, kernelBuilder.threads, sizes};
     }
     module.walk([&](LaunchOp launch) {
       auto grid = grids.find(launch.getKernel().getRootReference());

@@ -43,6 +43,10 @@ void emitTileKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> matmuls);
 void emitScanKernel(KernelBuilder &kernel, ScanOp op);
 void emitSortKernel(KernelBuilder &kernel, SortOp op);
 void emitAttentionKernel(KernelBuilder &kernel, AttendOp op);
+void emitStencilKernel(KernelBuilder &kernel, DepthwiseOp op);
+/// Here each result follows the op's in the order of memory. Fails unless TMA can load the
+/// matrices.
+mlir::LogicalResult emitGemmKernel(KernelBuilder &kernel, GemmOp op);
 
 /// Emits a kernel whose results are those of `op`.
 void emitSerialKernel(KernelBuilder &kernel, SerialOp op);

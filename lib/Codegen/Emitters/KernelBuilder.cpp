@@ -52,7 +52,11 @@ void KernelBuilder::formClusters(int64_t count) {
   function->setAttr(clusterAttrName, b.getI64IntegerAttr(count));
   // A block idles while it waits for its cluster, so leave registers for a second one.
   if (threads <= Chip::maxHoldingThreads)
-    function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(2));
+    setResidentBlocks(2);
+}
+
+void KernelBuilder::setResidentBlocks(int32_t count) {
+  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(count));
 }
 
 Value KernelBuilder::getPointer(Value buffer, AffineExpr address) {
@@ -69,13 +73,13 @@ Value KernelBuilder::getPointer(Value buffer, AffineExpr address) {
   return LLVM::GEPOp::create(b, pointer, getElementTypeOrSelf(buffer), base, offset);
 }
 
-Value KernelBuilder::addShared(Type element, int64_t size) {
+Value KernelBuilder::addShared(Type element, int64_t size, int64_t alignment) {
   auto space = gpu::AddressSpaceAttr::get(b.getContext(), gpu::AddressSpace::Workgroup);
   Value buffer = function.addWorkgroupAttribution(
       MemRefType::get({size}, element, AffineMap(), space), b.getLoc());
   function.setWorkgroupAttributionAttr(function.getNumWorkgroupAttributions() - 1,
                                        b.getStringAttr("llvm.align"),
-                                       b.getI64IntegerAttr(vectorBytes));
+                                       b.getI64IntegerAttr(alignment));
   return buffer;
 }
 

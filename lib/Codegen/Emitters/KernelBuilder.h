@@ -28,6 +28,13 @@ struct PendingStore {
   mlir::Value element;
 };
 
+/// As a plan's `TensorMap`, with its six sizes.
+struct TensorMap {
+  unsigned argument;
+  Shape sizes;
+  int64_t tileRows;
+};
+
 class KernelBuilder {
 public:
   KernelBuilder(KernelOp kernel, mlir::gpu::GPUFuncOp function, Chip chip);
@@ -43,8 +50,10 @@ public:
   void beginGrid(llvm::StringRef emitter, Size blocks, int64_t threads);
   /// Groups the grid's blocks into clusters of `count`.
   void formClusters(int64_t count);
-  /// Allocates a one-dimensional buffer in shared memory, aligned to `vectorBytes`.
-  mlir::Value addShared(mlir::Type element, int64_t size);
+  /// Allocates a one-dimensional buffer in shared memory.
+  mlir::Value addShared(mlir::Type element, int64_t size, int64_t alignment = vectorBytes);
+  /// Asks for few enough registers that this many blocks fit on a multiprocessor.
+  void setResidentBlocks(int32_t count);
 
   /// An LLVM pointer to an element of a flat buffer, for what `memref` has no op for.
   mlir::Value getPointer(mlir::Value buffer, mlir::AffineExpr address);
@@ -82,6 +91,7 @@ public:
   Size blocks;
   int64_t threads = 0, clusterBlocks = 1;
   bool hasAwaitedCluster = false;
+  llvm::SmallVector<TensorMap> tensorMaps;
 };
 
 } // namespace cg

@@ -1,4 +1,5 @@
 #include "ScalarOps.h"
+#include "Activations.h"
 #include "IndexEmitter.h"
 #include "cg/Analysis/Checks.h"
 #include "cg/Analysis/NormalForm.h"
@@ -77,12 +78,6 @@ Value emitCheck(ImplicitLocOpBuilder &b, Value condition, const Twine &message) 
   if (!assertion->getParentOfType<scf::WhileOp>())
     assertion->setDiscardableAttr(continuesAttrName, b.getUnitAttr());
   return condition;
-}
-
-Value emitFastExp2(ImplicitLocOpBuilder &b, Value exponent) {
-  return LLVM::CallIntrinsicOp::create(b, exponent.getType(),
-                                       b.getStringAttr("llvm.nvvm.ex2.approx.ftz"), exponent)
-      .getResults();
 }
 
 static Value createOne(ImplicitLocOpBuilder &b, Type type) {
@@ -179,6 +174,8 @@ Value emitScalarOp(ImplicitLocOpBuilder &b, Operation *op, SmallVector<Value> op
   if (mayDivideByZero(op))
     guardDivision(b, op, operands);
 
+  if (Value activation = emitActivation(b, op, operands))
+    return activation;
   Value x = operands[0];
   if (isa<arith::ExtFOp, arith::TruncFOp>(op))
     return roundAsStored(b, convertFloat(b, x, carried), element);

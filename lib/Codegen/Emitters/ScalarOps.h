@@ -29,9 +29,6 @@ mlir::Value emitCheck(mlir::ImplicitLocOpBuilder &b, mlir::Value condition,
 mlir::Value emitScalarOp(mlir::ImplicitLocOpBuilder &b, mlir::Operation *op,
                          llvm::SmallVector<mlir::Value> operands);
 
-/// 2 to the power of an f32, in one instruction. Results below 2^-126 become 0.
-mlir::Value emitFastExp2(mlir::ImplicitLocOpBuilder &b, mlir::Value exponent);
-
 } // namespace cg
 
 #endif

@@ -162,7 +162,7 @@ public:
     for (auto &[predecessors, level] : siblings)
       mergeAll(level, 2);
     for (auto &[key, level] : matmuls)
-      if (std::ssize(level) <= maxMatmuls && !getenv("CG_NOBATCH"))
+      if (std::ssize(level) <= maxMatmuls)
         mergeAll(level, 2);
     if (merged.empty())
       return;

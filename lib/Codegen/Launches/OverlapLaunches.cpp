@@ -122,6 +122,9 @@ std::set<int64_t> insertWait(gpu::GPUFuncOp function, Block &body, const Uses &u
   }
 
   auto b = ImplicitLocOpBuilder::atBlockBegin(function.getLoc(), &body);
+  for (auto barrier : body.getOps<gpu::BarrierOp>())
+    if (barrier->removeDiscardableAttr(setupAttrName))
+      b.setInsertionPointAfter(barrier);
   Operation *wait = createControl(b, "wait");
   for (Operation *op : early)
     moveBefore(op, wait);

@@ -102,6 +102,45 @@ LogicalResult AttendOp::verify() {
   return verifyLists(*this, shape);
 }
 
+LogicalResult GemmOp::verify() {
+  size_t count = getRhs().size();
+  if (count < 1 || count > maxProducts || getNumResults() != count ||
+      !llvm::is_contained({size_t(0), count}, getBiases().size()) ||
+      !llvm::all_equal(getRhs().getTypes()) || !llvm::all_equal(getResultTypes()))
+    return emitOpError("needs one to four right operands of one type, each with a result of one "
+                       "type, and a bias for each or for none");
+  Type element = getElementTypeOrSelf(getLhs());
+  if (getElementTypeOrSelf(getRhs().front()) != element ||
+      getElementTypeOrSelf(getResult(0)) != element)
+    return emitOpError("needs matrices and results of one element type");
+  ArrayRef<Size> lhs = getShape(getLhs()), rhs = getShape(getRhs().front());
+  if (lhs.size() != 3 || rhs.size() != 3 || lhs[0] != rhs[0] || lhs[2] != rhs[1] ||
+      getNumElements(getResult(0)) != lhs[0] * lhs[1] * rhs[2] ||
+      !llvm::all_of(getBiases(), [&](Value bias) { return hasShape(bias, rhs[2]); }))
+    return emitOpError("has shapes that do not agree");
+  if (lhs[2].min() < 1 || !rhs[2].isConstant() || !isKnownMultiple(rhs[2], 8))
+    return emitOpError("needs a depth of at least 1, and a constant multiple of 8 as columns");
+  return success();
+}
+
+LogicalResult DepthwiseOp::verify() {
+  ArrayRef<Size> input = getShape(getInput()), filter = getShape(getFilter()),
+                 result = getShape(getResult());
+  auto isPairFrom = [](ArrayRef<int64_t> pair, int64_t least) {
+    return pair.size() == 2 &&
+           llvm::all_of(pair, [&](int64_t each) { return least <= each && each <= INT16_MAX; });
+  };
+  if (!isPairFrom(getStrides(), 1) || !isPairFrom(getPadding(), 0) ||
+      !isPairFrom(getDilations(), 1))
+    return emitOpError("needs two strides, amounts of padding and dilations, each below 32768");
+  if (input.size() != 4 || filter.size() != 3 || result.size() != 4 || input[1] != filter[2] ||
+      input.take_front(2) != result.take_front(2) || input[2].min() < 1 || input[3].min() < 1)
+    return emitOpError("has shapes that do not agree");
+  if (!areConstant(filter) || (filter[0] * filter[1]).max() > maxTaps)
+    return emitOpError("needs a filter of constant sizes, with at most ") << maxTaps << " taps";
+  return success();
+}
+
 LogicalResult SerialOp::verify() {
   auto isBufferOf = [](Value argument, Value init) {
     RankedTensorType type = getTensorType(init);

@@ -6,7 +6,6 @@
 #include "OpenCapture.h"
 #include "Staging.h"
 
-#include <chrono>
 #include <deque>
 #include <list>
 #include <numeric>
@@ -57,7 +56,6 @@ public:
   void launch(Bases bases, cg_stream stream) override {
     ContextScope scope(module.device.context);
     launchStream = stream;
-    auto t0 = std::chrono::steady_clock::now();
     if (generation != sized.generation)
       followSizes();
     stage(bases);
@@ -88,15 +86,7 @@ public:
     executable.slot = slot;
     executable.recurs = recurs;
     executables.splice(executables.begin(), chosen);
-    auto t1 = std::chrono::steady_clock::now();
     CG_CUDA(cuGraphLaunch, executable.handle.get(), static_cast<CUstream>(stream));
-    if (getenv("CG_TRACE")) {
-      auto t2 = std::chrono::steady_clock::now();
-      static uint64_t before = 0;
-      fprintf(stderr, "TRACE %zu nodes, %lu patches, prepare %ld, launch %ld\n", nodes.size(),
-              module.counters.patches - before, (t1 - t0).count() / 1000, (t2 - t1).count() / 1000);
-      before = module.counters.patches;
-    }
     if (slot)
       staging.markInUse(static_cast<CUstream>(stream));
   }
@@ -241,8 +231,6 @@ private:
     std::iota(all.begin(), all.end(), 0);
     bindMatmuls(all, bases, bound);
     std::vector<Predecessor> checking = addNodes(builder, description, bases, bound);
-    if (getenv("CG_CHAIN") && !checking.empty())
-      checking = {{builder.placed.size() - 1}};
     if (module.asserts && !checking.empty())
       builder.add(module.bindAssertion(), checking);
   }

@@ -49,7 +49,8 @@ std::unique_ptr<SizedModule> CudaModule::follow(const plan::PlanT &sized) {
 void CudaModule::checkChip() const {
   int needed = 0;
   std::istringstream(table.chip.substr(table.chip.find('_') + 1)) >> needed;
-  if (needed > device.architecture)
+  // A suffix, as in sm_90a, stands for instructions that newer GPUs lack.
+  if (table.chip.ends_with('a') ? needed != device.architecture : needed > device.architecture)
     throw Error(CG_UNAVAILABLE, "the plan was compiled for ", table.chip, " and this GPU is ",
                 device.chip, "; compile it with chip=", device.chip);
 }

@@ -72,10 +72,15 @@ Command SizedCudaModule::bind(const plan::CommandUnion &command, Bases bases, cg
                                              : toDevicePointer(address));
     }
     arguments.insert(arguments.end(), launch->sizes.begin(), launch->sizes.end());
-    if (!module.table.kernels[launch->kernel]->checks.empty())
+    const plan::KernelT &kernel = *module.table.kernels[launch->kernel];
+    if (!kernel.checks.empty())
       arguments.push_back(toDevicePointer(module.getStatusWords(launch->kernel)));
+    std::vector<TensorMap> maps;
+    for (const plan::TensorMap &map : kernel.tensor_maps)
+      maps.push_back({map.argument(), map.first_size(), map.tile_rows()});
     return Command::launch(device, module.functions[launch->kernel], toExtent(*launch->grid),
-                           toExtent(*launch->block), std::move(arguments));
+                           toExtent(*launch->block), std::move(arguments), kernel.shared_bytes,
+                           maps);
   }
   if (const plan::LibraryT *library = command.AsLibrary())
     return Command::call(device, locate(*library, bases));

@@ -62,6 +62,16 @@ private:
     return getSpace(table, buffer);
   }
 
+  static void checkTensorMaps(const plan::KernelT &kernel, const plan::LaunchT &launch) {
+    constexpr uint64_t mapSizes = 6, mostRows = 256;
+    size_t count = launch.arguments.size();
+    for (const plan::TensorMap &map : kernel.tensor_maps)
+      requireValid(map.argument() < count && map.first_size() >= count &&
+                       map.first_size() + mapSizes <= count + launch.sizes.size() &&
+                       map.tile_rows() <= mostRows,
+                   "tensor map");
+  }
+
   void check(const plan::GraphT &graph, bool isBody = false) const {
     requireValid(graph.space == plan::Space::Device ||
                      (graph.space == plan::Space::Host && !isBody),
@@ -73,6 +83,8 @@ private:
       requireValid(node.command.value != nullptr, "node");
       if (const plan::LaunchT *launch = node.command.AsLaunch()) {
         requireValid(launch->kernel < kernelCount, "kernel number");
+        if (!table.kernels.empty())
+          checkTensorMaps(*table.kernels[launch->kernel], *launch);
         uint64_t threads = uint64_t(launch->block->x()) * launch->block->y();
         requireValid(threads <= 1024 && threads * launch->block->z() - 1 < 1024, "block size");
         for (const auto &argument : launch->arguments)

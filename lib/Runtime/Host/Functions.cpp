@@ -1,4 +1,5 @@
 #include "Functions.h"
+#include "Hopper.h"
 #include "llvm/ADT/StringSwitch.h"
 
 #include <cmath>
@@ -79,6 +80,8 @@ void *findOwnSymbol(llvm::StringRef name) {
 
 void *findHostFunction(const std::string &name) {
   static void *const math = dlopen("libm.so.6", RTLD_NOW);
+  if (host::Instruction instruction = findHopperInstruction(name))
+    return toAddress(instruction);
   void *own = findOwnSymbol(name);
   return own ? own : dlsym(math, name.c_str());
 }

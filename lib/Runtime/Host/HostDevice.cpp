@@ -56,6 +56,16 @@ private:
       arguments.push_back(&size);
     uint32_t *statusWords = getStatusWords(launch.kernel);
     arguments.push_back(static_cast<void *>(&statusWords));
+    std::vector<host::TensorMap> maps;
+    for (const plan::TensorMap &map : table.kernels[launch.kernel]->tensor_maps) {
+      const int64_t *own = &sizes[map.first_size() - addresses.size()];
+      maps.push_back({static_cast<const char *>(addresses[map.argument()]) + own[0],
+                      {own[1], own[2], own[3]},
+                      {own[4], own[5]},
+                      map.tile_rows()});
+    }
+    for (host::TensorMap &map : maps)
+      arguments.push_back(&map);
     runGrid(images[launch.kernel], *launch.grid, *launch.block, arguments.data());
   }
 

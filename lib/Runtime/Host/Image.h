@@ -13,7 +13,7 @@ struct Image {
   host::ResumeFunction resume = nullptr;
   /// Keeps the code mapped.
   std::shared_ptr<void> memory;
-  uint32_t clusterBlocks = 1;
+  uint32_t clusterBlocks = 1, sharedBytes = host::sharedMemoryBytes;
 };
 
 Image loadImage(const plan::KernelT &kernel);

@@ -58,6 +58,10 @@ Image loadImage(const plan::KernelT &kernel) {
     image.clusterBlocks = *static_cast<const uint32_t *>(blocks);
   if (image.clusterBlocks < 1 || image.clusterBlocks > host::maxClusterBlocks)
     throw fail("its clusters have no blocks, or too many");
+  if (void *bytes = loader.getSymbolLocalAddress(host::sharedBytesSymbol))
+    image.sharedBytes = *static_cast<const uint32_t *>(bytes);
+  if (image.sharedBytes > host::maxSharedMemoryBytes)
+    throw fail("it takes too much shared memory");
   return image;
 }
 

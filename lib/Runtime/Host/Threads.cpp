@@ -7,6 +7,7 @@
 #include <bit>
 #include <memory_resource>
 #include <numeric>
+#include <utility>
 
 namespace cg::runtime {
 namespace {
@@ -112,6 +113,7 @@ public:
   Cluster(const Image &image, plan::Extent grid, plan::Extent size, void *const *arguments)
       : image(image), grid(grid), blockThreads(getVolume(size)), arguments(arguments),
         threads(blockThreads * image.clusterBlocks),
+        sharedWords(image.sharedBytes / sizeof(__int128)),
         shared(sharedWords * image.clusterBlocks, poison) {
     for (uint32_t number = 0; number < threads.size(); ++number)
       threads[number] = {{.threadIndex = toCoordinates(number % blockThreads, size),
@@ -120,7 +122,9 @@ public:
                           .lane = number % warpSize,
                           .faultArgument = host::noFault,
                           .shared = &shared[number / blockThreads * sharedWords],
-                          .allocateFrame = allocateFrame},
+                          .allocateFrame = allocateFrame,
+                          .sharedBytes = image.sharedBytes,
+                          .clusterRank = static_cast<uint32_t>(number / blockThreads)},
                          nullptr,
                          &frames};
   }
@@ -139,7 +143,7 @@ public:
       for (size_t first = 0; first < threads.size(); first += warpSize)
         runWarp(
             std::span(threads).subspan(first, std::min<size_t>(warpSize, threads.size() - first)));
-    } while (wake(threads, ThreadState::AtBarrier));
+    } while (wakePolling() || wake(threads, ThreadState::AtBarrier));
     // Only kernels that suspend can use shared memory between threads.
     if (threads.front().handle) {
       frames.release();
@@ -149,7 +153,6 @@ public:
 
 private:
   static constexpr __int128 poison = -1;
-  static constexpr size_t sharedWords = host::sharedMemoryBytes / sizeof(__int128);
 
   static bool wake(std::span<Thread> group, ThreadState state) {
     bool any = false;
@@ -159,6 +162,18 @@ private:
         any = true;
       }
     return any;
+  }
+
+  bool wakePolling() {
+    if (!wake(threads, ThreadState::Polling))
+      return false;
+    uint32_t hasProgressed = 0;
+    for (Thread &thread : threads)
+      hasProgressed |= std::exchange(thread.hasProgressed, 0);
+    if (!hasProgressed)
+      throw Error(CG_DEVICE_ERROR, "the threads of block ", threads.front().blockIndex[0],
+                  " wait for each other for ever");
+    return true;
   }
 
   void runWarp(std::span<Thread> warp) {
@@ -196,6 +211,7 @@ private:
   uint64_t blockThreads;
   void *const *arguments;
   std::vector<Thread> threads;
+  size_t sharedWords;
   std::vector<__int128> shared;
   std::pmr::monotonic_buffer_resource frames;
 };

@@ -173,9 +173,15 @@ private:
       });
       for (int64_t size : launch->sizes)
         arguments.push_back("byValue(" + toValue(size) + ")");
-      os << formatv("graph.launch({0}, use.kernel({1}), {2}, {3},\n      {4});\n", after,
-                    toLiteral(table.kernels[launch->kernel]->name), toList(*launch->grid),
-                    toList(*launch->block), toList(arguments));
+      const plan::KernelT &kernel = *table.kernels[launch->kernel];
+      auto maps = map_to_vector(kernel.tensor_maps, [](const auto &map) {
+        return toList({utostr(map.argument()), utostr(map.first_size()), utostr(map.tile_rows())});
+      });
+      os << formatv(
+          "graph.launch({0}, use.kernel({1}), {2}, {3},\n      {4}{5});\n", after,
+          toLiteral(kernel.name), toList(*launch->grid), toList(*launch->block), toList(arguments),
+          maps.empty() ? ""
+                       : ", /*sharedBytes=*/" + utostr(kernel.shared_bytes) + ", " + toList(maps));
     } else if (const plan::CopyT *copy = command.AsCopy()) {
       os << formatv("graph.{0}({1}, /*to=*/{2}, /*from=*/{3}, {4});\n",
                     isStaged(table, *copy) ? "stage" : "copy", after, toAddress(*copy->target),

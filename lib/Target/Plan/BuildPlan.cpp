@@ -1,5 +1,6 @@
 #include "Descriptions.h"
 #include "cg/Analysis/CommandGraph.h"
+#include "cg/Analysis/Gemms.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Phases.h"
 #include "cg/Support/Limits.h"
@@ -354,6 +355,11 @@ private:
       if (binary.getChecks())
         for (StringRef message : binary.getChecksAttr().getAsValueRange<StringAttr>())
           kernel.checks.push_back(message.str());
+      if (auto bytes = binary->getAttrOfType<IntegerAttr>(sharedBytesAttrName))
+        kernel.shared_bytes = bytes.getInt();
+      auto maps = binary->getAttrOfType<DenseI32ArrayAttr>(tensorMapsAttrName);
+      for (int64_t i = 0; maps && i + 2 < maps.size(); i += 3)
+        kernel.tensor_maps.emplace_back(maps[i], maps[i + 1], maps[i + 2]);
       if (binary.getChip() && binary.getChip()->compare_numeric(table.chip) > 0)
         table.chip = *binary.getChip();
     }

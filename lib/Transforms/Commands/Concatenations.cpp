@@ -51,6 +51,12 @@ std::optional<Strides> findSourceStrides(ViewOp view, ArrayRef<Size> strides, Co
   return found;
 }
 
+/// TMA needs the alignment and the strides that its matrices were given.
+bool takesAnyLayout(Operation *op) {
+  auto fusion = dyn_cast<FusionOp>(op);
+  return fusion && fusion.getOps<GemmOp>().empty();
+}
+
 using Places = llvm::MapVector<Value, StridedView>;
 
 /// Adds where the fusion's operands must lie, for `tensor` in its body to lie at `place`.
@@ -129,7 +135,7 @@ InPlaceConcatenations::InPlaceConcatenations(func::FuncOp function) {
       auto [tensor, place] = entry;
       return tensor.getDefiningOp() && tensor.getParentBlock() == fusion->getBlock() &&
              !reused.contains(tensor) && !places.contains(tensor) &&
-             llvm::all_of(tensor.getUsers(), llvm::IsaPred<FusionOp>) && canWriteAt(tensor, place);
+             llvm::all_of(tensor.getUsers(), takesAnyLayout) && canWriteAt(tensor, place);
     };
     Strides strides = places.contains(joined) ? places[joined].strides : getStrides(joined);
     if (Places found;

@@ -243,13 +243,24 @@ private:
   /// Whether `node`, which is alone so far, can follow the cooperative op of `group` in its kernel.
   bool isEpilogue(Node &node, Group &group) {
     if (!group.leader || isa<SerialOp>(group.leader) || node.group->domain->isReduction() ||
-        node.size != getNumElements(group.leader->getResult(0)) ||
-        !isSameRun(node, group.leader->getResult(0)))
+        node.size != getNumElements(group.leader->getResult(0)))
       return false;
+    bool followsMemory = isa<GemmOp>(group.leader);
+    if (!followsMemory && !isSameRun(node, group.leader->getResult(0)))
+      return false;
+    auto getPosition = [&](Value tensor) {
+      ArrayRef<Size> shape = getShape(tensor);
+      return followsMemory ? space.flatten(space.unflattenInMemoryOrder(node.variable, shape,
+                                                                        getStrides(tensor)),
+                                           shape)
+                           : node.variable;
+    };
     auto isOwn = [&](std::pair<Value, AffineExpr> read) {
       Node *producer = nodeOf.lookup(read.first);
       return !producer || producer->group != &group ||
-             (read.first != group.leader.getSummary() && read.second == node.variable);
+             (read.first != group.leader.getSummary() &&
+              space.simplify(read.second.replace(node.variable, getPosition(node.tensor))) ==
+                  getPosition(read.first));
     };
     return llvm::all_of(node.reads, isOwn) && !isKeptApart(group, *node.group) &&
            !isTooLarge(group, *node.group) && !reachesIndirectly(group, *node.group);

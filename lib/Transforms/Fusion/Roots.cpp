@@ -112,10 +112,11 @@ bool isTiledMatmul(Operation *op) {
   return isMatmulReduction(op) && MatmulSizes(cast<ReduceOp>(op)).rows.max() > maxSkinnyRows;
 }
 
-/// Whether `input` holds vectors that the blocks of an attention kernel read, as it holds keys.
-bool isAttended(Operation *op, Value input) {
+/// Whether the threads of `op` read each element of `input` many times, as they read keys.
+bool isReread(Operation *op, Value input) {
   auto attend = dyn_cast<AttendOp>(op);
-  return isa<ScoresOp>(op) || (attend && llvm::is_contained(attend.getValues(), input));
+  return isa<ScoresOp, DepthwiseOp>(op) ||
+         (attend && llvm::is_contained(attend.getValues(), input));
 }
 
 /// Whether `op` is the multiplication of a matmul, and several blocks read the same elements of
@@ -164,9 +165,9 @@ public:
            llvm::any_of(getTensorInputs(&op), [&](Value v) { return normalized.contains(v); })))
         normalized.insert_range(op.getResults());
     for (Operation &op : block)
-      if (isTiledMatmul(&op) || (keepsElements(&op) && llvm::any_of(op.getOperands(), [&](Value v) {
-                                   return epilogues.contains(v);
-                                 })))
+      if (isTiledMatmul(&op) || isa<GemmOp, DepthwiseOp>(op) ||
+          (keepsElements(&op) &&
+           llvm::any_of(op.getOperands(), [&](Value v) { return epilogues.contains(v); })))
         epilogues.insert_range(op.getResults());
     for (Operation &op : block)
       if (isa<ScoresOp>(op) ||
@@ -328,6 +329,11 @@ private:
       demand.weightsInHead = getNumElements(getShape(op->getOperand(0)).drop_front(2)).hint();
     }
     passOn(op, demand);
+    if (auto gemm = dyn_cast<GemmOp>(op))
+      for (Value matrix : op->getOperands().drop_back(gemm.getBiases().size()))
+        demands[matrix].obstacle = "a matmul loads it in tiles";
+    if (auto depthwise = dyn_cast<DepthwiseOp>(op))
+      demands[depthwise.getInput()].obstacle = "a stencil reads it";
   }
 
   /// The loop works in the memory of its results, used or not, and may read anything many times.
@@ -348,7 +354,7 @@ private:
       double share = isPiecewise ? static_cast<double>(countAtHints(input)) /
                                        static_cast<double>(countAtHints(op->getResult(0)))
                                  : 1;
-      if (isAttended(op, input)) {
+      if (isReread(op, input)) {
         total.evaluations += countAtHints(input);
         total.copies += 1;
         total.isInFactor = total.isRearranged = true;

@@ -18,36 +18,6 @@ namespace cg {
 
 namespace {
 
-/// The most chunks that a matmul's result is split into. An LSTM has four gates.
-constexpr int64_t maxChunks = 4;
-
-bool keepsPositions(Operation *op) {
-  return isReshape(op) || (isa<linalg::GenericOp>(op) && !isAlwaysStored(op) && !hasChecks(op));
-}
-
-/// The number of equal ranges of columns, if each user of the matmul reads within one. Otherwise 1.
-int64_t countChunks(MatmulOp op) {
-  Value tensor = op;
-  while (tensor.hasOneUse() && keepsPositions(*tensor.user_begin()))
-    tensor = tensor.user_begin()->getResult(0);
-  Size columns = getShape(op)[2];
-  for (int64_t chunks = 2; chunks <= maxChunks && !tensor.use_empty(); ++chunks) {
-    auto readsOneChunk = [&](Operation *user) {
-      auto view = dyn_cast<ViewOp>(user);
-      if (!view || getNumElements(view) * chunks != getNumElements(op))
-        return false;
-      IndexSpace space(op.getContext());
-      Index index = space.apply(view.getMap(), space.addVariables(getShape(view)));
-      AffineExpr column = space.flatten(index, getShape(tensor)) % columns;
-      return isa<AffineConstantExpr>(space.simplify(floorDiv(column, columns / chunks)));
-    };
-    if (isKnownMultiple(columns, chunks) && columns.min() > chunks &&
-        llvm::all_of(tensor.getUsers(), readsOneChunk))
-      return chunks;
-  }
-  return 1;
-}
-
 Value sumInChunks(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t chunks) {
   Shape shape(getShape(rhs));
   shape[2] /= chunks;

@@ -43,6 +43,12 @@ inline constexpr llvm::StringLiteral continuesAttrName = "cg.continues";
 inline constexpr llvm::StringLiteral emitterAttrName = "cg.emitter";
 /// On a `gpu.func`: the number of consecutive blocks that form a cluster.
 inline constexpr llvm::StringLiteral clusterAttrName = "cg.cluster";
+/// On a `gpu.func` or a `cg.binary`: three numbers for each tensor map, as a plan's `TensorMap`
+/// has.
+inline constexpr llvm::StringLiteral tensorMapsAttrName = "cg.tensor_maps";
+/// On a `gpu.barrier` of a kernel: nothing up to it uses global memory, so the kernel may get that
+/// far before it waits for its predecessors.
+inline constexpr llvm::StringLiteral setupAttrName = "cg.setup";
 /// On a `gpu.func` that ends work which the program put on a side stream. Such a kernel is not
 /// batched with its siblings, so that it stays a branch of the graph.
 inline constexpr llvm::StringLiteral apartAttrName = "cg.apart";

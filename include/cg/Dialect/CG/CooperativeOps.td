@@ -121,6 +121,63 @@ def CG_AttendOp : CG_Op<"attend", [Pure, CG_CooperativeOpInterface, AttrSizedOpe
   let hasVerifier = 1;
 }
 
+def CG_GemmOp : CG_Op<"gemm", [Pure, CG_CooperativeOpInterface, AttrSizedOperandSegments]> {
+  let summary = "Large matmuls on Hopper's tensor cores, with an epilogue";
+  let description = [{
+    `[B, M, K] x [B, K, N]` for each of one to four `rhs`, summed in f32 and then rounded. There is a
+    bias of `N` elements for each, or none. A result may have any shape: its elements are those of
+    `[B, M, N]` in the order of its strides. So the op also serves a 1 × 1 convolution.
+
+    The matrices are strided views of stored tensors. Each has contiguous rows or contiguous columns,
+    which start at multiples of 16 bytes. `N` is a constant multiple of 8. The kernel needs `sm_90a`.
+
+    ```mlir
+    %gate, %up = cg.gemm %x : tensor<1x512x64xf16> by %g, %u : tensor<1x64x256xf16>, tensor<1x64x256xf16>
+        -> tensor<1x512x256xf16>, tensor<1x512x256xf16>
+    ```
+  }];
+  let arguments = (ins CG_TensorOf<[F16, BF16]>:$lhs, Variadic<CG_TensorOf<[F16, BF16]>>:$rhs,
+                       Variadic<CG_TensorOf<[F16, BF16]>>:$biases);
+  let results = (outs Variadic<CG_TensorOf<[F16, BF16]>>:$products);
+  let assemblyFormat = [{
+    $lhs `:` type($lhs) `by` $rhs `:` type($rhs) (`plus` $biases^ `:` type($biases))? attr-dict
+    `->` type($products)
+  }];
+  let extraClassDeclaration = [{
+    static constexpr int64_t maxProducts = 4;
+    ::mlir::Value getSummary() { return {}; }
+  }];
+  let hasVerifier = 1;
+}
+
+def CG_DepthwiseOp : CG_Op<"depthwise", [Pure, CG_CooperativeOpInterface,
+                                         AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "A convolution of each channel by itself, as a stencil";
+  let description = [{
+    `[N, C, H, W] x [rows, columns, C] -> [N, C, H', W']`, summed in f32. The filter has constant sizes.
+    The kernel is fast if the channels are innermost in memory.
+
+    ```mlir
+    %y = cg.depthwise %x, %f strides [1, 1] padding [1, 1] dilations [1, 1]
+        : tensor<2x64x9x9xf16>, tensor<3x3x64xf32> -> tensor<2x64x9x9xf16>
+    ```
+  }];
+  let arguments = (ins CG_TensorOf<[F16, BF16, F32]>:$input, CG_TensorOf<[F32]>:$filter,
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$padding,
+                       DenseI64ArrayAttr:$dilations);
+  let results = (outs CG_Tensor:$result);
+  let assemblyFormat = [{
+    $input `,` $filter `strides` $strides `padding` $padding `dilations` $dilations attr-dict
+    `:` type($input) `,` type($filter) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// The kernel has code for each tap.
+    static constexpr int64_t maxTaps = 128;
+    ::mlir::Value getSummary() { return {}; }
+  }];
+  let hasVerifier = 1;
+}
+
 def CG_SerialOp : CG_Op<"serial", [CG_CooperativeOpInterface, SingleBlock,
                                    DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Change tensors element by element, in one thread";

@@ -1,6 +1,7 @@
 #include "Command.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <tuple>
 
@@ -19,8 +20,21 @@ void Dependencies::add(CUgraphNode node, bool isProgrammatic) {
   }
 }
 
+static CUtensorMap encode(const TensorMap &map, const std::vector<Argument> &arguments) {
+  constexpr cuuint32_t rank = 3, tileColumns = 64;
+  const Argument *sizes = &arguments[map.firstSize];
+  std::array<cuuint32_t, rank> tile{tileColumns, map.tileRows, 1}, steps{1, 1, 1};
+  CUtensorMap encoded;
+  CG_CUDA(cuTensorMapEncodeTiled, &encoded, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank,
+          std::bit_cast<void *>(arguments[map.argument] + sizes[0]), sizes + 1, sizes + 1 + rank,
+          tile.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return encoded;
+}
+
 Command Command::launch(Gpu &gpu, CUfunction function, Extent grid, Extent block,
-                        std::vector<Argument> arguments) {
+                        std::vector<Argument> arguments, uint32_t sharedBytes,
+                        std::span<const TensorMap> maps) {
   Command command(gpu);
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) {
     command.addLink(CU_GRAPH_NODE_TYPE_EMPTY);
@@ -30,8 +44,16 @@ Command Command::launch(Gpu &gpu, CUfunction function, Extent grid, Extent block
   command.argumentAddresses.reserve(command.arguments.size());
   for (Argument &value : command.arguments)
     command.argumentAddresses.push_back(&value);
+  for (const TensorMap &map : maps)
+    command.tensorMaps.push_back(encode(map, command.arguments));
+  for (CUtensorMap &map : command.tensorMaps)
+    command.argumentAddresses.push_back(&map);
   CUDA_KERNEL_NODE_PARAMS_v3 &kernel = command.addLink(CU_GRAPH_NODE_TYPE_KERNEL).kernel;
   kernel.func = function;
+  kernel.sharedMemBytes = sharedBytes;
+  if (sharedBytes > 0)
+    CG_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            static_cast<int>(sharedBytes));
   std::tie(kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ) = std::tie(grid.x, grid.y, grid.z);
   std::tie(kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ) =
       std::tie(block.x, block.y, block.z);

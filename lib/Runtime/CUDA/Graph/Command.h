@@ -32,6 +32,12 @@ inline Argument byValue(const void *value, size_t size) {
   return bits;
 }
 
+/// As a plan's `TensorMap`.
+struct TensorMap {
+  size_t argument, firstSize;
+  uint32_t tileRows;
+};
+
 /// Rows of bytes to copy, or without a source to fill.
 ///
 /// A kernel does both. CUDA's memcpy and memset nodes refer to the allocation that held an address
@@ -54,7 +60,8 @@ class Command {
 public:
   /// With an empty grid, or no bytes below, the command is an empty node.
   static Command launch(Gpu &gpu, CUfunction function, Extent grid, Extent block,
-                        std::vector<Argument> arguments);
+                        std::vector<Argument> arguments, uint32_t sharedBytes = 0,
+                        std::span<const TensorMap> maps = {});
   /// A source on the host must be pinned, and is read when the node runs.
   static Command copy(Gpu &gpu, void *target, const void *source, size_t size);
   static Command fill(Gpu &gpu, void *target, size_t size, unsigned pattern, unsigned patternSize);
@@ -91,6 +98,7 @@ private:
   std::vector<CUgraphNodeParams> links;
   /// These own what a launch's link points to, which stays where it is when the command is moved.
   std::vector<Argument> arguments;
+  std::vector<CUtensorMap> tensorMaps;
   std::vector<void *> argumentAddresses;
   Recording recording;
 };

@@ -30,7 +30,7 @@ namespace cg::runtime {
   X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate) X(cuDeviceGetDevResource)             \
   X(cuDevResourceGenerateDesc) X(cuCtxFromGreenCtx) X(cuCtxGetCurrent) X(cuGreenCtxCreate) X(cuGreenCtxStreamCreate)                       \
   X(cuGraphNodeSetParams) X(cuGraphMemcpyNodeGetParams) X(cuGraphKernelNodeGetAttribute)            \
-  X(cuFuncGetAttribute) X(cuGraphAddDependencies)
+  X(cuFuncGetAttribute) X(cuGraphAddDependencies) X(cuTensorMapEncodeTiled) X(cuFuncSetAttribute)
 // clang-format on
 
 /// cuda.h renames some of these to versioned symbols, in the members as in their uses.

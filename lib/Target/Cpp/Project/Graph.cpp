@@ -58,7 +58,8 @@ Node Graph::addOrPatch(const Nodes &after, const std::vector<Argument> &argument
 }
 
 Node Graph::launch(const Nodes &after, const Kernel &kernel, runtime::Extent grid,
-                   runtime::Extent block, std::vector<Argument> arguments) {
+                   runtime::Extent block, std::vector<Argument> arguments, uint32_t sharedBytes,
+                   const std::vector<runtime::TensorMap> &maps) {
   if (kernel.status)
     arguments.push_back(kernel.status);
   std::vector<Argument> varying = arguments;
@@ -68,7 +69,7 @@ Node Graph::launch(const Nodes &after, const Kernel &kernel, runtime::Extent gri
     bits.reserve(arguments.size());
     for (Argument argument : arguments)
       bits.push_back(runtime::toDevicePointer(argument));
-    return Command::launch(gpu, kernel.function, grid, block, std::move(bits));
+    return Command::launch(gpu, kernel.function, grid, block, std::move(bits), sharedBytes, maps);
   });
 }
 

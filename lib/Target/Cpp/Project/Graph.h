@@ -29,7 +29,8 @@ public:
   void run(cudaStream_t stream, const std::function<void()> &describe);
 
   Node launch(const Nodes &after, const Kernel &kernel, runtime::Extent grid, runtime::Extent block,
-              std::vector<Argument> arguments);
+              std::vector<Argument> arguments, uint32_t sharedBytes = 0,
+              const std::vector<runtime::TensorMap> &maps = {});
   Node copy(const Nodes &after, char *target, char *source, size_t size);
   /// A copy of host memory, which is read before this returns.
   Node stage(const Nodes &after, char *target, const char *source, size_t size);

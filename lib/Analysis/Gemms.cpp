@@ -1,0 +1,97 @@
+#include "cg/Analysis/Gemms.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace cg {
+
+std::optional<TiledMatrix> TiledMatrix::get(Value matrices, bool isRight) {
+  constexpr int64_t vectorElements = 8, longestSide = INT32_MAX - 512;
+  std::optional<StridedView> view = getStridedView(matrices);
+  ArrayRef<Size> shape = getShape(matrices);
+  if (!view || llvm::any_of(shape, [](Size size) { return size.max() > longestSide; }))
+    return std::nullopt;
+  Size alongDepth = view->strides[isRight ? 1 : 2], alongLines = view->strides[isRight ? 2 : 1];
+  bool isTransposed = alongDepth != 1;
+  auto [inner, outer] =
+      isTransposed ? std::pair(alongLines, alongDepth) : std::pair(alongDepth, alongLines);
+  if (inner != 1 || outer.min() < 1 || (view->strides[0] != 0 && view->strides[0].hint() < 1) ||
+      !llvm::all_of(ArrayRef{view->offset, outer, view->strides[0]},
+                    [](Size each) { return isKnownMultiple(each, vectorElements); }))
+    return std::nullopt;
+  return TiledMatrix{view->base, view->offset, outer, view->strides[0], isTransposed};
+}
+
+int64_t estimateInstructions(linalg::GenericOp op) {
+  constexpr int64_t ofFunction = 12;
+  int64_t count = 0;
+  for (Operation &scalar : op.getBody()->without_terminator())
+    count += isa<math::MathDialect>(scalar.getDialect()) || isa<arith::DivFOp, SpecialOp>(scalar)
+                 ? ofFunction
+                 : 1;
+  return count;
+}
+
+/// The figures were fitted to tools/benchmarks/gemms.py on an H100, and count cycles.
+static double estimateNanoseconds(const MatmulSizes &sizes, const GemmTiling &tiling,
+                                  int64_t epilogueCost, const Chip &chip) {
+  constexpr double gigahertz = 1.5, startup = 4000, loadedBytesPerCycle = 56, tileLatency = 900;
+  int64_t rows = tiling.getTileRows(), width = sizes.matmuls * tiling.columns;
+  int64_t tiles =
+      sizes.countTiles(rows * tiling.clusterBlocks, tiling.columns).hint() * tiling.clusterBlocks;
+  auto each = static_cast<double>(ceilDiv(tiles, chip.multiprocessors));
+  auto depth = static_cast<double>(roundUp(sizes.depth, 16).hint());
+  // A multiprocessor does 2,048 multiplications a cycle, if shared memory keeps up.
+  double multiplying = static_cast<double>(rows * std::max<int64_t>(width, 96)) * depth / 2048;
+  double loading =
+      2 * depth * static_cast<double>(rows + width / tiling.clusterBlocks) / loadedBytesPerCycle;
+  double loop = std::max(multiplying, loading) + std::min(multiplying, loading) / 8;
+  double epilogue = tileLatency + static_cast<double>(rows * tiling.columns *
+                                                      (epilogueCost + 4 * sizes.matmuls)) /
+                                      (tiling.areCooperative ? 110 : 80);
+  double cycles = tiling.areCooperative
+                      ? each * (loop + epilogue)
+                      : loop + epilogue + (each - 1) * std::max(loop, (loop + epilogue) / 2);
+  return (startup + cycles) / gigahertz;
+}
+
+GemmTiling chooseGemmTiling(const MatmulSizes &sizes, bool isTransposed, int64_t epilogueCost,
+                            const Chip &chip) {
+  constexpr int64_t sharedElements = (226 << 10) / 2, maxStages = 8, fewestStages = 3,
+                    maxSums = 192, widest = 256, widestStaged = 192;
+  GemmTiling best{.nanoseconds = INFINITY};
+  int64_t step = isTransposed ? 64 : 16;
+  int forced[4] = {};
+  if (getenv("CG_TILE"))
+    sscanf(getenv("CG_TILE"), "%d,%d,%d,%d", forced, forced + 1, forced + 2, forced + 3);
+  for (bool areCooperative : {false, true})
+    for (int64_t parts : {2, 1})
+      for (int64_t columns = step; sizes.matmuls * columns <= widest; columns += step)
+        for (int64_t clusterBlocks : {1, 2}) {
+          int64_t width = sizes.matmuls * columns, tiles = width / (isTransposed ? 64 : columns);
+          if (parts * width / 2 > maxSums || (width > widestStaged && columns % 32 != 0) ||
+              (clusterBlocks > 1 &&
+               ((isTransposed && tiles % 2 != 0) || chip.multiprocessors % 2 != 0)))
+            continue;
+          if (forced[0] && (parts != forced[0] || width != forced[1] ||
+                            areCooperative != forced[2] || clusterBlocks != forced[3]))
+            continue;
+          GemmTiling tiling{parts, columns, areCooperative, clusterBlocks};
+          auto countStages = [&] {
+            return (sharedElements - tiling.getStagingElements(sizes.matmuls)) /
+                   tiling.getStageElements(sizes.matmuls);
+          };
+          tiling.stagedColumns = width > widestStaged ? columns / 2 : columns;
+          while (countStages() <= fewestStages && tiling.stagedColumns % 32 == 0)
+            tiling.stagedColumns /= 2;
+          tiling.stages = std::min(countStages(), maxStages);
+          tiling.nanoseconds = estimateNanoseconds(sizes, tiling, epilogueCost, chip);
+          if (tiling.stages >= fewestStages && tiling.nanoseconds < best.nanoseconds)
+            best = tiling;
+        }
+  return best;
+}
+
+} // namespace cg
