@@ -34,38 +34,41 @@ int64_t estimateInstructions(linalg::GenericOp op) {
   return count;
 }
 
-/// The figures were fitted to tools/benchmarks/gemms.py on an H100, and count cycles.
+/// The figures are nanoseconds, or amounts in one, and were fitted to timings of tilings on an
+/// H100.
 static double estimateNanoseconds(const MatmulSizes &sizes, const GemmTiling &tiling,
                                   int64_t epilogueCost, const Chip &chip) {
-  constexpr double gigahertz = 1.5, startup = 4000, loadedBytesPerCycle = 56, tileLatency = 900;
+  constexpr double startup = 1800, clusterStartup = 2300, tileLatency = 100, multiplications = 3600,
+                   loadedBytes = 94, multicastShare = 0.83;
   int64_t rows = tiling.getTileRows(), width = sizes.matmuls * tiling.columns;
   int64_t tiles =
       sizes.countTiles(rows * tiling.clusterBlocks, tiling.columns).hint() * tiling.clusterBlocks;
   auto each = static_cast<double>(ceilDiv(tiles, chip.multiprocessors));
   auto depth = static_cast<double>(roundUp(sizes.depth, 16).hint());
-  // A multiprocessor does 2,048 multiplications a cycle, if shared memory keeps up.
-  double multiplying = static_cast<double>(rows * std::max<int64_t>(width, 96)) * depth / 2048;
-  double loading =
-      2 * depth * static_cast<double>(rows + width / tiling.clusterBlocks) / loadedBytesPerCycle;
-  double loop = std::max(multiplying, loading) + std::min(multiplying, loading) / 8;
+  bool isCluster = tiling.clusterBlocks > 1;
+  // For a narrower tile, shared memory does not keep up with the tensor cores.
+  double multiplying =
+      static_cast<double>(rows * std::max<int64_t>(width, 96)) * depth / multiplications;
+  double lines =
+      static_cast<double>(rows) + static_cast<double>(width) * (isCluster ? multicastShare : 1);
+  double loading = 2 * depth * lines / loadedBytes;
+  double loop = std::max(multiplying, loading) + std::min(multiplying, loading) / 6;
   double epilogue = tileLatency + static_cast<double>(rows * tiling.columns *
-                                                      (epilogueCost + 4 * sizes.matmuls)) /
-                                      (tiling.areCooperative ? 110 : 80);
-  double cycles = tiling.areCooperative
-                      ? each * (loop + epilogue)
-                      : loop + epilogue + (each - 1) * std::max(loop, (loop + epilogue) / 2);
-  return (startup + cycles) / gigahertz;
+                                                      (epilogueCost + 6 * sizes.matmuls)) /
+                                      (tiling.areCooperative ? 200 : 102);
+  double work = tiling.areCooperative
+                    ? each * (loop + epilogue)
+                    : loop + epilogue + (each - 1) * std::max(loop, (loop + epilogue) / 2);
+  return startup + (isCluster ? clusterStartup : 0) + work;
 }
 
 GemmTiling chooseGemmTiling(const MatmulSizes &sizes, bool isTransposed, int64_t epilogueCost,
                             const Chip &chip) {
+  // More sums would need `setmaxnreg`, which the driver's linker ignores.
   constexpr int64_t sharedElements = (226 << 10) / 2, maxStages = 8, fewestStages = 3,
-                    maxSums = 192, widest = 256, widestStaged = 192;
+                    maxSums = 128, widest = 256, widestStaged = 192;
   GemmTiling best{.nanoseconds = INFINITY};
   int64_t step = isTransposed ? 64 : 16;
-  int forced[4] = {};
-  if (getenv("CG_TILE"))
-    sscanf(getenv("CG_TILE"), "%d,%d,%d,%d", forced, forced + 1, forced + 2, forced + 3);
   for (bool areCooperative : {false, true})
     for (int64_t parts : {2, 1})
       for (int64_t columns = step; sizes.matmuls * columns <= widest; columns += step)
@@ -74,9 +77,6 @@ GemmTiling chooseGemmTiling(const MatmulSizes &sizes, bool isTransposed, int64_t
           if (parts * width / 2 > maxSums || (width > widestStaged && columns % 32 != 0) ||
               (clusterBlocks > 1 &&
                ((isTransposed && tiles % 2 != 0) || chip.multiprocessors % 2 != 0)))
-            continue;
-          if (forced[0] && (parts != forced[0] || width != forced[1] ||
-                            areCooperative != forced[2] || clusterBlocks != forced[3]))
             continue;
           GemmTiling tiling{parts, columns, areCooperative, clusterBlocks};
           auto countStages = [&] {

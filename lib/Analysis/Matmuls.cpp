@@ -143,10 +143,9 @@ static constexpr int64_t maxSums = 64;
 
 Tile chooseUnpackingTile(const MatmulSizes &sizes, int64_t bits, const Chip &chip) {
   // The rest of the shared memory may hold the rows.
-  constexpr int64_t maxWarps = 16;
+  constexpr int64_t maxWarps = 16, wantedWarps = 32, wantedLoads = 8, widest = 32;
   int64_t rowElements = (sizes.rows * sizes.depth).max();
   int64_t sharedBytes = (47 << 10) - (rowElements <= Tile::maxStagedElements ? 2 * rowElements : 0);
-  int64_t wantedLoads = getenv("CG_LOADS") ? atoi(getenv("CG_LOADS")) : 8;
   Tile tile{.rows = static_cast<int64_t>(llvm::bit_ceil<uint64_t>(
                 std::clamp<int64_t>(sizes.rows.max(), 8, maxUnpackingRows))),
             .columns = 8,
@@ -154,7 +153,6 @@ Tile chooseUnpackingTile(const MatmulSizes &sizes, int64_t bits, const Chip &chi
   while (sizes.matmuls * tile.rows * tile.columns > maxSums * 32)
     tile.rows /= 2;
   // Each block reads all the rows, so it takes more columns while the grid still fills the GPU.
-  int64_t widest = getenv("CG_WIDEST") ? atoi(getenv("CG_WIDEST")) : 32;
   while (2 * sizes.matmuls * tile.columns <= std::max(widest, tile.rows) &&
          2 * sizes.matmuls * std::max<int64_t>(tile.rows, 16) * tile.columns <= maxSums * 32 &&
          sizes.countTiles(tile.rows, 2 * tile.columns).hint() >= chip.getWaveBlocks())
@@ -165,7 +163,6 @@ Tile chooseUnpackingTile(const MatmulSizes &sizes, int64_t bits, const Chip &chi
   int64_t warps = std::clamp<int64_t>(sharedBytes / warpBytes, 1, maxWarps);
   // Few blocks need many warps, to have enough loads in flight.
   int64_t blocks = sizes.countTiles(tile.rows, tile.columns).hint();
-  int64_t wantedWarps = getenv("CG_WARPS") ? atoi(getenv("CG_WARPS")) : 32;
   warps = std::min(
       warps,
       std::max<int64_t>(wantedWarps * chip.getWaveBlocks() / std::max<int64_t>(blocks, 1), 2));

@@ -11,8 +11,8 @@ from eager import counting, duplicate, strict
 
 @pytest.fixture
 def gemms(device, monkeypatch):
-    """Gives the plans that are compiled. The host device stands for a Hopper of two multiprocessors,
-    for which small matrices are large."""
+    """Gives the plans that are compiled. The host device stands for a Hopper of two
+    multiprocessors, for which small matrices are large."""
     if device == "cuda" and torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs a Hopper GPU")
     compiled, get_plan = [], plans.get_plan

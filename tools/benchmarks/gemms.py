@@ -1,4 +1,4 @@
-"""Times `cg.gemm` beside cuBLASLt's tuned choice, which is followed by cg's kernel for the epilogue.
+"""Times `cg.gemm` beside cuBLASLt's tuned choice, followed by cg's kernel for the epilogue.
 
 It needs a Hopper GPU. The table gives microseconds, and how many times as fast `cg.gemm` is.
 """
@@ -66,9 +66,8 @@ def write_function(case: Case, is_generated: bool) -> str:
 
     lines = [f"%y{n} = cg.matmul <> (%x, %w{n}) : ({left}, {right}) -> {result}" for n in numbers]
     if is_generated:
-        lines = [
-            f"{join('%y{}')} = cg.gemm %x : {left} by {join('%w{}')} : {join(right)} -> {join(result)}"
-        ]
+        operands = f"%x : {left} by {join('%w{}')} : {join(right)}"
+        lines = [f"{join('%y{}')} = cg.gemm {operands} -> {join(result)}"]
     lines += [line.replace("RESULT", result) for line in EPILOGUES.get(epilogue, [])]
     lines.append(f"return {'%z' if epilogue else '%y0'} : {result}")
     return f"func.func @main(%x: {left}{weights}) -> {result} {{\n" + "\n".join(lines) + "}"

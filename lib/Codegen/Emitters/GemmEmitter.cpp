@@ -20,8 +20,6 @@ namespace {
 constexpr int64_t groupWarps = 4, groupThreads = groupWarps * warpSize, warpRows = 16,
                   multiplyDepth = 16, elementBytes = 2, stageDepth = GemmTiling::stageDepth,
                   partRows = GemmTiling::partRows;
-/// Together these are all that a multiprocessor has.
-constexpr int64_t loaderRegisters = 40, multiplierRegisters = 232;
 
 int64_t estimateEpilogue(KernelOp kernel) {
   return llvm::sum_of(llvm::map_range(kernel.getOps<linalg::GenericOp>(), estimateInstructions),
@@ -59,10 +57,8 @@ public:
                       .getShuffleResult();
     auto roles = scf::IfOp::create(b, isEqual(group, 2), /*withElseRegion=*/true);
     b.setInsertionPointToStart(roles.thenBlock());
-    hopper.setRegisters(loaderRegisters, /*isMore=*/false);
     kernel.emitIf(isEqual(indices.emit(kernel.thread, 32), 2 * groupThreads), [&] { load(); });
     b.setInsertionPointToStart(roles.elseBlock());
-    hopper.setRegisters(multiplierRegisters, /*isMore=*/true);
     multiplyAll(indices.bind(group, 2));
     b.setInsertionPointAfter(roles);
     // No block may end while another still signals its barriers.
@@ -89,10 +85,9 @@ private:
     return getAddress(barriers, (number + kind * tiling.stages) * sizeof(uint64_t));
   }
   /// `line` counts the tile's rows, and then the columns of each matmul.
-  Value locateLine(AffineExpr stage, AffineExpr line, int64_t bytes = 0) {
+  Value locateLine(AffineExpr stage, AffineExpr line) {
     return getAddress(ring, (stage * tiling.getStageElements(sizes.matmuls) + line * stageDepth) *
-                                    elementBytes +
-                                bytes);
+                                elementBytes);
   }
   AffineExpr getRank() { return indices.simplify(kernel.block % tiling.clusterBlocks); }
 
@@ -284,17 +279,17 @@ private:
                      MutableArrayRef<Value> sums) {
     auto [stage, parity] = findStage(number, step);
     hopper.wait(getBarrier(Full, stage), emitWord(parity));
+    Value left = locateLine(stage, ownRows), right = locateLine(stage, indices.getConstant(0));
     hopper.beginGroup();
     for (int64_t depth = 0; depth < std::min(stageDepth, sizes.depth.max());
          depth += multiplyDepth) {
-      auto locate = [&](const TiledMatrix &matrix, AffineExpr line) {
-        int64_t elements = matrix.isTransposed ? depth * partRows : depth;
-        return Hopper::Operand{locateLine(stage, line, elements * elementBytes),
-                               matrix.isTransposed};
+      auto locate = [&](const TiledMatrix &matrix, Value start, int64_t line) {
+        int64_t elements = line * stageDepth + (matrix.isTransposed ? depth * partRows : depth);
+        return Hopper::Operand{start, elements * elementBytes, matrix.isTransposed};
       };
       forEachPart(sums, [&](int64_t firstRow, MutableArrayRef<Value> part) {
-        hopper.multiply(element, locate(matrices[0], ownRows + firstRow),
-                        locate(matrices[1], indices.getConstant(tiling.getTileRows())), part);
+        hopper.multiply(element, locate(matrices[0], left, firstRow),
+                        locate(matrices[1], right, tiling.getTileRows()), part);
       });
     }
     hopper.endGroup();
@@ -343,8 +338,6 @@ private:
     constexpr int64_t longEpilogue = 20;
     int64_t vectors = warpRows * tiling.stagedColumns / vectorDepth / warpSize;
     int64_t unroll = std::min<int64_t>(vectors, epilogueCost < longEpilogue ? 8 : 4);
-    if (getenv("CG_UNROLL"))
-      unroll = std::min<int64_t>(vectors, atoi(getenv("CG_UNROLL")));
     while (vectors % unroll != 0)
       --unroll;
     auto emitVectors = [&](AffineExpr trip, ValueRange) -> SmallVector<Value> {

@@ -100,10 +100,10 @@ Value Hopper::describe(Operand operand) {
   Type i64 = b.getI64Type();
   Value start = arith::ShRUIOp::create(
       b, arith::AndIOp::create(b, operand.address, getWord(0x3FFFF)), getWord(4));
-  int64_t layout =
-      (operand.isTransposed ? ofTile : 1) << 16 | ofEightRows << 32 | swizzleOf128Bytes << 62;
-  return arith::OrIOp::create(b, arith::ExtUIOp::create(b, i64, start),
-                              createInteger(b, i64, layout));
+  Value low = arith::AddIOp::create(
+      b, start, getWord(operand.offset / 16 + ((operand.isTransposed ? ofTile : 1) << 16)));
+  return arith::OrIOp::create(b, arith::ExtUIOp::create(b, i64, low),
+                              createInteger(b, i64, ofEightRows << 32 | swizzleOf128Bytes << 62));
 }
 
 void Hopper::multiply(Type element, Operand lhs, Operand rhs, MutableArrayRef<Value> sums) {
@@ -130,10 +130,5 @@ void Hopper::awaitGroups(int64_t pending) {
 }
 
 void Hopper::pin(MutableArrayRef<Value> sums) { emitOnSums("no_effect", "", sums); }
-
-void Hopper::setRegisters(int64_t count, bool isMore) {
-  emit("no_effect",
-       Twine("setmaxnreg.") + (isMore ? "inc" : "dec") + ".sync.aligned.u32 " + Twine(count) + ";");
-}
 
 } // namespace cg

@@ -29,7 +29,9 @@ public:
 
   /// An operand of `wgmma`: 16 values along K of tiles that TMA has swizzled.
   struct Operand {
+    /// Operands that share an address share most of the work on their descriptors.
     mlir::Value address;
+    int64_t offset;
     bool isTransposed;
   };
   /// Starts a `wgmma` of 64 rows into `sums`, whose number gives the columns.
@@ -42,9 +44,6 @@ public:
   void awaitGroups(int64_t pending);
   /// Keeps LLVM from moving the uses of `sums` across the instructions above.
   void pin(llvm::MutableArrayRef<mlir::Value> sums);
-
-  /// Gives registers of this warpgroup up, or takes those that another has.
-  void setRegisters(int64_t count, bool isMore);
 
 private:
   mlir::Value getWord(int64_t value);

@@ -29,18 +29,12 @@ Patch choosePatch(DepthwiseOp op, const Chip &chip) {
     columns = 7;
   Patch patch{getCommonDivisor(isSmall ? 4 : 2, shape[1]), std::min<int64_t>(shape[2].max(), 2),
               std::min(columns, shape[3].max())};
-  if (getenv("CG_PATCH")) {
-    int c, r;
-    sscanf(getenv("CG_PATCH"), "%d,%d", &c, &r);
-    patch.channels = getCommonDivisor(c, shape[1]);
-    patch.rows = r;
-  }
   auto isTooLarge = [&] {
     return getNumElements(op).hint() / (patch.channels * patch.rows * patch.columns) <
            chip.getSaturatingThreads() / 4;
   };
   if (isTooLarge() || patch.channels * patch.columns > 16)
-    patch.rows = getenv("CG_PATCH") ? patch.rows : 1;
+    patch.rows = 1;
   while (patch.columns > 1 && isTooLarge())
     patch.columns = (patch.columns + 1) / 2;
   return patch;

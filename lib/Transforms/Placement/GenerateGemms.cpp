@@ -200,8 +200,6 @@ private:
         chooseGemmTiling(sizes, first.isTransposed, epilogue.instructions, chip).nanoseconds;
     if (std::isinf(own))
       return false;
-    if (getenv("CG_ALL"))
-      return true;
     double scale = static_cast<double>(chip.multiprocessors) / 132;
     double pass = 2 * batch * rows * columns / memoryRate / scale,
            moving = pass + 2 * batch * (rows + columns) * depth / memoryRate / scale;
