@@ -10,9 +10,6 @@
 
 namespace cg {
 
-/// On an `scf.if` of a batched kernel: it holds one member, which may make early loads.
-inline constexpr llvm::StringLiteral memberAttrName = "cg.member";
-
 /// A pass of phases 1 to 3, which functions on buffers skip.
 class TensorPass : public mlir::OperationPass<mlir::func::FuncOp> {
 protected:

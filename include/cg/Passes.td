@@ -72,13 +72,15 @@ def ExpandRoundingModes : Pass<"cg-expand-rounding-modes", "::mlir::ModuleOp"> {
   let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
 }
 
-def ImportTorch : Pass<"cg-import-torch", "::mlir::func::FuncOp"> {
+def ImportTorch : Pass<"cg-import-torch", "::mlir::ModuleOp"> {
   let summary = "Rewrite torch-mlir's torch dialect as ATen calls";
   let description = [{
     If the function names a CUDA device, then what it makes on the CPU or moves there is on the
-    host. Otherwise all its tensors are on the device.
+    host. Otherwise all its tensors are on the device. Complex arithmetic becomes calls on the
+    parts, and random draws take their key from a new global.
   }];
-  let dependentDialects = ["::cg::aten::AtenDialect", "::mlir::scf::SCFDialect",
+  let dependentDialects = ["::cg::aten::AtenDialect", "::mlir::complex::ComplexDialect",
+                           "::mlir::ml_program::MLProgramDialect", "::mlir::scf::SCFDialect",
                            "::mlir::tensor::TensorDialect"];
 }
 

@@ -32,11 +32,10 @@ static LogicalResult compile(const cg_job &job, ModuleOp module, raw_ostream &di
 
   cg::Weights weights;
   for (const cg_weight &weight : ArrayRef(job.weights, job.weight_count))
-    weights[weight.argument] = weight.data;
+    weights[weight.argument] = {weight.is_state != 0, weight.offset, weight.data};
   FailureOr<cg::CompiledPlan> plan = cg::buildPlan(module, /*needsWeights=*/true, weights);
   if (failed(plan))
     return failure();
-  plan->table.signature = job.signature;
   auto write = [&](raw_ostream &os) {
     if (job.is_report) {
       llvm::json::Object program = cg::describeProgram(module);

@@ -71,8 +71,8 @@ void addTensorsPhase(OpPassManager &module, const Options &options) {
       {.sizes = llvm::to_vector(options.sizes), .shapes = llvm::to_vector(options.shapes)}));
   module.addPass(createVerifyInput());
   module.addPass(createExpandRoundingModes());
+  module.addPass(createImportTorch());
   OpPassManager &entry = module.nest<func::FuncOp>();
-  entry.addPass(createImportTorch());
   entry.addPass(createSpecializeShapes({.shapes = llvm::to_vector(options.shapes)}));
   entry.addPass(createLowerAten());
   entry.addPass(createCanonicalizeInput());

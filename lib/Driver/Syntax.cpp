@@ -93,13 +93,45 @@ Error checkNesting(MemoryBufferRef input) {
 
 /// What older releases of MLIR wrote, and this one does not read.
 static constexpr std::array outdatedSyntax{
-    R"(tensor\.expand_shape [^:]*\]\] :)",
     R"(linalg\.(init_tensor|pad_tensor|tensor_(expand|collapse)_shape|tensor_reshape|fill\())",
     R"(linalg\.(elemwise_(unary|binary)|(batch_)?matmul_transpose_[ab]|indexed_generic))",
     R"(arith\.(max|min)f |math\.abs |opaque<"|operand_segment_sizes)",
     R"(^ *(builtin\.)?func (private )?@|= (std\.)?constant |^ *assert %)"};
 
+/// For a `tensor.expand_shape` without an `output_shape`, how to add it. Otherwise empty.
+static std::string repairExpansion(StringRef text) {
+  SmallVector<StringRef> groups;
+  if (!Regex(R"(tensor\.expand_shape [^:]*\] : .* into tensor<(([0-9?]+x)*))")
+           .match(text, &groups) ||
+      text.contains("output_shape"))
+    return "";
+  std::string sizes = join(split(groups[1].rtrim('x'), 'x'), ", ");
+  std::string advice =
+      "this `tensor.expand_shape` is from an older MLIR release; put `output_shape [" + sizes +
+      "]` before its colon";
+  if (groups[1].contains('?'))
+    return advice + ", with an `index` value in place of each `?`";
+  return advice +
+         ". This repairs all that have fixed sizes:\n"
+         R"(  perl -pi -e 's/(tensor\.expand_shape \S+ \[[][\d, ]*\]) (: .* into tensor<((?:\d+x)*)[a-z])/)"
+         R"("$1 output_shape [" . join(", ", split("x", $3)) . "] $2"/e' FILE)";
+}
+
+/// The name of a format that torch-mlir can write and cg does not read, if `text` is in one.
+static StringRef findOtherFormat(StringRef text) {
+  if (Regex(R"(= "?tosa\.[a-z])").match(text))
+    return "TOSA";
+  return Regex(R"(= "?(stablehlo|mhlo|chlo)\.[a-z])").match(text) ? "StableHLO" : "";
+}
+
 void explainSyntax(MemoryBufferRef input, raw_ostream &diagnostics) {
+  constexpr StringLiteral advice = "export the model with output_type=\"linalg-on-tensors\" or "
+                                   "\"torch\", and save `str(module)`\n";
+  if (input.getBuffer().starts_with("ML\xefR")) {
+    diagnostics << input.getBufferIdentifier()
+                << ": note: this is bytecode, and cg reads torch-mlir's output as text; " << advice;
+    return;
+  }
   auto patterns = map_to_vector(outdatedSyntax, [](const char *pattern) { return Regex(pattern); });
   Regex startsIr(R"(^([#!][^ ]+ =|module|"?[a-z_]+\.[a-z_]+"? ?[@("]|func\.func |func ))");
   int64_t firstOther = 0;
@@ -118,6 +150,14 @@ void explainSyntax(MemoryBufferRef input, raw_ostream &diagnostics) {
     if (hasStarted && firstOther) {
       note(firstOther) << "this line is no IR, and may be log output; remove the lines before line "
                        << line.line_number() << "\n";
+      return;
+    }
+    if (StringRef format = findOtherFormat(text); !format.empty()) {
+      note(line.line_number()) << "this is " << format << ", which cg does not read; " << advice;
+      return;
+    }
+    if (std::string repair = repairExpansion(text); !repair.empty()) {
+      note(line.line_number()) << repair << "\n";
       return;
     }
     if (any_of(patterns, [&](const Regex &pattern) { return pattern.match(text); })) {

@@ -25,13 +25,24 @@ Error write(const cg::CompiledPlan &plan, Format format, StringRef path) {
   });
 }
 
+Error translateSaved(StringRef input, StringRef entry, Format format, StringRef output) {
+  if (format == Format::Plan)
+    return createFileError(input, createStringError("the file is a plan already"));
+  Expected<cg::SavedPlan> saved = cg::SavedPlan::read(input);
+  if (!saved)
+    return saved.takeError();
+  Expected<cg::CompiledPlan> plan = saved->getEntry(entry);
+  return plan ? write(*plan, format, output) : plan.takeError();
+}
+
 } // namespace
 
 int cg_translate_main(int argc, char **argv) {
   InitLLVM signals(argc, argv);
   cl::OptionCategory category("Options");
-  cl::opt<std::string> input(cl::Positional, cl::desc("<output of cg-opt --cg-pipeline>"),
-                             cl::init("-"), cl::cat(category));
+  cl::opt<std::string> input(cl::Positional,
+                             cl::desc("<output of cg-opt --cg-pipeline, or a plan>"), cl::init("-"),
+                             cl::cat(category));
   cl::opt<std::string> output("o", cl::desc("Output file, or folder for --cg-to-cpp"),
                               cl::value_desc("path"), cl::init("-"), cl::cat(category));
   cl::opt<Format> format(
@@ -41,9 +52,18 @@ int cg_translate_main(int argc, char **argv) {
                             "A C++ project; without -o, only its graph-building source"),
                  clEnumValN(Format::Ptx, "cg-to-ptx", "The PTX of every kernel"),
                  clEnumValN(Format::Dot, "cg-to-dot", "The graphs, for Graphviz")));
+  cl::opt<std::string> entry("entry", cl::desc("The entry, if the input is a plan with several"),
+                             cl::value_desc("name"), cl::cat(category));
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(argc, argv, "cg-translate: exports compiled cg IR\n");
 
+  if (cg::SavedPlan::isPlanFile(input))
+    return failed(cg::report(translateSaved(input, entry, format, output), errs())) ? EXIT_FAILURE
+                                                                                    : EXIT_SUCCESS;
+  if (!entry.empty()) {
+    errs() << "error: --entry is for a plan; for IR, give the option entry= to --cg-pipeline\n";
+    return EXIT_FAILURE;
+  }
   LogicalResult result = cg::withModule(input, errs(), [&](mlir::ModuleOp module) {
     bool isRunnable = format == Format::Plan || (format == Format::Cpp && output != "-");
     FailureOr<cg::CompiledPlan> plan = cg::buildPlan(module, /*needsWeights=*/isRunnable);

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, TypeVar
 
 from cg_mlir._errors import (
@@ -18,6 +19,7 @@ from cg_mlir._errors import (
 from cg_mlir._files import PathLike
 from cg_mlir._load import LoadedPlan
 from cg_mlir._report import Report
+from cg_mlir._runtime import Plan
 from cg_mlir._stats import Stats, stats
 
 __all__ = [
@@ -66,8 +68,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
 
 
 def export(
-    function: Callable[..., Any],
-    args: Sequence[Any],
+    function: Any,
+    args: Sequence[Any] | Mapping[str, Sequence[Any]] | None,
     path: PathLike,
     *,
     kwargs: Mapping[str, Any] | None = None,
@@ -76,7 +78,10 @@ def export(
 ) -> None:
     """Writes a plan for this call, with its weights. `chip` is the oldest GPU that is to run it, or
     "host" for none. By default it is that of the tensors, and for CPU tensors "sm_80".
-    `dynamic_shapes` names the sizes that may vary, as for `torch.export.export`."""
+    `dynamic_shapes` names the sizes that may vary, as for `torch.export.export`.
+
+    `function` is a callable, an `ExportedProgram`, or a dict of these: entries that share their
+    weights and state. Then `args`, `kwargs` and `dynamic_shapes` are keyed likewise."""
     from cg_mlir._torch.tools.export import export
 
     export(function, args, kwargs or {}, path, chip, dynamic_shapes)
@@ -85,7 +90,7 @@ def export(
 def load(path: PathLike, *, recover: bool = False) -> LoadedPlan:
     """Opens a plan. It holds machine code, so load only one that you trust. `recover` is as the
     option of `torch.compile`, for calls on CUDA tensors."""
-    return LoadedPlan(path, recover)
+    return LoadedPlan(Plan(Path(path)), recover)
 
 
 def mark_capturable(op: _Op) -> _Op:

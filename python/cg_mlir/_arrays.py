@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from cg_mlir import _native
 from cg_mlir._bindings import Binding, Role, get_bindings, infer_sizes
-from cg_mlir._errors import Error, UnavailableError
-from cg_mlir._runtime import Device, Plan, Program
+from cg_mlir._errors import Error
+from cg_mlir._runtime import Plan, Program, State
 from cg_mlir._stats import counters
 
 Array = NDArray[Any]
@@ -114,14 +114,12 @@ def _view_as_returned(array: Array, dtype: str) -> Array:
 
 
 class ArrayRunner:
-    """For a loaded plan. It runs on the GPU if one is usable, and copies the arrays both ways."""
+    """For a loaded plan. On a GPU, it copies the arrays both ways."""
 
-    def __init__(self, plan: Plan, input_dtypes: list[str], output_dtypes: list[str]) -> None:
-        try:
-            device = Device.cuda()
-        except UnavailableError:
-            device = Device.host()
-        self._program = Program(plan, device)
+    def __init__(
+        self, plan: Plan, state: State, input_dtypes: list[str], output_dtypes: list[str]
+    ) -> None:
+        self._program = Program(plan, state.device, state=state)
         self._input_dtypes, self._output_dtypes = input_dtypes, output_dtypes
         self._inputs = [each for each in get_bindings(plan) if each.role != Role.OUTPUT]
         self._key_count = len(self._inputs) - len(input_dtypes)

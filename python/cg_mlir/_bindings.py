@@ -8,7 +8,11 @@ from enum import IntEnum
 from cg_mlir._errors import Error
 from cg_mlir._runtime import Plan
 
-_DTYPES = "bool int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128 uint8"
+ELEMENTS = (
+    "bool", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64",
+    "complex64", "complex128", "uint8",
+)  # fmt: skip
+"""The dtype of each `cg_element`."""
 
 
 class Role(IntEnum):
@@ -37,7 +41,7 @@ def get_bindings(plan: Plan, sizes: Sequence[int] | None = None) -> list[Binding
     found = info.bindings[: info.binding_count] if sizes is None else plan.bindings_at(sizes)
     return [
         Binding(
-            _DTYPES.split()[binding.type.element],
+            ELEMENTS[binding.type.element],
             tuple(binding.type.shape[: binding.type.rank]),
             tuple(binding.type.strides[: binding.type.rank]),
             Role(binding.role),

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
@@ -45,19 +45,17 @@ def run_compiler(
     *,
     dump: Path | None = None,
     is_report: bool = False,
-    signature: str = "",
-    weights: Mapping[int, int] | None = None,
+    weights: Sequence[_native.Weight] = (),
     note_alternative: Callable[[str], object] = str,
 ) -> tuple[int, str]:
-    """Gives the source's number of ops, and the diagnostics. `weights` has the address of each
-    argument that the plan is to hold. `note_alternative` gets those that would change the plan."""
+    """Gives the source's number of ops, and the diagnostics. `weights` are the arguments that the
+    plan is to hold. `note_alternative` gets those that would change the plan."""
     messages: list[bytes] = []
-    source_ops, weights = ctypes.c_size_t(), weights or {}
+    source_ops = ctypes.c_size_t()
     job = _native.Job(
         *map(os.fsencode, (source, output, options, dump or "")),
         is_report,
-        signature.encode(),
-        (_native.Weight * len(weights))(*map(_native.Weight, weights, weights.values())),
+        (_native.Weight * len(weights))(*weights),
         len(weights),
         _native.TextCallback(
             lambda x, size, _: note_alternative(ctypes.string_at(x, size).decode())
@@ -73,6 +71,21 @@ def run_compiler(
     if failed:
         raise CompileError(diagnostics)
     return source_ops.value, diagnostics
+
+
+def link(
+    entries: Sequence[_native.Entry], tensors: Sequence[_native.NamedTensor], output: Path
+) -> None:
+    messages: list[bytes] = []
+    if _native.compiler().cg_link(
+        (_native.Entry * len(entries))(*entries),
+        len(entries),
+        (_native.NamedTensor * len(tensors))(*tensors),
+        len(tensors),
+        os.fsencode(output),
+        _native.TextCallback(lambda text, size, _: messages.append(ctypes.string_at(text, size))),
+    ):
+        raise CompileError(b"".join(messages).decode(errors="replace"))
 
 
 @contextmanager
@@ -114,13 +127,14 @@ def leave_reproducer(source: Path, options: str) -> str:
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[str], None]]:
-    """Gives a function that tells a terminal what a long task is doing."""
-    show = _native.compiler().cg_show_progress
+def showing_progress(activity: str) -> Iterator[Callable[[str], None]]:
+    """Tells a terminal of a task that takes long. Gives a function that changes the activity."""
+    compiler = _native.compiler()
+    compiler.cg_begin_task(activity.encode())
     try:
-        yield lambda activity: show(activity.encode())
+        yield lambda activity: compiler.cg_show_progress(activity.encode())
     finally:
-        show(None)
+        compiler.cg_end_task()
 
 
 class Parameter(NamedTuple):

@@ -46,6 +46,17 @@ class Symbol(ctypes.Structure):
     )
 
 
+class HeldTensor(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", c_char_p),
+        ("type", TensorType),
+        ("is_state", c_int),
+        ("size", c_size_t),
+        ("first_value", c_void_p),
+    )
+
+
 class PlanInfo(ctypes.Structure):
     _fields_ = (
         ("binding_count", c_size_t),
@@ -59,11 +70,43 @@ class PlanInfo(ctypes.Structure):
         ("signature", c_char_p),
         ("symbol_count", c_size_t),
         ("symbols", POINTER(Symbol)),
+        ("name", c_char_p),
+        ("chip", c_char_p),
+        ("kernel_count", c_size_t),
+        ("kernel_names", POINTER(c_char_p)),
+        ("entry_count", c_size_t),
+        ("entry_names", POINTER(c_char_p)),
+        ("held_count", c_size_t),
+        ("held", POINTER(HeldTensor)),
     )
 
 
 class Weight(ctypes.Structure):
-    _fields_ = (("argument", c_size_t), ("data", c_void_p))
+    _fields_ = (
+        ("argument", c_size_t),
+        ("is_state", c_int),
+        ("offset", c_size_t),
+        ("data", c_void_p),
+    )
+
+
+class Entry(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("signature", c_char_p), ("path", c_char_p))
+
+
+class NamedTensor(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", c_char_p),
+        ("element", c_int),
+        ("rank", c_size_t),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("is_state", c_int),
+        ("offset", c_size_t),
+        ("size", c_size_t),
+        ("data", c_void_p),
+    )
 
 
 TextCallback = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
@@ -76,7 +119,6 @@ class Job(ctypes.Structure):
         ("options", c_char_p),
         ("dump_folder", c_char_p),
         ("is_report", c_int),
-        ("signature", c_char_p),
         ("weights", POINTER(Weight)),
         ("weight_count", c_size_t),
         ("on_alternative", TextCallback),
@@ -116,6 +158,7 @@ _FALLIBLE = {
     "cg_cache_load": (c_char_p, POINTER(c_void_p), POINTER(c_size_t)),
     "cg_cache_store": (c_char_p, c_char_p, c_size_t),
     "cg_plan_load": (c_char_p, POINTER(_HANDLE)),
+    "cg_plan_get_entry": (_HANDLE, c_char_p, POINTER(_HANDLE)),
     "cg_plan_infer_sizes": (_HANDLE, POINTER(TensorType), c_size_t, *_SIZES),
     "cg_plan_get_bindings": (_HANDLE, *_SIZES, POINTER(POINTER(Binding))),
     "cg_device_open_cuda": (c_int, POINTER(Allocator), POINTER(_HANDLE)),
@@ -124,6 +167,12 @@ _FALLIBLE = {
     "cg_device_free": (_HANDLE, c_void_p),
     "cg_device_upload": _COPY,
     "cg_device_read_back": _COPY,
+    "cg_state_create": (_HANDLE, _HANDLE, POINTER(_HANDLE)),
+    "cg_state_create_sibling": (_HANDLE, POINTER(_HANDLE)),
+    "cg_state_create_program": (_HANDLE, c_char_p, POINTER(_HANDLE)),
+    "cg_state_reset": (_HANDLE, c_void_p),
+    "cg_state_read": (_HANDLE, c_char_p, POINTER(Tensor), c_void_p),
+    "cg_state_write": (_HANDLE, c_char_p, POINTER(Tensor), c_void_p),
     "cg_program_create": (_HANDLE, _HANDLE, POINTER(_HANDLE)),
     "cg_program_tune": (_HANDLE,),
     "cg_program_enable_assertions": (_HANDLE,),
@@ -143,6 +192,7 @@ _ON_HANDLE = {
     "cg_device_release": None,
     "cg_device_get_chip": c_char_p,
     "cg_device_get_multiprocessors": c_int,
+    "cg_state_release": None,
     "cg_program_release": None,
     "cg_recording_release": None,
     "cg_program_get_stats": ProgramStats,
@@ -176,4 +226,6 @@ def runtime() -> ctypes.CDLL:
 def compiler() -> ctypes.CDLL:
     library = ctypes.CDLL(str(PACKAGE / "lib" / "libcg_compiler.so"))
     library.cg_compile.argtypes = (POINTER(Job), POINTER(c_size_t), TextCallback, c_void_p)
+    entries, tensors = (POINTER(Entry), c_size_t), (POINTER(NamedTensor), c_size_t)
+    library.cg_link.argtypes = (*entries, *tensors, c_char_p, TextCallback)
     return library

@@ -1,33 +1,29 @@
 """cg-run: compiles or loads a model, and runs it once on NumPy files."""
 
 import argparse
-import io
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-import ml_dtypes
-import numpy as np
-
-from cg_mlir import _arrays
+from cg_mlir import _array_files, _arrays
 from cg_mlir._bindings import Role, get_bindings
 from cg_mlir._compiler import compile_file
 from cg_mlir._errors import CompileError, Error, UnavailableError
-from cg_mlir._files import replacing, resolve_target
 from cg_mlir._runtime import PLAN_MAGIC, Device, Plan, Program
 
 
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="cg-run", description="Runs a model once on NumPy files.")
     add = parser.add_argument
-    add("file", type=Path, help="a .mlir file, or a plan from cg-translate --cg-to-plan")
+    add("file", type=Path, help="a .mlir file or a plan; - is standard input")
     add(
         "--input",
         type=Path,
         action="append",
         default=[],
         metavar="X.npy",
-        help="one for each argument",
+        help="one for each argument, or a .npz file with several; - is standard input",
     )
     add(
         "--output",
@@ -35,10 +31,10 @@ def _parse_arguments() -> argparse.Namespace:
         action="append",
         default=[],
         metavar="Y.npy",
-        help="one for each result; without any, results are printed",
+        help="one for each result, or a .npz file for all; without any, results are printed",
     )
     add("--device", choices=["host", "cuda"], help="default: cuda if there is a usable GPU")
-    add("--entry", metavar="NAME", help="the function to run, if the file has several")
+    add("--entry", metavar="NAME", help="the function or entry to run, if the file has several")
     add("--tf32", action="store_true", help="let libraries round f32 inputs to TensorFloat-32")
     add(
         "--check",
@@ -58,6 +54,8 @@ def _parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.check is not None and arguments.device == "cuda":
         parser.error("--check runs on the host device")
+    if [arguments.file, *arguments.input].count(_array_files.STANDARD) > 1:
+        parser.error("standard input can be read only once")
     return arguments
 
 
@@ -73,36 +71,24 @@ def _open_device(name: str | None, checking_seed: int | None) -> Device:
         return Device.host()
 
 
-def _load_input(path: Path) -> _arrays.Array:
-    with path.open("rb") as file:
-        try:
-            return np.lib.format.read_array(file)
-        except (ValueError, MemoryError) as error:
-            raise Error(f"{path} is not a valid .npy file: {error}") from error
+def _keep_if_pipe(path: Path, cleanup: ExitStack) -> Path:
+    """A model is read more than once."""
+    if path != _array_files.STANDARD and not path.is_fifo():
+        return path
+    copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "piped"
+    copy.write_bytes(
+        sys.stdin.buffer.read() if path == _array_files.STANDARD else path.read_bytes()
+    )
+    return copy
 
 
-def _save_outputs(paths: list[Path], arrays: list[_arrays.Array]) -> None:
-    """Writes all the files aside first, so that a failure changes none."""
-    with ExitStack() as cleanup:
-        for path, array in zip(paths, arrays, strict=True):
-            contents = io.BytesIO()
-            np.save(
-                contents,
-                array.astype(
-                    np.float32 if array.dtype == ml_dtypes.bfloat16 else array.dtype, order="C"
-                ),
-            )
-            cleanup.enter_context(replacing(path)).write_bytes(contents.getbuffer())
-
-
-def _check_outputs(plan: Plan, paths: list[Path]) -> None:
-    count = sum(binding.role != Role.INPUT for binding in get_bindings(plan))
-    if paths and len(paths) != count:
-        raise Error(f"the model gives {count} result(s), and got {len(paths)} --output")
-    targets = list(map(resolve_target, paths))
-    for path, target in zip(paths, targets, strict=True):
-        if targets.count(target) > 1 and not target.is_char_device():
-            raise Error(f"{path} is given for two results")
+def _open_entry(arguments: argparse.Namespace) -> Plan:
+    if arguments.tf32 or arguments.dump:
+        raise Error("--tf32 and --dump cannot change a plan; give them when compiling it")
+    plan = Plan(arguments.file)
+    if arguments.entry is None and len(plan.entry_names) > 1:
+        raise Error(f"{arguments.file}: give --entry, with one of: {', '.join(plan.entry_names)}")
+    return plan if arguments.entry is None else Plan(plan, arguments.entry)
 
 
 def _get_options(arguments: argparse.Namespace, inputs: list[_arrays.Array]) -> str:
@@ -116,17 +102,14 @@ def _get_options(arguments: argparse.Namespace, inputs: list[_arrays.Array]) -> 
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    inputs = [_load_input(path) for path in arguments.input]
+    named = [each for path in arguments.input for each in _array_files.read(path)]
+    names, inputs = [name for name, _ in named], [array for _, array in named]
     device = _open_device(arguments.device, arguments.check)
     with arguments.file.open("rb") as file:
         is_plan = arguments.file.suffix == ".cg" or file.peek().startswith(PLAN_MAGIC)
     stats: dict[str, object] = {"device": f"cuda ({device.chip})" if device.chip else "host"}
     if is_plan:
-        if arguments.tf32 or arguments.entry or arguments.dump:
-            raise Error(
-                "--tf32, --entry and --dump cannot change a plan; give them when compiling it"
-            )
-        plan = Plan(arguments.file)
+        plan = _open_entry(arguments)
     else:
         compiled = compile_file(
             arguments.file, device, _get_options(arguments, inputs), arguments.dump
@@ -135,27 +118,34 @@ def _run(arguments: argparse.Namespace) -> None:
         if compiled.diagnostics:
             print(compiled.diagnostics, file=sys.stderr)
 
-    _check_outputs(plan, arguments.output)
-    storages = _arrays.prepare(plan, inputs, [str(path) for path in arguments.input])
+    bindings = get_bindings(plan)
+    _array_files.check_outputs(arguments.output, sum(x.role != Role.INPUT for x in bindings))
+    dtypes = [each.dtype for each in bindings if each.role != Role.OUTPUT]
+    inputs[: len(dtypes)] = map(_array_files.convert, inputs, dtypes, names)
+    storages = _arrays.prepare(plan, inputs, names)
     program = Program(plan, device, arguments.debug)
     results = _arrays.call(program, storages)
     if arguments.output:
-        _save_outputs(arguments.output, results)
+        _array_files.write(arguments.output, results)
     else:
         print(*results, sep="\n")
     if arguments.stats:
         info = plan.info
+        report = sys.stderr if _array_files.STANDARD in arguments.output else sys.stdout
         stats["nodes out"] = (
             f"{info.node_count} ({info.cublas_node_count} cuBLASLt, {info.cudnn_node_count} cuDNN)"
         )
         stats["graph launches"] = program.stats.launches
         stats["pool size"] = f"{info.pool_size} bytes" if info.pool_size >= 0 else "symbolic"
-        print(*(f"{name}: {value}" for name, value in stats.items()), sep="\n")
+        print(*(f"{name}: {value}" for name, value in stats.items()), sep="\n", file=report)
 
 
 def main() -> None:
     try:
-        _run(_parse_arguments())
+        with ExitStack() as cleanup:
+            arguments = _parse_arguments()
+            arguments.file = _keep_if_pipe(arguments.file, cleanup)
+            _run(arguments)
     except CompileError as error:
         sys.exit(str(error))
     except (Error, MemoryError) as error:

@@ -18,7 +18,7 @@ from cg_mlir import _native
 PLAN_MAGIC = b"\x89CGPLAN\n"
 
 
-def _integers(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
+def pack_integers(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
     return (ctypes.c_int64 * len(values))(*values)
 
 
@@ -33,9 +33,15 @@ class _Handle:
 
 
 class Plan(_Handle):
-    def __init__(self, path: Path) -> None:
+    """An entry of a plan file: the first, or the one that `entry` names."""
+
+    def __init__(self, source: "Path | Plan", entry: str = "") -> None:
         api = _native.runtime()
-        super().__init__(api.cg_plan_load, api.cg_plan_release, os.fsencode(path))
+        if isinstance(source, Plan):
+            name = os.fsencode(entry)
+            super().__init__(api.cg_plan_get_entry, api.cg_plan_release, source.handle, name)
+        else:
+            super().__init__(api.cg_plan_load, api.cg_plan_release, os.fsencode(source))
         self.info = _native.PlanInfo.from_buffer_copy(api.cg_plan_get_info(self.handle).contents)
 
     @classmethod
@@ -45,12 +51,16 @@ class Plan(_Handle):
             return cls(Path(file.name))
 
     @property
+    def entry_names(self) -> list[str]:
+        return list(map(os.fsdecode, self.info.entry_names[: self.info.entry_count]))
+
+    @property
     def symbols(self) -> list[_native.Symbol]:
         return list(self.info.symbols[: self.info.symbol_count])
 
     def infer_sizes(self, shapes: Sequence[Sequence[int]]) -> list[int]:
         """A value for each symbol, from the shape of each binding that is not an output."""
-        types = [_native.TensorType(0, len(shape), _integers(shape)) for shape in shapes]
+        types = [_native.TensorType(0, len(shape), pack_integers(shape)) for shape in shapes]
         inputs = (_native.TensorType * len(types))(*types)
         sizes = (ctypes.c_int64 * self.info.symbol_count)()
         _native.runtime().cg_plan_infer_sizes(self.handle, inputs, len(types), sizes, len(sizes))
@@ -59,12 +69,12 @@ class Plan(_Handle):
     def bindings_at(self, sizes: Sequence[int]) -> list[_native.Binding]:
         """The bindings for a value of each symbol."""
         found = ctypes.POINTER(_native.Binding)()
-        _native.runtime().cg_plan_get_bindings(self.handle, _integers(sizes), len(sizes), found)
+        _native.runtime().cg_plan_get_bindings(self.handle, pack_integers(sizes), len(sizes), found)
         # The runtime's next answer overwrites this one.
         copies = [_native.Binding.from_buffer_copy(b) for b in found[: self.info.binding_count]]
         for binding in copies:
-            binding.type.shape = _integers(binding.type.shape[: binding.type.rank])
-            binding.type.strides = _integers(binding.type.strides[: binding.type.rank])
+            binding.type.shape = pack_integers(binding.type.shape[: binding.type.rank])
+            binding.type.strides = pack_integers(binding.type.strides[: binding.type.rank])
         return copies
 
 
@@ -116,14 +126,32 @@ def check_library(library: Library) -> str:
     return os.fsdecode(description.value or b"")
 
 
+class State(_Handle):
+    """With a `sibling` on the same device, it shares that one's weights."""
+
+    def __init__(self, plan: Plan, device: Device, sibling: Self | None = None) -> None:
+        api = _native.runtime()
+        if sibling:
+            super().__init__(api.cg_state_create_sibling, api.cg_state_release, sibling.handle)
+        else:
+            super().__init__(api.cg_state_create, api.cg_state_release, plan.handle, device.handle)
+        self.device = device
+
+
 class Program(_Handle):
-    def __init__(self, plan: Plan, device: Device, debug: bool = False) -> None:
+    def __init__(
+        self, plan: Plan, device: Device, debug: bool = False, state: State | None = None
+    ) -> None:
         api = _native.runtime()
         if device.chip and plan.info.cublas_node_count:
             _preload(Library.CUBLAS)
         if device.chip and plan.info.cudnn_node_count:
             _preload(Library.CUDNN)
-        super().__init__(api.cg_program_create, api.cg_program_release, plan.handle, device.handle)
+        if state:
+            create, arguments = api.cg_state_create_program, (state.handle, plan.info.name)
+        else:
+            create, arguments = api.cg_program_create, (plan.handle, device.handle)
+        super().__init__(create, api.cg_program_release, *arguments)
         api.cg_program_set_debug(self.handle, debug)
         self.plan, self.device = plan, device
 
@@ -148,7 +176,7 @@ class Program(_Handle):
         """Queues a call on tensors that have the types of the plan's bindings at these sizes."""
         array = (ctypes.c_void_p * len(addresses))(*addresses)
         _native.runtime().cg_program_launch_sized(
-            self.handle, _integers(sizes), len(sizes), array, len(array), stream
+            self.handle, pack_integers(sizes), len(sizes), array, len(array), stream
         )
 
     def wait(self, stream: int = 0) -> None:

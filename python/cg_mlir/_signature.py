@@ -85,6 +85,14 @@ def list_dtypes(tree: Tree) -> list[str]:
     return [dtype for _, each in content for dtype in list_dtypes(each)]
 
 
+def list_places(tree: Tree, place: str) -> list[str]:
+    """Of the tensors."""
+    ((kind, content),) = tree.items()
+    if kind in ("tensor", "value"):
+        return [place] * (kind == "tensor")
+    return [found for key, each in content for found in list_places(each, f"{place}[{key!r}]")]
+
+
 def list_values(tree: Tree) -> list[Any]:
     ((kind, content),) = tree.items()
     if kind in ("tensor", "value"):

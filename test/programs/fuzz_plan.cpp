@@ -1,6 +1,7 @@
 // A libFuzzer target for the plan loader. The checksum is made right, as it would stop every
 // change.
 
+#include "Core/PlanFile.h"
 #include "Core/StaticPlan.h"
 #include "cg/Runtime/PlanFile.h"
 
@@ -41,7 +42,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (write(file, bytes.data(), size) != static_cast<ssize_t>(size))
     std::abort();
   try {
-    cg::runtime::Plan plan("/proc/self/fd/" + std::to_string(file));
+    cg::runtime::PlanFile loaded("/proc/self/fd/" + std::to_string(file));
+    const cg::runtime::Plan &plan = loaded.entries.back();
     // What a device first does with a plan must be safe too.
     std::vector<size_t> firstWords = getFirstWords(plan.table);
     walk(plan.table, cg::plan::Space::Device, [&](const cg::plan::NodeT &node) {

@@ -6,6 +6,7 @@ from torch.utils._pytree import tree_leaves
 
 pytest.register_assert_rewrite("eager", "heads", "steps")
 
+from cg_mlir._torch.run import devices  # noqa: E402
 from eager import duplicate, require_gpu, strict  # noqa: E402
 from support import CG_OPT, execute  # noqa: E402
 
@@ -16,6 +17,12 @@ def fresh_dynamo():
     # Past that limit Dynamo would run eager, and every comparison would pass.
     with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
         yield
+
+
+@pytest.fixture(autouse=True)
+def compiling_for_the_cpu(monkeypatch):
+    """Tests on CPU tensors are of the host device, also on a machine with a GPU."""
+    monkeypatch.setattr(devices, "has_gpu", lambda: False)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

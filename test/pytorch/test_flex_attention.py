@@ -28,7 +28,8 @@ def define(q, k, v, score_mod=None, mask_mod=None):
     """Gives the result and the logits."""
     wide = torch.promote_types(q.dtype, torch.float32)
     k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
-    logits = q.to(wide) @ k.to(wide).mT * q.shape[3] ** -0.5
+    with torch.autocast(q.device.type, enabled=False):
+        logits = q.to(wide) @ k.to(wide).mT * q.shape[3] ** -0.5
     places = torch.meshgrid(
         *(torch.arange(n, device=q.device) for n in logits.shape), indexing="ij"
     )

@@ -76,15 +76,15 @@ def test_a_failure_leaves_a_reproducer(tmp_path, monkeypatch):
 PAUSING = """
 import time
 from cg_mlir._compiler import showing_progress
-with showing_progress() as show:
-    show("early")
-    time.sleep(1.1)
-    show("late")
+with showing_progress("early"):
+    time.sleep(0.5)
+with showing_progress("outer"), showing_progress("silent"):
+    time.sleep(0.9)
 """
 
 
 def test_progress_shows_on_a_terminal_alone_and_is_wiped():
     screen, terminal = pty.openpty()
     subprocess.run([sys.executable, "-c", PAUSING], stderr=terminal, check=True)
-    assert re.fullmatch(rb"\r\x1b\[Kcg: late \(\d+ s\)\r\x1b\[K", os.read(screen, 999))
+    assert re.fullmatch(rb"(\r\x1b\[Kcg: silent \(\d+ s\))+\r\x1b\[K", os.read(screen, 9999))
     assert not subprocess.run([sys.executable, "-c", PAUSING], capture_output=True).stderr

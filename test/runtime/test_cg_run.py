@@ -1,7 +1,9 @@
 """The command line: files as people save them, and bad input."""
 
+import io
 import os
 import struct
+import subprocess
 import zlib
 
 import ml_dtypes
@@ -81,7 +83,7 @@ def test_bf16_goes_in_either_way_and_comes_out_as_f32(tmp_path, dtype):
     [
         ([], "the model takes 1 input(s), and got 0"),
         ([TOKENS.T], "x0.npy has shape (11, 2), and the model needs (2, 11)"),
-        ([TOKENS.astype(np.int32)], "x0.npy has dtype int32, and the model needs int64"),
+        ([TOKENS.astype(np.float64)], "x0.npy has dtype float64, and the model needs int64"),
         ([TOKENS.astype(object)], "x0.npy is not a valid .npy file"),
         ([TOKENS + 96], "gpt2.mlir:79:7: index must be smaller than dim size"),
     ],
@@ -173,3 +175,40 @@ def test_tools_write_through_links_and_into_pipes(tool, tmp_path):
     assert (link.is_symlink(), pipe.is_fifo()) == (True, True)
     assert os.read(reader, 1 << 16) == file.read_bytes() != b""
     os.close(reader)
+
+
+@pytest.mark.parametrize(
+    ("element", "fitting", "unfit"),
+    [
+        ("f32", [0.1, -np.inf], [0, 1e39]),
+        ("i32", [-(2**31), 7], [0, 2**31]),
+        ("i8", [-3, 7], [0, 200]),
+    ],
+)
+def test_numpys_default_dtypes_where_the_values_fit(tmp_path, element, fitting, unfit):
+    model = write_identity(tmp_path, f"tensor<2x{element}>")
+    np.testing.assert_allclose(cg_run(tmp_path, model, np.array(fitting)), fitting)
+    assert "which does not fit" in cg_run(tmp_path, model, np.array(unfit), fails=True)
+
+
+def test_narrow_integers(plan, tmp_path):
+    assert (cg_run(tmp_path, plan, TOKENS.astype(np.int32)) == cg_run(tmp_path, plan, TOKENS)).all()
+
+
+def test_archives_and_pipes(tmp_path):
+    (model := tmp_path / "swap.mlir").write_text("""
+      func.func @main(%a: tensor<2xf32>, %b: tensor<i64>) -> (tensor<i64>, tensor<2xf32>) {
+        return %b, %a : tensor<i64>, tensor<2xf32>
+      }""")
+    np.savez_compressed(inputs := tmp_path / "in.npz", z=[1.5, 2.5], a=7)
+    for command in (
+        '"${@:2}" <(cat "$0") --input - --output - --stats < "$1"',
+        'cat "$0" | "${@:2}" - --input <(cat "$1") --output "$1.out.npz" && cat "$1.out.npz"',
+    ):
+        run = subprocess.run(
+            ["bash", "-c", command, model, inputs, *CG_RUN], capture_output=True, check=True
+        )
+        with np.load(io.BytesIO(run.stdout)) as results:
+            assert [each.tolist() for each in results.values()] == [7, [1.5, 2.5]]
+    inputs.write_bytes(inputs.read_bytes()[:-30])
+    assert "not a valid .npz file" in execute(*CG_RUN, model, "--input", inputs, fails=True)

@@ -9,6 +9,7 @@ import pytest
 import torch
 from cuda import pathfinder
 
+import cg_mlir
 from cg_mlir._bindings import get_bindings
 from programs import EXAMPLES, assert_results, symbolic
 from support import (
@@ -32,6 +33,10 @@ def build(source, folder, chip="sm_90", main=None):
     project = translate(source, "--cg-to-cpp", folder / "project", f"chip={chip}")
     if main:
         shutil.copy(main, project / "Main.cpp")
+    return build_project(project)
+
+
+def build_project(project):
     roots = ";".join(
         str(Path(pathfinder.find_nvidia_header_directory(name)).parent)
         for name in ("cudart", "cudnn")
@@ -187,6 +192,38 @@ def test_pytorchs_random_numbers_copies_and_fills_give_the_runtimes_bits(run, tm
     if chip:
         got = run_project(build(source, tmp_path, chip), tmp_path, inputs, 3)
         np.testing.assert_array_equal(np.concatenate(got), np.concatenate(want))
+
+
+def test_an_entry_of_an_exported_plan(device, tmp_path):
+    layer, total, x = torch.nn.Linear(4, 3), torch.ones(3), torch.randn(9, 4)
+    entries = {"other": lambda: total * 2, "add": lambda x: total.add_(layer(x).sum(0)) + 1}
+    shapes = {"add": ({0: torch.export.Dim("rows")},)}
+    cg_mlir.export(
+        entries, {"other": (), "add": (x[:5],)}, tmp_path / "a.cg", dynamic_shapes=shapes
+    )
+    execute(
+        *CG_TRANSLATE, tmp_path / "a.cg", "--cg-to-cpp", "--entry=add", "-o", tmp_path / "project"
+    )
+    program = build_project(tmp_path / "project")
+    if device.chip:
+        (got,) = run_project(program, tmp_path, [x.numpy()], 1)
+        assert relative_error(got, 2 + 3 * layer(x).sum(0)) < 1e-5
+
+
+def test_tensor_maps_on_hopper(gpu, tmp_path):
+    if gpu.chip != "sm_90":
+        pytest.skip("needs a Hopper GPU")
+    (source := tmp_path / "gemm.mlir").write_text("""
+      !x = tensor<1x300x512xf16>
+      !w = tensor<1x512x256xf16>
+      !y = tensor<1x300x256xf16>
+      func.func @main(%x: !x, %w: !w) -> !y {
+        %y = cg.gemm %x : !x by %w : !w -> !y
+        return %y : !y
+      }""")
+    x, w = torch.randn(1, 300, 512).half(), torch.randn(1, 512, 256).half()
+    (got,) = run_project(build(source, tmp_path, "sm_90a"), tmp_path, [x.numpy(), w.numpy()], 1)
+    assert relative_error(got, x.double() @ w.double()) < 1e-3
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

@@ -3,8 +3,9 @@
 import re
 
 import pytest
+import torch
 
-from support import CG_OPT, CG_TRANSLATE, MODELS, execute
+from support import CG_OPT, CG_RUN, CG_TRANSLATE, MODELS, execute
 
 TYPE = "tensor<4xf32>"
 
@@ -137,7 +138,7 @@ def test_elided_weights_compile_for_reading_but_not_for_running(tmp_path):
     [
         (
             re.sub(r" output_shape \[.*?\]", "", MODEL),
-            "note: this is the syntax of an older MLIR release",
+            "is from an older MLIR release; put `output_shape [",
         ),
         (
             MODEL.replace("tensor.empty()", "linalg.init_tensor [1]"),
@@ -147,8 +148,26 @@ def test_elided_weights_compile_for_reading_but_not_for_running(tmp_path):
             "Lowering done in 2.3 s (ok)\n\n" + MODEL,
             "<stdin>:1: note: this line is no IR, and may be log output",
         ),
+        (MODEL.replace("tensor.empty()", "tosa.const"), "this is TOSA, which cg does not read"),
+        (MODEL.replace("tensor.empty()", "stablehlo.iota"), 'output_type="linalg-on-tensors"'),
     ],
-    ids=["expand_shape", "init_tensor", "log"],
+    ids=["expand_shape", "init_tensor", "log", "tosa", "stablehlo"],
 )
 def test_text_that_is_not_current_ir(text, note):
     assert note in execute(*CG_OPT, "--cg-pipeline", input=text, fails=True)
+
+
+def test_the_repair_of_old_expansions_works(tmp_path):
+    (old := tmp_path / "old.mlir").write_text(re.sub(r" output_shape \[.*?\]", "", MODEL))
+    message = execute(*CG_OPT, old, fails=True)
+    execute("sh", "-c", re.search(r"perl .*", message)[0].replace("FILE", str(old)))
+    assert old.read_text() == MODEL
+
+
+def test_bytecode_of_torch_mlir(tmp_path):
+    fx = pytest.importorskip("torch_mlir.fx")
+    module = fx.export_and_import(torch.nn.ReLU(), torch.ones(2), output_type="torch")
+    with (path := tmp_path / "model.mlirbc").open("wb") as file:
+        module.operation.write_bytecode(file)
+    for command in ((*CG_OPT, "--cg-pipeline"), CG_RUN):
+        assert "save `str(module)`" in execute(*command, path, fails=True)

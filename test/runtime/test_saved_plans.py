@@ -33,6 +33,16 @@ def test_format_1_from_export(device):
         torch.testing.assert_close(got, want, check_device=False)
 
 
+def test_format_3_with_entries(device):
+    plan, place = cg_mlir.load(PLANS / "format3/entries.cg"), "cuda" if device.chip else "cpu"
+    plan.weights["scale"] = torch.tensor([1.0, 10, 100])
+    for rows in (2, 9):
+        plan["add"](torch.ones(rows, 3, device=place))
+    assert plan["read"]().tolist() == [12, 111, 1101]
+    plan.reset()
+    assert plan.state["total"].tolist() == [1, 1, 1]
+
+
 def test_format_2_with_symbols(device):
     program = Program(Plan(PLANS / "format2" / "symbolic.cg"), device)
     for shape in [(5, 6, 7), (130, 70, 33), (3, 0, 5)]:

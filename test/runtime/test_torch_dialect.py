@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from torch.utils._pytree import tree_leaves
 
 from cg_mlir import CompileError
 from support import Function, relative_error
@@ -123,3 +124,75 @@ def test_unknown_ranks_need_linalg(run):
     text = "func.func @main(%x: !torch.vtensor<*,f32>) { return }"
     with pytest.raises(CompileError, match=r"only with known ranks.*\"linalg-on-tensors\" instead"):
         run.load(text)
+
+
+def scatter_reducing(reduce, include_self):
+    index = torch.tensor([[0, 0, 3, 1, 0, 3]] * 4)
+    return lambda x: x.scatter_reduce(1, index, x * 3 - 1, reduce, include_self=include_self)
+
+
+def as_complex(x):
+    return torch.complex(x[:, :3], x[:, 3:6])
+
+
+COMPOSITES = {
+    **{
+        f"scatter_{reduce}_{include_self}": scatter_reducing(reduce, include_self)
+        for reduce in ("sum", "prod", "mean", "amax", "amin")
+        for include_self in (False, True)
+    },
+    "windows": lambda x: (x.unfold(1, 3, 2), x.diagonal_scatter(x[0, :4] + 9, -1)),
+    "closeness": lambda x: (x.isclose(x.round(), atol=0.2), (1 / x.round()).isfinite()),
+    "norm": lambda x: torch.linalg.norm(x, dim=1),
+    "nearest": lambda x: torch.nn.functional.interpolate(x[None, None], (8, 3)),
+    "complex_arithmetic": lambda x: (
+        (z := as_complex(x)) * z.exp() / (z.flip(0) + 2) - x[:, :3]
+    ).sum(0),
+    "complex_matmul": lambda x: torch.view_as_real((z := as_complex(x)) @ z.T),
+    "complex_parts": lambda x: ((z := torch.polar(x.abs(), x)).abs(), z.real, z.imag),
+    "fourier": lambda x: (torch.fft.rfft(x, 10, 0, "ortho"), torch.fft.ifft(as_complex(x))),
+}
+
+
+@pytest.mark.parametrize("name", COMPOSITES)
+def test_composite(run, name):
+    x, function = torch.randn(5, 7), COMPOSITES[name]
+    got = run.load(run.export(Function(function), [x], output_type="torch"))(x)
+    want = tree_leaves(function(x))
+    torch.testing.assert_close(list(map(torch.from_numpy, got)), want, atol=1e-4, rtol=1e-4)
+
+
+def test_quantization(run):
+    from torch.ao.quantization.fx._decomposed import quantized_decomposed_lib  # noqa: F401
+
+    def function(x, scales, zeros):
+        ops, each = torch.ops.quantized_decomposed, (scales, zeros, 1, -128, 127, torch.int8)
+        whole = 0.01, 130, 0, 255, torch.uint8
+        levels = ops.quantize_per_tensor(x, *whole), ops.quantize_per_channel(x, *each)
+        values = (
+            ops.dequantize_per_tensor(levels[0], *whole),
+            ops.dequantize_per_channel(levels[1], *each),
+        )
+        return *levels, *values
+
+    inputs = [torch.randn(50, 7), torch.rand(7) / 20 + 0.005, torch.arange(7) - 3]
+    got = run.load(run.export(Function(function), inputs, output_type="torch"))(*inputs)
+    torch.testing.assert_close(tuple(map(torch.from_numpy, got)), function(*inputs))
+
+
+def test_random_numbers_differ_between_draws_and_calls(run):
+    def function(x, weights):
+        return (
+            torch.rand_like(x),
+            torch.randn_like(x),
+            torch.rand_like(x),
+            weights.multinomial(20000, True),
+        )
+
+    inputs = [torch.zeros(20000), torch.tensor([1.0, 0, 3])]
+    call = run.load(run.export(Function(function), inputs, output_type="torch"))
+    (first, normal, second, categories), (later, *_) = call(*inputs), call(*inputs)
+    moments = first.mean(), first.var(), normal.mean(), normal.std(), (categories == 2).mean()
+    np.testing.assert_allclose(moments, [0.5, 1 / 12, 0, 1, 0.75], atol=0.02)
+    assert set(categories) == {0, 2}
+    assert np.abs(np.corrcoef([first, second, later]) - np.eye(3)).max() < 0.03

@@ -8,9 +8,6 @@
 
 namespace cg {
 
-/// On a `cg.binary`: the bytes of its dynamic shared memory.
-inline constexpr llvm::StringLiteral sharedBytesAttrName = "cg.shared_bytes";
-
 /// A batch of matrices as TMA sees it. A *line* is a row of the left operand, or a column of the
 /// right one. The offset and the strides count elements.
 struct TiledMatrix {

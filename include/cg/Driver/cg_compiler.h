@@ -15,9 +15,12 @@ extern "C" {
 
 typedef void (*cg_text_callback)(const char *text, size_t size, void *user);
 
-/* An argument that the plan is to hold. `data` has the bytes from its first element to its last. */
+/* An argument that lies at `offset` in the weights or the state of the file that `cg_link` is to
+ * write. One on the host becomes a constant instead, with the bytes of `data`. */
 typedef struct cg_weight {
   size_t argument;
+  int is_state;
+  size_t offset;
   const char *data;
 } cg_weight;
 
@@ -28,7 +31,6 @@ typedef struct cg_job {
   const char *options, *dump_folder;
   /* Write the JSON of Report.h, with the pipeline's remarks, in place of a plan. */
   int is_report;
-  const char *signature;
   const cg_weight *weights;
   size_t weight_count;
   /* With the option `alternatives`, gets the name of each one that would change the plan, once or
@@ -40,8 +42,32 @@ typedef struct cg_job {
  * the number of ops in the input's functions, not counting nested ones. */
 int cg_compile(const cg_job *job, size_t *source_ops, cg_text_callback on_diagnostics, void *user);
 
-/* Shows on a terminal what a front end's long task is doing. NULL ends the task. */
+/* A plan that `cg_compile` wrote. */
+typedef struct cg_entry {
+  const char *name, *signature, *path;
+} cg_entry;
+
+/* Those of each kind come in the order of their offsets, which are multiples of 256 and leave no
+ * other gaps. A further name repeats the offset. `element` is a value of `plan::ElementType`. */
+typedef struct cg_named_tensor {
+  const char *name, *dtype;
+  int element;
+  size_t rank;
+  const int64_t *shape, *strides;
+  int is_state;
+  size_t offset, size;
+  const char *data;
+} cg_named_tensor;
+
+/* Writes one file with these entries, and the tensors that they share. Returns 0 on success. */
+int cg_link(const cg_entry *entries, size_t entry_count, const cg_named_tensor *tensors,
+            size_t tensor_count, const char *output_path, cg_text_callback on_diagnostics);
+
+/* While a task lasts, a terminal shows its activity, which `cg_show_progress` changes. Tasks nest.
+ */
+void cg_begin_task(const char *activity);
 void cg_show_progress(const char *activity);
+void cg_end_task(void);
 
 /* Gives `on_callee` each ATen overload that has a lowering, as `aten.call` names it, with the
  * signature that lib/Import/Aten/Signature.h describes. */

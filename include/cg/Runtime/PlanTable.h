@@ -11,8 +11,13 @@ namespace cg::plan {
 
 constexpr uint32_t toIndex(Base base) { return static_cast<uint32_t>(base); }
 
+inline size_t getWeightsBase(const PlanT &table) {
+  return toIndex(Base::FirstBinding) + table.bindings.size();
+}
+inline size_t getStateBase(const PlanT &table) { return getWeightsBase(table) + 1; }
+
 inline Space getSpace(const PlanT &table, const Buffer &buffer) {
-  if (buffer.base() >= toIndex(Base::FirstBinding))
+  if (buffer.base() >= toIndex(Base::FirstBinding) && buffer.base() < getWeightsBase(table))
     return table.bindings[buffer.base() - toIndex(Base::FirstBinding)]->space;
   bool onHost =
       buffer.base() == toIndex(Base::HostPool) || buffer.base() == toIndex(Base::HostConstants);

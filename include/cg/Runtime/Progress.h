@@ -16,6 +16,9 @@ namespace cg {
 /// nobody waits for. Any thread may report.
 class Progress {
 public:
+  using Clock = std::chrono::steady_clock;
+
+  explicit Progress(Clock::time_point start = Clock::now()) : start(start) {}
   ~Progress() {
     if (hasPrinted)
       std::fputs(clearLine, stderr);
@@ -37,12 +40,12 @@ public:
     show(activity + " " + std::to_string(++counted) + " of " + std::to_string(total));
   }
 
+  const bool isWatched = isatty(STDERR_FILENO) && gettid() == getpid();
+  const Clock::time_point start;
+
 private:
-  using Clock = std::chrono::steady_clock;
   static constexpr const char *clearLine = "\r\x1b[K";
 
-  const bool isWatched = isatty(STDERR_FILENO) && gettid() == getpid();
-  const Clock::time_point start = Clock::now();
   Clock::time_point due = start + std::chrono::seconds(1);
   std::atomic<size_t> counted = 0;
   bool hasPrinted = false;

@@ -46,6 +46,7 @@ CG_API cg_status cg_cache_store(const char *key, const char *value, size_t size)
 
 /* Plans */
 
+/* An entry point of a plan file. All entries of a file share its weights and its state. */
 typedef struct cg_plan cg_plan;
 
 typedef enum cg_element {
@@ -93,6 +94,17 @@ typedef struct cg_symbol {
   int64_t binding, dimension, factor, offset;
 } cg_symbol;
 
+/* A weight or a piece of state, from cg_mlir.export. Tied weights are listed under each name. */
+typedef struct cg_held_tensor {
+  /* `dtype` is PyTorch's name for it. `type` is as a binding would have it. */
+  const char *name, *dtype;
+  cg_tensor_type type;
+  int is_state;
+  size_t size;
+  /* In host memory: the value that the file has. */
+  const void *first_value;
+} cg_held_tensor;
+
 /* What depends on a symbol is -1 here: a size, a stride, a binding's bytes or the pool's. */
 typedef struct cg_plan_info {
   size_t binding_count;
@@ -100,16 +112,28 @@ typedef struct cg_plan_info {
   /* Graphs on the device, and their nodes. */
   size_t graph_count, node_count;
   size_t cublas_node_count, cudnn_node_count;
+  /* The constants include the weights and the state. */
   size_t pool_size, constants_size;
   /* From cg_mlir.export: how a Python call maps to the bindings, in JSON. Otherwise empty. */
   const char *signature;
   size_t symbol_count;
   const cg_symbol *symbols;
+  /* `chip` is the oldest GPU that runs the kernels, as in "sm_90". */
+  const char *name, *chip;
+  size_t kernel_count;
+  const char *const *kernel_names;
+  /* These describe the whole file. */
+  size_t entry_count;
+  const char *const *entry_names;
+  size_t held_count;
+  const cg_held_tensor *held;
 } cg_plan_info;
 
-/* Checks a plan file, and maps a private copy of it, so the file may change afterwards. A plan
- * holds machine code: load only those that you trust. */
+/* Checks a plan file, and maps a private copy of it, so the file may change afterwards. Gives
+ * its first entry. A plan holds machine code: load only those that you trust. */
 CG_API cg_status cg_plan_load(const char *path, cg_plan **plan);
+/* Another entry of the same file. Release each, in any order. */
+CG_API cg_status cg_plan_get_entry(const cg_plan *plan, const char *name, cg_plan **entry);
 CG_API void cg_plan_release(cg_plan *plan);
 /* Valid until the plan is released. */
 CG_API const cg_plan_info *cg_plan_get_info(const cg_plan *plan);
@@ -167,8 +191,8 @@ CG_API cg_status cg_device_read_back(cg_device *device, void *target, const void
 
 /* Programs */
 
-/* A plan, loaded on a device. It keeps both alive. If the plan has state, each program has its own,
- * and the caller must order calls on different streams. */
+/* A plan, loaded on a device. It keeps both alive. If the plan has state, the caller must order
+ * calls on different streams. */
 typedef struct cg_program cg_program;
 
 typedef struct cg_tensor {
@@ -182,6 +206,7 @@ typedef struct cg_program_stats {
   uint64_t launches, instantiations, patches;
 } cg_program_stats;
 
+/* With weights and state of its own. */
 CG_API cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **program);
 /* Before the first launch: times the algorithms of large matmuls and convolutions on scratch
  * memory, and takes the fastest. The disk cache keeps the choices. They may differ between runs
@@ -215,6 +240,30 @@ CG_API cg_status cg_program_wait(cg_program *program, cg_stream stream);
  * its node and source line. */
 CG_API void cg_program_set_debug(cg_program *program, int debug);
 CG_API cg_program_stats cg_program_get_stats(const cg_program *program);
+
+/* States */
+
+/* One copy of a file's state on a device, with the weights that its entries use. The caller must
+ * order what uses a state on different streams. */
+typedef struct cg_state cg_state;
+
+/* Loads the weights, and gives the state its first values. `plan` is any entry of the file. */
+CG_API cg_status cg_state_create(cg_plan *plan, cg_device *device, cg_state **state);
+/* A further state, with the first values. It shares the weights, the kernels and the graphs. */
+CG_API cg_status cg_state_create_sibling(cg_state *state, cg_state **sibling);
+/* A state lasts until its programs are released too. Its end waits for the device. */
+CG_API void cg_state_release(cg_state *state);
+/* A program, to be released, that runs this entry on the state. Among siblings, those of one entry
+ * share their settings, statistics and failed checks, and their "first launch". */
+CG_API cg_status cg_state_create_program(cg_state *state, const char *entry, cg_program **program);
+/* Restores the first values. Weights stay as they are. */
+CG_API cg_status cg_state_reset(cg_state *state, cg_stream stream);
+/* Copy a held tensor to or from host memory of exactly its type, after the work on `stream`. A
+ * weight changes for all siblings. A wrong name or type changes nothing. */
+CG_API cg_status cg_state_read(cg_state *state, const char *name, const cg_tensor *target,
+                               cg_stream stream);
+CG_API cg_status cg_state_write(cg_state *state, const char *name, const cg_tensor *source,
+                                cg_stream stream);
 
 /* Foreign calls */
 

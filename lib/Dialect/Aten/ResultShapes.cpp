@@ -402,6 +402,7 @@ bool isPointwise(StringRef callee) {
   constexpr StringLiteral operators =
       "__lshift__ __rshift__ abs acos acosh add angle asin asinh atan atan2 atanh bitwise_and "
       "bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil cg.ceil "
+      "cg.complex cg.imag cg.isclose cg.isfinite cg.real "
       "cg.divide clamp clamp_max clamp_min copysign cos cosh digamma div eq erf erfc erfinv exp "
       "exp2 expm1 floor floor_divide fmax fmin fmod frac ge gelu gt hardtanh hypot i0 isinf "
       "isnan le leaky_relu lerp lgamma log log10 log1p log2 logical_and logical_not logical_or "
@@ -428,7 +429,8 @@ const llvm::StringMap<Formula> &getFormulas() {
              {"clone _to_copy lift_fresh_copy prims.clone prims.convert_element_type view.dtype "
               "copy full_like fill.Scalar fill.Tensor prims.fill empty_like zero zeros_like "
               "ones_like flip roll prims.rev cumsum cumprod cummax cummin _softmax _log_softmax sort "
-              "sort.stable",
+              "sort.stable cg.quantize cg.quantize_channels cg.dequantize cg.dequantize_channels "
+"cg.uniform cg.diagonal_scatter",
               SHAPES({rule.shape(0)})},
              {"full zeros ones empty.memory_format empty_strided empty_permuted prims.iota",
               SHAPES({rule.sizes(0)})},
@@ -479,7 +481,7 @@ const llvm::StringMap<Formula> &getFormulas() {
                 return {rule.shape(0)};
               }},
              {"gather", SHAPES({selectElements(rule)})},
-             {"scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_add",
+             {"scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_add cg.scatter_reduce",
               scatterElements},
              {"embedding", SHAPES({splice(rule.shape(0, 1), 0, 1, rule.shape(1))})},
              {"nonzero_static", SHAPES({{rule.size(1), rule.shape(0).size()}})},

@@ -144,6 +144,7 @@ struct Lowering {
 using Lowerings = std::vector<Lowering>;
 
 void addAttention(Lowerings &table);
+void addComposites(Lowerings &table);
 void addElementwise(Lowerings &table);
 void addFactories(Lowerings &table);
 void addIndexing(Lowerings &table);

@@ -228,6 +228,41 @@ Kind getCombiner(Call &call) {
   return name == "add" ? getSumKind(call.getDtype()) : getProductKind(call.getDtype());
 }
 
+Results scatterReduce(Call &call) {
+  Tensor target = atLeastOneDimension(call, call.tensor("self"));
+  StringRef name = call.text("reduce");
+  bool isSum = name == "sum" || name == "mean", includesSelf = call.integer("include_self") != 0;
+  Kind kind = isSum            ? getSumKind(target.dtype)
+              : name == "prod" ? getProductKind(target.dtype)
+                               : getCombiner(call);
+  Selection selection = selectElements(call, target, call.dimension("dim"), call.tensor("index"));
+  Tensor values = atLeastOneDimension(call, call.tensor("src"));
+  if (values.getRank() != std::ssize(selection.shape))
+    return call.refuse("its sizes do not agree");
+  for (auto [given, used] : llvm::zip_equal(values.getShape(), selection.shape))
+    call.require(given - used, "its index is larger than its source");
+  values = call.view(values, selection.shape, call.getVariables(values.getRank()));
+  if (!call.refusal.empty())
+    return {};
+  // Any of its own values may start an extremum.
+  if (!includesSelf)
+    target = scatter(call, target, selection,
+                     isSum || name == "prod" ? call.full({}, target.dtype, isSum ? 0 : 1) : values,
+                     std::nullopt)[0];
+  Tensor total = scatter(call, target, selection, values, kind)[0];
+  if (name != "mean")
+    return {total};
+  Type i64 = call.b.getI64Type();
+  Tensor counts = scatter(call, call.full(target.getShape(), i64, includesSelf ? 1 : 0), selection,
+                          call.full({}, i64, 1), Kind::addi)[0];
+  return {call.map({total, counts}, [](Scalars in) {
+    Scalar count = maximum(in[1], in[1].like(1));
+    if (in[0].isFloat())
+      return in[0] / count.to(in[0].dtype);
+    return in[0].to(count.dtype).apply<arith::FloorDivSIOp>(count);
+  })};
+}
+
 /// Each non-zero element writes its position at its rank among them. The others go to a spare row.
 Results findNonZero(Call &call) {
   Tensor x = call.tensor("self");
@@ -299,6 +334,9 @@ void addIndexing(Lowerings &table) {
            [](Call &call) { return scatterElements(call, getCombiner(call)); }},
           {"cg.scatter_combine", "Tensor self, dim dim, Tensor index, Tensor src, str reduce",
            [](Call &call) { return scatterElements(call, getCombiner(call)); }},
+          {"cg.scatter_reduce",
+           "Tensor self, dim dim, Tensor index, Tensor src, str reduce, bool include_self",
+           scatterReduce},
           {"scatter_add", "Tensor self, dim dim, Tensor index, Tensor src",
            [](Call &call) { return scatterElements(call, getSumKind(call.getDtype())); }},
           {"nonzero_static", "Tensor self, int size, int fill_value", findNonZero},

@@ -19,8 +19,9 @@ namespace {
 const llvm::StringMap<Lowering> &getLowerings() {
   static const llvm::StringMap<Lowering> byCallee = [] {
     Lowerings table;
-    for (auto add : {addAttention, addElementwise, addFactories, addIndexing, addLayouts,
-                     addPooling, addRandom, addReductions, addLibraryCalls, addSorting, addViews})
+    for (auto add :
+         {addAttention, addComposites, addElementwise, addFactories, addIndexing, addLayouts,
+          addPooling, addRandom, addReductions, addLibraryCalls, addSorting, addViews})
       add(table);
     llvm::StringMap<Lowering> map;
     for (const Lowering &lowering : table)
@@ -31,7 +32,7 @@ const llvm::StringMap<Lowering> &getLowerings() {
   return byCallee;
 }
 
-bool isDtype(Type tensor) {
+bool isRealDtype(Type tensor) {
   Type element = getElementTypeOrSelf(tensor);
   return isHalf(element) || element.isF32() || element.isF64() || element.isUnsignedInteger(8) ||
          (element.isSignlessInteger() &&
@@ -186,10 +187,16 @@ private:
       refuse(op, "it has unknown sizes, so --cg-specialize-shapes must run first");
       return false;
     }
+    // These three are all that see complex numbers.
+    bool takesParts = llvm::is_contained({"cg.real", "cg.imag", "cg.complex"}, op.getCallee());
+    auto isDtype = [&](Type tensor) {
+      auto complex = dyn_cast<ComplexType>(getElementTypeOrSelf(tensor));
+      return isRealDtype(complex && takesParts ? complex.getElementType() : tensor);
+    };
     bool hasDtypes =
         llvm::all_of(op.getTensors().getTypes(), isDtype) &&
         llvm::all_of(op->getOpResults(),
-                     [](OpResult r) {
+                     [&](OpResult r) {
                        return isDtype(r.getType()) || (r.getResultNumber() > 0 && r.use_empty() &&
                                                        getElementTypeOrSelf(r).isInteger());
                      }) &&

@@ -1,9 +1,12 @@
 #include "Symbols.h"
+#include "TorchItems.h"
 #include "cg/Builders/Scalar.h"
 #include "cg/Dialect/Aten/AtenOps.h"
 #include "cg/Dialect/Torch/TorchDialect.h"
 #include "cg/Passes.h"
+#include "mlir/Dialect/Complex/IR/Complex.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MLProgram/IR/MLProgram.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -16,6 +19,11 @@ namespace cg {
 #include "cg/Passes.h.inc"
 
 namespace {
+
+using torch::Item;
+
+/// The global with the key of the next random draw.
+constexpr StringLiteral keyName = "cg.random_key";
 
 StringRef getOpaqueName(Type type) {
   auto opaque = dyn_cast<OpaqueType>(type);
@@ -70,6 +78,18 @@ StringRef getCallee(StringRef name) {
       .Case("index.Tensor_hacked_twin", "index.Tensor")
       .Case("index_put.hacked_twin", "index_put")
       .Case("slice_scatter", "cg.slice_scatter")
+      .Case("scatter_reduce.two", "cg.scatter_reduce")
+      .Case("diagonal_scatter", "cg.diagonal_scatter")
+      .Case("unfold", "cg.unfold")
+      .Case("isclose", "cg.isclose")
+      .Case("isfinite", "cg.isfinite")
+      .Case("uniform", "cg.uniform")
+      .Case("multinomial", "cg.multinomial")
+      .Case("__interpolate.size_list_scale_list", "cg.interpolate")
+      .StartsWith("quantized_decomposed.quantize_per_tensor", "cg.quantize")
+      .StartsWith("quantized_decomposed.dequantize_per_tensor", "cg.dequantize")
+      .Case("quantized_decomposed.quantize_per_channel", "cg.quantize_channels")
+      .Case("quantized_decomposed.dequantize_per_channel", "cg.dequantize_channels")
       .Case("softmax.int", "_softmax")
       .Case("log_softmax.int", "_log_softmax")
       .Case("runtime.assert", "_assert_async.msg")
@@ -143,14 +163,6 @@ void takeBoundSizes(BlockArgument original, BlockArgument argument) {
   argument.setType(getTensorType(shape, argument));
 }
 
-/// A value of the torch dialect: a constant, a list, or else a tensor or a number in one.
-struct Item {
-  Attribute constant;
-  Value tensor;
-  bool isNumber = false, onHost = false;
-  std::vector<Item> list;
-};
-
 class TorchImporter {
 public:
   explicit TorchImporter(func::FuncOp function)
@@ -197,6 +209,8 @@ public:
     return success();
   }
 
+  bool drawsNumbers = false;
+
 private:
   static StringRef getDevice(Value value) {
     Operation *op = value.getDefiningOp();
@@ -228,22 +242,19 @@ private:
                          llvm::map_to_vector(like, [](Value v) { return v.getLoc(); }));
   }
 
-  Attribute encode(const Item &item, SmallVector<Value> &tensors) {
-    if (item.constant)
-      return item.constant;
-    if (!item.tensor)
-      return b.getArrayAttr(
-          llvm::map_to_vector(item.list, [&](const Item &each) { return encode(each, tensors); }));
-    tensors.push_back(item.tensor);
-    return aten::OperandAttr::get(b.getContext(), tensors.size() - 1, item.isNumber);
+  ResultRange call(StringRef callee, ArrayRef<Item> arguments, TypeRange types, bool onHost) {
+    return torch::createCall(b, callee, arguments, types, onHost);
   }
 
-  ResultRange call(StringRef callee, ArrayRef<Item> arguments, TypeRange types, bool onHost) {
-    SmallVector<Value> tensors;
-    Attribute encoded = encode({.list = arguments.vec()}, tensors);
-    return aten::CallOp::create(b, types, callee, cast<ArrayAttr>(encoded), tensors, Value(),
-                                onHost)
-        .getResults();
+  /// Each draw advances the key, so that trips of a loop and later calls get other numbers.
+  Item takeKey() {
+    auto type = RankedTensorType::get({2}, b.getI64Type());
+    auto global = SymbolRefAttr::get(b.getContext(), keyName);
+    Item key{.tensor = ml_program::GlobalLoadOp::create(b, type, global)};
+    Value next = call("prims.add", {key, {b.getI64IntegerAttr(1)}}, type, false)[0];
+    ml_program::GlobalStoreOp::create(b, global, next);
+    drawsNumbers = true;
+    return key;
   }
 
   Value reinterpret(Value tensor, Type type, bool onHost) {
@@ -349,8 +360,24 @@ private:
     bool onHost = runsOnHost(op, name, arguments);
     auto types = llvm::map_to_vector(typed->getResultTypes(),
                                      [](Type type) -> Type { return getHolderType(type); });
-    for (auto [original, tensor] :
-         llvm::zip_equal(typed->getResults(), call(getCallee(name), arguments, types, onHost)))
+    StringRef callee = getCallee(name);
+    auto isNone = [](const Item &item) { return isa_and_present<UnitAttr>(item.constant); };
+    if ((callee == "cg.uniform" || callee == "cg.multinomial") && arguments.size() == 4) {
+      if (!isNone(arguments.back()))
+        return reject(op, "it has a generator of its own");
+      arguments.back() = takeKey();
+    }
+    // With an order, this may be a norm of matrices.
+    if (callee == "linalg_norm" && arguments.size() > 1 && isNone(arguments[1])) {
+      callee = "linalg_vector_norm";
+      arguments[1] = {b.getI64IntegerAttr(2)};
+    }
+    Value expanded =
+        types.size() == 1
+            ? torch::expandComplex(b, callee, arguments, cast<RankedTensorType>(types[0]), onHost)
+            : Value();
+    ValueRange results = expanded ? ValueRange(expanded) : call(callee, arguments, types, onHost);
+    for (auto [original, tensor] : llvm::zip_equal(typed->getResults(), results))
       bind(original, tensor, onHost);
     unpacked.insert(typed);
     return success();
@@ -448,14 +475,25 @@ private:
 
 struct ImportTorch : impl::ImportTorchBase<ImportTorch> {
   void runOnOperation() override {
-    func::FuncOp function = getOperation();
     auto isTorch = [](Operation &op) {
       return isa_and_present<torch::TorchDialect>(op.getDialect());
     };
-    if (llvm::none_of(function.getOps(), isTorch))
-      return markAllAnalysesPreserved();
-    if (failed(TorchImporter(function).run()))
-      signalPassFailure();
+    bool drawsNumbers = false;
+    for (auto function : getOperation().getOps<func::FuncOp>()) {
+      if (llvm::none_of(function.getOps(), isTorch))
+        continue;
+      TorchImporter importer(function);
+      if (failed(importer.run()))
+        return signalPassFailure();
+      drawsNumbers |= importer.drawsNumbers;
+    }
+    if (!drawsNumbers)
+      return;
+    auto b = OpBuilder::atBlockBegin(getOperation().getBody());
+    Attribute first = b.getI64TensorAttr({0, 0});
+    ml_program::GlobalOp::create(b, getOperation().getLoc(), keyName,
+                                 RankedTensorType::get({2}, b.getI64Type()), /*is_mutable=*/true,
+                                 first, b.getStringAttr("private"));
   }
 };
 

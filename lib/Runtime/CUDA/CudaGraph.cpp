@@ -45,8 +45,8 @@ public:
       : sized(sized), module(sized.module), description(description),
         maxExecutables(module.table.symbols.empty() ? maxStaticExecutables
                                                     : maxSymbolicExecutables),
-        users(toIndex(plan::Base::FirstBinding) + module.table.bindings.size()),
-        patchCosts(users.size()), staging(module.device.context), inFlight(module.device.context) {
+        users(getStateBase(module.table) + 1), patchCosts(users.size()),
+        staging(module.device.context), inFlight(module.device.context) {
     for (const auto &node : description)
       walk(*node, [&](const plan::NodeT &each) { nodes.push_back(&each); });
     for (size_t number = 0; number < nodes.size(); ++number)

@@ -1,18 +1,23 @@
 // The C API: handles, and exceptions turned into statuses.
 
 #include "Cache.h"
-#include "Program.h"
+#include "State.h"
 
 using namespace cg::runtime;
 
 // NOLINTBEGIN(readability-identifier-naming): these are the C API's names.
 struct cg_plan {
-  std::shared_ptr<Plan> plan;
+  std::shared_ptr<const PlanFile> file;
+  const Plan *plan;
 };
 struct cg_device {
   std::shared_ptr<Context> context;
 };
+struct cg_state {
+  std::shared_ptr<State> state;
+};
 struct cg_program {
+  std::shared_ptr<State> state;
   std::shared_ptr<Program> program;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -63,7 +68,17 @@ cg_status cg_cache_store(const char *key, const char *value, size_t size) {
 }
 
 cg_status cg_plan_load(const char *path, cg_plan **plan) {
-  return guard(path && plan, [&] { *plan = new cg_plan{std::make_shared<Plan>(path)}; });
+  return guard(path && plan, [&] {
+    auto file = std::make_shared<PlanFile>(path);
+    *plan = new cg_plan{file, &file->entries.front()};
+  });
+}
+
+cg_status cg_plan_get_entry(const cg_plan *plan, const char *name, cg_plan **entry) {
+  return guard(plan && name && entry, [&] {
+    const Plan &found = plan->file->getEntry(name);
+    *entry = new cg_plan{plan->file, &found};
+  });
 }
 
 void cg_plan_release(cg_plan *plan) { delete plan; }
@@ -141,15 +156,66 @@ cg_status cg_device_read_back(cg_device *device, void *target, const void *sourc
                [&] { device->context->device->readBack(target, source, size, stream); });
 }
 
-cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **program) {
-  return guard(plan && device && program, [&] {
-    try {
-      *program = new cg_program{std::make_shared<Program>(plan->plan, device->context)};
-    } catch (const std::exception &) {
-      device->context->device->reportEarlierFault();
-      throw;
-    }
+/// If `load` fails, a fault of earlier work on the GPU is the better explanation.
+template <typename Load>
+static auto loadOn(const Context &context, Load load) {
+  try {
+    return load();
+  } catch (const std::exception &) {
+    context.device->reportEarlierFault();
+    throw;
+  }
+}
+
+static std::shared_ptr<State> createState(const cg_plan &plan, const cg_device &device) {
+  return loadOn(*device.context, [&] {
+    return std::make_shared<State>(std::make_shared<Model>(plan.file, device.context));
   });
+}
+
+static cg_program *createProgram(const std::shared_ptr<State> &state, const Plan &entry) {
+  auto program = loadOn(*state->model->context, [&] { return state->model->getProgram(entry); });
+  return new cg_program{state, std::move(program)};
+}
+
+cg_status cg_state_create(cg_plan *plan, cg_device *device, cg_state **state) {
+  return guard(plan && device && state,
+               [&] { *state = new cg_state{createState(*plan, *device)}; });
+}
+
+cg_status cg_state_create_sibling(cg_state *state, cg_state **sibling) {
+  return guard(state && sibling,
+               [&] { *sibling = new cg_state{std::make_shared<State>(state->state->model)}; });
+}
+
+void cg_state_release(cg_state *state) {
+  delete state;
+  releaseRetired();
+}
+
+cg_status cg_state_create_program(cg_state *state, const char *entry, cg_program **program) {
+  return guard(state && entry && program, [&] {
+    *program = createProgram(state->state, state->state->model->file->getEntry(entry));
+  });
+}
+
+cg_status cg_state_reset(cg_state *state, cg_stream stream) {
+  return guard(state, [&] { state->state->reset(stream); });
+}
+
+cg_status cg_state_read(cg_state *state, const char *name, const cg_tensor *target,
+                        cg_stream stream) {
+  return guard(state && name && target, [&] { state->state->read(name, *target, stream); });
+}
+
+cg_status cg_state_write(cg_state *state, const char *name, const cg_tensor *source,
+                         cg_stream stream) {
+  return guard(state && name && source, [&] { state->state->write(name, *source, stream); });
+}
+
+cg_status cg_program_create(cg_plan *plan, cg_device *device, cg_program **program) {
+  return guard(plan && device && program,
+               [&] { *program = createProgram(createState(*plan, *device), *plan->plan); });
 }
 
 cg_status cg_program_tune(cg_program *program) {
@@ -181,7 +247,7 @@ cg_status cg_program_launch(cg_program *program, const cg_tensor *tensors, size_
     }
     std::vector<void *> addresses(given.size());
     std::ranges::transform(given, addresses.begin(), &cg_tensor::data);
-    program->program->launch(sizes, addresses, stream);
+    program->program->launch(sizes, addresses, program->state->getMemory(), stream);
   });
 }
 
@@ -193,7 +259,8 @@ cg_status cg_program_launch_at(cg_program *program, void *const *addresses, size
 cg_status cg_program_launch_sized(cg_program *program, const int64_t *sizes, size_t sizeCount,
                                   void *const *addresses, size_t count, cg_stream stream) {
   return guard(program && (sizes || sizeCount == 0), [&] {
-    program->program->launch({sizes, sizeCount}, {addresses, addresses ? count : 0}, stream);
+    program->program->launch({sizes, sizeCount}, {addresses, addresses ? count : 0},
+                             program->state->getMemory(), stream);
   });
 }
 

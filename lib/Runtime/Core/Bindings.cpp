@@ -18,10 +18,9 @@ static const char *toText(cg_element element) {
   return plan::EnumNameElementType(static_cast<plan::ElementType>(element));
 }
 
-static void checkType(size_t number, const cg_binding &binding, const cg_tensor_type &given) {
-  const cg_tensor_type &wanted = binding.type;
+void checkType(std::string_view name, const cg_tensor_type &wanted, const cg_tensor_type &given) {
   auto reject = [&](const auto &...parts) {
-    return Error(CG_INVALID_ARGUMENT, "tensor ", number, parts...);
+    return Error(CG_INVALID_ARGUMENT, "tensor ", name, parts...);
   };
   auto dropSign = [](cg_element element) { return element == CG_U8 ? CG_I8 : element; };
   if (dropSign(given.element) != dropSign(wanted.element))
@@ -32,7 +31,7 @@ static void checkType(size_t number, const cg_binding &binding, const cg_tensor_
   if (!std::ranges::equal(std::span(given.shape, given.rank), std::span(wanted.shape, wanted.rank)))
     throw reject(" has shape ", toText(given.shape, given.rank), ", and the plan needs ",
                  toText(wanted.shape, wanted.rank));
-  if (binding.size == 0)
+  if (std::ranges::count(std::span(wanted.shape, wanted.rank), 0) > 0)
     return;
   for (size_t i = 0; i < wanted.rank; ++i)
     if (wanted.shape[i] > 1 && given.strides[i] != wanted.strides[i])
@@ -42,7 +41,7 @@ static void checkType(size_t number, const cg_binding &binding, const cg_tensor_
 
 void checkTypes(Bindings bindings, std::span<const cg_tensor> tensors) {
   for (size_t number = 0; tensors.size() == bindings.size() && number < tensors.size(); ++number)
-    checkType(number, bindings[number], tensors[number].type);
+    checkType(std::to_string(number), bindings[number].type, tensors[number].type);
 }
 
 static void checkOverlaps(Bindings bindings, Addresses addresses) {

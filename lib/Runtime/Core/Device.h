@@ -176,6 +176,16 @@ inline Allocation allocate(Device &device, size_t size, cg_stream stream) {
   return {size == 0 ? nullptr : static_cast<std::byte *>(device.allocate(size, stream)), {&device}};
 }
 
+/// The copy is ready for any stream.
+inline Allocation allocateCopy(Device &device, plan::Bytes bytes) {
+  Allocation copy = allocate(device, bytes.size(), nullptr);
+  if (copy) {
+    device.upload(copy.get(), bytes.data(), bytes.size(), nullptr);
+    device.synchronize(nullptr);
+  }
+  return copy;
+}
+
 /// Describes the copy that cg would use. Throws if there is none, or it is too old.
 std::string checkLibrary(cg_library library);
 

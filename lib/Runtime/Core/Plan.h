@@ -1,9 +1,10 @@
-// A plan file, mapped and checked.
+// One entry of a plan file, unpacked and checked.
 
 #ifndef CG_LIB_RUNTIME_CORE_PLAN_H
 #define CG_LIB_RUNTIME_CORE_PLAN_H
 
 #include "Symbols.h"
+#include "cg/Runtime/PlanFile.h"
 #include "cg/Runtime/PlanTable.h"
 
 #include <span>
@@ -12,6 +13,11 @@ namespace cg::runtime {
 
 /// The address of each of a plan's bases, during one call.
 using Bases = std::span<std::byte *const>;
+
+/// For a part of the file's mapping, which no command writes.
+inline std::byte *asReadOnlyBase(plan::Bytes bytes) {
+  return const_cast<std::byte *>(bytes.data());
+}
 
 inline std::byte *resolve(Bases bases, const plan::Buffer &buffer) {
   return bases[buffer.base()] + buffer.offset();
@@ -40,7 +46,7 @@ void validateSymbols(const plan::PlanT &table);
 
 class Plan {
 public:
-  explicit Plan(const std::string &path);
+  explicit Plan(const plan::FileContents::Entry &entry);
   Plan(const Plan &) = delete;
   Plan &operator=(const Plan &) = delete;
 
@@ -52,17 +58,16 @@ public:
   /// The same, as the file has it.
   const plan::Plan *packed = nullptr;
   Symbols symbols;
-  std::span<std::byte> deviceConstants, hostConstants;
+  plan::Bytes deviceConstants, hostConstants;
   cg_plan_info info{};
 
 private:
-  void parse(std::span<std::byte> file);
   void describeSymbols();
   void describeBindings();
   void validateAtHints() const;
   void describeSteps();
 
-  std::shared_ptr<void> mapping;
+  std::vector<const char *> kernelNames;
   std::vector<cg_binding> bindings;
   /// The types of the bindings, with -1 for each expression.
   std::vector<plan::TensorTypeT> declaredTypes;

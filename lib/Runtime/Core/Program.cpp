@@ -37,7 +37,7 @@ void Context::reportFailedCheck() {
     module->reportFailedCheck();
 }
 
-Program::Program(std::shared_ptr<Plan> loaded, std::shared_ptr<Context> shared)
+Program::Program(std::shared_ptr<const Plan> loaded, std::shared_ptr<Context> shared)
     : plan(std::move(loaded)), context(std::move(shared)), device(*context->device),
       module(device.load(plan->table, plan::Space::Device)) {
   bool hasHostGraphs = std::ranges::any_of(plan->table.steps, [](const auto &step) {
@@ -47,12 +47,8 @@ Program::Program(std::shared_ptr<Plan> loaded, std::shared_ptr<Context> shared)
     host = openHostDevice(/*checking=*/false, 0);
     hostModule = host->load(plan->table, plan::Space::Host);
   }
-  if ((!device.isHost || plan->table.has_state) && !plan->deviceConstants.empty()) {
-    constants = allocate(device, plan->deviceConstants.size(), nullptr);
-    device.upload(constants.get(), plan->deviceConstants.data(), plan->deviceConstants.size(),
-                  nullptr);
-    device.synchronize(nullptr);
-  }
+  if (!device.isHost && !plan->table.has_state)
+    constants = allocateCopy(device, plan->deviceConstants);
   for (size_t number = 0; number < plan->info.binding_count; ++number)
     if (const cg_binding &binding = plan->info.bindings[number];
         binding.on_host && binding.size > 0)
@@ -73,14 +69,20 @@ void Program::requireNoLaunch(const char *action) const {
 
 void Program::tune() {
   std::scoped_lock lock(mutex);
+  if (isTuned)
+    return;
   requireNoLaunch("be tuned");
   module->tune();
+  isTuned = true;
 }
 
 void Program::enableAssertions() {
   std::scoped_lock lock(mutex);
+  if (hasAssertions)
+    return;
   requireNoLaunch("be given assertions");
   module->enableAssertions();
+  hasAssertions = true;
 }
 
 void Program::setForeignHandler(const cg_foreign_handler &handler) {
@@ -165,11 +167,11 @@ static void poison(const StaticPlan &plan, Bases bases) {
   }
 }
 
-void Program::launch(Sizes sizes, Addresses addresses, cg_stream stream) {
+void Program::launch(Sizes sizes, Addresses addresses, const HeldMemory &held, cg_stream stream) {
   module->foreign.requireHandler();
   bool hasWaited = false;
   try {
-    queue(sizes, addresses, stream, hasWaited);
+    queue(sizes, addresses, held, stream, hasWaited);
   } catch (const std::exception &) {
     // After an assertion CUDA knows only that one has failed, and the status words tell which.
     if (module->asserts)
@@ -200,14 +202,16 @@ void Program::runNodeByNode(SizedModule &sized, const plan::GraphT &graph, Bases
   }
 }
 
-std::vector<std::byte *> Program::locate(std::byte *pool, std::byte *hostPool,
-                                         Addresses addresses) const {
-  std::vector<std::byte *> bases{pool, hostPool,
-                                 constants ? constants.get() : plan->deviceConstants.data(),
-                                 plan->hostConstants.data()};
-  bases.reserve(bases.size() + addresses.size());
+std::vector<std::byte *> Program::locate(std::byte *pool, std::byte *hostPool, Addresses addresses,
+                                         const HeldMemory &held) const {
+  std::byte *ownConstants = constants ? constants.get() : asReadOnlyBase(plan->deviceConstants);
+  std::vector<std::byte *> bases;
+  bases.reserve(getStateBase(plan->table) + 1);
+  bases.assign({pool, hostPool, plan->table.has_state ? held.state : ownConstants,
+                asReadOnlyBase(plan->hostConstants)});
   for (void *address : addresses)
     bases.push_back(static_cast<std::byte *>(address));
+  bases.insert(bases.end(), {held.weights, held.state});
   return bases;
 }
 
@@ -236,19 +240,21 @@ void Program::requireCapturable() const {
 }
 
 /// Host work runs now, and host values keep what they hold now, as in any captured program.
-void Program::addToCapture(Sizes sizes, Addresses addresses, cg_stream stream) {
+void Program::addToCapture(Sizes sizes, Addresses addresses, const HeldMemory &held,
+                           cg_stream stream) {
   // The state owns the library calls for these sizes, whose kernels the graph will run.
   struct Owner {
+    std::shared_ptr<void> held;
     std::shared_ptr<Program> program;
     StreamState state{*program};
   };
   requireCapturable();
-  auto owner = std::make_shared<Owner>(shared_from_this());
+  auto owner = std::make_shared<Owner>(held.owner, shared_from_this());
   StreamState &state = owner->state;
   prepare(state, sizes, addresses);
   std::shared_ptr<void> pool = device.joinCapture(stream, owner, state.module->getScratchBytes());
   std::vector<std::byte *> bases =
-      locate(static_cast<std::byte *>(pool.get()), state.hostPool.get(), addresses);
+      locate(static_cast<std::byte *>(pool.get()), state.hostPool.get(), addresses, held);
   for (size_t number = 0; number < state.graphs.size(); ++number) {
     const plan::ActionUnion &action = state.plan.table.steps[number]->action;
     if (const plan::ForeignT *call = action.AsForeign())
@@ -267,10 +273,11 @@ void Program::awaitPinnedBindings(Addresses addresses, cg_stream stream) {
     device.synchronize(stream);
 }
 
-void Program::queue(Sizes sizes, Addresses addresses, cg_stream stream, bool &hasWaited) {
+void Program::queue(Sizes sizes, Addresses addresses, const HeldMemory &held, cg_stream stream,
+                    bool &hasWaited) {
   std::optional<uint64_t> streamId = device.identify(stream);
   if (!streamId)
-    return addToCapture(sizes, addresses, stream);
+    return addToCapture(sizes, addresses, held, stream);
   if (debugs)
     device.synchronizeAll();
   Arenas::Lease arena(context->arenas, *streamId, /*standsApart=*/!module->foreign.empty());
@@ -278,7 +285,7 @@ void Program::queue(Sizes sizes, Addresses addresses, cg_stream stream, bool &ha
   prepare(*state, sizes, addresses);
   awaitPinnedBindings(addresses, stream);
   std::byte *pool = arena.reserve(getCapacity(state->module->getScratchBytes()), stream);
-  std::vector<std::byte *> bases = locate(pool, state->hostPool.get(), addresses);
+  std::vector<std::byte *> bases = locate(pool, state->hostPool.get(), addresses, held);
   if (device.poisons)
     poison(state->plan, bases);
 

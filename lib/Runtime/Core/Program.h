@@ -34,12 +34,18 @@ private:
   std::exception_ptr unreported;
 };
 
+/// Where a call finds its file's weights and state, and what keeps those alive.
+struct HeldMemory {
+  std::byte *weights, *state;
+  std::shared_ptr<void> owner;
+};
+
 class Program : public std::enable_shared_from_this<Program> {
 public:
-  Program(std::shared_ptr<Plan> plan, std::shared_ptr<Context> context);
+  Program(std::shared_ptr<const Plan> plan, std::shared_ptr<Context> context);
   ~Program();
 
-  void launch(Sizes sizes, Addresses addresses, cg_stream stream);
+  void launch(Sizes sizes, Addresses addresses, const HeldMemory &held, cg_stream stream);
   void wait(cg_stream stream);
   void tune();
   void enableAssertions();
@@ -74,14 +80,16 @@ private:
   void requireNoLaunch(const char *action) const;
   void awaitPinnedBindings(Addresses addresses, cg_stream stream);
   /// Sets `hasWaited` before the host waits for the call's own work.
-  void queue(Sizes sizes, Addresses addresses, cg_stream stream, bool &hasWaited);
+  void queue(Sizes sizes, Addresses addresses, const HeldMemory &held, cg_stream stream,
+             bool &hasWaited);
   void runSteps(StreamState &state, Bases bases, cg_stream stream, bool &hasWaited);
   void requireCapturable() const;
-  void addToCapture(Sizes sizes, Addresses addresses, cg_stream stream);
-  std::vector<std::byte *> locate(std::byte *pool, std::byte *hostPool, Addresses addresses) const;
+  void addToCapture(Sizes sizes, Addresses addresses, const HeldMemory &held, cg_stream stream);
+  std::vector<std::byte *> locate(std::byte *pool, std::byte *hostPool, Addresses addresses,
+                                  const HeldMemory &held) const;
   void runNodeByNode(SizedModule &sized, const plan::GraphT &graph, Bases bases, cg_stream stream);
 
-  std::shared_ptr<Plan> plan;
+  std::shared_ptr<const Plan> plan;
   std::shared_ptr<Context> context;
   Device &device;
   /// Runs host graphs, if there are any.
@@ -93,8 +101,10 @@ private:
   std::mutex mutex;
   std::map<Lane, std::shared_ptr<StreamState>> states;
   uint64_t clock = 0;
+  bool isTuned = false, hasAssertions = false;
 };
 
+void checkType(std::string_view name, const cg_tensor_type &wanted, const cg_tensor_type &given);
 /// Together, these throw unless tensors can stand for the bindings of a plan.
 void checkTypes(Bindings bindings, std::span<const cg_tensor> tensors);
 void checkAddresses(Bindings bindings, Addresses addresses);

@@ -23,6 +23,8 @@ public:
         save(bases[toIndex(plan::Base::FirstBinding) + number], binding.size);
     if (isAllOnHost && plan.table.has_state)
       save(bases[toIndex(plan::Base::DeviceConstants)], plan.table.device_constants_size);
+    if (isAllOnHost)
+      save(bases[getStateBase(plan.table)], plan.table.state_size);
   }
 
   void restore() const {

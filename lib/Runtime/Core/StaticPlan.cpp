@@ -33,6 +33,8 @@ StaticPlan::StaticPlan(const Plan &plan)
     return;
   copy.device_constants_size = plan.table.device_constants_size;
   copy.host_constants_size = plan.table.host_constants_size;
+  copy.weights_size = plan.table.weights_size;
+  copy.state_size = plan.table.state_size;
   varies(static_cast<int64_t>(plan.table.device_pool_size));
   varies(static_cast<int64_t>(plan.table.host_pool_size));
   for (size_t number = 0; number < plan.table.bindings.size(); ++number)

@@ -39,6 +39,7 @@ public:
       requireValid(bytes.has_value(), "shape");
       sizes.push_back(bytes.value_or(0));
     }
+    sizes.insert(sizes.end(), {table.weights_size, table.state_size});
     for (const auto &step : table.steps) {
       requireValid(step->action.value != nullptr, "step");
       if (const plan::GraphT *graph = step->action.AsGraph()) {

@@ -44,14 +44,6 @@ std::string toList(const plan::Extent &extent) {
                  utostr(extent.y()), utostr(extent.z())});
 }
 
-std::string toAddress(const plan::Buffer &buffer) {
-  constexpr std::array names{"at.pool", "at.hostPool", "at.constants", "at.hostConstants"};
-  std::string base = buffer.base() < names.size()
-                         ? names[buffer.base()]
-                         : formatv("at.tensors[{0}]", buffer.base() - names.size()).str();
-  return buffer.offset() == 0 ? base : base + " + " + toValue(buffer.offset());
-}
-
 class SourceWriter {
 public:
   SourceWriter(const plan::PlanT &table, raw_ostream &os) : table(table), os(os) {}
@@ -80,6 +72,21 @@ private:
     std::string name;
     bool varies;
   };
+
+  /// In a project, the weights and the state follow the constants.
+  std::string toAddress(const plan::Buffer &buffer) const {
+    constexpr std::array names{"at.pool", "at.hostPool", "at.constants", "at.hostConstants"};
+    std::string base;
+    if (buffer.base() < names.size())
+      base = names[buffer.base()];
+    else if (buffer.base() < getWeightsBase(table))
+      base = formatv("at.tensors[{0}]", buffer.base() - names.size());
+    else
+      base = formatv("at.constants + {0}",
+                     table.device_constants_size +
+                         (buffer.base() == getStateBase(table) ? table.weights_size : 0));
+    return buffer.offset() == 0 ? base : base + " + " + toValue(buffer.offset());
+  }
 
   void writeBindings() {
     os << "const std::vector<Binding> Program::bindings = {\n";
@@ -165,7 +172,7 @@ private:
 
   void writeNode(const plan::CommandUnion &command, StringRef after) {
     if (const plan::LaunchT *launch = command.AsLaunch()) {
-      auto arguments = map_to_vector(launch->arguments, [](const auto &argument) {
+      auto arguments = map_to_vector(launch->arguments, [&](const auto &argument) {
         std::string address = toAddress(*argument->buffer);
         return argument->by_value
                    ? formatv("byValue({0}, {1})", address, toValue(argument->buffer->size())).str()
@@ -193,7 +200,7 @@ private:
     } else if (const plan::LibraryT *library = command.AsLibrary()) {
       std::string name = addCall(*library);
       auto operands = map_to_vector(
-          library->operands, [](const auto &operand) { return toAddress(*operand->buffer); });
+          library->operands, [&](const auto &operand) { return toAddress(*operand->buffer); });
       os << formatv("graph.call({0}, use.call({1}), {2}, /*workspace=*/{3});\n", after,
                     toLiteral(name), toList(operands),
                     library->workspace ? toAddress(*library->workspace) : "nullptr");
@@ -246,7 +253,8 @@ private:
     os << "Program::Program(const std::string &constantsPath)\n"
        << formatv("    : use(constantsPath, {{/*constants=*/{0}, /*hostConstants=*/{1}, "
                   "/*statusWords=*/{2}}) {{\n",
-                  table.device_constants_size, table.host_constants_size, firstWords.back());
+                  table.device_constants_size + table.weights_size + table.state_size,
+                  table.host_constants_size, firstWords.back());
     for (auto [number, kernel] : enumerate(table.kernels))
       os << formatv("  use.addKernel({0}, ptx[{1}], {2});\n", toLiteral(kernel->name), number,
                     toList(map_to_vector(kernel->checks, toLiteral)));

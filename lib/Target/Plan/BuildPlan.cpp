@@ -1,6 +1,5 @@
 #include "Descriptions.h"
 #include "cg/Analysis/CommandGraph.h"
-#include "cg/Analysis/Gemms.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Phases.h"
 #include "cg/Support/Limits.h"
@@ -32,6 +31,10 @@ public:
 
   FailureOr<CompiledPlan> build() {
     table.name = function.getName();
+    weightsBase = toIndex(plan::Base::FirstBinding) +
+                  llvm::count_if(llvm::seq(function.getNumArguments()), [&](unsigned number) {
+                    return !weights.contains(number) && !function.getArgAttr(number, stateAttrName);
+                  });
     for (BlockArgument argument : function.getArguments())
       if (failed(addArgument(argument)))
         return failure();
@@ -42,12 +45,11 @@ public:
       if (binding->role == plan::Role::Output && getNumElements(argument) != 0 &&
           !written.contains(argument))
         return emitError(argument.getLoc(), "nothing writes this output");
-    for (size_t number : weights.keys()) {
-      BlockArgument weight = function.getArgument(number);
-      table.has_state |= written.contains(weight);
-      if (written.contains(weight) && isHostBuffer(weight.getType()))
+    for (auto [number, weight] : weights) {
+      BlockArgument argument = function.getArgument(number);
+      if (written.contains(argument) && (!weight.isState || isHostBuffer(argument.getType())))
         return function.emitError("a plan can keep state only on the device, and argument ")
-               << number << " is on the host";
+               << number << " is on the host, or a weight";
     }
     table.device_pool_size = expressions.encode(devicePoolBytes);
     table.host_pool_size = expressions.encode(hostPoolBytes);
@@ -72,8 +74,12 @@ private:
       auto type = cast<MemRefType>(argument.getType());
       if (!getSpanBytes(type).isConstant())
         return emitError(argument.getLoc(), "a weight must have a constant size");
-      addData(argument, ConstantData::borrow(type.getElementType(),
-                                             ArrayRef(weight->second, getSpanBytes(type).hint())));
+      auto [isState, offset, data] = weight->second;
+      if (isHostBuffer(type))
+        addData(argument, ConstantData::borrow(type.getElementType(),
+                                               ArrayRef(data, getSpanBytes(type).hint())));
+      else
+        places[argument] = {weightsBase + (isState ? 1 : 0), static_cast<int64_t>(offset)};
       return success();
     }
     places[argument] = {toIndex(plan::Base::FirstBinding) + table.bindings.size(), 0};
@@ -391,6 +397,7 @@ private:
   llvm::MapVector<Value, plan::BindingT *> bindings;
   DenseMap<std::pair<Attribute, Type>, Value> constants;
   DenseSet<Value> written;
+  size_t weightsBase = 0;
   int64_t nodeCount = 0;
   /// How many conditionals enclose the graph at hand. Bodies get no programmatic edges.
   unsigned depth = 0;

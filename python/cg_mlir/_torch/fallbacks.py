@@ -1,5 +1,6 @@
 """What is said when something runs in PyTorch."""
 
+import contextlib
 import traceback
 import warnings
 from pathlib import Path
@@ -33,7 +34,7 @@ class Source(NamedTuple):
 
     @property
     def is_users(self) -> bool:
-        return not self.file.startswith((_TORCH, _CG))
+        return not self.file.startswith((_TORCH, _CG, contextlib.__file__))
 
 
 def find_source(node: fx.Node) -> Source | None:

@@ -244,6 +244,85 @@ def drop_pooling_guards() -> None:
         torch._meta_registrations.div_rtn = operator.floordiv
 
 
+@contextlib.contextmanager
+def allowing_updates_in_loops() -> Iterator[None]:
+    """Dynamo refuses a loop whose body changes a tensor in place or uses two views of one, which
+    only AOTAutograd cannot follow. It also refuses one that sets an attribute and then puts the old
+    constant back, as transformers' models do."""
+    dynamo = torch._dynamo
+    bodies, effects = dynamo.variables.higher_order_ops, dynamo.side_effects.SideEffects
+    speculate, store = bodies.speculate_subgraph, effects.store_attr
+    changes: list[dict[tuple[Any, str], tuple[object, object]]] = []
+    """For each open body, the first and the last value of each attribute that it sets."""
+
+    def get_constant(variable: Any) -> object:
+        """Gives `...` for anything but None and the truth values."""
+        is_traced = isinstance(variable, dynamo.variables.VariableTracker)
+        if is_traced and variable.is_python_constant():
+            variable = variable.as_python_constant()
+        return variable if variable is None or type(variable) is bool else ...
+
+    def store_attr(owner: Any, item: Any, name: str, value: Any) -> None:
+        if changes and not dynamo.variables.base.is_side_effect_safe(item.mutation_type):
+            held = getattr(getattr(item, "value", None), "__dict__", {}).get(name, ...)
+            current = get_constant(owner.store_attr_mutations.get(item, {}).get(name, held))
+            first, _ = changes[-1].get((item, name), (current, ...))
+            if first is not ...:
+                changes[-1][item, name] = first, get_constant(value)
+                owner.store_attr_mutations.setdefault(item, {})[name] = value
+                return
+        store(owner, item, name, value)
+
+    def speculate_subgraph(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("source_target") is torch.ops.higher_order.while_loop:
+            kwargs |= {"supports_input_mutation": True, "supports_aliasing": True}
+        changes.append({})
+        try:
+            result = speculate(*args, **kwargs)
+        finally:
+            changed = changes.pop()
+        for (_, name), (first, last) in changed.items():
+            if last is not first:
+                raise dynamo.exc.Unsupported(f"a loop or a branch changes the attribute {name!r}")
+        return result
+
+    with (
+        mock.patch.object(bodies, "speculate_subgraph", speculate_subgraph),
+        mock.patch.object(effects, "store_attr", store_attr),
+    ):
+        yield
+
+
+def surround_frames(
+    is_ours: Callable[[Any], bool], context: Callable[[], contextlib.AbstractContextManager[object]]
+) -> None:
+    """Dynamo compiles each frame for a back end that `is_ours` in this context. Its own callbacks
+    tell no back end, and `torch.compiler.reset` drops them."""
+    frames = torch._dynamo.convert_frame
+    original = frames._compile
+
+    def compile_frame(*args: Any, **kwargs: Any) -> Any:
+        backend: Any = args[5] if len(args) > 5 else None
+        while hasattr(backend, "_torchdynamo_orig_backend"):
+            backend = backend._torchdynamo_orig_backend
+        with (
+            context()
+            if is_ours(getattr(backend, "compiler_fn", backend))
+            else contextlib.nullcontext()
+        ):
+            return original(*args, **kwargs)
+
+    frames._compile = compile_frame
+
+
+def count_refused_rnns() -> int:
+    counts = torch._dynamo.utils.counters
+    reasons = (
+        each for kind in ("unimplemented", "graph_break") for each in counts.get(kind, {}).items()
+    )
+    return sum(count for reason, count in reasons if "RNN, GRU, or LSTM" in reason)
+
+
 # AOTAutograd's graphs
 
 

@@ -33,8 +33,10 @@ class Options:
     dump: str | os.PathLike[str] | None = None
     """A folder for the IR: as it is imported, and after each phase."""
     observer: Observer | None = None
-    """For `explain`. Users cannot give it, nor the next."""
+    """For `explain`. Users cannot give it, nor those below."""
     gives_gradients: bool = False
+    name: str = "cg"
+    """For profiles."""
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> Self:

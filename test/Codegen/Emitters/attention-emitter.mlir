@@ -10,7 +10,7 @@
 // CHECK: gpu.barrier
 // CHECK: llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.b16
 // CHECK: llvm.nvvm.mma.m16n8k16
-// CHECK: math.exp2
+// CHECK: ex2
 // CHECK: llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4.trans.b16
 // CHECK: llvm.nvvm.mma.m16n8k16
 // CHECK-NOT: gpu.barrier

@@ -45,3 +45,28 @@ func.func @heads(%q: tensor<1x4x9x60xf16>) {
   %0 = cg.scores %q, %q : tensor<1x4x9x60xf16>, tensor<1x4x9x60xf16> -> tensor<1x4x9x9xf32>
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<1x8x16xf16>, %w: tensor<1x32x8xf16>) {
+  // expected-error @+1 {{has shapes that do not agree}}
+  %0 = cg.gemm %x : tensor<1x8x16xf16> by %w : tensor<1x32x8xf16> -> tensor<1x8x8xf16>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<1x8x16xf16>, %w: tensor<1x16x4xf16>) {
+  // expected-error @+1 {{a constant multiple of 8 as columns}}
+  %0 = cg.gemm %x : tensor<1x8x16xf16> by %w : tensor<1x16x4xf16> -> tensor<1x8x4xf16>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<1x4x20x20xf16>, %f: tensor<12x12x4xf32>) {
+  // expected-error @+1 {{with at most 128 taps}}
+  %0 = cg.depthwise %x, %f strides [1, 1] padding [0, 0] dilations [1, 1]
+      : tensor<1x4x20x20xf16>, tensor<12x12x4xf32> -> tensor<1x4x9x9xf16>
+  return
+}

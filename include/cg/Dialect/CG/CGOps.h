@@ -55,6 +55,10 @@ inline constexpr llvm::StringLiteral apartAttrName = "cg.apart";
 /// On a `gpu.func` that uses programmatic dependent launch: the arguments that it reads before it
 /// waits for its predecessors to finish.
 inline constexpr llvm::StringLiteral earlyAttrName = "cg.early";
+/// On an `scf.if` of a batched kernel: it holds one member, which may make early loads.
+inline constexpr llvm::StringLiteral memberAttrName = "cg.member";
+/// On a `cg.binary`: the bytes of its dynamic shared memory.
+inline constexpr llvm::StringLiteral sharedBytesAttrName = "cg.shared_bytes";
 
 /// The bytes of a kernel's widest load or store, and the default alignment of arguments.
 inline constexpr int64_t vectorBytes = 16;

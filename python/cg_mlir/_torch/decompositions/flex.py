@@ -99,7 +99,7 @@ def _attend(
         return list(ops.attend(weights, values, mask, *blocks, has_softmax))
     weights = [each.where(mask, -torch.inf if has_softmax else 0) for each in weights]
     summary = [weights[0].logsumexp(3)] if has_softmax else []
-    weights = [torch._safe_softmax(weights[0], 3)] if has_softmax else weights  # type: ignore[attr-defined]
+    weights = [torch._safe_softmax(weights[0], 3)] if has_softmax else weights
     return [x.to(y.dtype) @ y for x, y in zip(weights, values, strict=True)] + summary
 
 
@@ -130,7 +130,7 @@ class _Functions:
 
 @contextlib.contextmanager
 def _indexing_as_flex_does() -> Iterator[None]:
-    with torch._C._EnableTorchFunction(), TransformGetItemToIndex():  # type: ignore[no-untyped-call]
+    with torch._C._EnableTorchFunction(), TransformGetItemToIndex():
         yield
 
 
@@ -246,7 +246,7 @@ class _BothPasses(torch.autograd.Function):
         q, captured = context.saved_tensors[0], context.captured
         examples = q.new_zeros((), requires_grad=True), *[q.new_zeros((), dtype=torch.int)] * 4
         with _indexing_as_flex_does(), torch.enable_grad():
-            passes = create_fw_bw_graph(score_mod, examples, captured)  # type: ignore[arg-type]
+            passes = create_fw_bw_graph(score_mod, examples, captured)
         *of_inputs, of_captured = _backward(
             *context.saved_tensors, gradient, of_logsumexp, *passes, *given, captured, of_mask
         )  # fmt: skip

@@ -44,7 +44,7 @@ def find_writes(ops: Ops) -> set[Storage]:
     """The storages that these ops are sure to change."""
     written: set[Storage] = set()
     for op in (each for each in ops if isinstance(each, Op)):
-        compiled = (part.target.storage for part in op.parts if isinstance(part, Write))
+        compiled = (part.target.storage for part in op.walk_parts() if isinstance(part, Write))
         written.update(op.written if op.refusal else compiled)
     return written
 

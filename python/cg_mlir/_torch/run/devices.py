@@ -56,6 +56,11 @@ def open_device(device: torch.device) -> Device:
     return gpu
 
 
+def has_gpu() -> bool:
+    """Unlike `torch.cuda.is_available`, this leaves a forked child able to use CUDA."""
+    return torch.cuda.device_count() > 0
+
+
 def get_current_gpu() -> int | None:
     return torch._C._cuda_getDevice() if torch.cuda._initialized else None
 

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.convert_frame import compile_lock
+from torch.autograd import profiler
 
+from cg_mlir._compiler import showing_progress
 from cg_mlir._stats import counters
 from cg_mlir._torch import _bridge
 from cg_mlir._torch.emit.translation import get_precision_settings
@@ -56,12 +58,19 @@ class Executor:
         self._module, self._supply = lift(module)
         self._builder = builder = VariantBuilder(self._module, options)
         self._varying, self._live = builder.examples.varying, builder.live
+        self._name = options.name
         self._lazy = inspection.find_possibly_lazy(self._module)
         self._variants = Variants(options.max_variants)
         self._last_segment: PlannedSegment | None = None
         self._fast_path: FastPath | None = None
 
     def __call__(self, *given: Any) -> Any:
+        if profiler._is_profiler_enabled:
+            with torch._C._profiler._RecordFunctionFast(self._name):
+                return self._call(given)
+        return self._call(given)
+
+    def _call(self, given: tuple[Any, ...]) -> Any:
         devices.raise_failed_check()
         if self._supply:
             given += self._supply(*given)
@@ -141,7 +150,7 @@ class Executor:
     def _find_or_build(self, request: Request) -> tuple[Variant, Sizes] | None:
         """None if the call must start again, since its key says too little."""
         # Tracing changes state that threads share, with Dynamo too.
-        with compile_lock:
+        with compile_lock, showing_progress("compiling"):
             if found := self._variants.find(request.key, request.observed):
                 return found
             if (variant := self._builder.build(request)) is None:

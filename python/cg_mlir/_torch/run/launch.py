@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch._C._dynamo import guards
 
-from cg_mlir._runtime import Plan, Program
+from cg_mlir._runtime import Plan, Program, State
 from cg_mlir._stats import counters
 from cg_mlir._torch import _bridge
 from cg_mlir._torch.run import devices, large_blocks, twin_streams
@@ -60,6 +60,8 @@ class Binding:
     gives_gradients: bool = False
     only_sizes: Sizes | None = None
     """For a static plan that stands in for one with symbols."""
+    state: State | None = None
+    """For a loaded plan."""
 
 
 def _varies(binding: Binding) -> bool:
@@ -97,7 +99,7 @@ class Launch:
     def __init__(self, binding: Binding, debug: bool, tune: bool, recover: bool) -> None:
         self._binding, self._settings, device = binding, (debug, tune, recover), binding.device
         plan = Plan.from_bytes(binding.plan) if isinstance(binding.plan, bytes) else binding.plan
-        self._program = program = Program(plan, devices.open_device(device), debug)
+        self._program = program = Program(plan, devices.open_device(device), debug, binding.state)
         weakref.finalize(self, devices.retire, program).atexit = False
         if tune:
             program.tune()

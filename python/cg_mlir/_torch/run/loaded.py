@@ -6,11 +6,12 @@ from functools import lru_cache, partial
 from typing import Any
 
 import torch
+from torch.autograd import profiler
 
 from cg_mlir._bindings import Binding as PlanBinding
 from cg_mlir._bindings import Role, get_bindings, infer_sizes
 from cg_mlir._errors import Error
-from cg_mlir._runtime import Plan
+from cg_mlir._runtime import Plan, State
 from cg_mlir._torch import _bridge
 from cg_mlir._torch.ops import draw_key
 from cg_mlir._torch.run import devices
@@ -86,13 +87,12 @@ class TensorRunner:
     def __init__(
         self,
         plan: Plan,
+        state: State,
         device: torch.device,
         input_dtypes: list[str],
         output_dtypes: list[str],
         recover: bool,
     ) -> None:
-        if device.type not in ("cpu", "cuda"):
-            raise Error(f"a plan runs on CPU or CUDA tensors, and these are on {device}")
         devices.bind_to_torch()
         bindings = get_bindings(plan)
         count = sum(each.role != Role.OUTPUT for each in bindings)
@@ -118,18 +118,27 @@ class TensorRunner:
             x for x, y in zip(storages, bindings, strict=True) if y.role == Role.MUTATED
         ]
         written = self._written
-        binding = Binding(plan, device, storages, self._outputs, written, written, symbols)
+        binding = Binding(
+            plan, device, storages, self._outputs, written, written, symbols, state=state
+        )
         find_sizes = lru_cache(_REMEMBERED_SHAPES)(partial(_find_sizes, plan, storages))
         self._find_sizes = find_sizes if symbols else None
+        self._name = f"cg: {plan.info.name.decode()}"
         self._gpu = device.index if device.type == "cuda" else -1
         with torch.cuda.device(self._gpu):
             self._launch = Launch(binding, debug=False, tune=devices.may_vary(), recover=recover)
 
     def __call__(self, given: Sequence[Any], names: Sequence[str]) -> list[torch.Tensor]:
+        if profiler._is_profiler_enabled:
+            with torch._C._profiler._RecordFunctionFast(self._name):
+                return self._call(given, names)
+        return self._call(given, names)
+
+    def _call(self, given: Sequence[Any], names: Sequence[str]) -> list[torch.Tensor]:
         # The launch allocates its outputs on the current GPU.
         if self._gpu not in (-1, devices.get_current_gpu()):
             with torch.cuda.device(self._gpu):
-                return self(given, names)
+                return self._call(given, names)
         devices.raise_failed_check()
         sizes: Sizes = ()
         if self._find_sizes:

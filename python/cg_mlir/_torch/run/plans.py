@@ -10,7 +10,7 @@ from cg_mlir._compiler import compile_to_bytes
 from cg_mlir._stats import counters
 from cg_mlir._torch.emit.translation import Precision, Translation
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.run import devices
+from cg_mlir._torch.run import artifacts, devices
 from cg_mlir._torch.run.foreign.handler import ForeignLaunch
 from cg_mlir._torch.run.launch import Binding, Launch
 from cg_mlir._torch.trace.record import Segment
@@ -31,11 +31,11 @@ def translate(segment: Segment, precision: Precision) -> Translation:
 def get_plan(source: Path, text: str, target: str, dumps: bool = False) -> CompiledPlan:
     """`source` is a file that holds `text`."""
     key = _cache.make_key("plan", target, text)
-    if not dumps and (data := _cache.load(key)) is not None:
+    if not dumps and (data := artifacts.load(key)) is not None:
         return CompiledPlan(data)
     start = time.monotonic()
     data, alternatives = compile_to_bytes(source, target, source.with_suffix("") if dumps else None)
-    _cache.store(key, data)
+    artifacts.store(key, data)
     return CompiledPlan(data, alternatives, time.monotonic() - start)
 
 

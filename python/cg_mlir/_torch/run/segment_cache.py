@@ -13,6 +13,7 @@ from cg_mlir import _cache
 from cg_mlir._stats import counters
 from cg_mlir._torch.fallbacks import Source, find_caller, find_source
 from cg_mlir._torch.options import Options
+from cg_mlir._torch.run import artifacts
 from cg_mlir._torch.run.foreign.handler import ForeignLaunch
 from cg_mlir._torch.run.planner import PlannedSegment
 from cg_mlir._torch.trace import libraries, modes, streams
@@ -105,7 +106,7 @@ def _list_keys(entry: bytes, observed: Sequence[int]) -> Iterator[bytes]:
 
 
 def load(entry: bytes, observed: Sequence[int]) -> PlannedSegment | None:
-    for data in filter(None, map(_cache.load, _list_keys(entry, observed))):
+    for data in filter(None, map(artifacts.load, _list_keys(entry, observed))):
         domain, pickled = pickle.loads(data)
         if domain.compile()(observed) is not None:
             segment: PlannedSegment = pickle.loads(pickled)
@@ -118,6 +119,6 @@ def store(entry: bytes, observed: Sequence[int], segment: PlannedSegment) -> Non
     """Leaves out foreign calls: ops cannot be pickled, and planning gives their warnings."""
     if not (segment.ask or segment.switches or isinstance(segment.launch, ForeignLaunch)):
         exact, *ranges = _list_keys(entry, observed)
-        unused = (each for each in ranges if segment.domain.free and _cache.load(each) is None)
+        unused = (each for each in ranges if segment.domain.free and artifacts.load(each) is None)
         # Unpickling a segment loads its plan, so its domain can be read apart.
-        _cache.store(next(unused, exact), pickle.dumps((segment.domain, pickle.dumps(segment))))
+        artifacts.store(next(unused, exact), pickle.dumps((segment.domain, pickle.dumps(segment))))

@@ -17,7 +17,7 @@ from cg_mlir._torch import capturable
 from cg_mlir._torch.emit.calls import CallSite
 from cg_mlir._torch.emit.translation import Precision, Translation
 from cg_mlir._torch.options import Options
-from cg_mlir._torch.run import devices, plans
+from cg_mlir._torch.run import artifacts, devices, plans
 from cg_mlir._torch.run.launch import Launch
 from cg_mlir._torch.run.rehearsal import Rehearsal
 from cg_mlir._torch.trace.record import Control, Op, Segment, refs_in
@@ -86,7 +86,7 @@ class Tuner:
         """`plan` is what the cost models chose."""
         model = torch.cuda.get_device_name(self._device)
         key = _cache.make_key("choice", model, self._translation.text)
-        if plan.alternatives is None and (stored := _cache.load(key)):
+        if plan.alternatives is None and (stored := artifacts.load(key)):
             return next(iter(self._load([tuple(stored.decode().split())]).values()))
         launch = plans.load(self._translation, plan.data, self._options)
         if plan.alternatives is None or devices.is_capturing():
@@ -97,14 +97,13 @@ class Tuner:
         if not (offered and rehearsal.is_affordable):
             return launch
         try:
-            with showing_progress() as show, torch.cuda.device(self._device):
-                show("timing other ways to compile")
+            with showing_progress("timing other ways to compile"), torch.cuda.device(self._device):
                 choice, launch = self._search(launch, offered, plan.seconds, rehearsal)
         except (torch.OutOfMemoryError, CompileError):
             _log.debug("tuning failed", exc_info=True)
             return launch
         if choice:
-            _cache.store(key, " ".join(choice).encode())
+            artifacts.store(key, " ".join(choice).encode())
         return launch
 
     def _search(

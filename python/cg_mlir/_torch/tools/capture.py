@@ -93,19 +93,21 @@ def capture_call(
     def use_varying(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs), [each.detach() for each in varying]
 
-    with dry_run(function, copies_tensors=False):
+    with dry_run(function, copies_tensors=False), internals.allowing_updates_in_loops():
         compiled = torch.compile(
             use_varying if varying else function, backend=capture, fullgraph=True, dynamic=False
         )
         try:
             result = compiled(*args, **kwargs)
-        except (exc.Unsupported, exc.UserError) as error:
+        except (exc.Unsupported, exc.UserError, exc.UncapturedHigherOrderOpError) as error:
+            lines = [line for line in str(error).splitlines() if line]
+            cause = lines[isinstance(error, exc.UncapturedHigherOrderOpError) and len(lines) > 1]
             stack = getattr(error, "real_stack", None) or []
             places = (Source(frame.filename, frame.lineno) for frame in reversed(stack))
             raise refuse(
                 next((each for each in places if not each.is_in_torch), None),
                 "this function",
-                f"Dynamo cannot trace it as one graph ({str(error).splitlines()[0]}). "
+                f"Dynamo cannot trace it as one graph ({cause}). "
                 "`cg_mlir.explain` lists each break, with a way out.",
             ) from error
         except (RuntimeError, TypeError) as error:

@@ -42,6 +42,11 @@ def _names_in(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*map(_names_in, nested))
 
 
+def list_global_names(function: types.FunctionType) -> list[str]:
+    """Those that it may use. Libraries' functions are taken to keep no state there."""
+    return sorted(_names_in(function.__code__)) if is_users(function.__code__) else []
+
+
 def _get_items(container: Any) -> list[Any]:
     return [*container.keys(), *container.values()] if isinstance(container, dict) else [*container]
 
@@ -97,9 +102,9 @@ class _Keeper:
         elif isinstance(value, types.ModuleType):
             return
         elif isinstance(value, type):
-            yield from (*vars(value).values(), *value.__bases__) if _holds_state(value) else ()
+            yield from (*vars(value).values(), *value.__bases__) if holds_state(value) else ()
         elif hasattr(value, "__dict__") and (
-            _holds_state(type(value)) or isinstance(value, _STATEFUL)
+            holds_state(type(value)) or isinstance(value, _STATEFUL)
         ):
             yield from (vars(value), type(value))
 
@@ -110,7 +115,7 @@ class _Keeper:
                 yield cell.cell_contents
         if is_users(function.__code__):
             yield function.__defaults__, function.__kwdefaults__
-            for name in _names_in(function.__code__):
+            for name in list_global_names(function):
                 value = function.__globals__.get(name, _ABSENT)
                 self._undo.callback(_rebind, function.__globals__, name, value)
                 yield value
@@ -138,7 +143,7 @@ class _Keeper:
         tensor.data = stand_in
 
 
-def _holds_state(kind: type) -> bool:
+def holds_state(kind: type) -> bool:
     """The objects of Python and PyTorch are loggers, locks, operators and the like."""
     package = str(kind.__module__).partition(".")[0]
     return package == "__main__" or package not in (*sys.stdlib_module_names, "torch", "cg_mlir")

@@ -1,18 +1,21 @@
-"""Compiles one call to a plan that holds its weights."""
+"""Compiles calls to the entries of a plan that holds their weights."""
 
 import contextlib
 import copy
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import fx
 from torch.utils._pytree import tree_map
 
-from cg_mlir import _signature
-from cg_mlir._compiler import get_chip_options, run_compiler
+from cg_mlir import _native, _signature
+from cg_mlir._compiler import get_chip_options, link, run_compiler, showing_progress
 from cg_mlir._files import PathLike, replacing, resolve_target
 from cg_mlir._torch import _bridge, internals
 from cg_mlir._torch.decompositions import carried
@@ -31,17 +34,18 @@ from cg_mlir._torch.tools import portability
 from cg_mlir._torch.tools.capture import Capture, capture_call, refuse
 from cg_mlir._torch.tools.dry_run import unwrap
 from cg_mlir._torch.tools.dynamic_shapes import (
-    Dimension,
     VaryingSizes,
     read_dimensions,
     refuse_sizes_in,
 )
+from cg_mlir._torch.tools.held import HeldTensors
+from cg_mlir._torch.tools.programs import open_program
 from cg_mlir._torch.trace import inspection, repairs
 from cg_mlir._torch.trace.domain import rely_on_guards
 from cg_mlir._torch.trace.inspection import is_plain
 from cg_mlir._torch.trace.libraries import Strictness
 from cg_mlir._torch.trace.lifting import lift
-from cg_mlir._torch.trace.record import Layout, Op, Segment
+from cg_mlir._torch.trace.record import Layout, Op, Segment, Storage
 from cg_mlir._torch.trace.recorder import StaticArguments
 from cg_mlir._torch.trace.relations import Relations, relate_arguments
 from cg_mlir._torch.trace.streams import extract_streams
@@ -138,9 +142,6 @@ def _trace(module: fx.GraphModule, inputs: Inputs) -> Segment:
         raise refuse(error.source, "this function", str(error)) from None
     if segment.question:
         raise refuse(segment.source, "this function", _NEEDS_VALUE)
-    written = find_written_slots(segment)
-    if _bridge.find_overlaps(tuple(arguments), bytes(n in written for n in range(len(arguments)))):
-        raise refuse(None, "this function", "it writes a weight that overlaps another")
     if refused := [op for op in segment.ops if isinstance(op, Op) and op.refusal]:
         raise RefusedError(refused)
     return segment
@@ -160,59 +161,149 @@ def _get_options(chip: str | None, device: torch.device, capture: Capture) -> st
     return f"chip={chip}" if chip else ""
 
 
-def _write_plan(
-    capture: Capture,
-    inputs: list[torch.Tensor],
-    outputs: list[torch.Tensor],
-    dimensions: list[Dimension],
-    signature: str,
-    chip: str | None,
-    path: PathLike,
-) -> None:
-    sizes = VaryingSizes(dimensions, capture.module, capture.arguments)
-    arguments = _extend(capture, inputs, outputs)
-    repairs.apply(capture.module)
-    module, supply = lift(capture.module)
-    arguments += supply(*arguments) if supply else ()
-    examples = sizes.describe(module, arguments)
-    relations = Relations(_bridge.describe(tuple(arguments), b"", examples.varying)[1])
-    roots = relate_arguments(relations, examples, arguments, ())
-    segment = _trace(module, Inputs(arguments, [], {}, examples.varying, relations))
-    domain = segment.domain
-    domain.guards[:0] = sizes.find_guards(roots, [each.name for each in domain.symbols])
-    rely_on_guards(domain)
-    storages = [each.ref.storage for each in segment.outputs]
-    bound = storages[len(outputs) :] + segment.keys
-    # Weights are copied into the plan, and a loaded plan copies inputs that lie otherwise.
-    for storage in (*bound, *(each for op in segment.ops for each in getattr(op, "storages", ()))):
-        storage.alignment = 16
-    existing = {*range(len(arguments)), *(key.slot for key in segment.keys)}
-    kept = set(storages[: len(outputs)])
-    while True:
-        sizes.check_required(roots, domain)
-        precision = get_precision_settings()
-        translation = Translation(
-            segment.ops, existing, kept, precision, domain, bound, checks_guards=True
-        )
-        options = _get_options(chip, translation.device, capture)
-        weights = {
-            number: view(arguments[each.slot].detach(), each.layout).cpu()
-            for number, each in enumerate(translation.inputs)
-            if number >= len(bound)
-        }
-        addresses = {number: each.data_ptr() for number, each in weights.items()}
+class _Entry:
+    """A traced call."""
+
+    def __init__(
+        self, function: Any, args: Any, kwargs: Mapping[str, Any], dynamic_shapes: Any
+    ) -> None:
+        args = (args,) if isinstance(args, torch.Tensor) else args
+        if isinstance(function, torch.export.ExportedProgram):
+            function, args, kwargs, dynamic_shapes = open_program(
+                function, args, kwargs, dynamic_shapes
+            )
+        self.function, args, kwargs = unwrap(function), tuple(args or ()), dict(kwargs)
+        if hasattr(dynamic_shapes, "dynamic_shapes"):
+            # A `ShapesCollection` or `AdditionalInputs`.
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(self.function, args, kwargs)
+        args, kwargs = _separate(args), _separate(kwargs)
+        self._dimensions = read_dimensions(self.function, args, kwargs, dynamic_shapes)
+        for each in self._dimensions:
+            _settle_idle_strides(each.tensor)
+            torch._dynamo.maybe_mark_dynamic(each.tensor, each.axis)
+        with self._working():
+            self._trace(*self._capture_call(args, kwargs))
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
         try:
-            with translation.compiling(options) as source, replacing(path) as output:
-                run_compiler(source, options, output, signature=signature, weights=addresses)
-            return
-        except SymbolsError as error:
-            domain.fix(error.symbols or domain.free, error.reason)
+            with internals.guarding_assumptions() if self._dimensions else contextlib.nullcontext():
+                yield
+        except RefusedError as error:
+            op = error.ops[0]
+            reason = f"{op.refusal}. A plan cannot call PyTorch."
+            raise refuse(op.source, name_callee(op), reason) from None
+
+    def _capture_call(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+        """Gives the inputs and the outputs."""
+        args_tree, inputs = _describe(args, "args")
+        kwargs_tree, named = _describe(kwargs, "kwargs")
+        varying = [each.tensor for each in self._dimensions]
+        self._capture, result = capture_call(self.function, args, kwargs, varying)
+        if list(map(id, _describe((args, kwargs), "args")[1])) != list(map(id, inputs + named)):
+            raise refuse(None, "this function", "it changes a list or dict among its arguments")
+        result_tree, outputs = _describe(result, "result")
+        refuse_sizes_in(result_tree, self._dimensions)
+        trees = {"args": args_tree, "kwargs": kwargs_tree, "result": result_tree}
+        self.signature = json.dumps(trees)
+        return inputs + named, outputs
+
+    def _trace(self, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> None:
+        capture = self._capture
+        self._sizes = sizes = VaryingSizes(self._dimensions, capture.module, capture.arguments)
+        self._arguments = arguments = _extend(capture, inputs, outputs)
+        repairs.apply(capture.module)
+        module, supply = lift(capture.module)
+        arguments += supply(*arguments) if supply else ()
+        examples = sizes.describe(module, arguments)
+        relations = Relations(_bridge.describe(tuple(arguments), b"", examples.varying)[1])
+        self._roots = relate_arguments(relations, examples, arguments, ())
+        self._segment = segment = _trace(
+            module, Inputs(arguments, [], {}, examples.varying, relations)
+        )
+        domain = segment.domain
+        domain.guards[:0] = sizes.find_guards(self._roots, [each.name for each in domain.symbols])
+        rely_on_guards(domain)
+        storages = [each.ref.storage for each in segment.outputs]
+        self._kept, self._bound = set(storages[: len(outputs)]), storages[len(outputs) :]
+        self._bound += segment.keys
+        # Weights are copied into the plan, and a loaded plan copies inputs that lie otherwise.
+        used = (each for op in segment.ops for each in getattr(op, "storages", ()))
+        for storage in (*self._bound, *used):
+            storage.alignment = 16
+
+    def list_tensors(self) -> list[tuple[torch.Tensor, bool]]:
+        """Those that the graph takes, each with whether it is written."""
+        written, arguments = find_written_slots(self._segment), enumerate(self._arguments)
+        return [(each, n in written) for n, each in arguments if isinstance(each, torch.Tensor)]
+
+    def compile(self, held: HeldTensors, chip: str | None, output: Path) -> None:
+        segment, domain, bound = self._segment, self._segment.domain, self._bound
+        existing = {*range(len(self._arguments)), *(key.slot for key in segment.keys)}
+        with self._working():
+            while True:
+                self._sizes.check_required(self._roots, domain)
+                precision = get_precision_settings()
+                translation = Translation(
+                    segment.ops, existing, self._kept, precision, domain, bound, checks_guards=True
+                )
+                options = _get_options(chip, translation.device, self._capture)
+                weights = [
+                    self._describe_weight(number, each, held, translation.device)
+                    for number, each in enumerate(translation.inputs)
+                    if number >= len(bound)
+                ]
+                try:
+                    with translation.compiling(options) as source:
+                        run_compiler(source, options, output, weights=weights)
+                    return
+                except SymbolsError as error:
+                    domain.fix(error.symbols or domain.free, error.reason)
+
+    def _describe_weight(
+        self, number: int, storage: Storage, held: HeldTensors, device: torch.device
+    ) -> _native.Weight:
+        tensor = self._arguments[storage.slot]
+        if storage.device == device:
+            return _native.Weight(number, *held.place(tensor, storage.layout), None)
+        return _native.Weight(number, False, 0, view(tensor.detach(), storage.layout).data_ptr())
+
+
+def _check_keys(functions: Mapping[Any, Any], given: Any, name: str, needs_all: bool) -> None:
+    if not (
+        isinstance(given, Mapping)
+        and (given.keys() == functions.keys() if needs_all else given.keys() <= functions.keys())
+    ):
+        found = (
+            f"has {list(given)}" if isinstance(given, Mapping) else f"is a {type(given).__name__}"
+        )
+        raise ValueError(
+            f"{name} must be a dict keyed by the entries {list(functions)}, and {found}"
+        )
+
+
+def _trace_entries(functions: Any, args: Any, kwargs: Any, shapes: Any) -> dict[str, _Entry]:
+    if not isinstance(functions, Mapping):
+        return {"main": _Entry(functions, args, kwargs, shapes)}
+    if not functions or not all(isinstance(x, str) and x and x.isprintable() for x in functions):
+        raise ValueError(f"a plan needs entries with printable names, and got {list(functions)}")
+    args, shapes = dict.fromkeys(functions) if args is None else args, shapes or {}
+    _check_keys(functions, args, "args", needs_all=True)
+    _check_keys(functions, kwargs, "kwargs", needs_all=False)
+    _check_keys(functions, shapes, "dynamic_shapes", needs_all=False)
+    return {
+        name: _Entry(function, args[name], kwargs.get(name, {}), shapes.get(name))
+        for name, function in functions.items()
+    }
 
 
 @torch.no_grad()
+@showing_progress("exporting")
 def export(
     function: Any,
-    args: Sequence[Any],
+    args: Any,
     kwargs: Mapping[str, Any],
     path: PathLike,
     chip: str | None,
@@ -222,38 +313,13 @@ def export(
     if chip not in (None, _HOST) and not (isinstance(chip, str) and chip.isidentifier()):
         raise ValueError(f"{chip!r} is not a chip; give one such as 'sm_90', or {_HOST!r}")
     devices.bind_to_torch()
-    args, kwargs = (args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs)
-    if hasattr(dynamic_shapes, "dynamic_shapes"):
-        # A `ShapesCollection` or `AdditionalInputs`.
-        dynamic_shapes = dynamic_shapes.dynamic_shapes(unwrap(function), args, kwargs)
-    args, kwargs = _separate(args), _separate(kwargs)
-    dimensions = read_dimensions(unwrap(function), args, kwargs, dynamic_shapes)
-    for each in dimensions:
-        _settle_idle_strides(each.tensor)
-        torch._dynamo.maybe_mark_dynamic(each.tensor, each.axis)
-    with internals.guarding_assumptions() if dimensions else contextlib.nullcontext():
-        _export(function, args, kwargs, dimensions, path, chip)
-
-
-def _export(
-    function: Any,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    dimensions: list[Dimension],
-    path: PathLike,
-    chip: str | None,
-) -> None:
-    (args_tree, inputs), (kwargs_tree, named) = _describe(args, "args"), _describe(kwargs, "kwargs")
-    capture, result = capture_call(function, args, kwargs, [each.tensor for each in dimensions])
-    if list(map(id, _describe((args, kwargs), "args")[1])) != list(map(id, inputs + named)):
-        raise refuse(None, "this function", "it changes a list or dict among its arguments")
-    result_tree, outputs = _describe(result, "result")
-    refuse_sizes_in(result_tree, dimensions)
-    signature = json.dumps({"args": args_tree, "kwargs": kwargs_tree, "result": result_tree})
-    try:
-        _write_plan(capture, inputs + named, outputs, dimensions, signature, chip, path)
-    except RefusedError as error:
-        op = error.ops[0]
-        raise refuse(
-            op.source, name_callee(op), f"{op.refusal}. A plan cannot call PyTorch."
-        ) from None
+    entries = _trace_entries(function, args, kwargs, dynamic_shapes)
+    held = HeldTensors(each for entry in entries.values() for each in entry.list_tensors())
+    with tempfile.TemporaryDirectory(prefix="cg-") as scratch, replacing(path) as output:
+        compiled = []
+        for number, (name, entry) in enumerate(entries.items()):
+            entry.compile(held, chip, part := Path(scratch) / f"{number}.cg")
+            compiled.append(
+                _native.Entry(name.encode(), entry.signature.encode(), os.fsencode(part))
+            )
+        link(compiled, held.describe({x: each.function for x, each in entries.items()}), output)

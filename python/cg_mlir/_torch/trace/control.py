@@ -22,6 +22,8 @@ class _ControlTracer:
         devices = [ref.storage.device for ref in refs_in((op.args, op.results))]
         self._device = next((each for each in devices if each.type != "cpu"), devices[0])
         self._parts: list[Part] = []
+        self._updated: dict[Storage, None] = {}
+        """What a body changes in place, such as a cache, is carried too."""
 
     @contextmanager
     def _outside(self) -> Iterator[None]:
@@ -41,8 +43,12 @@ class _ControlTracer:
         constants: set[Storage] = set()
         for part in (part for op in ops for part in op.parts):
             targets = get_targets(part)
-            if any(each.slot < first_slot and each not in allowed for each in targets):
-                raise NotCompilableError("its body changes a tensor from outside")
+            outside = sorted(
+                (each for each in targets - allowed if each.slot < first_slot), key=lambda x: x.slot
+            )
+            self._updated |= dict.fromkeys(outside)
+            allowed.update(outside)
+            constants -= allowed
             if {ref.storage for ref in refs_in(part)} - targets <= constants:
                 constants |= targets - allowed
             if any(each.device != self._device for each in targets - constants):
@@ -61,7 +67,9 @@ class _ControlTracer:
 
     def _add(self, condition: Tensor, bodies: list[list[Op]], carried: Sequence[Tensor]) -> None:
         reference = self._recorder.storages.ref(condition)
-        self._parts.append(Control(reference, bodies, self._get_storages(carried)))
+        self._parts.append(
+            Control(reference, bodies, [*self._get_storages(carried), *self._updated])
+        )
 
     def cond(
         self, results: Sequence[Tensor], condition: Any, if_true: Any, if_false: Any, operands: Any
@@ -85,8 +93,14 @@ class _ControlTracer:
             iteration = condition.new_zeros((), dtype=torch.int64)
         carried, bodies = [condition, iteration, *state], list[list[Op]]()
         with self._body(carried, bodies) as ops, self._recorder.keys.varying_with(iteration):
+            values = self._run(step, *state, *constants)
+            written = {each for op in ops for part in op.parts for each in get_targets(part)}
+            if not written.isdisjoint(self._get_storages(state)):
+                raise NotCompilableError(
+                    "its body changes a carried tensor in place; close over that tensor instead"
+                )
             # A new value may be a view of another old one.
-            _assign(state, [each.clone() for each in self._run(step, *state, *constants)])
+            _assign(state, [each.clone() for each in values])
             condition.copy_(self._decide(self._run(test, *state, *constants)))
             if any(self._get_storages([iteration])[0] in op.storages for op in ops):
                 iteration.add_(1)
@@ -127,4 +141,6 @@ def trace_control(recorder: Recorder, run: RunGraph, function: Any, args: Sequen
             op.refusal = ""
         except NotCompilableError as error:
             op.refusal = str(error)
+    elif isinstance(op, Op) and op.function is function:
+        op.refusal = "one of its results is no new tensor, as with a carried one that it returns"
     return results

@@ -25,6 +25,11 @@ def walk(module: fx.GraphModule) -> Iterator[fx.Node]:
             yield from each.graph.nodes
 
 
+def is_all_on_cpu(module: fx.GraphModule) -> bool:
+    examples = tree_leaves([get_example(node) for node in walk(module)])
+    return {each.device.type for each in examples if isinstance(each, torch.Tensor)} == {"cpu"}
+
+
 def _records_gradients(module: fx.GraphModule) -> bool:
     def get_tensors(nodes: Sequence[fx.Node]) -> list[torch.Tensor]:
         leaves = tree_leaves([get_example(node) for node in nodes])

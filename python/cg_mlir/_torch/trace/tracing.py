@@ -267,7 +267,7 @@ def trace(module: fx.GraphModule, call: Inputs, strictness: libraries.Strictness
         ]
         try:
             with mode, shape_env.ignore_fresh_unbacked_symbols():
-                with recorder, showing_progress() as show:
+                with recorder, showing_progress("tracing") as show:
                     results = _Interpreter(module, recorder, numbers, {}, show).run(
                         *inputs, enable_io_processing=False
                     )

@@ -60,7 +60,9 @@ def _partition(*args: Any, **kwargs: Any) -> Any:
 
 
 def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
-    executor = Executor(part, dataclasses.replace(options, gives_gradients=True))
+    executor = Executor(
+        part, dataclasses.replace(options, gives_gradients=True, name=f"{options.name}, backward")
+    )
     if options.observer:
         options.observer.note_backward(executor, part)
     gradients = internals.find_incoming_gradients(part)
