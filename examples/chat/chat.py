@@ -1,5 +1,5 @@
-"""Chats with the plan that export.py wrote, a line of standard input at a time. It needs neither
-PyTorch nor the compiler, and each reply is one launch."""
+"""Chats with the plan that export.py wrote, a line of standard input at a time. Each reply
+is one launch."""
 
 import argparse
 import sys

@@ -53,9 +53,11 @@ static double estimateNanoseconds(const MatmulSizes &sizes, const GemmTiling &ti
       static_cast<double>(rows) + static_cast<double>(width) * (isCluster ? multicastShare : 1);
   double loading = 2 * depth * lines / loadedBytes;
   double loop = std::max(multiplying, loading) + std::min(multiplying, loading) / 6;
+  // Staging a result costs as much as this many instructions. Two warpgroups hide more latency.
+  auto [staging, instructions] = tiling.areCooperative ? std::pair(10, 340.0) : std::pair(6, 102.0);
   double epilogue = tileLatency + static_cast<double>(rows * tiling.columns *
-                                                      (epilogueCost + 6 * sizes.matmuls)) /
-                                      (tiling.areCooperative ? 200 : 102);
+                                                      (epilogueCost + staging * sizes.matmuls)) /
+                                      instructions;
   double work = tiling.areCooperative
                     ? each * (loop + epilogue)
                     : loop + epilogue + (each - 1) * std::max(loop, (loop + epilogue) / 2);

@@ -81,8 +81,7 @@ def test_decoding_with_grouped_heads(compare, dtype):
 
     inputs = normal(dtype, (2, 8, 1, 32), (2, 2, 77, 32), (2, 2, 77, 32))
     kernels = compare(attend, *inputs, torch.rand(2, 1, 1, 77) < 0.7)
-    assert kernels.count(GEMV) == 2
-    assert "attention" not in kernels
+    assert kernels == ["attention"] if dtype in HALVES else kernels.count(GEMV) == 2
 
 
 @pytest.mark.parametrize("dtype", HALVES)

@@ -149,7 +149,7 @@ def test_attention(run, name, dtype):
     inputs += [make_mask(dtype)] if make_mask else []
     run.check(lambda *tensors: F.scaled_dot_product_attention(*tensors, **arguments), *inputs)
     assert run.info.cudnn_node_count == (
-        dtype == torch.bfloat16 and name not in ("odd_head", "decode")
+        dtype == torch.bfloat16 and name not in ("odd_head", "decode", "long_decode")
     )
 
 

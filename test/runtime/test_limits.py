@@ -166,7 +166,8 @@ def test_the_repair_of_old_expansions_works(tmp_path):
 
 def test_bytecode_of_torch_mlir(tmp_path):
     fx = pytest.importorskip("torch_mlir.fx")
-    module = fx.export_and_import(torch.nn.ReLU(), torch.ones(2), output_type="torch")
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Softmax(0))
+    module = fx.export_and_import(model, torch.ones(2), output_type="linalg-on-tensors")
     with (path := tmp_path / "model.mlirbc").open("wb") as file:
         module.operation.write_bytecode(file)
     for command in ((*CG_OPT, "--cg-pipeline"), CG_RUN):

@@ -174,5 +174,6 @@ def test_tuning_comes_before_the_first_launch(run):
     inputs, expected = EXAMPLES["streams"](np.random.default_rng(0))
     run.load(PROGRAMS / "streams.mlir").program.tune()
     assert_results(run(*inputs), expected)
+    run.load(PROGRAMS / "streams.mlir")(*inputs)
     with pytest.raises(Error, match="only before its first launch"):
         run.program.tune()

@@ -254,7 +254,8 @@ CG_API cg_status cg_state_create_sibling(cg_state *state, cg_state **sibling);
 /* A state lasts until its programs are released too. Its end waits for the device. */
 CG_API void cg_state_release(cg_state *state);
 /* A program, to be released, that runs this entry on the state. Among siblings, those of one entry
- * share their settings, statistics and failed checks, and their "first launch". */
+ * share their settings, statistics and failed checks, and their "first launch". A setting that
+ * is made already may be made again at any time. */
 CG_API cg_status cg_state_create_program(cg_state *state, const char *entry, cg_program **program);
 /* Restores the first values. Weights stay as they are. */
 CG_API cg_status cg_state_reset(cg_state *state, cg_stream stream);

@@ -234,7 +234,8 @@ class _BothPasses(torch.autograd.Function):
         context: Any, settings: Any, q: Tensor, k: Tensor, v: Tensor, *captured: Any
     ) -> Any:
         *given, of_mask = context.settings = settings
-        result, logsumexp, largest = _forward(q, k, v, *given, captured, of_mask)
+        given += captured, of_mask
+        result, logsumexp, largest = _forward(q, k, v, *given)
         context.captured = captured
         context.save_for_backward(q, k, v, result, logsumexp)
         context.mark_non_differentiable(largest)
@@ -247,9 +248,8 @@ class _BothPasses(torch.autograd.Function):
         examples = q.new_zeros((), requires_grad=True), *[q.new_zeros((), dtype=torch.int)] * 4
         with _indexing_as_flex_does(), torch.enable_grad():
             passes = create_fw_bw_graph(score_mod, examples, captured)
-        *of_inputs, of_captured = _backward(
-            *context.saved_tensors, gradient, of_logsumexp, *passes, *given, captured, of_mask
-        )  # fmt: skip
+        given = [*context.saved_tensors, gradient, of_logsumexp, *passes, *given, captured, of_mask]
+        *of_inputs, of_captured = _backward(*given)
         return None, *of_inputs, *of_captured
 
 
