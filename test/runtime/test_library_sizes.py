@@ -21,7 +21,9 @@ def check(runner, op, function, shapes, dtype, tf32=False):
       %0 = {op} ({", ".join(names)}) : ({", ".join(map(type_of, inputs))}) -> {type_of(result)}
       return %0 : {type_of(result)}
     }}"""
-    program = runner.load(text, f"tf32={str(tf32).lower()} products=false").program
+    program = runner.load(
+        text, f"tf32={str(tf32).lower()} products=false alternatives=library-decoding"
+    ).program
     assert runner.info.cublas_node_count + runner.info.cudnn_node_count == 1
     limit = 1e-3 if tf32 else max(torch.finfo(dtype).eps, 1e-5)
     # The library's first choice, and then the fastest of its own and the generated kernels.
