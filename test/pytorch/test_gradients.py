@@ -198,3 +198,16 @@ def test_hooks_and_unused_outputs(device):
         hidden.sum().backward()
         seen.append((x.grad, w.grad))
     assert_close(*seen)
+
+
+@torch.enable_grad()
+def test_cumprod_with_zeros(device):
+    x = torch.rand(6, 300, device=device, dtype=torch.float64) / 5 + 0.9
+    x[1, 0] = x[2, 40] = x[3, -1] = x[4, 7] = x[4, 200] = 0
+    weights = torch.randn_like(x.requires_grad_())
+
+    def function(x):
+        return x.cumprod(1)
+
+    got, want = (torch.autograd.grad(each(x), x, weights) for each in (strict(function), function))
+    torch.testing.assert_close(got, want)
