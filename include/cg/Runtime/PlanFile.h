@@ -89,7 +89,7 @@ private:
           {&table, take(table.device_constants_size()), take(table.host_constants_size())});
       fits &= table.weights_size() == root.weights_size() &&
               table.state_size() == root.state_size() &&
-              !(table.has_state() && (root.other_entries() || root.state_size() > 0));
+              (!table.has_state() || (!root.other_entries() && root.state_size() == 0));
     };
     add(root);
     if (root.other_entries())

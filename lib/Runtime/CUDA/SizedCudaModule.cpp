@@ -76,6 +76,7 @@ Command SizedCudaModule::bind(const plan::CommandUnion &command, Bases bases, cg
     if (!kernel.checks.empty())
       arguments.push_back(toDevicePointer(module.getStatusWords(launch->kernel)));
     std::vector<TensorMap> maps;
+    maps.reserve(kernel.tensor_maps.size());
     for (const plan::TensorMap &map : kernel.tensor_maps)
       maps.push_back({map.argument(), map.first_size(), map.tile_rows()});
     return Command::launch(device, module.functions[launch->kernel], toExtent(*launch->grid),

@@ -10,12 +10,10 @@
 namespace cg::runtime {
 namespace {
 
-using host::Thread;
-
 constexpr int64_t rowBytes = 128, rowElements = 64, elementBytes = 2;
 
 template <typename Element>
-Element &inShared(const Thread &thread, uint64_t offset, uint64_t rank) {
+Element &inShared(const host::Thread &thread, uint64_t offset, uint64_t rank) {
   int64_t blocks = static_cast<int64_t>(rank) - thread.clusterRank;
   return *reinterpret_cast<Element *>(static_cast<char *>(thread.shared) +
                                       blocks * thread.sharedBytes + offset);
@@ -36,33 +34,33 @@ struct Barrier {
   }
 };
 
-void initialize(const Thread &thread, const uint64_t *slots) {
+void initialize(const host::Thread &thread, const uint64_t *slots) {
   auto arrivals = static_cast<uint8_t>(slots[1]);
   inShared<Barrier>(thread, slots[0], thread.clusterRank) = {0, arrivals, arrivals, 0};
 }
 
-void arrive(const Thread &thread, const uint64_t *slots) {
+void arrive(const host::Thread &thread, const uint64_t *slots) {
   if (slots[1] != 0)
     inShared<Barrier>(thread, slots[0], thread.clusterRank).advance(0, 1);
 }
 
-void arriveInCluster(const Thread &thread, const uint64_t *slots) {
+void arriveInCluster(const host::Thread &thread, const uint64_t *slots) {
   if (slots[1] != 0)
     inShared<Barrier>(thread, slots[0], slots[2]).advance(0, 1);
 }
 
-void expectBytes(const Thread &thread, const uint64_t *slots) {
+void expectBytes(const host::Thread &thread, const uint64_t *slots) {
   inShared<Barrier>(thread, slots[0], thread.clusterRank)
       .advance(static_cast<int32_t>(slots[1]), 1);
 }
 
-bool wait(Thread *thread, uint64_t *slots) {
+bool wait(host::Thread *thread, uint64_t *slots) {
   bool isOver = inShared<Barrier>(*thread, slots[0], thread->clusterRank).parity != slots[1];
   thread->hasProgressed |= isOver;
   return isOver;
 }
 
-void loadTile(const Thread &thread, const uint64_t *slots) {
+void loadTile(const host::Thread &thread, const uint64_t *slots) {
   const auto &map = *std::bit_cast<const host::TensorMap *>(slots[1]);
   auto first = static_cast<int64_t>(slots[2]), top = static_cast<int64_t>(slots[3]),
        batch = static_cast<int64_t>(slots[4]);
@@ -86,7 +84,7 @@ void loadTile(const Thread &thread, const uint64_t *slots) {
 }
 
 /// The 16 values along K of one row or column of a `wgmma`'s operand.
-std::array<float, 16> readLine(const Thread &thread, uint64_t descriptor, bool isTransposed,
+std::array<float, 16> readLine(const host::Thread &thread, uint64_t descriptor, bool isTransposed,
                                bool isBfloat, uint64_t line) {
   auto getField = [&](int first) { return (descriptor >> first & 0x3FFF) << 4; };
   uint64_t start = getField(0), leading = getField(16), stride = getField(32);
@@ -104,7 +102,7 @@ std::array<float, 16> readLine(const Thread &thread, uint64_t descriptor, bool i
 
 /// Both operands are in shared memory, so each thread finds its own accumulators.
 template <bool isBfloat>
-void multiplyTiles(const Thread &thread, uint64_t *slots, uint64_t count) {
+void multiplyTiles(const host::Thread &thread, uint64_t *slots, uint64_t count) {
   const uint64_t *settings = slots + count;
   uint64_t upper = thread.threadIndex[0] / 32 % 4 * 16 + thread.lane / 4;
   std::array rows{readLine(thread, settings[0], settings[2], isBfloat, upper),
@@ -119,8 +117,8 @@ void multiplyTiles(const Thread &thread, uint64_t *slots, uint64_t count) {
   }
 }
 
-template <void (*simulate)(const Thread &, const uint64_t *)>
-bool complete(Thread *thread, uint64_t *slots) {
+template <void (*simulate)(const host::Thread &, const uint64_t *)>
+bool complete(host::Thread *thread, uint64_t *slots) {
   simulate(*thread, slots);
   thread->hasProgressed = 1;
   return true;
@@ -128,7 +126,7 @@ bool complete(Thread *thread, uint64_t *slots) {
 
 /// All operands but the last four are accumulators.
 template <bool isBfloat>
-bool multiply(Thread *thread, uint64_t *slots) {
+bool multiply(host::Thread *thread, uint64_t *slots) {
   multiplyTiles<isBfloat>(*thread, slots, slots[-1] - 4);
   return true;
 }
@@ -145,7 +143,7 @@ host::Instruction findHopperInstruction(std::string_view name) {
       .Case("cg_load_tile", complete<loadTile>)
       .Case("cg_multiply_f16", multiply<false>)
       .Case("cg_multiply_bf16", multiply<true>)
-      .Case("cg_no_effect", [](Thread *, uint64_t *) { return true; })
+      .Case("cg_no_effect", [](host::Thread *, uint64_t *) { return true; })
       .Default(nullptr);
 }
 

@@ -101,8 +101,8 @@ Expected<CompiledPlan> SavedPlan::getEntry(StringRef name) const {
   entry.table->UnPackTo(&result.table);
   uint64_t offset = 0;
   auto add = [&](plan::Space space, plan::Bytes bytes) {
-    result.constants.push_back({space, offset, bytes.size(),
-                                ConstantData::borrow({}, {toText(bytes).data(), bytes.size()})});
+    ArrayRef data(reinterpret_cast<const char *>(bytes.data()), bytes.size());
+    result.constants.push_back({space, offset, bytes.size(), ConstantData::borrow({}, data)});
     offset += bytes.size();
   };
   for (plan::Bytes bytes : {entry.deviceConstants, contents.weights, contents.state})
