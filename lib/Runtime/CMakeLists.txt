@@ -64,7 +64,7 @@ foreach(sanitizer IN ITEMS address thread)
   endforeach()
 endforeach()
 
-add_executable(cg_fuzz_plan EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/test/programs/fuzz_plan.cpp Core/Plan.cpp
+add_executable(cg_fuzz_plan EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/test/programs/fuzz_plan.cpp Core/Plan.cpp Core/PlanFile.cpp
                Core/StaticPlan.cpp Core/Symbols.cpp Core/Validate.cpp)
 add_dependencies(cg_fuzz_plan cg_schema)
 set_target_properties(cg_fuzz_plan PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sanitized
