@@ -19,9 +19,13 @@ STANDARD = Path("-")
 _ZIP_MAGIC = b"PK"
 
 
+def read_bytes(path: Path) -> bytes:
+    return sys.stdin.buffer.read() if path == STANDARD else path.read_bytes()
+
+
 def read(path: Path) -> list[tuple[str, Array]]:
     """The array of a `.npy` file, or those of a `.npz` file in order, each with a name."""
-    contents = io.BytesIO(sys.stdin.buffer.read() if path == STANDARD else path.read_bytes())
+    contents = io.BytesIO(read_bytes(path))
     is_archive = contents.getvalue().startswith(_ZIP_MAGIC)
     try:
         if is_archive:

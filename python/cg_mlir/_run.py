@@ -76,9 +76,7 @@ def _keep_if_pipe(path: Path, cleanup: ExitStack) -> Path:
     if path != _array_files.STANDARD and not path.is_fifo():
         return path
     copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "piped"
-    copy.write_bytes(
-        sys.stdin.buffer.read() if path == _array_files.STANDARD else path.read_bytes()
-    )
+    copy.write_bytes(_array_files.read_bytes(path))
     return copy
 
 

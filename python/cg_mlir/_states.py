@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 
 Place = Any
 """PyTorch's device, or None for NumPy's arrays."""
+_Written = dict[tuple[int, int], tuple[_native.HeldTensor, "Storage"]]
+"""The latest values, by `_identify`."""
+
+
+def _identify(held: _native.HeldTensor) -> tuple[int, int]:
+    """The same for all the names of tied weights."""
+    return held.first_value, held.size
 
 
 def _open_device(place: Place) -> Device:
@@ -77,8 +84,8 @@ class States:
     def __init__(self, plan: Plan, sibling: Self | None = None) -> None:
         self._plan = plan
         self._opened: dict[Place, State] = {}
-        self._written_state: dict[str, Storage] = {}
-        self._written_weights: dict[str, Storage] = sibling._written_weights if sibling else {}
+        self._written_state: _Written = {}
+        self._written_weights: _Written = sibling._written_weights if sibling else {}
         self._siblings: weakref.WeakSet[States] = (
             sibling._siblings if sibling else weakref.WeakSet()
         )
@@ -100,8 +107,8 @@ class States:
                 other = next(others, None)
                 state = State(self._plan, other.device if other else _open_device(place), other)
                 written = self._written_state | ({} if other else self._written_weights)
-                for name, value in written.items():
-                    _write(state, place, self.held[name], value)
+                for held, value in written.values():
+                    _write(state, place, held, value)
                 self._opened[place] = state
             return self._opened[place]
 
@@ -120,8 +127,8 @@ class States:
                 target = _native.Tensor(value.address, held.type)
                 _native.runtime().cg_state_read(state.handle, held.name, target, stream)
             else:
-                written = self._get_written(held).get(self._find_first_name(held))
-                source = written.address if written else held.first_value
+                written = self._get_written(held).get(_identify(held))
+                source = written[1].address if written else held.first_value
                 ctypes.memmove(value.address, source, held.size)
         return value
 
@@ -133,18 +140,10 @@ class States:
                 opened = {place: state for each in owners for place, state in each._opened.items()}
                 for place, state in opened.items():
                     _write(state, place, held, value)
-                self._get_written(held)[self._find_first_name(held)] = value
+                self._get_written(held)[_identify(held)] = held, value
 
-    def _get_written(self, held: _native.HeldTensor) -> dict[str, "Storage"]:
+    def _get_written(self, held: _native.HeldTensor) -> _Written:
         return self._written_state if held.is_state else self._written_weights
-
-    @functools.cached_property
-    def _first_names(self) -> dict[tuple[int, int], str]:
-        return {(each.first_value, each.size): name for name, each in reversed(self.held.items())}
-
-    def _find_first_name(self, held: _native.HeldTensor) -> str:
-        """Tied weights have several."""
-        return self._first_names[held.first_value, held.size]
 
 
 class HeldTensors(Mapping[str, Any]):

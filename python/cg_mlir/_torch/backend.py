@@ -30,7 +30,7 @@ from cg_mlir._torch.trace.streams import extract_streams
 
 # Without a GPU, PyTorch points a global at a thread-local of the first thread that traces, and
 # crashes once that thread has ended. The thread that calls `torch.compile` outlives its workers.
-if not torch.cuda.device_count():
+if not devices.has_gpu():
     with FakeTensorMode():
         pass
 

@@ -11,7 +11,7 @@ from torch._prims_common import is_integer_dtype
 aten = torch.ops.aten
 
 
-def _widen(x: Tensor) -> Tensor:
+def widen(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 

@@ -15,6 +15,7 @@ from torch._higher_order_ops.flex_attention import _permute_strides, create_fw_b
 from torch.nn.attention.flex_attention import _LARGE_SPARSE_BLOCK_SIZE, _vmap_for_bhqkv
 
 from cg_mlir._torch import ops
+from cg_mlir._torch.decompositions.arithmetic import widen
 from cg_mlir._torch.decompositions.attention import fits_kernels
 from cg_mlir._torch.trace import libraries
 
@@ -81,12 +82,8 @@ def _repeat_heads(x: Tensor, q: Tensor) -> Tensor:
     return x[:, :, None].expand(batch, -1, heads // x.shape[1], -1, -1).flatten(1, 2)
 
 
-def _widen(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
 def _multiply(rows: Tensor, columns: Tensor, is_stored: bool) -> Tensor:
-    return _widen(rows) @ _widen(columns).mT if is_stored else ops.scores(rows, columns)
+    return widen(rows) @ widen(columns).mT if is_stored else ops.scores(rows, columns)
 
 
 def _attend(
@@ -158,7 +155,7 @@ def _forward(
 
 def _sum_repeats(gradient: Tensor, like: Tensor) -> Tensor:
     """Undoes `_repeat_heads`."""
-    gradient = _widen(gradient).unflatten(1, (like.shape[1], -1)).sum(2).sum_to_size(like.shape)
+    gradient = widen(gradient).unflatten(1, (like.shape[1], -1)).sum(2).sum_to_size(like.shape)
     return _permute_strides(gradient.to(like.dtype), like.stride())
 
 
@@ -172,7 +169,7 @@ def _backward(
     is_stored, functions = _is_stored(q, key, value), _Functions(q, key)
     k, v = _repeat_heads(key, q), _repeat_heads(value, q)
     of_result = torch.zeros_like(result) if gradient is None else gradient
-    overlaps = (_widen(result) * _widen(of_result)).sum(3)
+    overlaps = (widen(result) * widen(of_result)).sum(3)
     if of_logsumexp is not None:
         overlaps = overlaps - of_logsumexp / math.log(2)
     shift = (logsumexp * math.log(2)).nan_to_num(torch.nan, torch.inf, 0)
@@ -192,12 +189,12 @@ def _backward(
             return [shares, *functions.differentiate(joint, scores, of_logits, of_scores)]
 
     _, slopes, *of_captured = differentiate(lambda x, y: _multiply(x, y, is_stored))
-    (of_q,) = _attend([_widen(slopes)], [k], mask, by_queries, is_stored)
+    (of_q,) = _attend([widen(slopes)], [k], mask, by_queries, is_stored)
     shares, slopes, *_ = differentiate(lambda x, y: _multiply(y, x, is_stored).mT)
     by_keys, hidden = _Blocks.of(block_mask, k.shape[2], True), mask.mT
     if not by_keys.lists:
         hidden = by_queries.apply_to(mask).mT
-    weights, values = [_widen(slopes).mT, shares.mT], [q, of_result]
+    weights, values = [widen(slopes).mT, shares.mT], [q, of_result]
     count = 2 if q.shape[3] == v.shape[3] <= _LONGEST_PAIRED_VECTORS else 1
     of_k, of_v = (
         each
@@ -217,7 +214,7 @@ def _backward(
         )[2:]
     return (
         _permute_strides((of_q * scale).to(q.dtype), q.stride()),
-        _sum_repeats(_widen(of_k) * scale, key),
+        _sum_repeats(widen(of_k) * scale, key),
         _sum_repeats(of_v, value),
         tuple(
             x if x is None else x.to(y.dtype).contiguous()

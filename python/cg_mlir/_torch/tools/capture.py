@@ -101,7 +101,9 @@ def capture_call(
             result = compiled(*args, **kwargs)
         except (exc.Unsupported, exc.UserError, exc.UncapturedHigherOrderOpError) as error:
             lines = [line for line in str(error).splitlines() if line]
-            cause = lines[isinstance(error, exc.UncapturedHigherOrderOpError) and len(lines) > 1]
+            # For a loop or a branch, the first line only says that its body failed.
+            is_in_body = isinstance(error, exc.UncapturedHigherOrderOpError) and len(lines) > 1
+            cause = lines[1] if is_in_body else lines[0]
             stack = getattr(error, "real_stack", None) or []
             places = (Source(frame.filename, frame.lineno) for frame in reversed(stack))
             raise refuse(

@@ -43,7 +43,7 @@ class _Placed(NamedTuple):
 
 class HeldTensors:
     def __init__(self, arguments: Iterable[tuple[torch.Tensor, bool]]) -> None:
-        """Takes what the entries read besides their inputs, each with whether they write it."""
+        """Takes the tensors of all entries, each with whether that entry writes it."""
         tensors, self._written = {}, set[Key]()
         for tensor, is_written in arguments:
             tensors[_identify(tensor)] = tensor
@@ -67,15 +67,13 @@ class HeldTensors:
         owners: dict[str, Key] = {}
         for entry, function in functions.items():
             for name, tensor in find_names(function):
-                # With a lazy conjugation or negation, the memory does not hold the named values.
                 if not is_plain(tensor) or tensor.layout != torch.strided:
                     continue
-                if (key := _identify(tensor)) in self._placed and not (
-                    tensor.is_conj() or tensor.is_neg()
-                ):
-                    owners.setdefault(
-                        name if owners.get(name, key) == key else f"{entry}.{name}", key
-                    )
+                # With a lazy conjugation or negation, the memory does not hold the named values.
+                is_lazy, key = tensor.is_conj() or tensor.is_neg(), _identify(tensor)
+                if key in self._placed and not is_lazy:
+                    is_taken = owners.get(name, key) != key
+                    owners.setdefault(f"{entry}.{name}" if is_taken else name, key)
         names: dict[Key, list[str]] = {}
         for name, key in owners.items():
             names.setdefault(key, []).append(name)
