@@ -1,3 +1,4 @@
+import gc
 import re
 from pathlib import Path
 
@@ -56,3 +57,13 @@ def run(request, device, tmp_path):
 @pytest.fixture
 def run_on_gpu(gpu, tmp_path):
     return Runner(gpu, tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def sharing_the_gpu():
+    """Workers that each kept the memory of their largest test would fill the GPU between them."""
+    yield
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > 1 << 30:
+        torch.compiler.reset()
+        gc.collect()
+        torch.cuda.empty_cache()

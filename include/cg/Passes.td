@@ -171,9 +171,9 @@ def SimplifySoftmax : TensorPass<"cg-simplify-softmax"> {
 }
 
 def GenerateProducts : TensorPass<"cg-generate-products"> {
-  let summary = "Turn matmuls with few rows into reductions, which fuse with their neighbours";
+  let summary = "Turn matmuls with few rows into cg.contract, which fuses with its neighbours";
   let description = [{
-    A matmul whose result is read in equal chunks becomes one reduction for each. A thread then holds
+    A matmul whose result is read in equal chunks becomes one op for each. A thread then holds
     an element of every chunk, so a gate that combines them joins the kernel.
   }];
 }
@@ -216,7 +216,7 @@ def AssignLayouts : TensorPass<"cg-assign-layouts"> {
 }
 
 def TileProducts : TensorPass<"cg-tile-products"> {
-  let summary = "Turn small half-precision matmuls and convolutions into reductions for tensor cores";
+  let summary = "Turn small half-precision matmuls and convolutions into cg.contract for tensor cores";
   let description = [{
     A library's kernel takes several microseconds however little it does, and fuses with nothing.
     The layouts must have been assigned.
@@ -307,6 +307,9 @@ def PlanPools : Pass<"cg-plan-pools", "::mlir::ModuleOp"> {
     that large buffers can share.
     They join commands as far apart as `slack` allows. The pool of a conditional's body is a
     temporary of its caller.
+
+    If that saves over twice `slack`, large temporaries first go into the arguments that are marked
+    `cg.scratch`, while those hold nothing that is needed.
   }];
   let options = [Option<"slack", "slack", "int64_t", "16 << 20",
                         "Bytes that parallel branches may always add to a pool">];

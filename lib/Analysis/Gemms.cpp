@@ -1,4 +1,5 @@
 #include "cg/Analysis/Gemms.h"
+#include "cg/Analysis/Reads.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 
 #include <cmath>
@@ -34,6 +35,35 @@ int64_t estimateInstructions(linalg::GenericOp op) {
   return count;
 }
 
+/// Each place in the window is tried as a constant, which decides the pieces of a concatenation.
+static bool readsWithin(int64_t window, GemmOp op, Value tensor,
+                        function_ref<bool(Value)> isStored) {
+  IndexSpace space(op.getContext());
+  AffineExpr first = space.simplify(space.addVariable(getNumElements(tensor) / window) * window);
+  auto isSource = [&](Value each) { return each.getDefiningOp() == op || isStored(each); };
+  return llvm::all_of(llvm::seq(window), [&](int64_t place) {
+    Index index = space.unflattenInMemoryOrder(first + place, getShape(tensor), getStrides(tensor));
+    bool expandRoot = tensor.getDefiningOp() != op && isStored(tensor);
+    return llvm::all_of(
+        collectReads(space, tensor, index, isSource, expandRoot), [&](const Read &read) {
+          if (read.tensor.getDefiningOp() != op)
+            return true;
+          auto distance = dyn_cast<AffineConstantExpr>(
+              space.simplify(space.linearize(read.index, getStrides(read.tensor)) - first));
+          return distance && distance.getValue() >= 0 && distance.getValue() < window;
+        });
+  });
+}
+
+std::optional<int64_t> findWindow(GemmOp op, Value tensor, function_ref<bool(Value)> isStored) {
+  Size columns = getShape(op.getRhs().front())[2];
+  for (int64_t window = 1;
+       window * op.getNumResults() <= widestWindow && isKnownMultiple(columns, window); window *= 2)
+    if (readsWithin(window, op, tensor, isStored))
+      return window;
+  return std::nullopt;
+}
+
 /// The figures are nanoseconds, or amounts in one, and were fitted to timings of tilings on an
 /// H100.
 static double estimateNanoseconds(const MatmulSizes &sizes, const GemmTiling &tiling,
@@ -65,7 +95,7 @@ static double estimateNanoseconds(const MatmulSizes &sizes, const GemmTiling &ti
 }
 
 GemmTiling chooseGemmTiling(const MatmulSizes &sizes, bool isTransposed, int64_t epilogueCost,
-                            const Chip &chip) {
+                            int64_t window, const Chip &chip) {
   // More sums would need `setmaxnreg`, which the driver's linker ignores.
   constexpr int64_t sharedElements = (226 << 10) / 2, maxStages = 8, fewestStages = 3,
                     maxSums = 128, widest = 256, widestStaged = 192;
@@ -86,11 +116,13 @@ GemmTiling chooseGemmTiling(const MatmulSizes &sizes, bool isTransposed, int64_t
                    tiling.getStageElements(sizes.matmuls);
           };
           tiling.stagedColumns = width > widestStaged ? columns / 2 : columns;
-          while (countStages() <= fewestStages && tiling.stagedColumns % 32 == 0)
+          while (countStages() <= fewestStages &&
+                 tiling.stagedColumns % (2 * std::max<int64_t>(window, 16)) == 0)
             tiling.stagedColumns /= 2;
           tiling.stages = std::min(countStages(), maxStages);
           tiling.nanoseconds = estimateNanoseconds(sizes, tiling, epilogueCost, chip);
-          if (tiling.stages >= fewestStages && tiling.nanoseconds < best.nanoseconds)
+          if (tiling.stages >= fewestStages && tiling.stagedColumns % window == 0 &&
+              tiling.nanoseconds < best.nanoseconds)
             best = tiling;
         }
   return best;

@@ -127,4 +127,14 @@ Value getFirstOccupant(Value tensor) {
   return lookInside(tensor);
 }
 
+bool isScratch(BlockArgument argument) {
+  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  auto has = [&](StringRef name) { return function.getArgAttr(argument.getArgNumber(), name); };
+  if (!has(scratchAttrName) || has(hostAttrName) || has(stateAttrName) ||
+      isHostBuffer(argument.getType()) || getAlignment(argument) < vectorBytes)
+    return false;
+  auto buffer = dyn_cast<MemRefType>(argument.getType());
+  return isDense(getShape(argument), buffer ? Strides(getStrides(buffer)) : getStrides(argument));
+}
+
 } // namespace cg

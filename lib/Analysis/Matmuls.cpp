@@ -2,6 +2,7 @@
 #include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Inputs.h"
+#include "cg/Analysis/Layout.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Reads.h"
 
@@ -9,13 +10,13 @@ using namespace mlir;
 
 namespace cg {
 
-MatmulSizes::MatmulSizes(ArrayRef<ReduceOp> sums) : matmuls(std::ssize(sums)) {
-  ReduceOp op = sums.front();
-  ArrayRef<Size> sizes = *op.getProduct();
+MatmulSizes::MatmulSizes(ArrayRef<ContractOp> sums) : matmuls(std::ssize(sums)) {
+  ContractOp op = sums.front();
+  ArrayRef<Size> sizes = op.getMatrices();
   batch = sizes[0];
   rows = sizes[1];
   columns = sizes[2];
-  depth = getShape(op.getSource()).back();
+  depth = getShape(op.getLhs()).back();
 }
 
 /// The most chunks that a matmul's result is split into. An LSTM has four gates.
@@ -47,42 +48,48 @@ int64_t countChunks(MatmulOp op) {
   return 1;
 }
 
-bool canShareThreads(ReduceOp a, ReduceOp b) {
+bool canShareThreads(ContractOp a, ContractOp b) {
   IndexSpace space(a.getContext());
-  Index i = space.addVariables(*a.getProduct());
-  return a.getProduct() == b.getProduct() && MatmulSizes(a).depth == MatmulSizes(b).depth &&
+  Index i = space.addVariables(a.getMatrices());
+  return a.getMatrices() == b.getMatrices() && MatmulSizes(a).depth == MatmulSizes(b).depth &&
          getMatmulPosition(space, a, i[0], i[1], i[2]) ==
              getMatmulPosition(space, b, i[0], i[1], i[2]);
 }
 
-AffineExpr getMatmulPosition(IndexSpace &space, ReduceOp op, AffineExpr batch, AffineExpr row,
+AffineExpr getMatmulPosition(IndexSpace &space, ContractOp op, AffineExpr batch, AffineExpr row,
                              AffineExpr column) {
-  AffineExpr address = space.flatten({batch, row, column}, *op.getProduct());
-  return space.flatten(ReductionShape(op).getResultIndex(space, address), getShape(op));
+  AffineExpr address = space.flatten({batch, row, column}, op.getMatrices());
+  return space.flatten(space.unflattenInMemoryOrder(address, getShape(op), getStrides(op)),
+                       getShape(op));
 }
 
-std::optional<std::array<Value, 2>> getHalfFactors(ReduceOp op) {
-  auto terms = op.getSource().getDefiningOp<linalg::GenericOp>();
-  if (!terms || terms.getInputs().size() != 2 || isAlwaysStored(terms) || hasChecks(terms) ||
-      !MatmulSizes(op).depth.isConstant() || MatmulSizes(op).depth % 8 != 0 ||
-      MatmulSizes(op).columns % 8 != 0)
-    return std::nullopt;
-  auto product = terms.getBody()->getTerminator()->getOperand(0).getDefiningOp<arith::MulFOp>();
+bool fitsTensorCores(ContractOp op) {
+  MatmulSizes sizes(op);
+  if (!isHalf(getElementTypeOrSelf(op.getLhs())) || !sizes.depth.isConstant() ||
+      sizes.depth % 8 != 0 || sizes.columns % 8 != 0)
+    return false;
   IndexSpace space(op.getContext());
-  Index i = space.addVariables(*op.getProduct());
+  Index i = space.addVariables(op.getMatrices());
   Index index = space.unflatten(getMatmulPosition(space, op, i[0], i[1], i[2]), getShape(op));
-  index.push_back(space.addVariable(MatmulSizes(op).depth));
-  std::array<Value, 2> factors{terms.getInputs()[0], terms.getInputs()[1]};
-  for (unsigned number : {0, 1}) {
-    auto extension = product ? product->getOperand(number).getDefiningOp<arith::ExtFOp>() : nullptr;
-    auto view = factors[number].getDefiningOp<ViewOp>();
-    if (!extension || extension.getIn() != terms.getBody()->getArgument(number) || !view ||
-        !isHalf(extension.getIn().getType()) || factors[0].getType() != factors[1].getType() ||
-        llvm::any_of(space.apply(view.getMap(), index),
-                     [&](AffineExpr expr) { return expr.isFunctionOfDim(2 - number); }))
-      return std::nullopt;
-  }
-  return factors;
+  index.push_back(space.addVariable(sizes.depth));
+  auto isBroadcast = [&](Value factor, unsigned variable) {
+    auto view = factor.getDefiningOp<ViewOp>();
+    return view && llvm::none_of(space.apply(view.getMap(), index),
+                                 [&](AffineExpr expr) { return expr.isFunctionOfDim(variable); });
+  };
+  return isBroadcast(op.getLhs(), 2) && isBroadcast(op.getRhs(), 1);
+}
+
+bool isContiguousInDepth(ContractOp op) {
+  IndexSpace space(op.getContext());
+  AffineExpr address = space.addVariable(getNumElements(op)),
+             depth = space.addVariable(MatmulSizes(op).depth);
+  Index index = space.unflattenInMemoryOrder(address, getShape(op), getStrides(op));
+  index.push_back(depth);
+  SmallVector<Read> reads;
+  for (Value factor : op.getOperands())
+    reads.append(collectReads(space, factor, index, [](Value) { return false; }));
+  return runAlongRows(space, reads, address, depth);
 }
 
 std::optional<int64_t> getPackedBits(Value weights) {

@@ -43,8 +43,8 @@ SetVector<ScoresOp> findScores(Value tensor) {
 }
 
 bool isFusible(Operation *op) {
-  return isa<ViewOp, RelayoutOp, ReduceOp, ScatterOp, ParameterOp, linalg::GenericOp, ConcatOp,
-             InsertSliceOp, ScoresOp, CooperativeOpInterface>(op);
+  return isa<ViewOp, RelayoutOp, ReduceOp, ContractOp, ScatterOp, ParameterOp, linalg::GenericOp,
+             ConcatOp, InsertSliceOp, ScoresOp, CooperativeOpInterface>(op);
 }
 
 bool isNormalScalarOp(Operation &op) {
@@ -103,7 +103,7 @@ bool computesInHalf(Operation *op) {
 
 bool isAlwaysStored(Operation *op) {
   auto generic = dyn_cast<linalg::GenericOp>(op);
-  return isa<ReduceOp, RelayoutOp, ScatterOp, CooperativeOpInterface>(op) ||
+  return isa<ReduceOp, ContractOp, RelayoutOp, ScatterOp, CooperativeOpInterface>(op) ||
          (generic && generic.getNumReductionLoops() > 0);
 }
 

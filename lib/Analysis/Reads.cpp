@@ -20,6 +20,11 @@ static SmallVector<Read> getDirectReads(IndexSpace &space, const Read &read) {
     return {{reduce.getSource(),
              reduce.getSourceIndex(read.index, space.addVariables(reduce.getReducedShape())),
              false}};
+  if (auto contract = dyn_cast<ContractOp>(op)) {
+    Index terms = read.index;
+    terms.push_back(space.addVariable(getShape(contract.getLhs()).back()));
+    return {{contract.getLhs(), terms, false}, {contract.getRhs(), terms, false}};
+  }
   SmallVector<Read> reads;
   if (isa<CooperativeOpInterface, ScoresOp>(op))
     for (Value operand : getTensorInputs(op))
@@ -118,9 +123,13 @@ int64_t ReductionShape::countLargeInputs() const {
 bool ReductionShape::hasContiguousRows(function_ref<bool(Value)> isStored) const {
   IndexSpace space(op.getContext());
   AffineExpr row = space.addVariable(rows), column = space.addVariable(columns);
+  Index index = getSourceIndex(space, row, column);
+  return runAlongRows(space, collectReads(space, op.getSource(), index, isStored), row, column);
+}
+
+bool runAlongRows(IndexSpace &space, ArrayRef<Read> reads, AffineExpr row, AffineExpr column) {
   int64_t balance = 0;
-  for (const Read &read :
-       collectReads(space, op.getSource(), getSourceIndex(space, row, column), isStored)) {
+  for (const Read &read : reads) {
     Strides strides = getStrides(read.tensor);
     AffineExpr address = space.linearize(read.index, strides);
     int64_t span = getSpan(getShape(read.tensor), strides).hint();

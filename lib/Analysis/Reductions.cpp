@@ -46,7 +46,7 @@ std::optional<Kind> getReductionKind(Operation *op) {
 bool isRepeatableReduction(Operation *op) {
   constexpr int64_t maxElements = 1 << 14;
   auto reduce = dyn_cast<ReduceOp>(op);
-  return reduce && !reduce.getProduct() && getNumElements(reduce.getResult()) == 1 &&
+  return reduce && getNumElements(reduce.getResult()) == 1 &&
          getNumElements(reduce.getSource()).isConstant() &&
          getNumElements(reduce.getSource()).max() <= maxElements;
 }

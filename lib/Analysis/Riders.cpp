@@ -8,8 +8,8 @@ namespace cg {
 bool takesColumnRiders(ReduceOp op) {
   constexpr int64_t fewestColumns = 64, mostColumns = 4096;
   ReductionShape shape(op);
-  if (op.getProduct() || !areConstant({shape.rows, shape.columns}) ||
-      shape.columns.max() < fewestColumns || shape.columns.max() > mostColumns)
+  if (!areConstant({shape.rows, shape.columns}) || shape.columns.max() < fewestColumns ||
+      shape.columns.max() > mostColumns)
     return false;
   IndexSpace space(op.getContext());
   Index i = space.addVariables({shape.rows, shape.columns});

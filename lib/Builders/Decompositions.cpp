@@ -15,7 +15,8 @@ using Kind = arith::AtomicRMWKind;
 namespace cg {
 
 Value decompose(ImplicitLocOpBuilder &b, MatmulOp op) {
-  return createMatmulEpilogue(b, op, createMatmulReduction(b, op.getLhs(), op.getRhs()));
+  auto [rows, columns] = broadcastFactors(b, op.getLhs(), op.getRhs());
+  return createMatmulEpilogue(b, op, createSumOfProducts(b, rows, columns, 3));
 }
 
 Value decompose(ImplicitLocOpBuilder &b, ConvolutionOp op) {
@@ -38,7 +39,7 @@ Value decompose(ImplicitLocOpBuilder &b, ConvolutionOp op) {
   Value windows = createView(b, b.getLoc(), padded, shape, inputIndex);
   Value weights = createView(b, b.getLoc(), op.getFilter(), shape, filterIndex);
   return createFloatCast(b, b.getLoc(),
-                         createContraction(b, windows, weights, op.getType().getRank()),
+                         createSumOfProducts(b, windows, weights, op.getType().getRank()),
                          op.getType().getElementType());
 }
 

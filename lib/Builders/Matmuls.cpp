@@ -10,7 +10,7 @@ static Value widen(OpBuilder &builder, Location loc, Value scalar) {
   return convertScalarToDtype(builder, loc, scalar, getAccumulatorType(scalar.getType()), false);
 }
 
-Value createContraction(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t rank) {
+Value createSumOfProducts(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t rank) {
   Location loc = b.getLoc();
   RankedTensorType type = getTensorType(lhs);
   Value terms = createElementwise(
@@ -23,13 +23,18 @@ Value createContraction(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t r
                       llvm::to_vector(llvm::seq(rank, type.getRank())));
 }
 
-Value createMatmulReduction(ImplicitLocOpBuilder &b, Value lhs, Value rhs) {
+std::pair<Value, Value> broadcastFactors(ImplicitLocOpBuilder &b, Value lhs, Value rhs) {
   ArrayRef<Size> rows = getShape(lhs);
   Shape shape{rows[0], rows[1], getShape(rhs)[2], rows[2]};
   ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(4).getResults();
-  lhs = createView(b, b.getLoc(), lhs, shape, {i[0], i[1], i[3]});
-  rhs = createView(b, b.getLoc(), rhs, shape, {i[0], i[3], i[2]});
-  return createContraction(b, lhs, rhs, 3);
+  return {createView(b, b.getLoc(), lhs, shape, {i[0], i[1], i[3]}),
+          createView(b, b.getLoc(), rhs, shape, {i[0], i[3], i[2]})};
+}
+
+ContractOp createContract(ImplicitLocOpBuilder &b, Value lhs, Value rhs) {
+  auto [rows, columns] = broadcastFactors(b, lhs, rhs);
+  ArrayRef<Size> shape = getShape(rows).drop_back();
+  return ContractOp::create(b, getTensorType(shape, b.getF32Type()), rows, columns, shape);
 }
 
 Value createMatmulEpilogue(ImplicitLocOpBuilder &b, MatmulOp op, Value sums) {

@@ -84,7 +84,7 @@ Value createReduce(OpBuilder &builder, Location loc, Kind kind, Value source,
     return createSplat(builder, loc, type, getIdentity(kind, type.getElementType()));
   if (getNumElements(source) == getNumElements(shape))
     return createReshape(builder, loc, source, shape);
-  return ReduceOp::create(builder, loc, type, kind, source, dimensions, /*product=*/nullptr);
+  return ReduceOp::create(builder, loc, type, kind, source, dimensions);
 }
 
 Value createBroadcast(OpBuilder &builder, Location loc, Value source, ArrayRef<Size> shape,

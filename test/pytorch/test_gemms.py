@@ -1,5 +1,7 @@
 """Large matmuls with their epilogues, on Hopper's tensor cores or on the host's model of them."""
 
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -131,3 +133,47 @@ def test_rows_that_change(gemms, device):
         torch.testing.assert_close(got, function(x, w), atol=3e-2, rtol=2e-2)
         assert call == 0 or count.compilations == 0
     assert b"fused_gemm" in gemms[0].data
+
+
+def rotate_halves(x, cos, sin):
+    lower, upper = x.chunk(2, -1)
+    return x * torch.cat([cos, cos], -1) + torch.cat([-upper, lower], -1) * torch.cat(
+        [sin, sin], -1
+    )
+
+
+def join_rotated_halves(x, cos, sin):
+    lower, upper = x.chunk(2, -1)
+    return torch.cat([lower * cos - upper * sin, upper * cos + lower * sin], -1)
+
+
+def rotate_pairs(x, cos, sin):
+    even, odd = x[..., ::2], x[..., 1::2]
+    return torch.stack([even * cos - odd * sin, odd * cos + even * sin], -1).flatten(-2)
+
+
+@pytest.mark.parametrize("head", [32, 64, 128])
+@pytest.mark.parametrize("rotate", [rotate_halves, join_rotated_halves, rotate_pairs])
+def test_rotary_embedding_joins_the_matmul(gemms, device, rotate, head):
+    def function(x, w, b, cos, sin):
+        return rotate(F.linear(x, w, b).unflatten(-1, (-1, head)), cos, sin)
+
+    rows, _, depth = get_sizes(device)
+    columns, table = (23 if device == "cuda" else 3) * head, (rows, 1, head // 2)
+    shapes = (2, rows, depth), (columns, depth), (columns,), table, table
+    check(gemms, function, *normal(device, *shapes))
+    assert set(re.findall(rb"fused_[a-z]+", gemms[-1].data)) == {b"fused_gemm"}
+
+
+def test_reads_of_other_heads_and_rows_stay_out_of_the_epilogue(gemms, device):
+    def function(x, w):
+        y = F.linear(x, w)
+        return (
+            y.relu(),
+            y + y.roll(8, 1),
+            y + y.flip(0),
+            y * y.unflatten(1, (-1, 8)).flip(2).flatten(1),
+        )
+
+    rows, _, depth = get_sizes(device)
+    check(gemms, function, *normal(device, (rows, depth), (512, depth)))

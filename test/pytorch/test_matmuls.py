@@ -12,7 +12,7 @@ from eager import duplicate, strict
 
 HALVES = [torch.float16, torch.bfloat16]
 FLOATS = [torch.float32, *HALVES]
-GEMV = "product"
+GEMV = "gemv"
 """The name of the emitter for matmuls with few rows."""
 
 

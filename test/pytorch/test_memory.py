@@ -54,7 +54,8 @@ def test_variants_share_a_small_pool_until_they_are_released():
         held = measure_allocated()
         for rows in range(1990, 1995):
             compiled(x[:rows])
-        assert measure_allocated() == held
+        # The program of an earlier test may be released meanwhile.
+        assert measure_allocated() <= held
     del compiled
     torch.compiler.reset()
     assert measure_allocated() <= held - 4 * 2000**2

@@ -136,7 +136,7 @@ def test_few_tokens_read_only_their_experts(compare, is_transposed):
         return F.silu(gate) * up
 
     tensors = torch.randn(3, 128).bfloat16(), torch.randn(5, 128, 128).bfloat16()
-    assert compare(function, *tensors, torch.tensor([4, -4, 4]))[-1:] == ["product"]
+    assert compare(function, *tensors, torch.tensor([4, -4, 4]))[-1:] == ["gemv"]
     assert cg_mlir.explain(function, *tensors, torch.tensor([0, 1, 2])).pool_size < 1024
 
 

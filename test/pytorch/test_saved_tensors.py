@@ -123,3 +123,33 @@ def test_a_tied_embedding(device):
         torch.autograd.grad(each(table, tokens), table) for each in (strict(function), function)
     )
     torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-3)
+
+
+def make_wide_model(device):
+    """Its activations are large enough to lend their memory, and its last to be overwritten."""
+    layers = [x for _ in range(5) for x in (nn.Linear(8, 8), nn.Tanh())]
+    return nn.Sequential(*layers, nn.Linear(8, 16)).to(device), torch.randn(5 << 18, 8).to(device)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_the_last_backward_pass_reuses_what_is_saved(is_dynamic, device):
+    model, x = make_wide_model(device)
+    labels = torch.randint(16, (len(x),), device=device)
+
+    def get_loss(model, x):
+        return nn.functional.cross_entropy(model(x), labels)
+
+    reference = copy.deepcopy(model).double()
+    wanted = torch.autograd.grad(get_loss(reference, x.double()), list(reference.parameters()))
+    loss = torch.compile(get_loss, backend="cg", dynamic=is_dynamic, options={"strict": True})(
+        model, x
+    )
+    slab = max(loss.grad_fn.saved_tensors, key=lambda each: each.nbytes)
+    before = slab.clone()
+    for retains in (True, True, False):
+        got = torch.autograd.grad(loss, list(model.parameters()), retain_graph=retains)
+        assert torch.equal(slab, before) == retains
+        for ours, exact in zip(got, wanted, strict=True):
+            assert (ours - exact).norm() < 1e-4 * exact.norm()
+    with pytest.raises(RuntimeError, match="a second time"):
+        loss.backward()

@@ -48,10 +48,17 @@ struct GemmTiling {
   double nanoseconds = 0;
 };
 
+/// An epilogue may read any result in its *window*: an aligned run of columns in its own row, such
+/// as the head that a rotary embedding turns. This is the smallest window that holds all that
+/// `tensor` reads of `op`, if a tile has room for it. 1 means that each element reads only itself.
+std::optional<int64_t> findWindow(GemmOp op, mlir::Value tensor,
+                                  llvm::function_ref<bool(mlir::Value)> isStored);
+inline constexpr int64_t widestWindow = 128;
+
 /// `epilogueCost` is the instructions that the epilogue takes for each element. With
 /// `isTransposed`, the right operands are. The fastest at the hints.
 GemmTiling chooseGemmTiling(const MatmulSizes &sizes, bool isTransposed, int64_t epilogueCost,
-                            const Chip &chip);
+                            int64_t window, const Chip &chip);
 
 /// Roughly the instructions that an elementwise op takes for each element.
 int64_t estimateInstructions(mlir::linalg::GenericOp op);

@@ -11,19 +11,13 @@ namespace cg {
 /// The most rows for which a thread of the GEMV kernel holds accumulators. More need tensor cores.
 inline constexpr int64_t maxSkinnyRows = 8;
 
-/// Whether `op` is the reduction of a matmul that a generated kernel computes.
-inline bool isMatmulReduction(mlir::Operation *op) {
-  auto reduce = mlir::dyn_cast_if_present<ReduceOp>(op);
-  return reduce && reduce.getProduct();
-}
-
 /// The sizes of the matmuls that one kernel computes, all of one shape. `depth` is K.
 struct MatmulSizes {
   MatmulSizes(Size batch, Size rows, Size columns, Size depth)
       : batch(batch), rows(rows), columns(columns), depth(depth) {}
   explicit MatmulSizes(MatmulOp op)
       : MatmulSizes(getShape(op)[0], getShape(op)[1], getShape(op)[2], getShape(op.getLhs())[2]) {}
-  explicit MatmulSizes(llvm::ArrayRef<ReduceOp> sums);
+  explicit MatmulSizes(llvm::ArrayRef<ContractOp> sums);
 
   Size countTiles(Size tileRows, Size tileColumns) const {
     return batch * ceilDiv(rows, tileRows) * ceilDiv(columns, tileColumns);
@@ -37,14 +31,16 @@ struct MatmulSizes {
 int64_t countChunks(MatmulOp op);
 
 /// Whether one thread can compute the same element of both matmuls.
-bool canShareThreads(ReduceOp a, ReduceOp b);
+bool canShareThreads(ContractOp a, ContractOp b);
 /// The row-major position of an element of a matmul's result.
-mlir::AffineExpr getMatmulPosition(IndexSpace &space, ReduceOp op, mlir::AffineExpr batch,
+mlir::AffineExpr getMatmulPosition(IndexSpace &space, ContractOp op, mlir::AffineExpr batch,
                                    mlir::AffineExpr row, mlir::AffineExpr column);
 
-/// The two operands of a matmul, if tensor cores can take them: they are of one half type, K is a
-/// constant multiple of the vector width, and they are broadcast along the columns and the rows.
-std::optional<std::array<mlir::Value, 2>> getHalfFactors(ReduceOp op);
+/// Whether tensor cores can take the operands: they are halves, K is a constant multiple of the
+/// vector width, and they are broadcast along the columns and the rows.
+bool fitsTensorCores(ContractOp op);
+/// Whether most of the bytes that are read are adjacent along K.
+bool isContiguousInDepth(ContractOp op);
 
 /// Up to this many rows, reading quantized weights bounds a matmul, so its kernel unpacks them.
 inline constexpr int64_t maxUnpackingRows = 64;

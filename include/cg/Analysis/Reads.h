@@ -21,6 +21,11 @@ llvm::SmallVector<Read> collectReads(IndexSpace &space, mlir::Value tensor,
                                      llvm::function_ref<bool(mlir::Value)> isStored,
                                      bool expandRoot = false);
 
+/// Whether most of the bytes that are read are adjacent from `column` to column, not from `row` to
+/// row. Those are the first two variables of `space`.
+bool runAlongRows(IndexSpace &space, llvm::ArrayRef<Read> reads, mlir::AffineExpr row,
+                  mlir::AffineExpr column);
+
 /// A reduction as a matrix: one row for each result, one column for each element combined.
 /// Both run in memory order.
 struct ReductionShape {
@@ -28,7 +33,7 @@ struct ReductionShape {
 
   Index getResultIndex(IndexSpace &space, mlir::AffineExpr row) const;
   Index getSourceIndex(IndexSpace &space, mlir::AffineExpr row, mlir::AffineExpr column) const;
-  /// Whether most of the bytes read are adjacent from column to column, not from row to row.
+  /// Whether the reads of the source `runAlongRows`.
   bool hasContiguousRows(llvm::function_ref<bool(mlir::Value)> isStored) const;
 
   /// How many consecutive columns are adjacent in memory, as far as the source's strides tell.

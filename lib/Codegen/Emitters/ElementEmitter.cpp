@@ -227,7 +227,12 @@ Value ElementEmitter::compute(Value tensor, ArrayRef<AffineExpr> index) {
   if (isa<linalg::GenericOp>(op))
     return emitGeneric(cast<OpResult>(tensor), index);
   if (auto scores = dyn_cast<ScoresOp>(op))
-    return emitSerialScore(scores, index);
+    return emitSerialDot(scores.getRows(), Index(index.take_front(3)), scores.getColumns(),
+                         {index[0], index[1], index[3]});
+  if (auto contract = dyn_cast<ContractOp>(op))
+    return emitSerialDot(contract.getLhs(), Index(index), contract.getRhs(), Index(index));
+  if (isa<CooperativeOpInterface>(op) && fetch)
+    return fetch(cast<OpResult>(tensor), index);
   if (isa<CooperativeOpInterface>(op)) {
     unsupplied = op;
     return emitConstant(b, b.getZeroAttr(getElementTypeOrSelf(tensor)));
@@ -291,17 +296,27 @@ Value ElementEmitter::emitSerialReduction(ReduceOp op, ArrayRef<AffineExpr> inde
       .front();
 }
 
-Value ElementEmitter::emitSerialScore(ScoresOp op, ArrayRef<AffineExpr> index) {
+Value ElementEmitter::emitProduct(Value lhs, ArrayRef<AffineExpr> inLhs, Value rhs,
+                                  ArrayRef<AffineExpr> inRhs) {
+  Value left = emit(lhs, inLhs), right = emit(rhs, inRhs);
+  if (left.getType() != right.getType()) {
+    left = indices.broadcast(left);
+    right = indices.broadcast(right);
+  }
+  return arith::MulFOp::create(b, left, right, arith::FastMathFlags::contract);
+}
+
+Value ElementEmitter::emitSerialDot(Value lhs, Index inLhs, Value rhs, Index inRhs) {
+  Index both = llvm::to_vector_of<AffineExpr>(llvm::concat<AffineExpr>(inLhs, inRhs));
   auto emitIteration = [&](AffineExpr step, ValueRange total) -> SmallVector<Value> {
     Scope scope(*this);
-    auto read = [&](Value vectors, AffineExpr vector) {
-      return widenFor(index, emit(vectors, {index[0], index[1], vector, step}));
-    };
-    Value row = read(op.getRows(), index[2]), column = read(op.getColumns(), index[3]);
-    return {arith::AddFOp::create(b, total[0], arith::MulFOp::create(b, row, column))};
+    inLhs.push_back(step);
+    inRhs.push_back(step);
+    return {
+        arith::AddFOp::create(b, total[0], widenFor(both, emitProduct(lhs, inLhs, rhs, inRhs)))};
   };
-  Value zero = widenFor(index, emitConstant(b, b.getF32FloatAttr(0)));
-  return indices.emitLoop(getShape(op.getRows())[3], zero, emitIteration).front();
+  Value zero = widenFor(both, emitConstant(b, b.getF32FloatAttr(0)));
+  return indices.emitLoop(getShape(lhs).back(), zero, emitIteration).front();
 }
 
 Value ElementEmitter::emitByLane(function_ref<Value()> emitLane) {

@@ -58,9 +58,15 @@ public:
   /// Whether loads from `buffer` are to leave the caches first.
   bool isStreamed(mlir::Value buffer) const;
 
+  /// A term of a matmul, in f32.
+  mlir::Value emitProduct(mlir::Value lhs, llvm::ArrayRef<mlir::AffineExpr> inLhs, mlir::Value rhs,
+                          llvm::ArrayRef<mlir::AffineExpr> inRhs);
+
   /// Set for a kernel that reads its large arguments once. They would otherwise push the small
   /// tensors and the code of other kernels out of the L2 cache.
   bool streamsLargeArguments = false;
+  /// If set, gives the elements of a cooperative op that were not supplied.
+  std::function<mlir::Value(mlir::OpResult, llvm::ArrayRef<mlir::AffineExpr>)> fetch;
   /// A cooperative op that was asked for an element which its emitter had not supplied.
   mlir::Operation *unsupplied = nullptr;
 
@@ -73,7 +79,8 @@ private:
   mlir::Value loadResult(unsigned result, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitGeneric(mlir::OpResult result, llvm::ArrayRef<mlir::AffineExpr> index);
   mlir::Value emitSerialReduction(ReduceOp op, llvm::ArrayRef<mlir::AffineExpr> index);
-  mlir::Value emitSerialScore(ScoresOp op, llvm::ArrayRef<mlir::AffineExpr> index);
+  /// The dot product of the last dimensions of two tensors.
+  mlir::Value emitSerialDot(mlir::Value lhs, Index inLhs, mlir::Value rhs, Index inRhs);
   /// Emits an element of a concatenation or insertion, branching on which piece covers `index`.
   mlir::Value emitPieces(llvm::ArrayRef<Piece> pieces, llvm::ArrayRef<mlir::AffineExpr> index,
                          bool asStored);

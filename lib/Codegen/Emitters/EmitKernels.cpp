@@ -143,17 +143,15 @@ LogicalResult emitBody(KernelBuilder &builder) {
   }
   for (CooperativeOpInterface op : kernel.getOps<CooperativeOpInterface>())
     return emitCooperative(builder, op);
-  auto matmuls = llvm::filter_to_vector(kernel.getOps<ReduceOp>(), [&](ReduceOp op) {
-    return op.getProduct() && allSizesIn(getNumElements(op.getResult()));
+  auto matmuls = llvm::filter_to_vector(kernel.getOps<ContractOp>(), [&](ContractOp op) {
+    return allSizesIn(getNumElements(op.getResult()));
   });
   if (!matmuls.empty()) {
-    ReduceOp first = matmuls.front();
-    llvm::erase_if(matmuls, [&](ReduceOp op) { return !canShareThreads(op, first); });
-    bool fitsTiles =
-        llvm::all_of(matmuls, [](ReduceOp op) { return getHalfFactors(op).has_value(); });
+    ContractOp first = matmuls.front();
+    llvm::erase_if(matmuls, [&](ContractOp op) { return !canShareThreads(op, first); });
+    bool fitsTiles = llvm::all_of(matmuls, fitsTensorCores);
     // Even for one row, a GEMV on packed weights would be bound by its arithmetic.
-    bool unpacks = fitsTiles && getPackedBits((*getHalfFactors(first))[1]) &&
-                   ReductionShape(first).hasContiguousRows([](Value) { return false; });
+    bool unpacks = fitsTiles && getPackedBits(first.getRhs()) && isContiguousInDepth(first);
     if (MatmulSizes sizes(first); !unpacks && sizes.rows.isConstant() &&
                                   sizes.rows.max() <= maxSkinnyRows && sizes.depth.min() > 0) {
       emitGemvKernel(builder, matmuls);

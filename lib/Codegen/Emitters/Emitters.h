@@ -32,11 +32,11 @@ void emitRiderKernel(KernelBuilder &kernel, const ReductionShape &shape,
 
 /// Emits matmuls of one shape with few rows (GEMV), and their epilogue. Each result of the kernel
 /// has as many elements as one matmul's result.
-void emitGemvKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> matmuls);
+void emitGemvKernel(KernelBuilder &kernel, llvm::ArrayRef<ContractOp> matmuls);
 
 /// Emits half-precision matmuls of one shape on tensor cores, and their epilogue. `getHalfFactors`
 /// must accept each of them.
-void emitTileKernel(KernelBuilder &kernel, llvm::ArrayRef<ReduceOp> matmuls);
+void emitTileKernel(KernelBuilder &kernel, llvm::ArrayRef<ContractOp> matmuls);
 
 /// Emit a cooperative op, and its epilogue. Each result of the kernel is the op's summary, or has
 /// as many elements as its first result. A sort may instead be followed by a scatter of its result.

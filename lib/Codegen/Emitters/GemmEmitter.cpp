@@ -11,6 +11,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
@@ -33,14 +34,27 @@ MatmulSizes getSizes(GemmOp op) {
   return sizes;
 }
 
+/// The window that serves all results. 1 if there is none, and the element emitter then reports it.
+int64_t getWindow(KernelBuilder &kernel, GemmOp op) {
+  int64_t window = 1;
+  for (Value result : kernel.getResults()) {
+    std::optional<int64_t> own = findWindow(op, result, [](Value) { return false; });
+    if (!own)
+      return 1;
+    window = std::max(window, *own);
+  }
+  return window;
+}
+
 class GemmEmitter {
 public:
   /// `matrices` has the left operand, and then the right ones.
   GemmEmitter(KernelBuilder &kernel, GemmOp op, ArrayRef<TiledMatrix> matrices)
       : kernel(kernel), b(kernel.b), indices(kernel.indices), hopper(b), op(op), matrices(matrices),
         element(getElementTypeOrSelf(op.getLhs())), sizes(getSizes(op)),
-        epilogueCost(estimateEpilogue(kernel.kernel)),
-        tiling(chooseGemmTiling(sizes, matrices[1].isTransposed, epilogueCost, kernel.chip)),
+        epilogueCost(estimateEpilogue(kernel.kernel)), window(getWindow(kernel, op)),
+        tiling(
+            chooseGemmTiling(sizes, matrices[1].isTransposed, epilogueCost, window, kernel.chip)),
         steps(ceilDiv(sizes.depth, stageDepth)),
         tiles(sizes.countTiles(tiling.getTileRows() * tiling.clusterBlocks, tiling.columns)),
         clusters(kernel.chip.multiprocessors / tiling.clusterBlocks) {}
@@ -365,14 +379,20 @@ private:
                  vector = indices.clamp(firstVector + number % across, sizes.columns / vectorDepth);
     AffineExpr offset = indices.flatten({place.batch, row.expr, vector.expr * vectorDepth + lane},
                                         {sizes.batch, sizes.rows, sizes.columns});
-    for (auto [matmul, product] : llvm::enumerate(op.getProducts())) {
-      Value stored = kernel.elements.load(
-          staging, vectorBytes,
-          getStagedAddress(static_cast<int64_t>(matmul), row.expr - place.firstRow,
-                           (vector.expr - firstVector) * vectorDepth + lane));
-      kernel.elements.supply(product, locateInMemory(product, offset),
-                             fromStorage(b, stored, element));
-    }
+    AffineExpr column = (vector.expr - firstVector) * vectorDepth + lane;
+    auto loadStaged = [&](OpResult product, AffineExpr at) {
+      AffineExpr address =
+          getStagedAddress(product.getResultNumber(), row.expr - place.firstRow, at);
+      return fromStorage(b, kernel.elements.load(staging, vectorBytes, address), element);
+    };
+    for (OpResult product : op->getResults())
+      kernel.elements.supply(product, locateInMemory(product, offset), loadStaged(product, column));
+    llvm::SaveAndRestore outside(kernel.elements.fetch);
+    if (window > 1)
+      kernel.elements.fetch = [&](OpResult product, ArrayRef<AffineExpr> index) {
+        AffineExpr inWindow = indices.linearize(index, getStrides(product)) % window;
+        return loadStaged(product, column.floorDiv(window) * window + inWindow);
+      };
     SmallVector<PendingStore> stores;
     for (auto [position, result] : llvm::enumerate(kernel.getResults())) {
       Index index = locateInMemory(result, offset);
@@ -389,7 +409,7 @@ private:
   ArrayRef<TiledMatrix> matrices;
   Type element;
   MatmulSizes sizes;
-  int64_t epilogueCost;
+  int64_t epilogueCost, window;
   GemmTiling tiling;
   /// The stages that a tile takes, and the tiles, of which each has the rows of a whole cluster.
   Size steps, tiles;

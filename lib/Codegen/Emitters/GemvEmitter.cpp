@@ -70,22 +70,20 @@ Tiling tileAlongColumns(const MatmulSizes &sizes, int64_t width, const Chip &chi
 
 class GemvEmitter {
 public:
-  GemvEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> matmuls)
+  GemvEmitter(KernelBuilder &kernel, ArrayRef<ContractOp> matmuls)
       : kernel(kernel), b(kernel.b), indices(kernel.indices), matmuls(matmuls), sizes(matmuls),
         rows(sizes.rows.max()) {
-    ReductionShape shape(matmuls.front());
     int64_t width =
         getRepeatedWidth(kernel, kernel.chooseWidth(sizes.batch * sizes.columns * sizes.depth));
-    tiling = shape.hasContiguousRows([](Value) { return false; })
-                 ? tileAlongDepth(sizes, width, kernel.chip)
-                 : tileAlongColumns(sizes, width, kernel.chip);
+    tiling = isContiguousInDepth(matmuls.front()) ? tileAlongDepth(sizes, width, kernel.chip)
+                                                  : tileAlongColumns(sizes, width, kernel.chip);
   }
 
   void run() {
     kernel.elements.streamsLargeArguments = true;
     int64_t blockColumns = tiling.groups * tiling.columns;
     Size tiles = ceilDiv(sizes.columns, blockColumns);
-    kernel.beginGrid("product", sizes.batch * tiles, tiling.groups * tiling.sharers);
+    kernel.beginGrid("gemv", sizes.batch * tiles, tiling.groups * tiling.sharers);
     lane = indices.beginLanes(tiling.width);
     batch = floorDiv(kernel.block, tiles);
     firstColumn = kernel.block % tiles * blockColumns;
@@ -98,8 +96,10 @@ public:
     // Peel the first iteration, so that its loads are in flight while the norms are computed.
     SmallVector<ClampedIndex> first = getDepths(indices.getConstant(0), tiling.unroll);
     for (ClampedIndex depth : first)
-      forEachTerm(depth.expr,
-                  [&](Value terms, const Index &index) { kernel.elements.preload(terms, index); });
+      forEachTerm(depth.expr, [&](ContractOp op, const Index &index) {
+        for (Value factor : op.getOperands())
+          kernel.elements.preload(factor, index);
+      });
     SmallVector<Output> outputs = findOutputs();
     for (const Output &output : outputs)
       for (Value result : kernel.getResults())
@@ -178,14 +178,14 @@ private:
   }
 
   /// Visits the terms that this thread adds at one index along K, in the order of its accumulators.
-  void forEachTerm(AffineExpr depth, function_ref<void(Value, const Index &)> visit) {
-    for (ReduceOp op : matmuls)
+  void forEachTerm(AffineExpr depth, function_ref<void(ContractOp, const Index &)> visit) {
+    for (ContractOp op : matmuls)
       for (int64_t row : llvm::seq(rows))
         for (AffineExpr column : columns) {
           Index index =
               indices.unflatten(getPosition(indices.getConstant(row), column), getShape(op));
           index.push_back(depth);
-          visit(op.getSource(), index);
+          visit(op, index);
         }
   }
 
@@ -197,8 +197,8 @@ private:
     for (ClampedIndex depth : depths) {
       SmallVector<Value> before = sums;
       Value *sum = sums.begin();
-      forEachTerm(depth.expr, [&](Value terms, const Index &index) {
-        Value term = kernel.elements.emit(terms, index);
+      forEachTerm(depth.expr, [&](ContractOp op, const Index &index) {
+        Value term = kernel.elements.emitProduct(op.getLhs(), index, op.getRhs(), index);
         indices.forEachLane([&] {
           *sum = add(*sum, indices.inActiveLane(term));
           sum += tiling.isAlongDepth ? 0 : 1;
@@ -260,7 +260,7 @@ private:
     for (const Output &output : outputs)
       kernel.emitIf(output.conditions, [&] {
         AffineExpr slot = output.slot;
-        for (ReduceOp op : matmuls) {
+        for (ContractOp op : matmuls) {
           Value sum;
           for (int64_t part : llvm::seq(countParts())) {
             Value partial = kernel.elements.load(
@@ -279,7 +279,7 @@ private:
   KernelBuilder &kernel;
   ImplicitLocOpBuilder &b;
   IndexEmitter &indices;
-  ArrayRef<ReduceOp> matmuls;
+  ArrayRef<ContractOp> matmuls;
   MatmulSizes sizes;
   /// A constant, since each row has accumulators of its own.
   int64_t rows;
@@ -291,7 +291,7 @@ private:
 
 } // namespace
 
-void emitGemvKernel(KernelBuilder &kernel, ArrayRef<ReduceOp> matmuls) {
+void emitGemvKernel(KernelBuilder &kernel, ArrayRef<ContractOp> matmuls) {
   GemvEmitter(kernel, matmuls).run();
 }
 

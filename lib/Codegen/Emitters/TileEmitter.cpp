@@ -17,9 +17,9 @@ namespace {
 
 class TileEmitter {
 public:
-  TileEmitter(KernelBuilder &kernel, ArrayRef<ReduceOp> matmuls)
+  TileEmitter(KernelBuilder &kernel, ArrayRef<ContractOp> matmuls)
       : kernel(kernel), b(kernel.b), indices(kernel.indices), matmuls(matmuls), sizes(matmuls),
-        packedBits(getPackedBits((*getHalfFactors(matmuls.front()))[1])),
+        packedBits(getPackedBits(ContractOp(matmuls.front()).getRhs())),
         tile(packedBits ? chooseUnpackingTile(sizes, *packedBits, kernel.chip)
                         : chooseTile(sizes, kernel.chip)),
         keptRows(packedBits ? std::min(tile.rows, sizes.rows.max()) : tile.rows) {}
@@ -78,7 +78,7 @@ private:
     });
   }
 
-  Index getTermIndex(ReduceOp op, AffineExpr row, AffineExpr column, AffineExpr depth) {
+  Index getTermIndex(ContractOp op, AffineExpr row, AffineExpr column, AffineExpr depth) {
     Index index =
         indices.unflatten(getMatmulPosition(indices, op, batch, row, column), getShape(op));
     index.push_back(indices.simplify(depth));
@@ -88,8 +88,8 @@ private:
   /// A few rows may be computed in this kernel, as by a norm. The block does so once, into shared
   /// memory, where each of its groups of four threads would otherwise repeat it.
   void stageRows() {
-    ReduceOp op = matmuls.front();
-    Value lhs = (*getHalfFactors(op))[0];
+    ContractOp op = matmuls.front();
+    Value lhs = op.getLhs();
     int64_t width = indices.getWidth(), across = sizes.depth.max() / width,
             count = keptRows * across;
     if (!packedBits || !sizes.rows.isConstant() || sizes.rows.max() > maxSkinnyRows ||
@@ -141,8 +141,8 @@ private:
 
   /// Loads a run of consecutive values along K of one operand. Past the end of K they are zeros,
   /// which add nothing.
-  Words loadRun(ReduceOp op, bool isRight, AffineExpr line, ClampedIndex run) {
-    Value factor = (*getHalfFactors(op))[isRight];
+  Words loadRun(ContractOp op, bool isRight, AffineExpr line, ClampedIndex run) {
+    Value factor = isRight ? op.getRhs() : op.getLhs();
     AffineExpr zero = indices.getConstant(0), depth = run.expr * tile.runDepth;
     auto locate = [&](AffineExpr along) {
       return getTermIndex(op, isRight ? zero : line, isRight ? line : zero, along);
@@ -175,7 +175,7 @@ private:
     for (int64_t step : llvm::seq(steps)) {
       AffineExpr number = trip * tile.unroll * tile.warps + warp * steps + step;
       ClampedIndex run = indices.clamp(number * 4 + kernel.thread % 4, sizes.depth / tile.runDepth);
-      for (ReduceOp op : matmuls) {
+      for (ContractOp op : matmuls) {
         Fragments &fragments = loaded.emplace_back();
         for (AffineExpr column : columns)
           fragments.columns.push_back(loadRun(op, /*isRight=*/true, column, run));
@@ -188,7 +188,7 @@ private:
     }
     MutableArrayRef<Value> next;
     for (auto [number, fragments] : llvm::enumerate(loaded)) {
-      Type element = getElementTypeOrSelf((*getHalfFactors(matmuls[number % matmuls.size()]))[0]);
+      Type element = getElementTypeOrSelf(matmuls[number % matmuls.size()]->getOperand(0));
       next = next.empty() ? sums : next;
       for (size_t row = 0; row < rows.size(); row += 2)
         for (const Words &column : fragments.columns) {
@@ -243,7 +243,7 @@ private:
               getSharedAddress(indices.getConstant(part), product, output.row, output.column));
           sum = sum ? arith::AddFOp::create(b, sum, partial) : partial;
         }
-        ReduceOp op = matmuls[product];
+        ContractOp op = matmuls[product];
         kernel.elements.supply(op, indices.unflatten(output.position, getShape(op)), sum);
       }
       kernel.storeIf(
@@ -254,7 +254,7 @@ private:
   KernelBuilder &kernel;
   ImplicitLocOpBuilder &b;
   IndexEmitter &indices;
-  ArrayRef<ReduceOp> matmuls;
+  ArrayRef<ContractOp> matmuls;
   MatmulSizes sizes;
   std::optional<int64_t> packedBits;
   Tile tile;
@@ -270,7 +270,7 @@ private:
 
 } // namespace
 
-void emitTileKernel(KernelBuilder &kernel, ArrayRef<ReduceOp> matmuls) {
+void emitTileKernel(KernelBuilder &kernel, ArrayRef<ContractOp> matmuls) {
   TileEmitter(kernel, matmuls).run();
 }
 

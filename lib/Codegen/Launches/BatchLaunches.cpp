@@ -44,8 +44,7 @@ bool isBatchable(gpu::GPUFuncOp function) {
 /// These have barriers, so they merge only with those of the same block size.
 bool isMatmul(gpu::GPUFuncOp function) {
   auto emitter = function ? function->getAttrOfType<StringAttr>(emitterAttrName) : nullptr;
-  return emitter && (emitter == "product" || emitter == "tile") &&
-         !function->hasAttr(earlyAttrName);
+  return emitter && (emitter == "gemv" || emitter == "tile") && !function->hasAttr(earlyAttrName);
 }
 
 /// Without the buffers in shared memory, which follow them.

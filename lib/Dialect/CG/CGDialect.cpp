@@ -107,6 +107,8 @@ static LogicalResult verifyBoundaryAttribute(Operation *function, const Twine &p
       return emitError() << "must give the first value of an argument on the device";
     return success();
   }
+  if (name == scratchAttrName)
+    return shaped ? success() : emitError() << "needs a tensor or a buffer";
   if (name == complexAttrName) {
     if (!shaped || !shaped.hasRank() || shaped.getRank() == 0 || shaped.getShape().back() != 2 ||
         !isa<Float32Type, Float64Type>(shaped.getElementType()))

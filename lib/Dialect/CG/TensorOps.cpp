@@ -280,13 +280,16 @@ LogicalResult ReduceOp::verify() {
   }
   if (getShape(getType()) != ArrayRef(shape))
     return emitOpError("must give ") << getTensorType(shape, getSource());
-  if (getProduct() && (getKind() != arith::AtomicRMWKind::addf ||
-                       !getType().getElementType().isF32() || getProduct()->size() != 3 ||
-                       llvm::any_of(*getProduct(), [](Size size) { return size.max() < 1; }) ||
-                       getNumElements(*getProduct()) != getNumElements(shape) ||
-                       getDimensions() != ArrayRef<int64_t>(std::ssize(shape))))
-    return emitOpError("is a product, so it must add f32 terms along their last dimension, and "
-                       "give B x M x N sums");
+  return success();
+}
+
+LogicalResult ContractOp::verify() {
+  ArrayRef<Size> terms = getShape(getLhs()), matrices = getMatrices();
+  if (terms.empty() || terms.drop_back() != getShape(getType()))
+    return emitOpError("must give the shape of its operands, without their last dimension");
+  if (matrices.size() != 3 || llvm::any_of(matrices, [](Size size) { return size.max() < 1; }) ||
+      getNumElements(matrices) != getNumElements(getResult()))
+    return emitOpError("must give B x M x N sums, and at least one");
   return success();
 }
 

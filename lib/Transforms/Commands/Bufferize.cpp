@@ -53,7 +53,7 @@ private:
           body.addArgument(getBufferType(getTensorType(tensor), strides, onHost), tensor.getLoc());
       NamedAttrList list;
       list.set(outputAttrName, outer.getUnitAttr());
-      for (StringRef name : {complexAttrName, unsignedAttrName})
+      for (StringRef name : {complexAttrName, unsignedAttrName, scratchAttrName})
         if (Attribute mark = function.getResultAttr(number, name))
           list.set(name, mark);
       attributes.push_back(list.getDictionary(function.getContext()));

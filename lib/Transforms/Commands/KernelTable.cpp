@@ -1,7 +1,6 @@
 #include "KernelTable.h"
 #include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Layout.h"
-#include "cg/Analysis/Matmuls.h"
 #include "cg/Analysis/NormalForm.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -28,7 +27,7 @@ static std::string describe(FusionOp fusion) {
   for (Operation *op : fusion.getOps<CooperativeOpInterface>())
     telling.insert(op->getName().stripDialect());
   fusion.getBody()->walk([&](Operation *op) {
-    if (isMatmulReduction(op))
+    if (isa<ContractOp>(op))
       telling.insert("matmul");
     else if (auto reduce = dyn_cast<ReduceOp>(op))
       telling.insert(

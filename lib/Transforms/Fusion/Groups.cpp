@@ -2,6 +2,7 @@
 
 #include "Fusion.h"
 #include "cg/Analysis/Alternatives.h"
+#include "cg/Analysis/Gemms.h"
 #include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/Matmuls.h"
@@ -91,15 +92,17 @@ private:
     return variable;
   }
 
+  bool isLoaded(Value tensor) const {
+    Operation *producer = tensor.getDefiningOp();
+    return roots.contains(tensor) || producer->getBlock() != &block || !isFusible(producer);
+  }
+
   Node &addNode(Value tensor) {
     Group &group = groups.emplace_back();
     Node &node = nodes.emplace_back(tensor, nodes.size(), &group);
     group.members.push_back(&node);
     nodeOf[tensor] = &node;
-    auto isStored = [&](Value value) {
-      Operation *producer = value.getDefiningOp();
-      return roots.contains(value) || producer->getBlock() != &block || !isFusible(producer);
-    };
+    auto isStored = [&](Value value) { return isLoaded(value); };
     group.leader = tensor.getDefiningOp<CooperativeOpInterface>();
     if (group.leader)
       for (Value other : group.leader->getResults())
@@ -113,27 +116,36 @@ private:
       return node;
     }
 
-    auto reduce = tensor.getDefiningOp<ReduceOp>();
-    Value iterated = reduce ? reduce.getSource() : tensor;
-    node.size = getNumElements(iterated);
+    Operation *op = tensor.getDefiningOp();
+    bool reduces = isa<ReduceOp, ContractOp>(op);
+    SmallVector<Value> iterated = reduces ? getTensorInputs(op) : SmallVector{tensor};
+    ArrayRef<Size> shape = getShape(iterated.front());
+    node.size = getNumElements(shape);
     node.variable = getVariable(node.size, Role::Element);
-    Index index = space.unflatten(node.variable, getShape(iterated));
-
-    for (const Read &read : collectReads(space, iterated, index, isStored, /*expandRoot=*/!reduce))
-      node.reads.emplace_back(read.tensor, space.flatten(read.index, getShape(read.tensor)));
-
-    if (!reduce) {
-      group.domain = {node.size, node.variable, 0, nullptr,
-                      space.linearize(index, getStrides(tensor))};
-      return node;
-    }
-    ReductionShape shape(reduce);
-    AffineExpr row = getVariable(shape.rows, Role::Row);
-    AffineExpr column = getVariable(shape.columns, Role::Column);
-    group.domain = {
-        node.size, space.flatten(shape.getSourceIndex(space, row, column), getShape(iterated)),
-        shape.rows, space.flatten(shape.getResultIndex(space, row), getShape(tensor)), nullptr};
+    Index index = space.unflatten(node.variable, shape);
+    for (Value each : iterated)
+      for (const Read &read : collectReads(space, each, index, isStored, /*expandRoot=*/!reduces))
+        node.reads.emplace_back(read.tensor, space.flatten(read.index, getShape(read.tensor)));
+    group.domain = reduces ? getReductionDomain(op)
+                           : Domain{node.size, node.variable, 0, nullptr,
+                                    space.linearize(index, getStrides(tensor))};
     return node;
+  }
+
+  Domain getReductionDomain(Operation *op) {
+    Value result = op->getResult(0);
+    ArrayRef<Size> terms = getShape(op->getOperand(0));
+    AffineExpr row = getVariable(getNumElements(result), Role::Row);
+    Index kept = space.unflattenInMemoryOrder(row, getShape(result), getStrides(result)),
+          index = kept;
+    if (auto reduce = dyn_cast<ReduceOp>(op)) {
+      ReductionShape shape(reduce);
+      index = shape.getSourceIndex(space, row, getVariable(shape.columns, Role::Column));
+    } else {
+      index.push_back(getVariable(terms.back(), Role::Column));
+    }
+    return {getNumElements(terms), space.flatten(index, terms), getNumElements(result),
+            space.flatten(kept, getShape(result)), nullptr};
   }
 
   void place(Node &node) {
@@ -143,7 +155,7 @@ private:
         producer->users.push_back(&node);
         producers.push_back(producer);
       }
-      if (getNumElements(tensor) != node.size && !isMatmulReduction(node.tensor.getDefiningOp()))
+      if (getNumElements(tensor) != node.size && !node.tensor.getDefiningOp<ContractOp>())
         continue;
       for (Node *reader : llvm::reverse(readers[{tensor, position}])) {
         if (reader->number + siblingWindow < node.number)
@@ -262,7 +274,15 @@ private:
               space.simplify(read.second.replace(node.variable, getPosition(node.tensor))) ==
                   getPosition(read.first));
     };
-    return llvm::all_of(node.reads, isOwn) && !isKeptApart(group, *node.group) &&
+    auto others = llvm::filter_to_vector(node.reads, std::not_fn(isOwn));
+    auto isInWindow = [&] {
+      return followsMemory &&
+             llvm::all_of(llvm::make_first_range(others),
+                          [&](Value read) { return read.getDefiningOp() == group.leader; }) &&
+             findWindow(cast<GemmOp>(*group.leader), node.tensor,
+                        [&](Value tensor) { return isLoaded(tensor); });
+    };
+    return (others.empty() || isInWindow()) && !isKeptApart(group, *node.group) &&
            !isTooLarge(group, *node.group) && !reachesIndirectly(group, *node.group);
   }
 
@@ -317,7 +337,7 @@ private:
     if (!haveSameRiders(a, b))
       return "the two kernels reduce different dimensions";
     auto members = llvm::concat<Node *>(a.members, b.members);
-    auto isSum = [](Node *member) { return isMatmulReduction(member->tensor.getDefiningOp()); };
+    auto isSum = [](Node *member) { return isa<ContractOp>(member->tensor.getDefiningOp()); };
     int64_t matmuls = llvm::count_if(members, isSum);
     if (matmuls > 0 && llvm::any_of(members, [&](Node *member) {
           return !isSum(member) && member->size != domain.rows;
@@ -325,7 +345,8 @@ private:
       return "a matmul shares its kernel only with what has the size of its result";
     auto getSum = [&](const Group &group) {
       const auto *found = llvm::find_if(group.members, isSum);
-      return found == group.members.end() ? ReduceOp() : (*found)->tensor.getDefiningOp<ReduceOp>();
+      return found == group.members.end() ? ContractOp()
+                                          : (*found)->tensor.getDefiningOp<ContractOp>();
     };
     if (getSum(a) && getSum(b) && !canShareThreads(getSum(a), getSum(b)))
       return "the two matmuls have different shapes";

@@ -109,7 +109,8 @@ bool isFree(Operation *op) {
 }
 
 bool isTiledMatmul(Operation *op) {
-  return isMatmulReduction(op) && MatmulSizes(cast<ReduceOp>(op)).rows.max() > maxSkinnyRows;
+  auto matmul = dyn_cast<ContractOp>(op);
+  return matmul && MatmulSizes(matmul).rows.max() > maxSkinnyRows;
 }
 
 /// Whether the threads of `op` read each element of `input` many times, as they read keys.
@@ -119,16 +120,13 @@ bool isReread(Operation *op, Value input) {
          (attend && llvm::is_contained(attend.getValues(), input));
 }
 
-/// Whether `op` is the multiplication of a matmul, and several blocks read the same elements of
-/// `input`.
+/// Whether `op` is a small matmul, and several of its blocks read the same elements of `input`.
 bool isSharedFactor(Operation *op, Value input) {
-  Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
-  if (!isa<linalg::GenericOp>(op) || !isMatmulReduction(user))
-    return false;
-  bool isUnpacked = isTiledMatmul(user) &&
-                    MatmulSizes(cast<ReduceOp>(user)).rows.max() <= maxUnpackingRows &&
-                    getPackedBits(input);
-  return input == op->getOperand(0) || (isTiledMatmul(user) && !isUnpacked);
+  auto matmul = dyn_cast<ContractOp>(op);
+  if (!matmul || input == matmul.getLhs())
+    return matmul;
+  return isTiledMatmul(op) &&
+         (MatmulSizes(matmul).rows.max() > maxUnpackingRows || !getPackedBits(input));
 }
 
 /// Whether each element of `op` depends only on the input elements at the same position.
@@ -151,7 +149,7 @@ public:
 
   SetVector<Value> run() {
     for (Operation &op : block)
-      if (isFusible(&op) && !isa<ReduceOp, ScoresOp, CooperativeOpInterface>(op) &&
+      if (isFusible(&op) && !isa<ReduceOp, ContractOp, ScoresOp, CooperativeOpInterface>(op) &&
           llvm::all_of(getTensorInputs(&op), [&](Value v) { return isMemoryFree(v); }))
         memoryFree.insert_range(op.getResults());
     for (Operation &op : block)
@@ -371,7 +369,7 @@ private:
       if (std::ssize(total.roots) <= maxMemoryBoundRoots)
         total.roots.insert_range(demand.roots);
       bool isFactor = isSharedFactor(op, input);
-      if (!isFactor || !isTiledMatmul(*op->user_begin()))
+      if (!isFactor || !isTiledMatmul(op))
         total.copiesInMatmuls += isFactor ? demand.copies : demand.copiesInMatmuls;
       total.isInFactor |= isFactor || demand.isInFactor;
       total.isSymbolicPart |= demand.isSymbolicPart || mayDropElements(op);

@@ -1,4 +1,5 @@
 #include "cg/Analysis/Checks.h"
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/Layout.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Analysis/Reads.h"
@@ -46,12 +47,20 @@ bool readsOnlyOwnElements(OpOperand &operand) {
   auto fusion = cast<FusionOp>(operand.getOwner());
   // Threads past the end compute the last element again. In place they could read its new value,
   // and fail a check on that.
-  if (llvm::any_of(*fusion.getBody(), [](Operation &op) { return hasChecks(&op); }))
-    return false;
+  DenseSet<Value> derived{getInner(operand)};
+  for (Operation &op : *fusion.getBody()) {
+    if (llvm::none_of(getUsedValues(&op), [&](Value used) { return derived.contains(used); }))
+      continue;
+    if (hasChecks(&op))
+      return false;
+    derived.insert_range(op.getResults());
+  }
   // The threads of a row store its results only after the row's reductions, so those may read it.
   SmallVector<ReduceOp> reductions(fusion.getOps<ReduceOp>());
-  bool hasOneKindOfRow = llvm::all_of(reductions, [&](ReduceOp op) {
-    return !op.getProduct() && op.getDimensions() == reductions.front().getDimensions() &&
+  // That is not so of a norm before a matmul, which each block repeats.
+  bool hasMatmul = !fusion.getOps<ContractOp>().empty();
+  bool hasOneKindOfRow = !hasMatmul && llvm::all_of(reductions, [&](ReduceOp op) {
+    return op.getDimensions() == reductions.front().getDimensions() &&
            getShape(op.getSource()) == getShape(reductions.front().getSource());
   });
   OperandRange results = fusion.getBody()->getTerminator()->getOperands();
@@ -66,7 +75,7 @@ bool readsOnlyOwnElements(OpOperand &operand) {
     auto isOwn = [&](const Read &read) {
       // In a reduction kernel several threads read the same terms, and results of its two sizes are
       // mapped to threads differently.
-      bool isShared = !reductions.empty() &&
+      bool isShared = (!reductions.empty() || hasMatmul) &&
                       (!read.isRegular || getNumElements(result) != getNumElements(read.tensor));
       // A term may be a view, which has no strides of its own.
       bool isSamePlace = isStored(result)
@@ -198,15 +207,21 @@ private:
                          : getElementTypeOrSelf(old) == getElementTypeOrSelf(result) &&
                                getNumElements(old) == getNumElements(result) && isRowMajor(old) &&
                                isRowMajor(result);
-      if (!isAlike || !isa_and_present<FusionOp, RoutineOpInterface>(old.getDefiningOp()) ||
-          old.getParentBlock() != fusion->getBlock() || !getFirstOccupant(old).getDefiningOp() ||
-          isChangedOrReturned(old) || !readsOnlyOwnElements(operand) ||
-          !orderReadersBefore(fusion, old))
+      if (!isAlike || !isExpendable(old, fusion->getBlock()) || isChangedOrReturned(old) ||
+          !readsOnlyOwnElements(operand) || !orderReadersBefore(fusion, old))
         continue;
       if (old.getType() != result.getType())
         reshapeResult(result, getTensorType(old));
       return tie(result, operand);
     }
+  }
+
+  /// Whether `tensor` is a temporary of `block`, or lies in an argument that the caller gives up.
+  static bool isExpendable(Value tensor, Block *block) {
+    bool isTemporary = isa_and_present<FusionOp, RoutineOpInterface>(tensor.getDefiningOp()) &&
+                       tensor.getParentBlock() == block;
+    auto argument = dyn_cast<BlockArgument>(getFirstOccupant(tensor));
+    return argument ? (isTemporary || tensor == argument) && isScratch(argument) : isTemporary;
   }
 
   /// Whether the memory of `tensor` is already spoken for.

@@ -1,6 +1,6 @@
 #include "Layouts/Layouts.h"
 #include "cg/Analysis/Constants.h"
-#include "cg/Analysis/Matmuls.h"
+#include "cg/Analysis/Inputs.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Builders/Blocks.h"
 #include "cg/Builders/Tensors.h"
@@ -32,15 +32,16 @@ Value getGatheredByLines(Operation *op) {
 }
 
 /// A result follows the order of the first input that has one, so that kernels read and write
-/// along the same dimension.
-void inheritLayout(Operation *op) {
+/// along the same dimension. One without such an input joins `unordered`, as a table of angles
+/// does.
+void inheritLayout(Operation *op, DenseSet<Value> &unordered) {
   ArrayRef<Size> shape = getShape(op->getResult(0));
   SmallVector<Value> inputs(op->getOperands());
   if (Value gathered = getGatheredByLines(op))
     inputs.insert(inputs.begin(), gathered);
   for (Value input : inputs) {
     std::optional<StridedView> view = getStoredView(input);
-    if (!view || isConstantLike(view->base.getDefiningOp()))
+    if (!view || isConstantLike(view->base.getDefiningOp()) || unordered.contains(view->base))
       continue;
     if (auto reduce = dyn_cast<ReduceOp>(op))
       for (int64_t dimension : llvm::reverse(reduce.getDimensions()))
@@ -51,6 +52,12 @@ void inheritLayout(Operation *op) {
       continue;
     return setStrides(op, getDenseStrides(shape, getDimensionOrder(view->strides)));
   }
+  if (!isAlwaysStored(op) && getGathered(op).empty() && llvm::all_of(inputs, [&](Value input) {
+        Value base = getViewBase(input);
+        return unordered.contains(base) || isConstantLike(base.getDefiningOp()) ||
+               getNumElements(base).hint() < getNumElements(input).hint();
+      }))
+    unordered.insert(op->getResult(0));
 }
 
 /// A transfer copies raw bytes, so its source must be dense, and its result has the same layout.
@@ -169,6 +176,7 @@ void assignResults(func::FuncOp function) {
 
 struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
   void runOnTensors() override {
+    DenseSet<Value> unordered;
     for (Operation &op : getOperation().front()) {
       if (assignLibraryCallLayouts(&op))
         continue;
@@ -180,9 +188,8 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
         assignCall(call);
       } else if (isa<ToDeviceOp, StageOp, ToHostOp>(op)) {
         assignTransfer(&op);
-      } else if (isa<linalg::GenericOp, ReduceOp, ScanOp, InsertSliceOp, ConcatOp>(op) &&
-                 !isMatmulReduction(&op)) {
-        inheritLayout(&op);
+      } else if (isa<linalg::GenericOp, ReduceOp, ScanOp, InsertSliceOp, ConcatOp>(op)) {
+        inheritLayout(&op, unordered);
       }
     }
     assignResults(getOperation());

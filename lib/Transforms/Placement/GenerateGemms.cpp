@@ -30,7 +30,7 @@ struct Epilogue {
 
   /// The tensors that it computes, and views of them.
   DenseSet<Value> tensors;
-  int64_t instructions = 0;
+  int64_t instructions = 0, window = 1;
   /// How often less the result's size would go through memory.
   int64_t savedPasses = 0;
 };
@@ -40,6 +40,17 @@ bool keepsOrder(ViewOp view) {
   std::optional<StridedView> strided = getStridedView(view);
   return strided && isDense(getShape(view), strided->strides) &&
          getNumElements(view) == getNumElements(view.getSource());
+}
+
+/// Whether `view` is one half of each head of a tensor of `size` elements, as a rotary embedding
+/// reads them: the lower or upper elements, or the even or odd ones.
+bool halvesHeads(ViewOp view, Size size) {
+  std::optional<StridedView> strided = getStridedView(view);
+  if (!strided || getNumElements(view) * 2 != size)
+    return false;
+  Size half = getShape(view).back();
+  return half.isConstant() && llvm::isPowerOf2_64(half.max()) && 2 * half.max() <= widestWindow &&
+         strided->strides.back().max() <= 2;
 }
 
 Epilogue::Epilogue(Operation *matmul) : tensors{matmul->getResult(0)} {
@@ -56,8 +67,14 @@ Epilogue::Epilogue(Operation *matmul) : tensors{matmul->getResult(0)} {
          isLater = llvm::any_of(inputs, [&](Value v) { return later.contains(v); });
     auto view = dyn_cast<ViewOp>(op);
     auto generic = dyn_cast<linalg::GenericOp>(op);
-    bool joins = view ? keepsOrder(view) || (chunk != size && getNumElements(view) == chunk)
-                      : generic && !isAlwaysStored(op) && getGathered(op).empty();
+    if (view && follows && !isLater && chunk == size && halvesHeads(view, size))
+      window = std::max(window, 2 * getShape(view).back().max());
+    bool joins = generic
+                     ? !isAlwaysStored(op) && getGathered(op).empty()
+                     : isa<ConcatOp>(op) && window > 1 && getNumElements(op->getResult(0)) == size;
+    if (view)
+      joins = keepsOrder(view) || (chunk != size && getNumElements(view) == chunk) ||
+              (window > 1 && halvesHeads(view, size));
     if (!follows || isLater || !joins) {
       if (follows || isLater)
         later.insert_range(op->getResults());
@@ -69,7 +86,10 @@ Epilogue::Epilogue(Operation *matmul) : tensors{matmul->getResult(0)} {
   }
   for (Value tensor : tensors) {
     auto generic = getViewBase(tensor).getDefiningOp<linalg::GenericOp>();
-    if (!generic)
+    if (!generic && !getViewBase(tensor).getDefiningOp<ConcatOp>())
+      continue;
+    // Half of each head cannot be stored by the kernel of the whole.
+    if (window > 1 && getNumElements(getViewBase(tensor)) != size)
       continue;
     // A kernel of its own would have read the result, and the library have written it.
     if (llvm::any_of(tensor.getUsers(), [](Operation *user) {
@@ -77,9 +97,10 @@ Epilogue::Epilogue(Operation *matmul) : tensors{matmul->getResult(0)} {
         }))
       savedPasses = 2;
     // A norm that follows a residual then reads one tensor for two.
-    if (isHalf(getElementTypeOrSelf(tensor)) && generic.getInputs().size() == 2 &&
-        llvm::all_of(generic.getInputs(),
-                     [&](Value input) { return getNumElements(getViewBase(input)) == size; }))
+    if (generic && window == 1 && isHalf(getElementTypeOrSelf(tensor)) &&
+        generic.getInputs().size() == 2 && llvm::all_of(generic.getInputs(), [&](Value input) {
+          return getNumElements(getViewBase(input)) == size;
+        }))
       savedPasses = std::max<int64_t>(savedPasses, 1);
   }
 }
@@ -197,7 +218,8 @@ private:
     if (rows < fewestRows || 2 * std::min(rows, columns) * depth > mostCachedBytes)
       return false;
     double own =
-        chooseGemmTiling(sizes, first.isTransposed, epilogue.instructions, chip).nanoseconds;
+        chooseGemmTiling(sizes, first.isTransposed, epilogue.instructions, epilogue.window, chip)
+            .nanoseconds;
     if (std::isinf(own))
       return false;
     double scale = static_cast<double>(chip.multiprocessors) / 132;

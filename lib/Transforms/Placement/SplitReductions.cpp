@@ -174,8 +174,6 @@ struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
       hosts.insert({ReductionShape(op).rows, ReductionShape(op).columns});
     for (size_t next = 0; next < pending.size(); ++next) {
       ReduceOp op = pending[next];
-      if (op.getProduct())
-        continue;
       ReductionShape shape(op);
       bool contiguousRows =
           shape.hasContiguousRows([](Value tensor) { return !tensor.getDefiningOp<ViewOp>(); });

@@ -43,14 +43,6 @@ bool isWorthTiling(Operation *op, const MatmulSizes &sizes, const Chip &chip, do
                               : nanoseconds <= 3 * limit && takes(op, Alternative::MoreTiles);
 }
 
-/// Marks the reduction for the matmul emitters, and gives it the layout of the result of `op`.
-Value markAsMatmul(Value sums, Operation *op, const MatmulSizes &sizes) {
-  auto reduce = sums.getDefiningOp<ReduceOp>();
-  reduce.setProduct(ArrayRef{sizes.batch, sizes.rows, sizes.columns});
-  setStrides(reduce, getStrides(op->getResult(0)));
-  return sums;
-}
-
 Value tile(ImplicitLocOpBuilder &b, MatmulOp op, const Chip &chip) {
   MatmulSizes sizes(op);
   // cuBLASLt is quick to plan, so the kernel must win over the whole range.
@@ -59,8 +51,9 @@ Value tile(ImplicitLocOpBuilder &b, MatmulOp op, const Chip &chip) {
       getNumElements(op).max() > INT32_MAX || !isKnownMultiple(sizes.columns, 8) ||
       !isWorthTiling(op, largest, chip, maxMatmulNanoseconds))
     return {};
-  return createMatmulEpilogue(
-      b, op, markAsMatmul(createMatmulReduction(b, op.getLhs(), op.getRhs()), op, sizes));
+  ContractOp sums = createContract(b, op.getLhs(), op.getRhs());
+  setStrides(sums, getStrides(op));
+  return createMatmulEpilogue(b, op, sums);
 }
 
 /// Adds channels of zeros, as to the three of a picture, until they fill whole vectors.
@@ -111,8 +104,9 @@ Value tile(ImplicitLocOpBuilder &b, ConvolutionOp op, const Chip &chip) {
       createPad(b, loc, input, padding, padding, b.getZeroAttr(getElementTypeOrSelf(input)));
   Value windows = createView(b, loc, padded, shape, inInput),
         weights = createView(b, loc, filter, shape, inFilter);
-  Value sums =
-      markAsMatmul(createContraction(b, windows, weights, op.getType().getRank()), op, sizes);
+  auto sums = ContractOp::create(b, op.getType().clone(b.getF32Type()), windows, weights,
+                                 ArrayRef{sizes.batch, sizes.rows, sizes.columns});
+  setStrides(sums, getStrides(op));
   return createFloatCast(b, loc, sums, op.getType().getElementType());
 }
 

@@ -22,11 +22,9 @@ Value sumInChunks(ImplicitLocOpBuilder &b, Value lhs, Value rhs, int64_t chunks)
   Shape shape(getShape(rhs));
   shape[2] /= chunks;
   ArrayRef<AffineExpr> i = b.getMultiDimIdentityMap(3).getResults();
-  auto sums = llvm::map_to_vector(llvm::seq(chunks), [&](int64_t chunk) {
+  auto sums = llvm::map_to_vector(llvm::seq(chunks), [&](int64_t chunk) -> Value {
     Value part = createView(b, b.getLoc(), rhs, shape, {i[0], i[1], i[2] + shape[2] * chunk});
-    Value sum = createMatmulReduction(b, lhs, part);
-    sum.getDefiningOp<ReduceOp>().setProduct(getShape(sum));
-    return sum;
+    return createContract(b, lhs, part);
   });
   return createConcat(b, b.getLoc(), 2, sums);
 }
@@ -39,7 +37,7 @@ bool hasPackedWeights(MatmulOp op) {
          getPackedBits(op.getRhs());
 }
 
-/// The matmul as a reduction, or null unless it is skinny or its weights are packed.
+/// The sums of the matmul, or null unless it is skinny or its weights are packed.
 Value generate(ImplicitLocOpBuilder &b, MatmulOp op) {
   MatmulSizes sizes(op);
   Type element = getElementTypeOrSelf(op.getLhs());

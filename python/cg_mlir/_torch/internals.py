@@ -359,13 +359,18 @@ def graph_mutates_inputs() -> bool:
 
 
 def decline_donated_buffers() -> None:
-    """For a compiler that overwrites no saved tensor. Donation would forbid `retain_graph`."""
+    """AOTAutograd's donation would forbid `retain_graph`."""
     if metadata := _get_forward_metadata():
         metadata.bw_donated_idxs = []
 
 
 def has_saved_tensor_hooks() -> bool:
     return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def retains_graph() -> bool:
+    """Whether the running backward pass may be repeated. True outside of one."""
+    return torch._C._autograd._get_current_graph_task_keep_graph()  # type: ignore[attr-defined,no-any-return]
 
 
 def is_in_backward_pass() -> bool:

@@ -35,6 +35,8 @@ class Options:
     observer: Observer | None = None
     """For `explain`. Users cannot give it, nor those below."""
     gives_gradients: bool = False
+    consumes_saved: bool = False
+    """For a backward pass whose graph is not retained, so that it may overwrite its slab."""
     name: str = "cg"
     """For profiles."""
 

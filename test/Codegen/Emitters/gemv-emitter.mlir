@@ -3,7 +3,7 @@
 
 // The matrix is read in whole vectors, threads combine their parts of K, and the epilogue follows.
 // CHECK: gpu.func
-// CHECK-SAME: cg.emitter = "product"
+// CHECK-SAME: cg.emitter = "gemv"
 // CHECK: vector.load {{.*}} memref<2097152xf32>, vector<4xf32>
 // CHECK: gpu.shuffle xor
 // CHECK: math.tanh

@@ -58,3 +58,33 @@ func.func @regions() {
   }
   return
 }
+
+// %a takes the result before that is written, and %b the input after it is read. The edge keeps
+// %b's fill, which needs nothing else, behind that read.
+// CHECK-LABEL: @scratch
+// ROOMY-NEXT: cg.pool
+// TIGHT-NEXT: cg.slice %arg1[0]
+// TIGHT-NEXT: cg.slice %arg0[0]
+// TIGHT: %[[READ:.*]] = cg.copy %arg0
+// TIGHT: cg.fill after(%[[READ]]) 1
+!wide = memref<2x131072xi32>
+!small = memref<1xi32>
+func.func @scratch(%x: !large {cg.scratch}, %y: !wide {cg.output, cg.scratch}, %z: !large,
+                   %s: !small) {
+  %a = cg.alloc : !large
+  %b = cg.alloc : !wide
+  cg.capture {
+    %0 = cg.copy %x to %a : !large to !large
+    %1 = cg.copy after(%0) %a to %z : !large to !large
+    %2 = cg.fill 0 : i32 into %s : !small
+    %3 = cg.fill after(%2) 0 : i32 into %s : !small
+    %4 = cg.fill after(%3) 0 : i32 into %s : !small
+    %5 = cg.fill after(%4) 0 : i32 into %s : !small
+    %6 = cg.fill after(%5) 0 : i32 into %s : !small
+    %7 = cg.fill after(%6) 0 : i32 into %s : !small
+    %8 = cg.fill after(%7) 0 : i32 into %s : !small
+    %9 = cg.fill 1 : i32 into %b : !wide
+    %10 = cg.copy after(%9) %b to %y : !wide to !wide
+  }
+  return
+}

@@ -29,6 +29,7 @@ def CG_Dialect : Dialect {
     | `cg.strides = array<i64: ...>` | The tensor's strides in elements. Row-major if absent. With symbols it is a list, as in `[#cg.size<#n>, 1]`. |
     | `cg.alignment = N` | The argument's address is a multiple of N bytes. 16 if absent. |
     | `cg.output` | The buffer argument is a result, which the caller allocates. |
+    | `cg.scratch` | Temporaries may lie in an argument after its last use, and in a result before its first. The caller must not read such an argument again. |
     | `cg.state = dense<...>` | The program owns the argument, and callers do not pass it. It starts with this value, and persists between calls. |
     | `cg.complex` | The caller sees complex numbers. The last dimension holds their real and imaginary parts. |
     | `cg.unsigned` | The caller sees the `i8` elements as unsigned. |

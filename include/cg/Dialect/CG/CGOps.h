@@ -25,6 +25,7 @@ inline constexpr llvm::StringLiteral hostAttrName = "cg.host";
 inline constexpr llvm::StringLiteral stridesAttrName = "cg.strides";
 inline constexpr llvm::StringLiteral alignmentAttrName = "cg.alignment";
 inline constexpr llvm::StringLiteral outputAttrName = "cg.output";
+inline constexpr llvm::StringLiteral scratchAttrName = "cg.scratch";
 inline constexpr llvm::StringLiteral stateAttrName = "cg.state";
 inline constexpr llvm::StringLiteral complexAttrName = "cg.complex";
 inline constexpr llvm::StringLiteral unsignedAttrName = "cg.unsigned";

@@ -127,21 +127,14 @@ def CG_ReduceOp : CG_Op<"reduce", [Pure, AllElementTypesMatch<["source", "result
     The reduced dimensions are dropped from the result. Half types accumulate in f32. The order in
     which elements are combined is fixed at compile time, so every run gives the same bits.
 
-    `product [B, M, N]` marks the reduction as a matmul's sum over K. K is the source's last
-    dimension, and the result lies in memory as B matrices of M by N. The mark selects a matmul
-    emitter, and does not change the result's meaning.
-
     ```mlir
     %sums = cg.reduce addf %x over [1] : tensor<4x8xf32> -> tensor<4xf32>
     ```
   }];
-  let arguments = (ins AtomicRMWKindAttr:$kind, CG_Tensor:$source, DenseI64ArrayAttr:$dimensions,
-                       OptionalAttr<CG_Sizes>:$product);
+  let arguments = (ins AtomicRMWKindAttr:$kind, CG_Tensor:$source, DenseI64ArrayAttr:$dimensions);
   let results = (outs CG_Tensor:$result);
-  let assemblyFormat = [{
-    $kind $source `over` $dimensions (`product` custom<Sizes>($product)^)? attr-dict
-    `:` type($source) `->` type($result)
-  }];
+  let assemblyFormat =
+      "$kind $source `over` $dimensions attr-dict `:` type($source) `->` type($result)";
   let extraClassDeclaration = [{
     /// The sizes of the reduced dimensions.
     ::cg::Shape getReducedShape();
@@ -149,6 +142,25 @@ def CG_ReduceOp : CG_Op<"reduce", [Pure, AllElementTypesMatch<["source", "result
     ::llvm::SmallVector<::mlir::AffineExpr> getSourceIndex(
         ::llvm::ArrayRef<::mlir::AffineExpr> kept, ::llvm::ArrayRef<::mlir::AffineExpr> reduced);
   }];
+  let hasVerifier = 1;
+}
+
+def CG_ContractOp : CG_Op<"contract", [Pure, AllTypesMatch<["lhs", "rhs"]>]> {
+  let summary = "A small matmul or convolution, which fuses with its neighbours";
+  let description = [{
+    Multiplies the operands element by element, and sums along their last dimension, K, in f32. The
+    result lies in memory as `B` matrices of `M` by `N`. The operands are usually views: `lhs` repeats
+    itself along `N`, and `rhs` along `M`. A convolution's `lhs` is the windows of its input.
+
+    ```mlir
+    %sums = cg.contract %rows, %columns as [1, 2, 96] : tensor<1x2x96x64xf16> -> tensor<1x2x96xf32>
+    ```
+  }];
+  let arguments = (ins CG_TensorOf<[F16, BF16, F32]>:$lhs, CG_TensorOf<[F16, BF16, F32]>:$rhs,
+                       CG_Sizes:$matrices);
+  let results = (outs CG_TensorOf<[F32]>:$result);
+  let assemblyFormat =
+      "$lhs `,` $rhs `as` custom<Sizes>($matrices) attr-dict `:` type($lhs) `->` type($result)";
   let hasVerifier = 1;
 }
 

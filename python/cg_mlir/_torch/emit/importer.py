@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -38,6 +38,19 @@ def _must_avoid_cudnn(op: Op, callee: str) -> bool:
     return (callee == "bmm" or callee.startswith("_scaled_dot_product")) and not op.cudnn.attention
 
 
+class Scratch(NamedTuple):
+    """Where a plan may keep temporaries, besides its pool."""
+
+    slab_arguments: bool
+    results: bool
+
+    def has_argument(self, storage: Storage) -> bool:
+        return self.slab_arguments and storage.slab_offset is not None
+
+
+NO_SCRATCH = Scratch(slab_arguments=False, results=False)
+
+
 class Importer:
     """One function. Storages in `existing` hold data before it runs, and `kept` ones after it."""
 
@@ -47,7 +60,9 @@ class Importer:
         existing: Collection[int],
         first: Sequence[Storage],
         printer: SizePrinter,
+        scratch: Scratch,
     ) -> None:
+        self._scratch = scratch
         self._device, self._existing, self._printer = device, existing, printer
         self._lines: list[str] = []
         self._parameters: dict[Storage, Value] = {}
@@ -355,6 +370,8 @@ class Importer:
     def _describe(self, storage: Storage, is_argument: bool) -> str:
         layout = storage.layout
         attributes = ["cg.host"] * self._is_host(storage.device)
+        if self._scratch.has_argument(storage) if is_argument else self._scratch.results:
+            attributes.append("cg.scratch")
         if len(layout.shape) > 1:
             attributes.append(f"cg.strides = {self._printer.strides(layout)}")
         if is_argument and storage.alignment != 16 and not storage.is_misaligned:

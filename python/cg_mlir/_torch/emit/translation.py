@@ -15,7 +15,7 @@ from cg_mlir._errors import CompileError
 from cg_mlir._files import PathLike
 from cg_mlir._torch.dtypes import ELEMENT_TYPES
 from cg_mlir._torch.emit.calls import choose_device, find_call_sites
-from cg_mlir._torch.emit.importer import Importer
+from cg_mlir._torch.emit.importer import NO_SCRATCH, Importer, Scratch
 from cg_mlir._torch.emit.syntax import SizePrinter
 from cg_mlir._torch.trace.domain import Domain
 from cg_mlir._torch.trace.record import Call, Control, Op, Storage, StreamOp, Write
@@ -90,6 +90,7 @@ class Translation:
         domain: Domain,
         first: Sequence[Storage] = (),
         checks_guards: bool = False,
+        scratch: Scratch = NO_SCRATCH,
     ) -> None:
         """The function takes the storages in `first` whether it uses them or not. Unless it
         `checks_guards`, its caller must."""
@@ -97,7 +98,7 @@ class Translation:
         self.device = choose_device(self.ops, first)
         _refuse_host_controls(self.ops, self.device)
         self.domain, printer = domain, SizePrinter(domain)
-        importer = Importer(self.device, existing, first, printer)
+        importer = Importer(self.device, existing, first, printer, scratch)
         uses_streams = any(isinstance(op, StreamOp) or op.stream is not None for op in ops)
         sites = find_call_sites(self.ops, self.device, existing, kept)
         self.calls = list(sites.values())
@@ -115,6 +116,8 @@ class Translation:
         settings += printer.guards() if checks_guards else []
         self.text, self.symbols, self.inputs, self.outputs = importer.finish(kept, settings)
         self.written = [storage for storage in self.inputs if storage in importer.written]
+        self.consumed = list(filter(scratch.has_argument, self.inputs))
+        """The plan may leave anything in these."""
         unsure = {each for site in self.calls for each in site.op.maybe_written} - find_writes(ops)
         self.versioned = [each for each in self.written if each not in unsure]
         """Those of `written` whose version counters must advance."""

@@ -99,14 +99,14 @@ def compile_static_launch(segment: PlannedSegment, sizes: Sizes) -> Launch:
 def _compile(
     segment: Segment, arguments: Sequence[Any], options: Options, precision: Precision
 ) -> tuple[Launch | None, _Source | None]:
-    translation = plans.translate(segment, precision)
+    translation = plans.translate(segment, precision, options)
     collectives = [
         x.op for x in translation.calls if x.is_capturable and is_collective(x.op.function)
     ]
     used = find_used_symbols([(op.args, op.kwargs, op.results) for op in collectives])
     if unfixed := used - segment.domain.fixed.keys():
         segment.domain.fix(unfixed, "all ranks must record a collective alike")
-        translation = plans.translate(segment, precision)
+        translation = plans.translate(segment, precision, options)
     for site in translation.calls:
         if not site.is_capturable:
             announce_call(site, options)

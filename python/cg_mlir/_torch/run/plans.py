@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cg_mlir import _cache
 from cg_mlir._compiler import compile_to_bytes
 from cg_mlir._stats import counters
+from cg_mlir._torch.emit.importer import Scratch
 from cg_mlir._torch.emit.translation import Precision, Translation
 from cg_mlir._torch.options import Options
 from cg_mlir._torch.run import artifacts, devices
@@ -23,9 +24,13 @@ class CompiledPlan(NamedTuple):
     seconds: float = 0
 
 
-def translate(segment: Segment, precision: Precision) -> Translation:
+def translate(segment: Segment, precision: Precision, options: Options) -> Translation:
     existing = {*range(segment.first_slot), *(each.slot for each in segment.keys + segment.slabs)}
-    return Translation(segment.ops, existing, segment.kept, precision, segment.domain)
+    # A later segment may read the slab again.
+    scratch = Scratch(options.consumes_saved and not segment.question, options.gives_gradients)
+    return Translation(
+        segment.ops, existing, segment.kept, precision, segment.domain, scratch=scratch
+    )
 
 
 def get_plan(source: Path, text: str, target: str, dumps: bool = False) -> CompiledPlan:

@@ -31,7 +31,8 @@ class Rehearsal:
         self, segment: Segment, translation: Translation, arguments: Sequence[Any]
     ) -> None:
         self._segment, self._arguments = segment, arguments
-        written = (arguments[x.slot] for x in translation.written if x.slot < len(arguments))
+        changed = translation.written + translation.consumed
+        written = (arguments[x.slot] for x in changed if x.slot < len(arguments))
         self._written = {_identify(each): each.untyped_storage() for each in written}
         copied = sum(each.nbytes() for each in self._written.values())
         self.is_affordable = copied <= MOST_COPIED_BYTES

@@ -92,6 +92,7 @@ def find_entry(
         [each.requires_grad for each in tensors],
         [torch.cuda.get_device_capability(gpu) for gpu in gpus],
         (options.strict, options.debug, options.recover, options.tune),
+        (options.gives_gradients, options.consumes_saved),
         variant,
         (torch.__version__, torch.version.git_version),
         modes.describe_settings(),

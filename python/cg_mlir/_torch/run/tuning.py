@@ -139,7 +139,8 @@ class Tuner:
             else op
             for op in self._segment.ops
         ]
-        return plans.translate(dataclasses.replace(self._segment, ops=ops), self._precision)
+        segment = dataclasses.replace(self._segment, ops=ops)
+        return plans.translate(segment, self._precision, self._options)
 
     def _load(self, choices: list[Choice]) -> dict[Choice, Launch]:
         """The compilations run side by side. Loading times library calls, and so waits for them."""

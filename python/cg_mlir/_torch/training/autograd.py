@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis, SkipFrame
 
-from cg_mlir._torch import _bridge, internals
+from cg_mlir._torch import _bridge, internals, ops
 from cg_mlir._torch.decompositions.attention import BACKWARD_PASSES, FORWARD_PASSES
 from cg_mlir._torch.decompositions.gradients import POOLING_WITHOUT_INPUTS
 from cg_mlir._torch.decompositions.randomness import RANDOM_DECOMPOSITIONS, counting_draws
@@ -60,11 +60,15 @@ def _partition(*args: Any, **kwargs: Any) -> Any:
 
 
 def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
-    executor = Executor(
-        part, dataclasses.replace(options, gives_gradients=True, name=f"{options.name}, backward")
-    )
+    options = dataclasses.replace(options, gives_gradients=True, name=f"{options.name}, backward")
+    has_slab = bool(part.graph.find_nodes(op="call_function", target=ops.take))
+
+    @cache
+    def get_executor(consumes_saved: bool) -> Executor:
+        return Executor(part, dataclasses.replace(options, consumes_saved=consumes_saved))
+
     if options.observer:
-        options.observer.note_backward(executor, part)
+        options.observer.note_backward(get_executor(has_slab), part)
     gradients = internals.find_incoming_gradients(part)
 
     def run(*given: Any) -> Any:
@@ -79,7 +83,7 @@ def _make_backward(part: fx.GraphModule, options: Options) -> _Pass:
                 reason = "its gradients are batched or of a subclass"
                 announce("this whole backward pass", reason, find_caller(), options)
                 return run_in_pytorch(part, given)
-        return executor(*given)
+        return get_executor(has_slab and not internals.retains_graph())(*given)
 
     return run
 
