@@ -64,12 +64,29 @@ std::optional<int64_t> findWindow(GemmOp op, Value tensor, function_ref<bool(Val
   return std::nullopt;
 }
 
+static constexpr int64_t narrowestStrip = 3, widestStrip = 8;
+
+/// Each strip reads all of the left operand. If that does not stay in the L2 cache, there is one.
+static int64_t chooseStrip(const MatmulSizes &sizes, const GemmTiling &tiling) {
+  constexpr int64_t mostCachedBytes = 24 << 20;
+  int64_t across = ceilDiv(sizes.columns.hint(), tiling.columns);
+  bool isLeftSmaller = sizes.rows.hint() < sizes.matmuls * sizes.columns.hint();
+  if (across <= widestStrip)
+    return across;
+  if (tiling.clusterBlocks == 1 &&
+      (isLeftSmaller || 2 * sizes.rows.hint() * sizes.depth.hint() <= mostCachedBytes))
+    for (int64_t strip : {4, 3, 5, 7})
+      if (across % strip == 0)
+        return strip;
+  return isLeftSmaller ? 1 : across;
+}
+
 /// The figures are nanoseconds, or amounts in one, and were fitted to timings of tilings on an
 /// H100.
 static double estimateNanoseconds(const MatmulSizes &sizes, const GemmTiling &tiling,
                                   int64_t epilogueCost, const Chip &chip) {
-  constexpr double startup = 1800, clusterStartup = 2300, tileLatency = 100, multiplications = 3600,
-                   loadedBytes = 94, multicastShare = 0.83;
+  constexpr double startup = 1750, clusterStartup = 1120, multiplications = 3530,
+                   multicastShare = 0.78;
   int64_t rows = tiling.getTileRows(), width = sizes.matmuls * tiling.columns;
   int64_t tiles =
       sizes.countTiles(rows * tiling.clusterBlocks, tiling.columns).hint() * tiling.clusterBlocks;
@@ -81,13 +98,17 @@ static double estimateNanoseconds(const MatmulSizes &sizes, const GemmTiling &ti
       static_cast<double>(rows * std::max<int64_t>(width, 96)) * depth / multiplications;
   double lines =
       static_cast<double>(rows) + static_cast<double>(width) * (isCluster ? multicastShare : 1);
-  double loading = 2 * depth * lines / loadedBytes;
-  double loop = std::max(multiplying, loading) + std::min(multiplying, loading) / 6;
+  bool isLocal = !isCluster && tiling.stripTiles <= widestStrip &&
+                 (tiling.stripTiles >= narrowestStrip ||
+                  tiling.stripTiles * tiling.columns >= sizes.columns.hint());
+  double loading = 2 * depth * lines / (isLocal ? 116 : 92);
+  double loop = std::max(multiplying, loading) + std::min(multiplying, loading) / 8;
   // Staging a result costs as much as this many instructions. Two warpgroups hide more latency.
-  auto [staging, instructions] = tiling.areCooperative ? std::pair(10, 340.0) : std::pair(6, 102.0);
-  double epilogue = tileLatency + static_cast<double>(rows * tiling.columns *
-                                                      (epilogueCost + staging * sizes.matmuls)) /
-                                      instructions;
+  auto [staging, instructions] =
+      tiling.areCooperative ? std::pair(21, 374.0) : std::pair(17, 113.0);
+  double epilogue =
+      static_cast<double>(rows * tiling.columns * (epilogueCost + staging * sizes.matmuls)) /
+      instructions;
   double work = tiling.areCooperative
                     ? each * (loop + epilogue)
                     : loop + epilogue + (each - 1) * std::max(loop, (loop + epilogue) / 2);
@@ -111,6 +132,7 @@ GemmTiling chooseGemmTiling(const MatmulSizes &sizes, bool isTransposed, int64_t
                ((isTransposed && tiles % 2 != 0) || chip.multiprocessors % 2 != 0)))
             continue;
           GemmTiling tiling{parts, columns, areCooperative, clusterBlocks};
+          tiling.stripTiles = chooseStrip(sizes, tiling);
           auto countStages = [&] {
             return (sharedElements - tiling.getStagingElements(sizes.matmuls)) /
                    tiling.getStageElements(sizes.matmuls);

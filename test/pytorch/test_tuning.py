@@ -137,3 +137,21 @@ def test_nothing_is_timed_in_deterministic_mode(cuda, timed):
     with deterministic():
         check(lambda x: x.softmax(1), torch.randn(4096, 1024, device=cuda))
     assert not timed
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_timing_a_backward_pass_leaves_what_was_saved(cuda, timed, monkeypatch, is_copied):
+    def get_loss(x, w):
+        return ((x * w).cumsum(0).log_softmax(1) * x).square().mean()
+
+    monkeypatch.setattr(rehearsal, "MOST_COPIED_BYTES", 2**40 if is_copied else 0)
+    x, w = torch.randn(4, 1 << 23, device=cuda), torch.randn(1 << 23, device=cuda)
+    with torch.enable_grad():
+        loss, before = strict(get_loss)(x, w.requires_grad_()), len(timed)
+        slab = max((each for each in loss.grad_fn.saved_tensors if each.dim() == 1), key=len)
+        saved = slab.clone()
+        (got,) = torch.autograd.grad(loss, w)
+        (exact,) = torch.autograd.grad(get_loss(x.double(), w.double()), w)
+    assert len(timed) > before
+    assert not torch.equal(slab, saved)
+    assert (got - exact).norm() < 1e-5 * exact.norm()

@@ -188,9 +188,21 @@ def measure(case: Case) -> dict[str, float]:
     }
 
 
+def keeps_nans(dtype: torch.dtype) -> bool:
+    """Whether cuDNN's fused ReLU gives NaN for NaN, as PyTorch's does."""
+    x, w = (
+        normal(*shape, dtype=dtype).contiguous(memory_format=torch.channels_last)
+        for shape in [(64, 64, 56, 56), (64, 64, 3, 3)]
+    )
+    settings = normal(64, dtype=dtype), (1, 1), (1, 1), (1, 1), 1
+    return bool(torch.cudnn_convolution_relu(x * torch.nan, w, *settings).isnan().all())
+
+
 def main() -> None:
     torch.backends.cudnn.benchmark = True
     print_table("Case", {name: measure(make()) for name, make in CASES.items()}, "{:.1f}".format)
+    for dtype in (torch.float16, torch.float32):
+        print(f"cuDNN's fused ReLU keeps NaNs in {dtype}: {keeps_nans(dtype)}")
 
 
 if __name__ == "__main__":

@@ -44,6 +44,9 @@ struct GemmTiling {
   bool areCooperative;
   /// The blocks of a cluster have tiles of the same columns, and each loads its share for all.
   int64_t clusterBlocks;
+  /// The tiles go across a strip of this many, and then down it. Few enough blocks then read
+  /// different columns that the L2 cache serves them a quarter faster.
+  int64_t stripTiles = 1;
   int64_t stagedColumns = 0, stages = 0;
   double nanoseconds = 0;
 };

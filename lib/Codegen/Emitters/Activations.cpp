@@ -74,16 +74,21 @@ Value emitActivation(ImplicitLocOpBuilder &b, Operation *op, ValueRange operands
   };
   auto invert = [&](Value divisor) { return callByLane(b, "llvm.nvvm.rcp.approx.ftz.f", divisor); };
 
+  bool isAllowed = arith::bitEnumContainsAll(
+      cast<arith::ArithFastMathInterface>(op).getFastMathFlagsAttr().getValue(),
+      arith::FastMathFlags::afn);
   if (isa<math::ExpOp>(op))
-    return isLogistic(op) ? emitFastExp2(b, multiply(x, constant(std::numbers::log2e))) : Value();
+    return isAllowed || isLogistic(op) ? emitFastExp2(b, multiply(x, constant(std::numbers::log2e)))
+                                       : Value();
   if (auto division = dyn_cast<arith::DivFOp>(op)) {
     auto sum = division.getRhs().getDefiningOp<arith::AddFOp>();
-    return sum && llvm::any_of(sum.getOperands(),
-                               [](Value v) { return isLogistic(v.getDefiningOp()); })
+    return isAllowed || (sum && llvm::any_of(sum.getOperands(),
+                                             [](Value v) { return isLogistic(v.getDefiningOp()); }))
                ? multiply(x, invert(operands[1]))
                : Value();
   }
-  if (Value increment = getIncrement(op->getResult(0)); !increment || !isOnlyRounded(increment))
+  if (Value increment = getIncrement(op->getResult(0));
+      !isAllowed && !(increment && isOnlyRounded(increment)))
     return {};
   if (isa<math::TanhOp>(op)) {
     Value power = emitFastExp2(b, multiply(x, constant(2 * std::numbers::log2e)));

@@ -170,17 +170,13 @@ private:
                      ceilDiv(tiles, clusters * stride), {}, emitTile);
   }
 
-  /// The tiles go across the smaller operand first, which then stays in the L2 cache.
   Place locateTile(AffineExpr tile) {
     Size down = ceilDiv(sizes.rows, tiling.getTileRows() * tiling.clusterBlocks),
-         across = ceilDiv(sizes.columns, tiling.columns);
-    bool goesDown = sizes.rows.hint() < sizes.matmuls * sizes.columns.hint();
-    Index place =
-        indices.unflatten(tile, {sizes.batch, goesDown ? across : down, goesDown ? down : across});
+         strips = ceilDiv(sizes.columns, tiling.columns) / tiling.stripTiles;
+    Index place = indices.unflatten(tile, {sizes.batch, strips, down, tiling.stripTiles});
     return {place[0],
-            indices.simplify((place[goesDown ? 2 : 1] * tiling.clusterBlocks + getRank()) *
-                             tiling.getTileRows()),
-            indices.simplify(place[goesDown ? 1 : 2] * tiling.columns)};
+            indices.simplify((place[2] * tiling.clusterBlocks + getRank()) * tiling.getTileRows()),
+            indices.simplify((place[1] * tiling.stripTiles + place[3]) * tiling.columns)};
   }
 
   /// Which stage a step of a tile uses, and the parity of that lap around the ring.

@@ -100,6 +100,33 @@ Scalar gelu(Call &call, Scalars in) {
   return 0.5 * x * (1 + inner.apply<math::TanhOp>());
 }
 
+/// For a half result, the op that gives `x` may be off by a few units in the last place of an f32.
+Scalar approximate(Call &call, Scalar x) {
+  if (Operation *op = x.value.getDefiningOp(); isHalf(call.getDtype()))
+    op->setAttr(cast<arith::ArithFastMathInterface>(op).getFastMathAttrName(),
+                arith::FastMathFlagsAttr::get(op->getContext(), arith::FastMathFlags::afn));
+  return x;
+}
+
+Scalar geluGradient(Call &call, Scalars in) {
+  using std::numbers::inv_sqrtpi, std::numbers::sqrt2;
+  Scalar x = in[1], square = x * x;
+  if (call.text("approximate") != "tanh") {
+    Scalar erf = approximate(call, (x * (sqrt2 / 2)).apply<math::ErfOp>()),
+           bell = approximate(call, (square * -0.5).apply<math::ExpOp>());
+    return in[0] * (0.5 * (1 + erf) + x * (bell * (inv_sqrtpi / sqrt2)));
+  }
+  Scalar inner = sqrt2 * inv_sqrtpi * (x + 0.044715 * (square * x)),
+         slope = sqrt2 * inv_sqrtpi * (1 + 3 * 0.044715 * square),
+         tanh = approximate(call, inner.apply<math::TanhOp>());
+  return in[0] * (0.5 * (1 + tanh) + 0.5 * x * (1 - tanh * tanh) * slope);
+}
+
+Scalar siluGradient(Call &call, Scalars in) {
+  Scalar gate = approximate(call, 1 / (1 + approximate(call, (-in[1]).apply<math::ExpOp>())));
+  return in[0] * gate * (1 + in[1] * (1 - gate));
+}
+
 Scalar power(Call &call, Scalars in) {
   Scalar x = in[0], y = in[1];
   if (x.isBool())
@@ -284,6 +311,9 @@ void addElementwise(Lowerings &table) {
   add("leaky_relu", "Operand self, Operand negative_slope", FloatResult,
       FORMULA(select(x[0] > 0, x[0], x[0] * x[1])));
   add("gelu", "Operand self, str approximate", FloatResult, gelu);
+  add("gelu_backward", "Operand grad_output, Operand self, str approximate", FloatResult,
+      geluGradient);
+  add("silu_backward", "Operand grad_output, Operand self", FloatResult, siluGradient);
   add("isnan", self, First, FORMULA(x[0] != x[0]));
   add("isinf", self, First, FORMULA(x[0].isFloat() ? absolute(x[0]) == INFINITY : x[0] != x[0]));
   add("signbit", self, First, signBit);

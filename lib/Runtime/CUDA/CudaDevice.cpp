@@ -1,4 +1,7 @@
 #include "CudaDevice.h"
+#include "Core/Parallel.h"
+
+#include <cstring>
 
 namespace cg::runtime {
 
@@ -50,6 +53,33 @@ void CudaDevice::upload(void *target, const void *source, size_t size, cg_stream
   // The driver has staged pageable memory by now. Pinned memory, which it knows, is read later.
   if (isPinned(source))
     synchronize(stream);
+}
+
+/// The driver stages pageable memory on one thread, which is several times slower than the bus.
+void CudaDevice::uploadAndWait(void *target, plan::Bytes source) {
+  constexpr size_t threads = 8, pieceSize = 4 << 20, fewestBytes = 128 << 20;
+  if (source.size() < fewestBytes)
+    return Device::uploadAndWait(target, source);
+  // An allocator may give memory that earlier work on this stream still uses.
+  synchronize(nullptr);
+  std::atomic<size_t> next = 0;
+  auto work = [&] {
+    ContextScope scope(context);
+    CUstream stream = nullptr;
+    CG_CUDA(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    Owned<CUstream, &Driver::cuStreamDestroy> ownedStream(stream, {context});
+    void *pinned = nullptr;
+    CG_CUDA(cuMemHostAlloc, &pinned, pieceSize, 0);
+    Owned<void *, &Driver::cuMemFreeHost> ownedMemory(pinned, {context});
+    for (size_t start = next.fetch_add(pieceSize); start < source.size();
+         start = next.fetch_add(pieceSize)) {
+      size_t size = std::min(pieceSize, source.size() - start);
+      std::memcpy(pinned, &source[start], size);
+      CG_CUDA(cuMemcpyHtoDAsync, toDevicePointer(target) + start, pinned, size, stream);
+      CG_CUDA(cuStreamSynchronize, stream);
+    }
+  };
+  runInParallel(std::vector<std::function<void()>>(threads, work));
 }
 
 bool CudaDevice::isPinned(const void *memory) {

@@ -31,6 +31,7 @@ public:
   void readBack(void *target, const void *source, size_t size, cg_stream stream) override;
   void synchronize(cg_stream stream) override;
   void synchronizeAll() override;
+  void uploadAndWait(void *target, plan::Bytes source) override;
   bool isPinned(const void *memory) override;
   void reportEarlierFault() override;
   std::optional<uint64_t> identify(cg_stream stream) override;

@@ -130,6 +130,11 @@ public:
   virtual void *allocate(size_t size, cg_stream stream) = 0;
   virtual void release(void *memory) = 0;
   virtual void upload(void *target, const void *source, size_t size, cg_stream stream) = 0;
+  /// Into memory that was allocated for the default stream.
+  virtual void uploadAndWait(void *target, plan::Bytes source) {
+    upload(target, source.data(), source.size(), nullptr);
+    synchronize(nullptr);
+  }
   virtual void readBack(void *target, const void *source, size_t size, cg_stream stream) = 0;
   virtual void synchronize(cg_stream stream) = 0;
   virtual void synchronizeAll() = 0;
@@ -179,10 +184,8 @@ inline Allocation allocate(Device &device, size_t size, cg_stream stream) {
 /// The copy is ready for any stream.
 inline Allocation allocateCopy(Device &device, plan::Bytes bytes) {
   Allocation copy = allocate(device, bytes.size(), nullptr);
-  if (copy) {
-    device.upload(copy.get(), bytes.data(), bytes.size(), nullptr);
-    device.synchronize(nullptr);
-  }
+  if (copy)
+    device.uploadAndWait(copy.get(), bytes);
   return copy;
 }
 

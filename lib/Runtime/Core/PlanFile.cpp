@@ -45,35 +45,51 @@ struct File {
 
 } // namespace
 
-/// Null if `copy` cannot take the bytes, and then `errno` says why.
-static void *mapCopy(const File &source, const File &copy, size_t size) {
+/// Maps a copy of `pages.size()` bytes from `start` on over `pages`. If it fails, `errno` says why.
+static bool mapCopy(const File &source, const File &copy, size_t start,
+                    std::span<std::byte> pages) {
   if (copy.descriptor < 0)
-    return nullptr;
+    return false;
   // A source that has shrunk gives no bytes, and sets no error.
   errno = ENODATA;
-  for (off_t done = 0; std::cmp_less(done, size);)
-    if (sendfile(copy.descriptor, source.descriptor, &done, size - done) <= 0)
-      return nullptr;
-  void *memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, copy.descriptor, 0);
-  return memory == MAP_FAILED ? nullptr : memory;
+  size_t end = start + pages.size();
+  for (auto next = static_cast<off_t>(start); std::cmp_less(next, end);)
+    if (sendfile(copy.descriptor, source.descriptor, &next, end - next) <= 0)
+      return false;
+  return mmap(pages.data(), pages.size(), PROT_READ, MAP_PRIVATE | MAP_FIXED, copy.descriptor, 0) !=
+         MAP_FAILED;
+}
+
+static void requireSystemCall(bool succeeded) {
+  if (!succeeded)
+    throw Error(CG_INVALID_ARGUMENT, std::generic_category().message(errno));
 }
 
 /// A mapping of the file itself would follow later writes to it, so this maps a nameless copy. One
-/// on disk needs no memory while it is unused.
-static void *mapPrivately(const std::string &path, size_t size) {
-  constexpr size_t largestInMemory = 16 << 20;
+/// on disk needs no memory while it is unused. It is several files, since each has one writer at a
+/// time.
+static std::shared_ptr<void> mapPrivately(const std::string &path, size_t size) {
+  constexpr size_t largestInMemory = 16 << 20, mostPieces = 16;
   File source{open(path.c_str(), O_RDONLY | O_CLOEXEC)};
-  void *memory = nullptr;
-  if (source.descriptor >= 0 && size > largestInMemory) {
-    std::error_code ignored;
-    std::filesystem::path folder = std::filesystem::temp_directory_path(ignored);
-    memory = mapCopy(source, {open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)}, size);
-  }
-  if (source.descriptor >= 0 && !memory)
-    memory = mapCopy(source, {memfd_create("cg plan", MFD_CLOEXEC)}, size);
-  if (!memory)
-    throw Error(CG_INVALID_ARGUMENT, std::generic_category().message(errno));
-  return memory;
+  requireSystemCall(source.descriptor >= 0);
+  void *memory = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  requireSystemCall(memory != MAP_FAILED);
+  std::shared_ptr<void> mapping(memory, [size](void *start) { munmap(start, size); });
+  std::error_code ignored;
+  std::filesystem::path folder = std::filesystem::temp_directory_path(ignored);
+  size_t pieceSize = (size / mostPieces / largestInMemory + 1) * largestInMemory;
+  std::vector<std::function<void()>> jobs;
+  for (size_t start = 0; start < size; start += pieceSize)
+    jobs.emplace_back([&, start] {
+      std::span pages(static_cast<std::byte *>(memory) + start, std::min(pieceSize, size - start));
+      requireSystemCall(
+          (size > largestInMemory &&
+           mapCopy(source, {open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)}, start,
+                   pages)) ||
+          mapCopy(source, {memfd_create("cg plan", MFD_CLOEXEC)}, start, pages));
+    });
+  runInParallel(jobs);
+  return mapping;
 }
 
 PlanFile::PlanFile(const std::string &path) {
@@ -83,7 +99,7 @@ PlanFile::PlanFile(const std::string &path) {
     if (failure)
       throw Error(CG_INVALID_ARGUMENT, failure.message());
     if (size > 0)
-      mapping = {mapPrivately(path, size), [size](void *start) { munmap(start, size); }};
+      mapping = mapPrivately(path, size);
     plan::FileContents contents;
     std::string fault =
         contents.parse({static_cast<const std::byte *>(mapping.get()), size}, computeChecksum);

@@ -1,4 +1,5 @@
 #include "cg/Analysis/Alternatives.h"
+#include "cg/Analysis/Checks.h"
 #include "cg/Analysis/Gemms.h"
 #include "cg/Analysis/Inputs.h"
 #include "cg/Builders/Blocks.h"
@@ -184,9 +185,17 @@ private:
   std::optional<Candidate> findPartner(const Candidate &first, const Epilogue &epilogue) {
     if (!isa<MatmulOp>(first.op))
       return std::nullopt;
-    auto isAvailable = [&](Value tensor) {
+    auto isEarlier = [&](Value tensor) {
       Operation *producer = getViewBase(tensor).getDefiningOp();
       return !producer || producer->isBeforeInBlock(first.op);
+    };
+    // Autocast converts each weight just before its matmul.
+    auto isAvailable = [&](Value tensor) {
+      auto cast = getViewBase(tensor).getDefiningOp<linalg::GenericOp>();
+      return isEarlier(tensor) || (cast && !hasChecks(cast) && getGathered(cast).empty() &&
+                                   llvm::all_of(getUsedValues(cast), [&](Value used) {
+                                     return isEarlier(used) || isConstantLike(used.getDefiningOp());
+                                   }));
     };
     SmallVector<Operation *> users(first.lhs.getUsers());
     llvm::erase_if(users, [&](Operation *user) {
@@ -237,15 +246,15 @@ private:
     return own < 1.25 * library && takes(first.op, Alternative::MoreGemms);
   }
 
-  /// Repeats the views that lead to `tensor`, at the builder's place.
+  /// Moves the ops that lead to `tensor` before the builder's place.
   Value bringForward(Value tensor) {
-    auto view = tensor.getDefiningOp<ViewOp>();
-    if (!view || view->isBeforeInBlock(&*builder.getInsertionPoint()))
-      return tensor;
-    Value source = bringForward(view.getSource());
-    Operation *copy = builder.clone(*view);
-    copy->setOperand(0, source);
-    return copy->getResult(0);
+    Operation *op = tensor.getDefiningOp(), *place = &*builder.getInsertionPoint();
+    if (op && !op->isBeforeInBlock(place)) {
+      for (Value used : getUsedValues(op))
+        bringForward(used);
+      op->moveBefore(place);
+    }
+    return tensor;
   }
 
   void generate(ArrayRef<Candidate> members, int64_t chunks) {

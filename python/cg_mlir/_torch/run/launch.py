@@ -35,12 +35,7 @@ def _get_allocator(device: torch.device) -> Callable[..., torch.Tensor]:
 def _allocate_apart(*layout: Any) -> torch.Tensor:
     """For a scalar, such as a loss. A caller that keeps it then does not shift the gradients."""
     allocate = guards._empty_strided_cuda  # type: ignore[attr-defined]
-    if not twin_streams.are_usable():
-        return allocate(*layout)  # type: ignore[no-any-return]
-    gpu = torch.cuda.current_device()
-    twin = twin_streams.get(gpu, torch._C._cuda_getCurrentRawStream(gpu), "scalars")
-    with twin_streams.allocating_on(twin):
-        return allocate(*layout)  # type: ignore[no-any-return]
+    return twin_streams.call_apart("scalars", allocate, *layout)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -154,7 +149,7 @@ class Launch:
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
         dimensions = self._dimensions or self._get_dimensions(sizes)
         given = self._call, dimensions, rest, stream, arguments, expected
-        status = self._call_bridge(_bridge.launch_if_described, given, stream)
+        status = self._call_bridge(_bridge.launch_if_described, given)
         if status is None:
             return False
         self._finish(status, arguments)
@@ -165,20 +160,17 @@ class Launch:
         dimensions = self._dimensions or self._get_dimensions(sizes)
         large_blocks.thread.sizes_vary = self._dimensions is None
         try:
-            status = self._call_bridge(
-                _bridge.launch, (self._call, dimensions, slots, stream), stream
-            )
+            status = self._call_bridge(_bridge.launch, (self._call, dimensions, slots, stream))
         finally:
             large_blocks.thread.sizes_vary = False
         self._finish(status, slots)
 
-    def _call_bridge(self, launch: Callable[..., Any], given: tuple[Any, ...], stream: int) -> Any:
+    def _call_bridge(self, launch: Callable[..., Any], given: tuple[Any, ...]) -> Any:
         """Among other tensors, a model's gradients would get new addresses in most steps, and every
         node that writes one would be patched. Kept apart, they get the same ones."""
-        if not (self._keeps_outputs_apart and twin_streams.are_usable()):
-            return launch(*given)
-        with twin_streams.allocating_on(twin_streams.get(self._gpu, stream, "gradients")):
-            return launch(*given)
+        if self._keeps_outputs_apart:
+            return twin_streams.call_apart("gradients", launch, *given)
+        return launch(*given)
 
     def _finish(self, status: int, slots: Sequence[Any]) -> None:
         if status:

@@ -93,12 +93,16 @@ class Tuner:
             return launch
         rivals = dict.fromkeys(filter(None, map(_name_rival, self._translation.ops)))
         offered = [*plan.alternatives, *rivals]
-        rehearsal = Rehearsal(self._segment, self._translation, arguments)
-        if not (offered and rehearsal.is_affordable):
+        timed = self if self._rehearse(arguments).is_affordable else self._sparing_the_slab()
+        rehearsal = timed._rehearse(arguments)
+        if not (offered and rehearsal.is_affordable) or plan.seconds > TIME_LIMIT:
             return launch
         try:
             with showing_progress("timing other ways to compile"), torch.cuda.device(self._device):
-                choice, launch = self._search(launch, offered, plan.seconds, rehearsal)
+                default = launch if timed is self else None
+                choice, best = timed._search(default, offered, plan.seconds, rehearsal)
+                if choice:
+                    launch = best if timed is self else self._load([choice])[choice]
         except (torch.OutOfMemoryError, CompileError):
             _log.debug("tuning failed", exc_info=True)
             return launch
@@ -106,29 +110,44 @@ class Tuner:
             artifacts.store(key, " ".join(choice).encode())
         return launch
 
+    def _rehearse(self, arguments: Sequence[Any]) -> Rehearsal:
+        return Rehearsal(self._segment, self._translation, arguments)
+
+    def _sparing_the_slab(self) -> "Tuner":
+        """A large slab is not copied for each rehearsal. Plans that leave it alone stand in."""
+        if not self._translation.consumed:
+            return self
+        options = dataclasses.replace(self._options, consumes_saved=False)
+        translation = plans.translate(self._segment, self._precision, options)
+        return Tuner(self._segment, translation, options, self._precision)
+
     def _search(
-        self, default: Launch, offered: list[str], seconds: float, rehearsal: Rehearsal
+        self, default: Launch | None, offered: list[str], seconds: float, rehearsal: Rehearsal
     ) -> tuple[Choice, Launch]:
         """Tries each alternative alone, and then all the winners together."""
         deadline = time.monotonic() + TIME_LIMIT - seconds
-        if seconds > TIME_LIMIT or rehearsal.time([default])[0] < SHORTEST_MICROSECONDS:
+        if default and rehearsal.time([default])[0] < SHORTEST_MICROSECONDS:
             return (), default
         width = max(len(os.sched_getaffinity(0)) // _CORES_PER_COMPILATION, 1)
         pending: list[Choice] = [(name,) for name in offered]
         winners: list[str] = []
-        best: tuple[float, Choice, Launch] = 1, (), default
-        while pending and time.monotonic() < deadline:
-            launches, pending = self._load(pending[:width]), pending[width:]
-            usual, *times = rehearsal.time([default, *launches.values()])
+        kept: dict[Choice, tuple[float, Launch]] = {(): (1, default)} if default else {}
+        while not kept or (pending and time.monotonic() < deadline):
+            batch, pending = pending[:width], pending[width:]
+            launches = self._load(batch if kept else [(), *batch])
+            if not kept:
+                kept[()] = 1, launches.pop(())
+            usual, *times = rehearsal.time([kept[()][1], *launches.values()])
             for (choice, launch), taken in zip(launches.items(), times, strict=True):
                 _log.debug("%s takes %.1f µs, and the default %.1f", choice, taken, usual)
                 records = any(name.startswith(_ATEN) for name in choice)
                 if taken < usual * (_CLEAR_WIN_OF_ATEN if records else _CLEAR_WIN):
                     winners += [name for name in choice if name not in winners]
-                    best = min(best, (taken / usual, choice, launch), key=lambda each: each[0])
+                    kept[choice] = taken / usual, launch
             if not pending and len(winners) > 1 and tuple(winners) not in launches:
                 pending = [tuple(winners)]
-        return best[1:]
+        best = min(kept, key=lambda choice: kept[choice][0])
+        return best, kept[best][1]
 
     def _translate(self, choice: Choice) -> Translation:
         if not any(name.startswith(_ATEN) for name in choice):

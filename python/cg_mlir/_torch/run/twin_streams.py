@@ -7,8 +7,9 @@ their reuse is ordered as that of the stream's own blocks is.
 
 import contextlib
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -32,6 +33,15 @@ def allocating_on(twin: torch.cuda.Stream) -> Iterator[None]:
         yield
     finally:
         torch._C._cuda_setStream(*before)
+
+
+def call_apart(purpose: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` so that it allocates on a twin of the current stream, where that is safe."""
+    if not are_usable():
+        return function(*arguments)
+    gpu = torch._C._cuda_getDevice()
+    with allocating_on(get(gpu, torch._C._cuda_getCurrentRawStream(gpu), purpose)):
+        return function(*arguments)
 
 
 def are_usable() -> bool:

@@ -33,10 +33,10 @@ _DECOMPOSED_OPS = """
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _batch_norm_with_update_functional _safe_softmax _softmax
     _softmax_backward_data batch_norm_backward cudnn_batch_norm cudnn_batch_norm_backward
-    elu_backward gelu_backward hardswish_backward hardtanh_backward leaky_relu_backward
+    elu_backward hardswish_backward hardtanh_backward leaky_relu_backward
     native_batch_norm native_batch_norm_backward native_dropout_backward native_group_norm
     native_group_norm_backward native_layer_norm native_layer_norm_backward nll_loss_backward
-    nll_loss_forward sigmoid_backward silu silu_backward tanh_backward threshold_backward
+    nll_loss_forward sigmoid_backward tanh_backward threshold_backward
     detach
 """
 _JOINT_DECOMPOSITIONS = {

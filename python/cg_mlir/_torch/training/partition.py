@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
-from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._functorch import partitioners
 from torch.fx.experimental.proxy_tensor import is_sym_node
 from torch.utils.checkpoint import CheckpointPolicy
 
@@ -107,7 +108,11 @@ def partition(
         _save_as_eager_does(joint)
     else:
         _recompute_masks(joint)
-    forward, backward = min_cut_rematerialization_partition(joint, *args, **kwargs)
+    # The inputs of an op that is not known to fuse would be saved, and not computed again.
+    kinds = partitioners.get_default_op_list()
+    kinds.fusible_ops.add(aten.silu_backward)
+    with mock.patch.object(partitioners, "get_default_op_list", return_value=kinds):
+        forward, backward = partitioners.min_cut_rematerialization_partition(joint, *args, **kwargs)
     _save_copies(forward, unguarded, kwargs["num_fwd_outputs"])
     if not has_hooks:
         pack_saved_tensors(forward, backward, kwargs["num_fwd_outputs"])
