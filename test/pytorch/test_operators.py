@@ -476,7 +476,7 @@ def test_gradients_of_activations_at_every_half_value(device, dtype):
 
     def function(gradient, x):
         gelu = (aten.gelu_backward(gradient, x, approximate=each) for each in ("none", "tanh"))
-        return *gelu, aten.silu_backward(gradient, x)
+        return *gelu, aten.silu_backward(gradient, x), aten.mish_backward(gradient, x)
 
     x = torch.arange(-(2**15), 2**15, device=device).short().view(dtype)
     check(function, torch.full_like(x, 0.5), x, rtol=torch.finfo(dtype).eps, atol=1e-6)

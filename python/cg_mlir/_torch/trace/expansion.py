@@ -66,7 +66,9 @@ def has_unknown_layout(tensor: torch.Tensor) -> bool:
 
 def is_composite(function: Any) -> bool:
     """Autograd decomposes these before a mode sees them, but inference mode skips it."""
-    return isinstance(function, OpOverload) and function._can_decompose()
+    # These two also have kernels, which round a half result once, and not after each step.
+    has_kernels = function in (aten.silu_backward.default, aten.mish_backward.default)
+    return isinstance(function, OpOverload) and function._can_decompose() and not has_kernels
 
 
 def only_describes(function: Any, result: object, storages: Storages) -> bool:
