@@ -60,6 +60,12 @@ Value getViewBase(Value tensor) {
   return tensor;
 }
 
+bool isReturned(Value tensor) {
+  return llvm::any_of(tensor.getUsers(), [](Operation *user) {
+    return isa<func::ReturnOp>(user) || (isa<ViewOp>(user) && isReturned(user->getResult(0)));
+  });
+}
+
 Value lookInside(Value tensor) {
   auto region = tensor.getDefiningOp<RegionOpInterface>();
   return region ? region.getBlock().getTerminator()->getOperand(

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import cg_mlir
+from cg_mlir._torch.run import launch
 from eager import counting
 from steps import make_model, train, usual_step
 
@@ -401,3 +402,27 @@ def test_bad_arguments():
         cg_mlir.compile_step(3)
     with pytest.raises(ValueError, match="no option 'fast'"):
         cg_mlir.compile_step(print, options={"fast": True})
+
+
+@torch.enable_grad()
+def test_gradients_that_are_allocated_ahead(cuda, monkeypatch):
+    """They stay apart from those that the loop keeps, and a loss that always moves does not have
+    their nodes patched."""
+    programs, load = [], launch.Program
+    monkeypatch.setattr(launch, "Program", lambda *x: programs.append(load(*x)) or programs[-1])
+    layers = [x for _ in range(40) for x in (nn.Linear(16, 16), nn.LayerNorm(16))]
+    model = nn.Sequential(*layers, nn.Linear(16, 8192), nn.Linear(8192, 1)).to(cuda).double()
+    models = model, copy.deepcopy(model)
+    step, eager = (usual_step(each, optim.SGD(each.parameters(), 1e-4)) for each in models)
+    step = cg_mlir.compile_step(step, options={"strict": True, "tune": False})
+    x, y = (torch.randn(20, n, device=cuda).double() for n in (16, 1))
+    kept, wanted = [], []
+    for number in range(20):
+        before = programs[0].stats.patches if programs else 0
+        for results, run, each in zip((kept, wanted), (step, eager), models, strict=True):
+            results.append(run(x, y)[0].detach())
+            if number < 3:
+                results += [weight.grad for weight in each.parameters()]
+    assert programs[0].stats.patches - before <= 3
+    assert_close(kept, wanted)
+    assert_close(*([weight.grad for weight in each.parameters()] for each in models))

@@ -47,6 +47,9 @@ Strides getApparentStrides(mlir::Value tensor);
 int64_t getAlignment(mlir::Value value);
 int64_t getAlignment(const StridedView &view);
 
+/// Whether the function returns `tensor`, or a view of it.
+bool isReturned(mlir::Value tensor);
+
 /// Whether a function's argument is dense device memory that is marked `cg.scratch`.
 bool isScratch(mlir::BlockArgument argument);
 

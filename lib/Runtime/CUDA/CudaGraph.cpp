@@ -275,21 +275,29 @@ private:
     return executable.nodeSizes->sizes == nodeSizes->sizes;
   }
 
-  size_t estimatePatches(const Executable &executable, Bases bases) const {
+  size_t estimatePatches(Bases before, Bases bases) const {
     size_t cost = 0;
     for (size_t base = 0; base < bases.size(); ++base)
-      cost += bases[base] == executable.bases[base] ? 0 : patchCosts[base];
+      cost += bases[base] == before[base] ? 0 : patchCosts[base];
     return cost;
   }
 
-  /// Notes the call, and tells whether one of the last few was the same.
-  bool recalls(Bases bases) {
-    std::pair set(std::vector(bases.begin(), bases.end()), nodeSizes->sizes);
-    if (std::ranges::count(recentSets, set) > 0)
-      return true;
-    recentSets.push_front(std::move(set));
+  /// Notes the call, and tells whether one of the last few was the same, or was much nearer to it
+  /// than the `fewestPatches` of any executable. One address that never recurs, such as that of a
+  /// loss which is kept, must not hide that all the others do.
+  bool recalls(Bases bases, size_t fewestPatches) {
+    constexpr size_t fewestSaved = 64;
+    bool isNear = false;
+    for (const auto &[addresses, sizes] : recentSets) {
+      if (sizes != nodeSizes->sizes)
+        continue;
+      if (std::ranges::equal(addresses, bases))
+        return true;
+      isNear |= 4 * estimatePatches(addresses, bases) + fewestSaved <= fewestPatches;
+    }
+    recentSets.emplace_front(std::vector(bases.begin(), bases.end()), nodeSizes->sizes);
     recentSets.resize(std::min(recentSets.size(), rememberedSets));
-    return false;
+    return isNear;
   }
 
   Candidates listCandidates(Bases bases) {
@@ -307,12 +315,13 @@ private:
       ranked.emplace(Rank(hasSizes(*each) ? 0
                           : each->recurs  ? 2
                                           : 1,
-                          estimatePatches(*each, bases)),
+                          estimatePatches(each->bases, bases)),
                      each);
     // The addresses that moved may be used only by other graphs of the plan.
     if (!ranked.empty() && ranked.begin()->first == Rank(0, 0))
       return {{ranked.begin()->second}, /*recurs=*/true};
-    Candidates candidates{{}, recalls(bases)};
+    bool isAlike = !ranked.empty() && ranked.begin()->first.first == 0;
+    Candidates candidates{{}, recalls(bases, isAlike ? ranked.begin()->first.second : 0)};
     if (!candidates.recurs) {
       for (const auto &entry : ranked)
         candidates.list.push_back(entry.second);

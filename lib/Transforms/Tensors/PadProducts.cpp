@@ -55,17 +55,19 @@ void alignSides(OpBuilder &builder, MatmulOp op) {
   Size rows = lhsRunsDown ? getShortfall(getShape(op)[1], lhs) : 0;
   Size depth = !lhsRunsDown || rhsRunsDown ? getShortfall(getShape(lhs)[2], lhs) : 0;
   Size columns = getShortfall(getShape(op)[2], lhs);
-  // The rows are padded only in memory. A result with more rows, often a gradient, would need a
-  // copy to drop them.
+  // cuBLASLt's fast kernels need whole vectors of rows too. A result that is returned would need a
+  // copy to drop them, so its rows are padded only in memory.
+  Size addedRows = isReturned(op) || getShape(op)[0] != 1 ? 0 : rows;
   Shape shape(getShape(lhs));
+  shape[1] += addedRows;
   shape[2] += depth;
   op.getLhsMutable().assign(createView(builder, op.getLoc(), padMatrices(builder, lhs, rows, depth),
                                        shape, builder.getMultiDimIdentityMap(3).getResults()));
   op.getRhsMutable().assign(padMatrices(builder, rhs, depth, columns));
   if (op.getBias())
     op.getBiasMutable().assign(padWithZeros(builder, op.getBias(), {0, 0, columns}));
-  if (columns != 0)
-    growResult(builder, op, {0, 0, columns});
+  if (addedRows != 0 || columns != 0)
+    growResult(builder, op, {0, addedRows, columns});
 }
 
 struct PadProducts : impl::PadProductsBase<PadProducts> {

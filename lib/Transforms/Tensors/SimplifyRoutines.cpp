@@ -2,6 +2,7 @@
 #include "cg/Analysis/Constants.h"
 #include "cg/Analysis/Cudnn.h"
 #include "cg/Analysis/Element.h"
+#include "cg/Analysis/Layout.h"
 #include "cg/Analysis/NormalForm.h"
 #include "cg/Builders/Blocks.h"
 #include "cg/Builders/Elements.h"
@@ -67,12 +68,6 @@ void narrowResult(OpBuilder &builder, Operation *op) {
   builder.setInsertionPointAfter(op);
   Value extended = createFloatCast(builder, op->getLoc(), result, wide);
   result.replaceAllUsesExcept(extended, extended.getDefiningOp());
-}
-
-bool isReturned(Value tensor) {
-  return llvm::any_of(tensor.getUsers(), [](Operation *user) {
-    return isa<func::ReturnOp>(user) || (isa<ViewOp>(user) && isReturned(user->getResult(0)));
-  });
 }
 
 /// A bf16 matmul that is only extended and returned, as a weight's gradient under autocast is, can

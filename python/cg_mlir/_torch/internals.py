@@ -370,7 +370,7 @@ def has_saved_tensor_hooks() -> bool:
 
 def retains_graph() -> bool:
     """Whether the running backward pass may be repeated. True outside of one."""
-    return torch._C._autograd._get_current_graph_task_keep_graph()  # type: ignore[attr-defined,no-any-return]
+    return torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 def is_in_backward_pass() -> bool:

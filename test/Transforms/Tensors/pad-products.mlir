@@ -10,6 +10,16 @@ func.func @odd(%x: tensor<1x300x257xbf16>, %w: tensor<1x257x259xbf16>)
   return %0 : tensor<1x300x259xbf16>
 }
 
+// The first matrix runs along its rows, and the exponential drops the added ones at no cost.
+// CHECK-LABEL: @transposed
+// CHECK: cg.matmul {{.*}} -> tensor<1x304x256xbf16>
+func.func @transposed(%x: tensor<1x299x256xbf16> {cg.strides = array<i64: 0, 1, 299>},
+                      %w: tensor<1x256x256xbf16>) -> tensor<1x299x256xbf16> {
+  %0 = cg.matmul <> (%x, %w) : (tensor<1x299x256xbf16>, tensor<1x256x256xbf16>) -> tensor<1x299x256xbf16>
+  %1 = math.exp %0 : tensor<1x299x256xbf16>
+  return %1 : tensor<1x299x256xbf16>
+}
+
 // CHECK-LABEL: @small
 // CHECK-NEXT: cg.matmul
 func.func @small(%x: tensor<1x300x57xbf16>, %w: tensor<1x57x259xbf16>)

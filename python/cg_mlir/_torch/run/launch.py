@@ -13,7 +13,7 @@ from torch._C._dynamo import guards
 from cg_mlir._runtime import Plan, Program, State
 from cg_mlir._stats import counters
 from cg_mlir._torch import _bridge
-from cg_mlir._torch.run import devices, large_blocks, twin_streams
+from cg_mlir._torch.run import devices, large_blocks, spares, twin_streams
 from cg_mlir._torch.run.slots import Slots, get_items, view
 from cg_mlir._torch.sizes import Size, Sizes, compile_tree
 from cg_mlir._torch.trace.record import Storage
@@ -119,6 +119,12 @@ class Launch:
         self._dimensions = None
         if binding.only_sizes is not None or not _varies(binding):
             self._dimensions = self._get_dimensions(binding.only_sizes or ())
+        if self._keeps_outputs_apart:
+            self._spares = spares.Spares(binding.outputs)
+            spare = set(self._spares.outputs)
+            others = replace(binding, outputs=[x for x in binding.outputs if x not in spare])
+            call, get_dimensions = _describe_call(others, program, apart=True)
+            self._call_with_spares = call, get_dimensions(binding.only_sizes or ())
         self._graph_count = program.plan.info.graph_count
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -148,8 +154,9 @@ class Launch:
         """Checks the arguments and launches in one pass. `rest` has the slots after theirs."""
         stream = 0 if self._gpu is None else torch._C._cuda_getCurrentRawStream(self._gpu)
         dimensions = self._dimensions or self._get_dimensions(sizes)
-        given = self._call, dimensions, rest, stream, arguments, expected
-        status = self._call_bridge(_bridge.launch_if_described, given)
+        status = self._call_bridge(
+            _bridge.launch_if_described, dimensions, rest, stream, arguments, expected
+        )
         if status is None:
             return False
         self._finish(status, arguments)
@@ -160,17 +167,24 @@ class Launch:
         dimensions = self._dimensions or self._get_dimensions(sizes)
         large_blocks.thread.sizes_vary = self._dimensions is None
         try:
-            status = self._call_bridge(_bridge.launch, (self._call, dimensions, slots, stream))
+            status = self._call_bridge(_bridge.launch, dimensions, slots, stream)
         finally:
             large_blocks.thread.sizes_vary = False
         self._finish(status, slots)
 
-    def _call_bridge(self, launch: Callable[..., Any], given: tuple[Any, ...]) -> Any:
-        """Among other tensors, a model's gradients would get new addresses in most steps, and every
+    def _call_bridge(
+        self, launch: Callable[..., Any], dimensions: Any, slots: Slots, stream: int, *direct: Any
+    ) -> Any:
+        """`direct` is the arguments and their description, if `slots` starts after theirs.
+
+        Among other tensors, a model's gradients would get new addresses in most steps, and every
         node that writes one would be patched. Kept apart, they get the same ones."""
-        if self._keeps_outputs_apart:
-            return twin_streams.call_apart("gradients", launch, *given)
-        return launch(*given)
+        call = self._call, dimensions
+        if not (self._keeps_outputs_apart and twin_streams.are_usable()):
+            return launch(*call, slots, stream, *direct)
+        if self._spares.hand_out(stream, slots, len(direct[0]) if direct else 0):
+            call = self._call_with_spares
+        return twin_streams.call_apart("gradients", launch, *call, slots, stream, *direct)
 
     def _finish(self, status: int, slots: Sequence[Any]) -> None:
         if status:

@@ -10,6 +10,7 @@ from torch import Tensor, fx
 from cg_mlir._torch.backend import compile_graph
 from cg_mlir._torch.fallbacks import forget_announcements
 from cg_mlir._torch.options import Options
+from cg_mlir._torch.run import spares
 from cg_mlir._torch.run.slots import get_items
 from cg_mlir._torch.step import gradients, updates
 from cg_mlir._torch.step.frames import compile_frames
@@ -64,9 +65,9 @@ def compile_step_graph(
     passes = graph.find_nodes(op="call_function", target=gradients.differentiate)
     steps = graph.find_nodes(op="call_function", target=updates.update)
     positions = {node: number for number, node in enumerate(graph.find_nodes(op="placeholder"))}
-    get_released = get_items(
-        sorted({positions[node.args[1][each]] for node in passes for each in node.args[3]})
-    )
+    released = {positions[node.args[1][each]] for node in passes for each in node.args[3]}
+    small = {each for each in released if examples[each].nbytes <= spares.MOST_BYTES}
+    get_large, get_small = get_items(sorted(released - small)), get_items(sorted(small))
     for node in passes:
         node.target = gradients.compute
     suppliers, examples = list(map(updates.Supplier, steps)), list(examples)
@@ -82,11 +83,16 @@ def compile_step_graph(
 
     def run(*arguments: Any) -> Any:
         # Dynamo would drop the old gradients only after the new ones exist.
-        for leaf in get_released(arguments):
+        for leaf in get_large(arguments):
             leaf.grad = None
         for supply in suppliers:
             arguments += supply()
-        results = compiled(*arguments)
+        try:
+            results = compiled(*arguments)
+        finally:
+            for leaf in get_small(arguments):
+                leaf.grad = None
+        spares.prepare_next_step()
         for position in freed:
             results = [*results]
             results[position] = _give_freed_history(results[position])
