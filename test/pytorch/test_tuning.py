@@ -142,10 +142,10 @@ def test_nothing_is_timed_in_deterministic_mode(cuda, timed):
 @pytest.mark.parametrize("is_copied", [False, True])
 def test_timing_a_backward_pass_leaves_what_was_saved(cuda, timed, monkeypatch, is_copied):
     def get_loss(x, w):
-        return ((x * w).cumsum(0).log_softmax(1) * x).square().mean()
+        return (x @ w).log_softmax(1)[:, 0].mean()
 
     monkeypatch.setattr(rehearsal, "MOST_COPIED_BYTES", 2**40 if is_copied else 0)
-    x, w = torch.randn(4, 1 << 23, device=cuda), torch.randn(1 << 23, device=cuda)
+    x, w = torch.randn(8192, 16, device=cuda), torch.randn(16, 4096, device=cuda)
     with torch.enable_grad():
         loss, before = strict(get_loss)(x, w.requires_grad_()), len(timed)
         slab = max((each for each in loss.grad_fn.saved_tensors if each.dim() == 1), key=len)
