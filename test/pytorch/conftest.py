@@ -6,7 +6,7 @@ from torch.utils._pytree import tree_leaves
 
 pytest.register_assert_rewrite("eager", "heads", "steps")
 
-from cg_mlir._torch.run import devices  # noqa: E402
+from cg_mlir._torch.run import devices, plans  # noqa: E402
 from eager import duplicate, require_gpu, strict  # noqa: E402
 from support import CG_OPT, execute  # noqa: E402
 
@@ -42,6 +42,27 @@ def captures_data():
         capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
     ):
         yield
+
+
+@pytest.fixture
+def on_hopper(device, monkeypatch):
+    """Takes an alternative to compile with, and gives the plans that are compiled. The host device
+    stands for a Hopper of two multiprocessors, for which small matrices are large."""
+    if device == "cuda" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+
+    def start(alternative):
+        compiled, get_plan = [], plans.get_plan
+
+        def note(source, text, target, *rest):
+            target = target if device == "cuda" else "chip=sm_90a multiprocessors=2 ptx=false"
+            compiled.append(get_plan(source, text, f"{target} alternatives={alternative}", *rest))
+            return compiled[-1]
+
+        monkeypatch.setattr(plans, "get_plan", note)
+        return compiled
+
+    return start
 
 
 @pytest.fixture

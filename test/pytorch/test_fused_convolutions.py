@@ -5,21 +5,13 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from cg_mlir._torch.run import plans
 from eager import strict
 
 
 @pytest.fixture
-def check(device, monkeypatch):
+def check(device, on_hopper):
     """Holds a function to twice eager's error. Tells whether the convolution was fused."""
-    if device == "cuda" and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs a Hopper GPU")
-    compiled, get_plan = [], plans.get_plan
-
-    def note(source, text, target, *rest):
-        target = target if device == "cuda" else "chip=sm_90a ptx=false"
-        compiled.append(get_plan(source, text, f"{target} alternatives=library-matmuls", *rest))
-        return compiled[-1]
+    compiled = on_hopper("library-matmuls")
 
     def run(function, *inputs):
         inputs = [each.to(device) for each in inputs]
@@ -32,7 +24,6 @@ def check(device, monkeypatch):
         assert errors[0] <= 2 * errors[1]
         return "plain-convolutions" in compiled[-1].alternatives
 
-    monkeypatch.setattr(plans, "get_plan", note)
     return run
 
 

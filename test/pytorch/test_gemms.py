@@ -7,25 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
-from cg_mlir._torch.run import plans
 from eager import counting, duplicate, strict
 
 
 @pytest.fixture
-def gemms(device, monkeypatch):
-    """Gives the plans that are compiled. The host device stands for a Hopper of two
-    multiprocessors, for which small matrices are large."""
-    if device == "cuda" and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs a Hopper GPU")
-    compiled, get_plan = [], plans.get_plan
-
-    def note(source, text, target, *rest):
-        target = target if device == "cuda" else "chip=sm_90a multiprocessors=2 ptx=false"
-        compiled.append(get_plan(source, text, f"{target} alternatives=more-gemms", *rest))
-        return compiled[-1]
-
-    monkeypatch.setattr(plans, "get_plan", note)
-    return compiled
+def gemms(on_hopper):
+    return on_hopper("more-gemms")
 
 
 def check(gemms, function, *inputs, compiled=None):
