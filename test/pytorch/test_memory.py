@@ -153,7 +153,8 @@ def test_gradients_return_to_their_addresses_unless_they_are_in_use(cuda):
         step()
         held.append(torch.empty(100 * number + 1, device=cuda))
         seen.append([each.grad.data_ptr() for each in model.parameters()])
-    assert seen[2:] == [seen[2]] * 6
+    # Small gradients are allocated a step ahead, so two sets take turns.
+    assert seen[2:] == seen[2:4] * 3
     want = model[0].weight.grad.clone()
     side.wait_stream(torch.cuda.current_stream())
     with side:
