@@ -38,7 +38,6 @@ def TakeAlternatives : Pass<"cg-take-alternatives", "::mlir::ModuleOp"> {
     | `library-matmuls` | Generated matmuls and convolutions |
     | `library-decoding` | Generated attention for a few queries and many keys |
     | `library-gemms` | `cg.gemm` |
-    | `plain-convolutions` | Those that cuDNN fuses with a ReLU |
     | `more-gemms` | Library calls that `cg.gemm` is estimated to lose to |
     | `more-tiles` | Library calls that the tile emitter would take up to three times too long for |
     | `whole-reductions` | Split reductions that would fill a part of the GPU as they are |
@@ -200,15 +199,6 @@ def LegalizeConstants : TensorPass<"cg-legalize-constants"> {
 
 def FoldConstants : TensorPass<"cg-fold-constants"> {
   let summary = "Evaluate small ops on constants, and turn splats into immediates";
-}
-
-def FuseConvolutions : TensorPass<"cg-fuse-convolutions"> {
-  let summary = "Have cuDNN apply the norm, the residual and the ReLU that follow a large convolution";
-  let description = [{
-    Only for `sm_90a` and half types, where that was timed to win. Arithmetic with a number for each
-    channel becomes one scale and one bias. The filter is never scaled, since that would round it.
-  }];
-  let options = [ChipOption];
 }
 
 def SplitScans : TensorPass<"cg-split-scans"> {

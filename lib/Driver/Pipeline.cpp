@@ -107,7 +107,6 @@ void addPlacedPhase(OpPassManager &module, const Options &options) {
     passes.addPass(createGenerateStencils());
     passes.addPass(createGenerateGemms(
         {.multiprocessors = options.getMultiprocessors(), .chip = options.chip}));
-    passes.addPass(createFuseConvolutions({.chip = options.chip}));
   }
   passes.addPass(createSplitScans({.multiprocessors = options.getMultiprocessors()}));
   passes.addPass(createSplitReductions(

@@ -112,7 +112,9 @@ def make_torchao_layer(config, device):
     ids=["int8", "float8", "intx"],
 )
 @pytest.mark.parametrize("rows", [1, 24])
-def test_torchao(device, config, rows):
+def test_torchao(device, config, rows, monkeypatch):
+    # torchao would turn on TF32 for the rest of the process.
+    monkeypatch.setattr(torch, "set_float32_matmul_precision", lambda _precision: None)
     layer, x = make_torchao_layer(config, device), torch.randn(rows, 1024, device=device).bfloat16()
     assert_close(strict(layer)(x), layer(x), atol=2e-2, rtol=2e-2)
     assert cg_mlir.explain(layer, x).nodes == 1
