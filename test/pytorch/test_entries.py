@@ -296,3 +296,9 @@ def test_what_a_loop_may_not_change(path, kind):
         cg_mlir.export(
             lambda x: torch.while_loop(lambda x: x < 9, step, (x,)), torch.ones(()), path
         )
+
+
+def test_weights_that_several_threads_upload_arrive_whole(cuda, path):
+    table = torch.randn(2**25 + 2**19 + 77, device=cuda)
+    cg_mlir.export(lambda x: table + x, (table[:1].clone(),), path)
+    assert torch.equal(cg_mlir.load(path)(table.new_zeros(1)), table)

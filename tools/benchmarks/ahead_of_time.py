@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -47,10 +49,12 @@ def compare_starts(plan: Path, weights: Path) -> None:
         "torch.compile, cg": (_COMPILING, weights, "cg"),
         "torch.compile, Inductor": (_COMPILING, weights, "inductor"),
     }
-    rows = {
-        name: {cache: time_start(*command) for cache in ("first process", "warm caches")}
-        for name, command in starts.items()
-    }
+
+    def time_twice(command: tuple[Any, ...]) -> dict[str, float]:
+        return {cache: time_start(*command) for cache in ("first process", "warm caches")}
+
+    with ThreadPoolExecutor(len(starts)) as pool:
+        rows = dict(zip(starts, pool.map(time_twice, starts.values()), strict=True))
     print_table("From process start to first result, s", rows, "{:.2f}".format)
 
 

@@ -3,8 +3,6 @@ cg's kernel, and beside what cg compiles. The table gives microseconds.
 """
 
 import ctypes
-import itertools
-import statistics
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -14,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from compare import print_table
+from products import time_launches
 
 WORKSPACE_BYTES = 32 << 20
 # From cublasLt.h.
@@ -162,13 +161,7 @@ def time_graph(run: Run) -> float:
     with torch.cuda.graph(graph):
         for _ in range(repeats):
             run()
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
-    for event in events:
-        graph.replay()
-        event.record()
-    torch.cuda.synchronize()
-    taken = statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events))
-    return taken * 1e3 / repeats
+    return time_launches(graph.replay, 6) * 1e3 / repeats
 
 
 def measure(case: Case) -> dict[str, float]:

@@ -7,7 +7,9 @@ how many times as fast cg's choice is; 1.00 means that it leaves the size to the
 import itertools
 import statistics
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -71,16 +73,20 @@ def get_convolutions(channels: int, side: int, taps: int, batch: int) -> list[La
     ]
 
 
-def time_program(program: Program, tensors: list[torch.Tensor]) -> float:
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(12)]
-    addresses = [tensor.data_ptr() for tensor in tensors]
-    program.launch(addresses)
+def time_launches(launch: Callable[[], object], count: int = 12) -> float:
+    """The GPU's median milliseconds for one."""
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(count)]
+    launch()
     torch.cuda._sleep(5_000_000)  # The host gets ahead.
     for event in events:
-        program.launch(addresses)
+        launch()
         event.record()
     torch.cuda.synchronize()
     return statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events))
+
+
+def time_program(program: Program, tensors: list[torch.Tensor]) -> float:
+    return time_launches(partial(program.launch, [tensor.data_ptr() for tensor in tensors]))
 
 
 def compare(cases: dict[int, list[Layer]], gpu: Device) -> dict[str, float]:

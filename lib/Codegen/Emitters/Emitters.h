@@ -34,7 +34,7 @@ void emitRiderKernel(KernelBuilder &kernel, const ReductionShape &shape,
 /// has as many elements as one matmul's result.
 void emitGemvKernel(KernelBuilder &kernel, llvm::ArrayRef<ContractOp> matmuls);
 
-/// Emits half-precision matmuls of one shape on tensor cores, and their epilogue. `getHalfFactors`
+/// Emits half-precision matmuls of one shape on tensor cores, and their epilogue. `fitsTensorCores`
 /// must accept each of them.
 void emitTileKernel(KernelBuilder &kernel, llvm::ArrayRef<ContractOp> matmuls);
 

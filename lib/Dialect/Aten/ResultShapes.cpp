@@ -402,16 +402,13 @@ bool isPointwise(StringRef callee) {
   constexpr StringLiteral operators =
       "__lshift__ __rshift__ abs acos acosh add angle asin asinh atan atan2 atanh bitwise_and "
       "bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil cg.ceil "
-      "cg.complex cg.imag cg.isclose cg.isfinite cg.real "
-      "cg.divide clamp clamp_max clamp_min copysign cos cosh digamma div eq erf erfc erfinv exp "
-      "exp2 expm1 floor floor_divide fmax fmin fmod frac ge gelu gelu_backward gt hardtanh hypot "
-      "i0 isinf "
-      "isnan le leaky_relu lerp lgamma log log10 log1p log2 logical_and logical_not logical_or "
-      "logical_xor lt masked_fill maximum minimum mul ne neg polygamma pow prims.add prims.div "
-      "prims.erfcx prims.fma prims.mul prims.round prims.sub prims.where reciprocal relu "
-      "remainder round rsqrt rsub sgn sigmoid sign signbit silu silu_backward sin sinh sqrt sub "
-      "tan tanh "
-      "trunc where";
+      "cg.complex cg.divide cg.imag cg.isclose cg.isfinite cg.real clamp clamp_max clamp_min "
+      "copysign cos cosh digamma div eq erf erfc erfinv exp exp2 expm1 floor floor_divide fmax "
+      "fmin fmod frac ge gelu gelu_backward gt hardtanh hypot i0 isinf isnan le leaky_relu lerp "
+      "lgamma log log10 log1p log2 logical_and logical_not logical_or logical_xor lt masked_fill "
+      "maximum minimum mul ne neg polygamma pow prims.add prims.div prims.erfcx prims.fma "
+      "prims.mul prims.round prims.sub prims.where reciprocal relu remainder round rsqrt rsub sgn "
+      "sigmoid sign signbit silu silu_backward sin sinh sqrt sub tan tanh trunc where";
   auto names = llvm::split(operators, ' ');
   return callee.starts_with("special_") || llvm::is_contained(names, callee) ||
          llvm::is_contained(names, callee.split('.').first);

@@ -58,7 +58,7 @@ class PoolPlanner {
 public:
   /// Takes the temporaries of one side: those of constant size, or the others.
   PoolPlanner(func::FuncOp function, bool onHost, bool isSymbolic)
-      : function(function), onHost(onHost), isSymbolic(isSymbolic) {
+      : function(function), onHost(onHost) {
     for (auto region : function.getOps<RegionOpInterface>())
       graphs.try_emplace(region, region);
     for (AllocOp op : function.getOps<AllocOp>()) {
@@ -109,6 +109,9 @@ public:
               order(loan.borrower, other.borrower);
         }
     });
+    // The temporaries that remain are packed under the new edges.
+    for (auto &[step, graph] : graphs)
+      graph = CommandGraph(cast<RegionOpInterface>(step));
     for (auto [lender, own] : llvm::zip_equal(lenders, loans))
       for (const Loan &loan : own)
         replaceBySlice(loan.borrower, lender.buffer, loan.offset);
@@ -145,8 +148,7 @@ public:
     for (const Temporary &temporary : temporaries) {
       llvm::BitVector isFree(sizes.size(), true);
       for (auto [pool, other] : llvm::zip(chosen, temporaries))
-        if (isFree[pool] && !endsBefore(temporary, other, symbolicDistance) &&
-            !endsBefore(other, temporary, symbolicDistance))
+        if (isFree[pool] && areLiveTogether(temporary, other, symbolicDistance))
           isFree.reset(pool);
       Size bytes = getSpanBytes(temporary.getType());
       // The best is the last pool that is known to be large enough, since it is the smallest.
@@ -204,8 +206,7 @@ private:
       return std::nullopt;
     SmallVector<Range> taken;
     for (const auto &[other, offset] : loans)
-      if (!endsBefore(temporary, other, lendingDistance) &&
-          !endsBefore(other, temporary, lendingDistance))
+      if (areLiveTogether(temporary, other, lendingDistance))
         taken.emplace_back(offset, offset + other.bytes);
     int64_t offset = findGap(taken, temporary.bytes);
     return isKnownAtMost(needed + offset, available) ? std::optional(offset) : std::nullopt;
@@ -259,6 +260,11 @@ private:
     });
   }
 
+  bool areLiveTogether(const Temporary &a, const Temporary &b,
+                       std::optional<unsigned> distance) const {
+    return !endsBefore(a, b, distance) && !endsBefore(b, a, distance);
+  }
+
   /// First-fit packing, from the largest temporary down. Each takes the lowest gap between those
   /// whose lifetimes overlap its own.
   Layout pack(std::optional<unsigned> distance) const {
@@ -267,7 +273,7 @@ private:
       auto inText = temporary.bytes >= largeBytes ? distance : std::nullopt;
       SmallVector<Range> taken;
       for (auto [offset, other] : llvm::zip(layout.offsets, temporaries))
-        if (!endsBefore(temporary, other, inText) && !endsBefore(other, temporary, inText))
+        if (areLiveTogether(temporary, other, inText))
           taken.emplace_back(offset, offset + other.bytes);
       int64_t offset = findGap(taken, temporary.bytes);
       layout.offsets.push_back(offset);
@@ -290,7 +296,6 @@ private:
               predecessors[later].set(earlier);
       });
       setEdges(graph, predecessors);
-      graph = CommandGraph(cast<RegionOpInterface>(step));
     }
   }
 
@@ -304,7 +309,7 @@ private:
   }
 
   func::FuncOp function;
-  bool onHost, isSymbolic;
+  bool onHost;
   DenseMap<Operation *, CommandGraph> graphs;
   SmallVector<Temporary, 0> temporaries;
 };

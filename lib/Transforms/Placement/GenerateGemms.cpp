@@ -70,10 +70,12 @@ Epilogue::Epilogue(Operation *matmul) : tensors{matmul->getResult(0)} {
     auto generic = dyn_cast<linalg::GenericOp>(op);
     if (view && follows && !isLater && chunk == size && halvesHeads(view, size))
       window = std::max(window, 2 * getShape(view).back().max());
-    bool joins = generic
-                     ? !isAlwaysStored(op) && getGathered(op).empty()
-                     : isa<ConcatOp>(op) && window > 1 && getNumElements(op->getResult(0)) == size;
-    if (view)
+    bool joins = false;
+    if (generic)
+      joins = !isAlwaysStored(op) && getGathered(op).empty();
+    else if (isa<ConcatOp>(op))
+      joins = window > 1 && getNumElements(op->getResult(0)) == size;
+    else if (view)
       joins = keepsOrder(view) || (chunk != size && getNumElements(view) == chunk) ||
               (window > 1 && halvesHeads(view, size));
     if (!follows || isLater || !joins) {
@@ -247,14 +249,13 @@ private:
   }
 
   /// Moves the ops that lead to `tensor` before the builder's place.
-  Value bringForward(Value tensor) {
+  void bringForward(Value tensor) {
     Operation *op = tensor.getDefiningOp(), *place = &*builder.getInsertionPoint();
     if (op && !op->isBeforeInBlock(place)) {
       for (Value used : getUsedValues(op))
         bringForward(used);
       op->moveBefore(place);
     }
-    return tensor;
   }
 
   void generate(ArrayRef<Candidate> members, int64_t chunks) {
@@ -265,14 +266,18 @@ private:
     shape[2] /= chunks;
     ArrayRef<AffineExpr> i = builder.getMultiDimIdentityMap(3).getResults();
     SmallVector<Value> matrices, biases;
-    for (const Candidate &member : members)
+    for (const Candidate &member : members) {
+      bringForward(member.rhs);
+      if (member.bias)
+        bringForward(member.bias);
       for (int64_t chunk : llvm::seq(chunks)) {
-        matrices.push_back(createView(builder, loc, bringForward(member.rhs), shape,
-                                      {i[0], i[1], i[2] + shape[2] * chunk}));
+        matrices.push_back(
+            createView(builder, loc, member.rhs, shape, {i[0], i[1], i[2] + shape[2] * chunk}));
         if (member.bias)
-          biases.push_back(createView(builder, loc, bringForward(member.bias), shape[2],
-                                      i[0] + shape[2] * chunk));
+          biases.push_back(
+              createView(builder, loc, member.bias, shape[2], i[0] + shape[2] * chunk));
       }
+    }
     Shape results(getShape(op->getResult(0)));
     results.back() /= chunks;
     auto gemm = GemmOp::create(

@@ -38,10 +38,10 @@ class Source(NamedTuple):
 
 
 def find_source(node: fx.Node) -> Source | None:
-    """The innermost line outside PyTorch and cg."""
-    frames = internals.get_frames(node)
-    own = [frame for frame in frames if Source(*frame).is_users] or frames
-    return Source(*own[-1]) if own else None
+    """The innermost line outside PyTorch and cg, or else the innermost in PyTorch."""
+    frames = [Source(*frame) for frame in internals.get_frames(node)]
+    own = [x for x in frames if x.is_users] or [x for x in frames if x.is_in_torch]
+    return own[-1] if own else None
 
 
 def find_caller() -> Source:

@@ -35,7 +35,9 @@ def _get_allocator(device: torch.device) -> Callable[..., torch.Tensor]:
 def _allocate_apart(*layout: Any) -> torch.Tensor:
     """For a scalar, such as a loss. A caller that keeps it then does not shift the gradients."""
     allocate = guards._empty_strided_cuda  # type: ignore[attr-defined]
-    return twin_streams.call_apart("scalars", allocate, *layout)  # type: ignore[no-any-return]
+    if twin_streams.are_usable():
+        allocate = partial(twin_streams.call_apart, "scalars", allocate)
+    return allocate(*layout)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)

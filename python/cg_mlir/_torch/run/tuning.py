@@ -93,9 +93,13 @@ class Tuner:
             return launch
         rivals = dict.fromkeys(filter(None, map(_name_rival, self._translation.ops)))
         offered = [*plan.alternatives, *rivals]
-        timed = self if self._rehearse(arguments).is_affordable else self._sparing_the_slab()
-        rehearsal = timed._rehearse(arguments)
-        if not (offered and rehearsal.is_affordable) or plan.seconds > TIME_LIMIT:
+        if not offered or plan.seconds > TIME_LIMIT:
+            return launch
+        timed, rehearsal = self, self._rehearse(arguments)
+        if not rehearsal.is_affordable and self._translation.consumed:
+            timed = self._sparing_the_slab()
+            rehearsal = timed._rehearse(arguments)
+        if not rehearsal.is_affordable:
             return launch
         try:
             with showing_progress("timing other ways to compile"), torch.cuda.device(self._device):
@@ -115,8 +119,6 @@ class Tuner:
 
     def _sparing_the_slab(self) -> "Tuner":
         """A large slab is not copied for each rehearsal. Plans that leave it alone stand in."""
-        if not self._translation.consumed:
-            return self
         options = dataclasses.replace(self._options, consumes_saved=False)
         translation = plans.translate(self._segment, self._precision, options)
         return Tuner(self._segment, translation, options, self._precision)

@@ -36,9 +36,7 @@ def allocating_on(twin: torch.cuda.Stream) -> Iterator[None]:
 
 
 def call_apart(purpose: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls `function` so that it allocates on a twin of the current stream, where that is safe."""
-    if not are_usable():
-        return function(*arguments)
+    """Has `function` allocate on a twin of the current stream. Ask `are_usable` first."""
     gpu = torch._C._cuda_getDevice()
     with allocating_on(get(gpu, torch._C._cuda_getCurrentRawStream(gpu), purpose)):
         return function(*arguments)
