@@ -38,6 +38,7 @@ def TakeAlternatives : Pass<"cg-take-alternatives", "::mlir::ModuleOp"> {
     | `library-matmuls` | Generated matmuls and convolutions |
     | `library-decoding` | Generated attention for a few queries and many keys |
     | `library-gemms` | `cg.gemm` |
+    | `plain-convolutions` | Those that cuDNN fuses with a ReLU |
     | `more-gemms` | Library calls that `cg.gemm` is estimated to lose to |
     | `more-tiles` | Library calls that the tile emitter would take up to three times too long for |
     | `whole-reductions` | Split reductions that would fill a part of the GPU as they are |
@@ -201,6 +202,15 @@ def FoldConstants : TensorPass<"cg-fold-constants"> {
   let summary = "Evaluate small ops on constants, and turn splats into immediates";
 }
 
+def FuseConvolutions : TensorPass<"cg-fuse-convolutions"> {
+  let summary = "Have cuDNN apply the norm, the residual and the ReLU that follow a large convolution";
+  let description = [{
+    Only for `sm_90a` and half types, where that was timed to win. Arithmetic with a number for each
+    channel becomes one scale and one bias. The filter is never scaled, since that would round it.
+  }];
+  let options = [ChipOption];
+}
+
 def SplitScans : TensorPass<"cg-split-scans"> {
   let summary = "Scan in parts where one kernel would leave most of the GPU idle";
   let options = [MultiprocessorsOption];
@@ -260,6 +270,13 @@ def UpdateInPlace : TensorPass<"cg-update-in-place"> {
     The readers of the old value are ordered first. Where that is impossible, a scatter works on a
     copy, and an argument is copied to at the end. A very large result also overwrites an operand
     that nothing needs afterwards, as the gradient of a language model's logits does.
+  }];
+}
+
+def LiftDrawNumbers : TensorPass<"cg-lift-draw-numbers"> {
+  let summary = "Pass each random op's number to its kernel, so that layers with dropout share kernels";
+  let description = [{
+    The number is the constant of an `arith.addi` that is marked `cg.draw`.
   }];
 }
 
@@ -345,7 +362,8 @@ def OverlapLaunches : Pass<"cg-overlap-launches", "::mlir::ModuleOp"> {
   let summary = "Use programmatic dependent launch, so that kernels load their weights early";
   let description = [{
     Each kernel first lets its successors start. It then loads what no unfinished command writes,
-    and waits. Chips before sm_90 cannot do this, and keep plain edges.
+    and waits. A library call may start early unless an unfinished command writes one of its inputs
+    other than the first. Chips before sm_90 keep plain edges.
   }];
   let options = [ChipOption];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect"];

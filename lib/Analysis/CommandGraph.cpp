@@ -64,8 +64,9 @@ bool Footprint::overlaps(const Footprint &other) const {
 
 bool mayOverlap(Operation *predecessor, Operation *command) {
   auto launch = dyn_cast<LaunchOp>(command);
+  auto call = dyn_cast<LibraryOp>(command);
   return isa<CaptureOp>(command->getParentOp()) && isa<LaunchOp, LibraryOp>(predecessor) &&
-         (isa<LibraryOp>(command) || (launch && launch.getEarly()));
+         ((call && call.getEarly()) || (launch && launch.getEarly()));
 }
 
 CommandGraph::CommandGraph(RegionOpInterface region) {
@@ -84,18 +85,22 @@ CommandGraph::CommandGraph(RegionOpInterface region) {
 
 SmallVector<llvm::BitVector> CommandGraph::getEndedAtStart() const {
   SmallVector<llvm::BitVector> ended;
-  for (CommandOpInterface command : commands) {
-    llvm::BitVector before(size());
-    for (Value token : command.getAfter()) {
-      unsigned predecessor = getNumber(token.getDefiningOp());
-      if (mayOverlap(token.getDefiningOp(), command)) {
-        before |= ended[predecessor];
-      } else {
-        before |= ancestors[predecessor];
-        before.set(predecessor);
-      }
+  while (ended.size() < size())
+    ended.push_back(getEndedAtNextStart(ended));
+  return ended;
+}
+
+llvm::BitVector CommandGraph::getEndedAtNextStart(ArrayRef<llvm::BitVector> earlier) const {
+  CommandOpInterface command = commands[earlier.size()];
+  llvm::BitVector ended(size());
+  for (Value token : command.getAfter()) {
+    unsigned predecessor = getNumber(token.getDefiningOp());
+    if (mayOverlap(token.getDefiningOp(), command)) {
+      ended |= earlier[predecessor];
+    } else {
+      ended |= ancestors[predecessor];
+      ended.set(predecessor);
     }
-    ended.push_back(std::move(before));
   }
   return ended;
 }

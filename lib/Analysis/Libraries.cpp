@@ -43,7 +43,7 @@ int64_t getReservedWorkspaceBytes(RoutineOpInterface op) {
   int64_t bytes = 64 << 10;
   if (isa<MatmulOp>(op))
     bytes = total < (64 << 10) ? 0 : std::min<int64_t>(total, 32 << 20);
-  else if (isa<ConvolutionAttr, ConvolutionGradientAttr>(op.getRoutine()))
+  else if (isa<ConvolutionAttr, ConvolutionGradientAttr, FusedConvolutionAttr>(op.getRoutine()))
     bytes += std::min<int64_t>(4 * total, std::max<int64_t>(total / 2, 32 << 20));
   return llvm::divideCeilSigned(bytes, poolAlignment) * poolAlignment;
 }

@@ -107,6 +107,7 @@ void addPlacedPhase(OpPassManager &module, const Options &options) {
     passes.addPass(createGenerateStencils());
     passes.addPass(createGenerateGemms(
         {.multiprocessors = options.getMultiprocessors(), .chip = options.chip}));
+    passes.addPass(createFuseConvolutions({.chip = options.chip}));
   }
   passes.addPass(createSplitScans({.multiprocessors = options.getMultiprocessors()}));
   passes.addPass(createSplitReductions(
@@ -119,6 +120,7 @@ void addPlacedPhase(OpPassManager &module, const Options &options) {
 void addFusedPhase(OpPassManager &module, const Options &options) {
   module.addNestedPass<func::FuncOp>(createFuse({.remarks = options.remarks}));
   module.addNestedPass<func::FuncOp>(createUpdateInPlace());
+  module.addNestedPass<func::FuncOp>(createLiftDrawNumbers());
   module.addPass(createVerifyFused());
   addDump(module, options, "3-fused");
 }

@@ -180,3 +180,20 @@ def test_a_checkpoint_redraws_attentions_masks_once_sizes_vary(is_reentrant, dev
         total.backward()
         assert result.std() > 0.05
         assert v.grad.float().sum() == total
+
+
+def test_layers_that_share_a_kernel_draw_their_own_numbers(device):
+    def layers(x, count):
+        results = []
+        for _ in range(count):
+            x = (x.T.contiguous() * 0).softmax(1) * 64 * torch.rand_like(x)
+            results.append(x)
+        return results
+
+    drawn, x = [], torch.ones(64, 64, device=device)
+    for count in (3, 8):
+        torch.manual_seed(1)
+        drawn.append(torch.stack(strict(lambda x, count=count: layers(x, count))(x)))
+    # Three draws are too few to be passed as arguments.
+    assert torch.equal(drawn[0], drawn[1][:3])
+    assert (drawn[1].flatten(1).corrcoef().cpu() - torch.eye(8)).abs().max() < 0.1

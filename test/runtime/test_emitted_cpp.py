@@ -226,6 +226,25 @@ def test_tensor_maps_on_hopper(gpu, tmp_path):
     assert relative_error(got, x.double() @ w.double()) < 1e-3
 
 
+def test_fused_convolution(gpu, tmp_path):
+    (source := tmp_path / "fused.mlir").write_text("""
+      !x = tensor<2x16x9x9xf16>
+      !w = tensor<16x16x3x3xf16>
+      !c = tensor<1x16x1x1xf32>
+      func.func @main(%x: !x, %w: !w, %scale: !c, %bias: !c) -> !x {
+        %y = cg.routine #cg.fused_convolution<scales = true,
+            convolution = <strides = [1, 1], padding = [1, 1], dilations = [1, 1]>>
+            (%x, %w, %scale, %bias, %x) : (!x, !w, !c, !c, !x) -> !x
+        return %y : !x
+      }""")
+    x, w = torch.randn(2, 16, 9, 9).half(), torch.randn(16, 16, 3, 3).half()
+    scale, bias = torch.randn(2, 1, 16, 1, 1)
+    inputs = [each.numpy() for each in (x, w, scale, bias)]
+    (got,) = run_project(build(source, tmp_path, gpu.chip), tmp_path, inputs, 1)
+    sums = torch.conv2d(x.double(), w.double(), padding=1)
+    assert relative_error(got, (sums * scale + bias + x).relu()) < 1e-3
+
+
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
     compiled = execute(*CG_OPT, PROGRAMS / "checks.mlir", "--cg-pipeline")
     (tmp_path / "CMakeLists.txt").write_text("mine")

@@ -20,11 +20,12 @@ enum class Alternative : uint8_t {
   StoreShared,
   WideRows,
   NarrowRows,
+  PlainConvolutions,
 };
-inline constexpr std::array<llvm::StringLiteral, 11> alternativeNames{
+inline constexpr std::array<llvm::StringLiteral, 12> alternativeNames{
     "library-matmuls", "library-decoding", "library-gemms", "more-gemms",
     "more-tiles",      "whole-reductions", "no-clusters",   "no-riders",
-    "store-shared",    "wide-rows",        "narrow-rows"};
+    "store-shared",    "wide-rows",        "narrow-rows",   "plain-convolutions"};
 
 /// On a module that is being tuned: the names of the alternatives that it takes.
 inline constexpr llvm::StringLiteral alternativesAttrName = "cg.alternatives";

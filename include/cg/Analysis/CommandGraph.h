@@ -45,6 +45,8 @@ public:
   /// For each command, those that have ended when it starts. Its other ancestors end before it goes
   /// on from its early reads.
   llvm::SmallVector<llvm::BitVector> getEndedAtStart() const;
+  /// The same for one command, given it for all `earlier` ones.
+  llvm::BitVector getEndedAtNextStart(llvm::ArrayRef<llvm::BitVector> earlier) const;
 
   /// Leaves out some that follow from two others, through a write between them.
   void forEachConflict(llvm::function_ref<void(const Conflict &)> visit) const;

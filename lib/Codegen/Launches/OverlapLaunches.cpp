@@ -152,6 +152,24 @@ SmallVector<int64_t> startEarly(gpu::GPUFuncOp function, const Uses &uses) {
   return {arguments.begin(), arguments.end()};
 }
 
+/// Some of cuDNN's kernels read a scale before they wait. So a library call starts early only if
+/// the writers of all its inputs but the first have ended by then.
+void startLibraryCallsEarly(const CommandGraph &graph) {
+  for (unsigned number : llvm::seq(graph.size()))
+    if (auto call = dyn_cast<LibraryOp>(*graph[number]))
+      call.setEarly(true);
+  SmallVector<llvm::BitVector> writers(graph.size(), llvm::BitVector(graph.size())), ended;
+  graph.forEachConflict([&](const Conflict &conflict) {
+    if (conflict.secondUse.isEarly)
+      writers[conflict.second].set(conflict.first);
+  });
+  for (unsigned number : llvm::seq(graph.size())) {
+    if (auto call = dyn_cast<LibraryOp>(*graph[number]))
+      call.setEarly(!writers[number].test(graph.getEndedAtNextStart(ended)));
+    ended.push_back(graph.getEndedAtNextStart(ended));
+  }
+}
+
 using Kernels = llvm::MapVector<gpu::GPUFuncOp, Uses>;
 
 /// Marks the launches of generated kernels as early, and notes which arguments they must wait for.
@@ -170,6 +188,7 @@ void collect(CaptureOp capture, SymbolTableCollection &symbols, Kernels &kernels
     }
   }
   CommandGraph graph(capture);
+  startLibraryCallsEarly(graph);
   SmallVector<llvm::BitVector> ended = graph.getEndedAtStart();
   graph.forEachConflict([&](const Conflict &conflict) {
     auto [function, number] = arguments.lookup(conflict.secondUse.operand);

@@ -219,7 +219,7 @@ LogicalResult FillOp::verify() {
 SmallVector<BufferUse> LibraryOp::getBufferUses() {
   SmallVector<BufferUse> uses;
   for (OpOperand &input : getInputsMutable())
-    uses.push_back({&input, Access::Read});
+    uses.push_back({&input, Access::Read, /*isEarly=*/getEarly() && !uses.empty()});
   for (OpOperand &output : getOutputsMutable())
     uses.push_back({&output, Access::Write});
   for (OpOperand &workspace : getWorkspaceMutable())

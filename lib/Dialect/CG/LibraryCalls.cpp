@@ -116,6 +116,30 @@ LogicalResult ConvolutionGradientAttr::verifyTypes(ArrayRef<ShapedType> inputs,
   return getConvolution().verifyTypes({results[0], inputs[1]}, inputs[0], emitError);
 }
 
+LogicalResult FusedConvolutionAttr::verifyTypes(ArrayRef<ShapedType> inputs,
+                                                ArrayRef<ShapedType> results,
+                                                EmitError emitError) const {
+  size_t required = getScales() ? 4 : 3;
+  if (inputs.size() != required && inputs.size() != required + 1)
+    return emitError() << "needs " << required << " inputs, and an optional residual";
+  if (failed(getConvolution().verifyTypes(inputs.take_front(2), results, emitError)))
+    return failure();
+  Type element = results[0].getElementType();
+  if (results[0].getRank() != 4 || !isHalf(element) ||
+      getNumElements(getShape(inputs[0])).min() < 1)
+    return emitError() << "needs a half picture of two dimensions, which is not empty";
+  for (auto [number, type] : llvm::drop_begin(llvm::enumerate(inputs), 2)) {
+    bool isResidual = number == required;
+    if (type.getElementType() != element && (isResidual || !type.getElementType().isF32()))
+      return emitError() << "cannot apply " << type.getElementType() << " to " << element;
+    Shape expected =
+        isResidual ? Shape(getShape(results[0])) : Shape{1, getShape(results[0])[1], 1, 1};
+    if (failed(verifyShape(isResidual ? "residual" : "scale or bias", type, expected, emitError)))
+      return failure();
+  }
+  return success();
+}
+
 LogicalResult AttentionPassAttr::verifyTypes(ArrayRef<ShapedType> inputs,
                                              ArrayRef<ShapedType> results,
                                              EmitError emitError) const {

@@ -318,7 +318,7 @@ LogicalResult AnyRoutineOp::verify() {
     ArrayRef<Size> strides = getSizes(layout);
     return strides.size() == getShape(result).size() && isDense(getShape(result), strides);
   };
-  if (!isa<ConvolutionGradientAttr, AttentionPassAttr>(getRoutine()))
+  if (!isa<ConvolutionGradientAttr, FusedConvolutionAttr, AttentionPassAttr>(getRoutine()))
     return emitOpError("holds a routine that has an op of its own");
   if (getLayouts() && !llvm::equal(*getLayouts(), getResults(), fits))
     return emitOpError("needs dense strides for each result");

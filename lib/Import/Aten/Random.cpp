@@ -47,7 +47,9 @@ Tensor draw(Call &call, Tensor key, Size number, Sizes shape, Type dtype) {
     return call.view(key, {}, call.b.getAffineConstantExpr(word));
   };
   return call.map(shape, {getWord(0), getWord(1)}, [&](ImplicitLocOpBuilder &b, Scalars in) {
-    Scalar bits = philox(in[0], getFlatPosition(b, shape, 0), in[1] + getInteger(b, number));
+    Scalar counter = in[1].apply<arith::AddIOp>(getInteger(b, number));
+    counter.value.getDefiningOp()->setDiscardableAttr(drawAttrName, b.getUnitAttr());
+    Scalar bits = philox(in[0], getFlatPosition(b, shape, 0), counter);
     auto type = dyn_cast<FloatType>(dtype);
     int kept = type ? static_cast<int>(type.getFPMantissaWidth()) : 63;
     bits = bits.apply<arith::ShRUIOp>(bits.like(64 - kept));

@@ -59,7 +59,8 @@ static library::Call *callPlugin(const library::Problem &problem, const plan::Li
     static auto create = CG_PLUGIN_FUNCTION("libcg_cudnn.so", library, cgCreateConvolution,
                                             describeFailureToLoad(CG_CUDNN).c_str());
     return create(problem, {conv->strides, conv->padding, conv->dilations, conv->tf32,
-                            static_cast<library::Gradient>(conv->gradient), conv->unordered});
+                            static_cast<library::Gradient>(conv->gradient), conv->unordered,
+                            static_cast<library::Epilogue>(conv->epilogue)});
   }
   static auto create = CG_PLUGIN_FUNCTION("libcg_cudnn.so", library, cgCreateAttention,
                                           describeFailureToLoad(CG_CUDNN).c_str());

@@ -113,7 +113,7 @@ double countMultiplications(const plan::LibraryT &node) {
   const plan::ConvolutionT *conv = node.routine.AsConvolution();
   if (!conv)
     return 0;
-  return getSize(conv->gradient == plan::Gradient::None ? 2 : 0, 0) *
+  return getSize(conv->gradient == plan::Gradient::None ? node.operands.size() - 1 : 0, 0) *
          getSize(conv->gradient == plan::Gradient::Filter ? 2 : 1, 1);
 }
 

@@ -123,6 +123,23 @@ private:
     }
   }
 
+  /// Gives the number of operands without those of the epilogue.
+  static size_t checkEpilogue(const plan::LibraryT &library, const plan::ConvolutionT &settings) {
+    const auto &operands = library.operands;
+    size_t residual = 2 + static_cast<size_t>(settings.epilogue);
+    requireValid(settings.epilogue <= plan::Epilogue::MAX &&
+                     settings.gradient == plan::Gradient::None &&
+                     (operands.size() == residual + 1 || operands.size() == residual + 2) &&
+                     operands[0]->buffer->size() > 0 && operands.back()->type->shape.size() == 4,
+                 "epilogue");
+    const std::vector<int64_t> &result = operands.back()->type->shape;
+    for (size_t number = 2; number + 1 < operands.size(); ++number)
+      requireValid(operands[number]->type->shape ==
+                       (number == residual ? result : std::vector<int64_t>{1, result[1], 1, 1}),
+                   "epilogue");
+    return 3;
+  }
+
   void check(const plan::LibraryT &library, plan::Space space) const {
     requireValid(library.routine.value &&
                      (!library.workspace || check(*library.workspace) == space),
@@ -134,6 +151,8 @@ private:
                        convolution->dilations.size() + 2 == rank &&
                        convolution->gradient <= plan::Gradient::MAX,
                    "convolution");
+      if (convolution->epilogue != plan::Epilogue::None)
+        count = checkEpilogue(library, *convolution);
     }
     size_t outputs = library.output_count, seed = count;
     if (library.routine.AsAttention()) {

@@ -145,9 +145,20 @@ private:
     return operand + 1 == operands.size() ? matrix.setZero() : matrix;
   }
 
+  void applyEpilogue(plan::Epilogue epilogue, int64_t batch, Matrix &result) const {
+    size_t next = 2;
+    if (epilogue == plan::Epilogue::ScaleAndBias)
+      result.array().colwise() *= read(next++, {0}).col(0).array();
+    result.colwise() += read(next++, {0}).col(0);
+    if (next + 1 < operands.size())
+      result += read(next, {batch});
+    result = result.unaryExpr([](Real x) { return x < 0 ? 0 : x; });
+  }
+
   void convolve(const plan::ConvolutionT &settings) const {
     using enum plan::Gradient;
-    Roles roles = settings.gradient == None    ? Roles{0, 1, 2}
+    size_t last = operands.size() - 1;
+    Roles roles = settings.gradient == None    ? Roles{0, 1, last}
                   : settings.gradient == Input ? Roles{2, 1, 0}
                                                : Roles{1, 2, 0};
     auto pixels = mapWindows(settings, roles);
@@ -178,11 +189,13 @@ private:
         else
           ownFilters += multiply(ownResults, windows.transpose());
       }
+      if (settings.epilogue != plan::Epilogue::None)
+        applyEpilogue(settings.epilogue, batch, result);
       if (settings.gradient != Filter)
-        write(2, {batch}, settings.gradient == None ? result : image);
+        write(last, {batch}, settings.gradient == None ? result : image);
     }
     if (settings.gradient == Filter)
-      write(2, {}, filters);
+      write(last, {}, filters);
   }
 
   /// One head's softmax, and each row's log-sum-exp.

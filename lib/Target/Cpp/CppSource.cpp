@@ -217,10 +217,10 @@ private:
     else if (const plan::ConvolutionT *conv = library.routine.AsConvolution())
       settings = formatv(
           "/*strides=*/{0}, /*padding=*/{1}, /*dilations=*/{2}, /*tf32=*/{3}, Gradient::{4}, "
-          "/*unordered=*/{5}",
+          "/*unordered=*/{5}, cg::library::Epilogue::{6}",
           toList(conv->strides, itostr), toList(conv->padding, itostr),
           toList(conv->dilations, itostr), conv->tf32, plan::EnumNameGradient(conv->gradient),
-          conv->unordered);
+          conv->unordered, plan::EnumNameEpilogue(conv->epilogue));
     else if (const plan::AttentionT *attention = library.routine.AsAttention())
       settings = formatv(
           "/*scale=*/{0:e17}, /*causal=*/{1}, Pass::{2}, /*dropout=*/{3:e17}, /*outputCount=*/{4}",

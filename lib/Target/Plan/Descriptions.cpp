@@ -77,6 +77,10 @@ plan::RoutineUnion describeLibraryCall(RoutineAttr routine) {
     described.AsConvolution()->gradient =
         gradient.getFilter() ? plan::Gradient::Filter : plan::Gradient::Input;
     described.AsConvolution()->unordered = gradient.getUnordered();
+  } else if (auto fused = dyn_cast<FusedConvolutionAttr>(routine)) {
+    described = describeLibraryCall(fused.getConvolution());
+    described.AsConvolution()->epilogue =
+        fused.getScales() ? plan::Epilogue::ScaleAndBias : plan::Epilogue::Bias;
   } else if (auto pass = dyn_cast<AttentionPassAttr>(routine)) {
     described = describeLibraryCall(pass.getAttention());
     described.AsAttention()->pass = pass.getBackward() ? plan::Pass::Backward : plan::Pass::Forward;

@@ -218,6 +218,18 @@ def CG_ConvolutionGradientAttr : CG_RoutineAttr<"ConvolutionGradient", "convolut
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+def CG_FusedConvolutionAttr : CG_RoutineAttr<"FusedConvolution", "fused_convolution"> {
+  let summary = "A convolution with a bias and a ReLU, through cuDNN";
+  let description = [{
+    `relu(convolution * scale + bias + residual)` in f32, rounded once. The inputs are the
+    convolution's two, a scale if it `scales`, a bias, and an optional residual of the result's type.
+    The scale and the bias are `[1, K, 1, 1]`, in f32 or in the result's type.
+  }];
+  let parameters = (ins "ConvolutionAttr":$convolution,
+                        DefaultValuedParameter<"bool", "false">:$scales);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 def CG_AttentionPassAttr : CG_RoutineAttr<"AttentionPass", "attention_pass"> {
   let summary = "The forward or backward pass of attention in training, through cuDNN";
   let description = [{

@@ -33,6 +33,8 @@ inline constexpr llvm::StringLiteral symbolsAttrName = "cg.symbols";
 inline constexpr llvm::StringLiteral guardsAttrName = "cg.guards";
 /// On a generic in a kernel: its half result is rounded as if it were stored.
 inline constexpr llvm::StringLiteral roundedAttrName = "cg.rounded";
+/// On an `arith.addi`: its constant is the number of a random op, which differs in each layer.
+inline constexpr llvm::StringLiteral drawAttrName = "cg.draw";
 /// On a `cg.matmul`: keeps it from being raised into a `cg.attention`, which cuDNN would run.
 inline constexpr llvm::StringLiteral noCudnnAttrName = "cg.no_cudnn";
 /// On a `gpu.func`: the messages of its checks, in the order of their status words.

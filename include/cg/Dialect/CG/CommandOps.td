@@ -94,14 +94,18 @@ def CG_FillOp : CG_CommandOp<"fill", (ins TypedAttrInterface:$value, CG_Buffer:$
 
 def CG_LibraryOp : CG_CommandOp<"library",
     (ins CG_RoutineAttrInterface:$routine, Variadic<CG_Buffer>:$inputs, Variadic<CG_Buffer>:$outputs,
-         Optional<CG_Buffer>:$workspace), [{
-      $routine `ins` `(` $inputs `:` type($inputs) `)` `out` `(` $outputs `:` type($outputs) `)`
+         Optional<CG_Buffer>:$workspace, UnitAttr:$early), [{
+      $routine (`early` $early^)?
+      `ins` `(` $inputs `:` type($inputs) `)` `out` `(` $outputs `:` type($outputs) `)`
       (`workspace` `(` $workspace^ `:` type($workspace) `)`)? attr-dict
     }]> {
   let summary = "Call cuBLASLt or cuDNN";
   let description = [{
     The attribute says which library call to make. The library picks an algorithm that fits in the
     workspace. The host device runs a reference implementation instead.
+
+    `early` allows programmatic dependent launch, if the library uses it. Only the first input is
+    then sure to be read after the wait, so the others count as a `cg.launch`'s early arguments do.
 
     ```mlir
     %t = cg.library #cg.matmul<> ins(%a, %b : memref<1x4x8xf32>, memref<1x8x2xf32>)

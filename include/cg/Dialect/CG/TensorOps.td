@@ -288,8 +288,9 @@ def CG_AttentionOp : CG_RoutineOp<"attention"> {
 def CG_AnyRoutineOp : CG_Op<"routine", [Pure, CG_RoutineOpInterface]> {
   let summary = "A library call that has no op of its own";
   let description = [{
-    The attribute is a `#cg.convolution_gradient` or a `#cg.attention_pass`, for which cg generates
-    no kernels. `layouts` gives the strides of each result, and `--cg-assign-layouts` chooses them.
+    The attribute is a `#cg.convolution_gradient`, a `#cg.fused_convolution` or a
+    `#cg.attention_pass`, for which cg generates no kernels. `layouts` gives the strides of each result,
+    and `--cg-assign-layouts` chooses them.
 
     ```mlir
     %dx = cg.routine #cg.convolution_gradient<convolution = <strides = [1, 1], padding = [0, 0],

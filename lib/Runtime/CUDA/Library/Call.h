@@ -53,12 +53,17 @@ struct Matmul {
 /// convolution's other input.
 enum class Gradient : uint8_t { None, Input, Filter };
 
+/// `relu(convolution * scale + bias + residual)`. Those follow the filter, and the residual is
+/// optional.
+enum class Epilogue : uint8_t { None, Bias, ScaleAndBias };
+
 struct Convolution {
   std::vector<int64_t> strides, padding, dilations;
   bool tf32;
   Gradient gradient;
   /// Whether the result may differ from run to run in its last bits.
   bool unordered;
+  Epilogue epilogue;
 };
 
 enum class Pass : uint8_t { Inference, Forward, Backward };

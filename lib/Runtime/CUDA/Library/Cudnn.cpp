@@ -260,7 +260,18 @@ std::unique_ptr<CudnnCall> describeConvolution(const Problem &problem,
     result = call->graph.conv_dgrad(first, second, configure(fe::graph::Conv_dgrad_attributes()));
   else
     result = call->graph.conv_wgrad(first, second, configure(fe::graph::Conv_wgrad_attributes()));
-  call->addOutput(result, withLayout(operands[2], order));
+  auto apply = [](fe::PointwiseMode_t mode) {
+    return fe::graph::Pointwise_attributes().set_mode(mode);
+  };
+  for (size_t number = 2; number + 1 < operands.size(); ++number) {
+    bool isScale = number == 2 && settings.epilogue == Epilogue::ScaleAndBias;
+    result =
+        call->graph.pointwise(result, call->addInput(withLayout(operands[number], order)),
+                              apply(isScale ? fe::PointwiseMode_t::MUL : fe::PointwiseMode_t::ADD));
+  }
+  if (settings.epilogue != Epilogue::None)
+    result = call->graph.pointwise(result, apply(fe::PointwiseMode_t::RELU_FWD));
+  call->addOutput(result, withLayout(operands.back(), order));
   return call;
 }
 

@@ -162,9 +162,12 @@ SmallVector<Strides> assignAttentionPass(AnyRoutineOp op, AttentionPassAttr rout
 void assignLibraryCall(AnyRoutineOp op) {
   Builder builder(op);
   auto gradient = dyn_cast<ConvolutionGradientAttr>(op.getRoutine());
-  SmallVector<Strides> layouts =
-      gradient ? SmallVector<Strides>{assignConvolution(op, gradient.getConvolution())}
-               : assignAttentionPass(op, cast<AttentionPassAttr>(op.getRoutine()));
+  auto fused = dyn_cast<FusedConvolutionAttr>(op.getRoutine());
+  SmallVector<Strides> layouts;
+  if (gradient || fused)
+    layouts = {assignConvolution(op, fused ? fused.getConvolution() : gradient.getConvolution())};
+  else
+    layouts = assignAttentionPass(op, cast<AttentionPassAttr>(op.getRoutine()));
   op.setLayoutsAttr(
       builder.getArrayAttr(llvm::map_to_vector(layouts, [&](ArrayRef<Size> strides) -> Attribute {
         return getSizesAttr(op.getContext(), strides);
