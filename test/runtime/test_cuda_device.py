@@ -203,6 +203,8 @@ def sanitize(tool, *arguments):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
 @pytest.mark.parametrize("name", MODEL_NAMES)
 def test_model_is_clean_under_compute_sanitizer(gpu, name, tool):
+    """On a busy GPU, initcheck reports the first kernel's results as unwritten in about 3% of runs.
+    The outputs keep their bits, and it does so without programmatic edges too."""
     report = execute(
         *sanitize(tool, MODELS / f"{name}.mlir", "--input", MODELS / f"{name}.input.npy")
     )
