@@ -66,10 +66,6 @@ int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip
   int64_t blocks = contiguousRows ? rows : llvm::divideCeilSigned(rowBytes, 512);
   int64_t shortestPart = contiguousRows ? 8192 : 128;
   int64_t fewestParts = 4;
-  // A cluster holds a row from one pass to the next, on several multiprocessors.
-  if (contiguousRows && chip.maxClusterBlocks > 1 && (normalizes || isSecondPass(shape.op)) &&
-      shape.columns.max() <= chip.getLongestHeldRow() / shape.countLargeInputs())
-    return 1;
   if (normalizes) {
     // A normalization is one kernel as it is and five when split, which pays only if it is large.
     if (rows * columns < fewestNormElementsToSplit)
@@ -79,6 +75,11 @@ int64_t chooseParts(const ReductionShape &shape, bool contiguousRows, const Chip
     fewestParts *= fillsGpu ? 16 : 1;
   }
   if (blocks > wantedBlocks / 2 || columns < fewestParts * shortestPart)
+    return 1;
+  // A cluster holds a row from one pass to the next, on several multiprocessors. This is tested
+  // late, since counting the inputs may follow a residual stream through every layer.
+  if (contiguousRows && chip.maxClusterBlocks > 1 && (normalizes || isSecondPass(shape.op)) &&
+      shape.columns.max() <= chip.getLongestHeldRow() / shape.countLargeInputs())
     return 1;
   if (blocks >= chip.getWaveBlocks() / 4 && takes(shape.op, Alternative::WholeReductions))
     return 1;
