@@ -153,8 +153,8 @@ SmallVector<int64_t> startEarly(gpu::GPUFuncOp function, const Uses &uses) {
 }
 
 /// Some of cuDNN's kernels read a scale before they wait. So a library call starts early only if
-/// the writers of all its inputs but the first have ended by then.
-void startLibraryCallsEarly(const CommandGraph &graph) {
+/// the writers of all its inputs but the first have ended by then. Gives `getEndedAtStart`.
+SmallVector<llvm::BitVector> startLibraryCallsEarly(const CommandGraph &graph) {
   for (unsigned number : llvm::seq(graph.size()))
     if (auto call = dyn_cast<LibraryOp>(*graph[number]))
       call.setEarly(true);
@@ -168,6 +168,7 @@ void startLibraryCallsEarly(const CommandGraph &graph) {
       call.setEarly(!writers[number].test(graph.getEndedAtNextStart(ended)));
     ended.push_back(graph.getEndedAtNextStart(ended));
   }
+  return ended;
 }
 
 using Kernels = llvm::MapVector<gpu::GPUFuncOp, Uses>;
@@ -188,8 +189,7 @@ void collect(CaptureOp capture, SymbolTableCollection &symbols, Kernels &kernels
     }
   }
   CommandGraph graph(capture);
-  startLibraryCallsEarly(graph);
-  SmallVector<llvm::BitVector> ended = graph.getEndedAtStart();
+  SmallVector<llvm::BitVector> ended = startLibraryCallsEarly(graph);
   graph.forEachConflict([&](const Conflict &conflict) {
     auto [function, number] = arguments.lookup(conflict.secondUse.operand);
     if (function && !ended[conflict.second][conflict.first])
