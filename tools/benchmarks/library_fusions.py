@@ -43,8 +43,13 @@ def create(name: str, *arguments: Any) -> ctypes.c_void_p:
     return handle
 
 
-def get_address(tensor: Tensor) -> ctypes.c_void_p:
-    return ctypes.c_void_p(tensor.data_ptr())
+def set_attribute(name: str, handle: ctypes.c_void_p, attribute: int, value: Any) -> None:
+    size = ctypes.c_size_t(ctypes.sizeof(value))
+    call(f"{name}SetAttribute", handle, attribute, ctypes.byref(value), size)
+
+
+def get_address(tensor: Tensor | None) -> ctypes.c_void_p:
+    return ctypes.c_void_p(None if tensor is None else tensor.data_ptr())
 
 
 @cache
@@ -58,17 +63,12 @@ def plan_matmul(
     """`x @ y`. cuBLASLt is column-major, so its A is `y`."""
     (handle, workspace), result = get_context(), x.new_empty(len(x), y.shape[1])
     operation, preference = create("MatmulDesc", COMPUTE_F32, F32), create("MatmulPreference")
-    for attribute, value in {
-        TRANSPOSE_A: ctypes.c_int(not y.is_contiguous()),
-        TRANSPOSE_B: ctypes.c_int(not x.is_contiguous()),
-        EPILOGUE: ctypes.c_int(epilogue),
-        BIAS_POINTER: ctypes.c_void_p() if bias is None else get_address(bias),
-    }.items():
-        size = ctypes.c_size_t(ctypes.sizeof(value))
-        call("MatmulDescSetAttribute", operation, attribute, ctypes.byref(value), size)
+    set_attribute("MatmulDesc", operation, TRANSPOSE_A, ctypes.c_int(not y.is_contiguous()))
+    set_attribute("MatmulDesc", operation, TRANSPOSE_B, ctypes.c_int(not x.is_contiguous()))
+    set_attribute("MatmulDesc", operation, EPILOGUE, ctypes.c_int(epilogue))
+    set_attribute("MatmulDesc", operation, BIAS_POINTER, get_address(bias))
     room = ctypes.c_size_t(WORKSPACE_BYTES)
-    size = ctypes.c_size_t(ctypes.sizeof(room))
-    call("MatmulPreferenceSetAttribute", preference, MAX_WORKSPACE, ctypes.byref(room), size)
+    set_attribute("MatmulPreference", preference, MAX_WORKSPACE, room)
     a, b, c = (
         create("MatrixLayout", BF16, *map(ctypes.c_int64, (columns, rows, columns)))
         for rows, columns in (m.shape if m.is_contiguous() else m.T.shape for m in (y, x, result))
@@ -77,7 +77,8 @@ def plan_matmul(
     found = len(ranked), ranked, ctypes.byref(count)
     call("MatmulAlgoGetHeuristic", handle, operation, a, b, c, c, preference, *found)
 
-    def run(algorithm: Any) -> Tensor:
+    def run(algorithm: Any, _bias: Tensor | None) -> Tensor:
+        """Its caller keeps the bias alive, since the descriptor holds only the address."""
         alpha, beta = (ctypes.byref(ctypes.c_float(each)) for each in (1, added is not None))
         inputs = alpha, get_address(y), a, get_address(x), b, beta
         outputs = get_address(result if added is None else added), c, get_address(result), c
@@ -86,7 +87,7 @@ def plan_matmul(
         call("Matmul", handle, operation, *inputs, *outputs, *means)
         return result
 
-    return [partial(run, each) for each in ranked[: count.value]]
+    return [partial(run, each, bias) for each in ranked[: count.value]]
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
